@@ -1,0 +1,80 @@
+#include "lib/base/buf.h"
+
+#include <stdio.h>
+
+static bool resize(struct buf *buf, size_t cap)
+{
+    if (!lease_grow(buf->lease, cap - buf->cap))
+        return false;
+    char *moved = realloc(buf->ptr, cap + BUF_PADDING);
+    if (!moved) {
+        lease_shrink(buf->lease, cap - buf->cap);
+        return false;
+    }
+    memset(moved + cap, 0, BUF_PADDING);
+    buf->ptr = moved;
+    buf->cap = cap;
+    return true;
+}
+
+bool buf_grow(struct buf *buf, size_t extra)
+{
+    if (!buf->failed && extra <= SIZE_MAX / 4) {
+        size_t needed = buf->len + extra;
+        size_t roomy = buf->cap + buf->cap / 2 + 192;
+        /* Spare room is a luxury: a body that only just fits the budget still gets in. */
+        if ((roomy > needed && resize(buf, roomy)) || resize(buf, needed > buf->cap ? needed : buf->cap))
+            return true;
+    }
+    buf->failed = true;
+    return false;
+}
+
+void buf_add_int(struct buf *buf, int64_t value)
+{
+    char digits[20];
+    size_t start = sizeof digits;
+    uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    do
+        digits[--start] = (char)('0' + rest % 10);
+    while (rest /= 10);
+    if (value < 0)
+        digits[--start] = '-';
+    buf_add(buf, (struct slice){digits + start, sizeof digits - start});
+}
+
+void buf_printf(struct buf *buf, const char *format, ...)
+{
+    for (size_t room = 64; buf_reserve(buf, room);) {
+        va_list args;
+        va_start(args, format);
+        /* The final NUL may fall in the padding. */
+        int length = vsnprintf(buf->ptr + buf->len, buf->cap - buf->len + 1, format, args);
+        va_end(args);
+        room = length < 0 ? SIZE_MAX : (size_t)length;
+        if (room <= buf->cap - buf->len) {
+            buf->len += room;
+            return;
+        }
+    }
+}
+
+const char *buf_text(struct buf *buf)
+{
+    if (!buf->ptr)
+        return "";
+    buf->ptr[buf->len] = '\0';
+    return buf->ptr;
+}
+
+bool buf_check(const struct buf *buf, struct error *err)
+{
+    return !buf->failed || lease_fail(buf->lease, err);
+}
+
+void buf_release(struct buf *buf)
+{
+    lease_shrink(buf->lease, buf->cap);
+    free(buf->ptr);
+    *buf = (struct buf){.lease = buf->lease};
+}

@@ -1,0 +1,183 @@
+#include "lib/base/clock.h"
+
+#include <ctype.h>
+
+#include "lib/base/alloc.h"
+
+static int64_t read_us(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * INT64_C(1000000) + now.tv_nsec / 1000;
+}
+
+int64_t clock_now_ms(void)
+{
+    return read_us(CLOCK_REALTIME) / 1000;
+}
+
+int64_t clock_steady_us(void)
+{
+    return read_us(CLOCK_MONOTONIC);
+}
+
+int64_t clock_steady_ms(void)
+{
+    return clock_steady_us() / 1000;
+}
+
+static int64_t millis_of(int64_t time_ms)
+{
+    return (time_ms % SECOND_MS + SECOND_MS) % SECOND_MS;
+}
+
+struct tm time_fields(int64_t time_ms)
+{
+    /* gmtime_r takes a process-wide lock, and a busy thread asks for the same second again and again. */
+    static _Thread_local struct tm fields;
+    static _Thread_local time_t fields_second = INT64_MIN;
+    time_t second = (time_ms - millis_of(time_ms)) / SECOND_MS;
+    if (second != fields_second && gmtime_r(&second, &fields))
+        fields_second = second;
+    return fields;
+}
+
+static char *put_digits(char *at, int value, int width, char after)
+{
+    for (int i = width; i--; value /= 10)
+        at[i] = (char)('0' + abs(value % 10));
+    at[width] = after;
+    return at + width + 1;
+}
+
+struct time_text time_format_ms(int64_t time_ms)
+{
+    struct time_text out = {0};
+    struct tm fields = time_fields(time_ms);
+    char *at = put_digits(out.text, fields.tm_year + 1900, 4, '-');
+    at = put_digits(at, fields.tm_mon + 1, 2, '-');
+    at = put_digits(at, fields.tm_mday, 2, 'T');
+    at = put_digits(at, fields.tm_hour, 2, ':');
+    at = put_digits(at, fields.tm_min, 2, ':');
+    at = put_digits(at, fields.tm_sec, 2, '.');
+    put_digits(at, (int)millis_of(time_ms), 3, 'Z');
+    return out;
+}
+
+struct time_text time_format(int64_t time_ms)
+{
+    struct time_text out = time_format_ms(time_ms);
+    memcpy(strchr(out.text, '.'), "Z", sizeof "Z");
+    return out;
+}
+
+static bool take_one_of(struct slice *rest, const char *choices)
+{
+    if (!rest->len || !rest->ptr[0] || !strchr(choices, rest->ptr[0]))
+        return false;
+    *rest = slice_after(*rest, 1);
+    return true;
+}
+
+static struct slice take_while(struct slice *rest, int (*belongs)(int))
+{
+    struct slice run = {rest->ptr, 0};
+    while (run.len < rest->len && belongs((unsigned char)rest->ptr[run.len]))
+        run.len++;
+    *rest = slice_after(*rest, run.len);
+    return run;
+}
+
+static bool take_number(struct slice *rest, size_t width, int most, int *out)
+{
+    int64_t value;
+    if (rest->len < width || rest->ptr[0] == '-' || !slice_to_int((struct slice){rest->ptr, width}, &value) ||
+        value > most)
+        return false;
+    *rest = slice_after(*rest, width);
+    *out = (int)value;
+    return true;
+}
+
+static bool take_date(struct slice *rest, int64_t *time_ms)
+{
+    int year, month, day;
+    if (!take_number(rest, 4, 9999, &year) || !take_one_of(rest, "-") || !take_number(rest, 2, 12, &month) ||
+        !take_one_of(rest, "-") || !take_number(rest, 2, 31, &day))
+        return false;
+    struct tm fields = {.tm_year = year - 1900, .tm_mon = month - 1, .tm_mday = day};
+    *time_ms = timegm(&fields) * SECOND_MS;
+    return fields.tm_mon == month - 1; /* timegm rolls 30 February over into March */
+}
+
+static bool take_time_of_day(struct slice *rest, int64_t *time_ms)
+{
+    int hour, minute, second = 0;
+    if (!take_number(rest, 2, 23, &hour) || !take_one_of(rest, ":") || !take_number(rest, 2, 59, &minute) ||
+        (take_one_of(rest, ":") && !take_number(rest, 2, 60, &second)))
+        return false;
+    *time_ms += hour * HOUR_MS + minute * MINUTE_MS + second * SECOND_MS;
+    if (!take_one_of(rest, "."))
+        return true;
+    struct slice fraction = take_while(rest, isdigit);
+    for (size_t i = 0, scale = 100; i < fraction.len && scale; i++, scale /= 10)
+        *time_ms += (fraction.ptr[i] - '0') * (int64_t)scale;
+    return fraction.len > 0;
+}
+
+static bool take_offset(struct slice *rest, int64_t *time_ms)
+{
+    if (!rest->len || take_one_of(rest, "Zz"))
+        return true;
+    int64_t sign = rest->ptr[0] == '-' ? -1 : 1;
+    int hours, minutes = 0;
+    if (!take_one_of(rest, "+-") || !take_number(rest, 2, 23, &hours) ||
+        ((take_one_of(rest, ":") || rest->len) && !take_number(rest, 2, 59, &minutes)))
+        return false;
+    *time_ms -= sign * (hours * HOUR_MS + minutes * MINUTE_MS);
+    return true;
+}
+
+bool time_parse(struct slice text, int64_t *time_ms)
+{
+    int64_t time;
+    if (!take_date(&text, &time) ||
+        (take_one_of(&text, "Tt ") && !(take_time_of_day(&text, &time) && take_offset(&text, &time))) ||
+        text.len)
+        return false;
+    *time_ms = time;
+    return true;
+}
+
+static int64_t unit_ms(struct slice name)
+{
+    static const struct {
+        const char *name;
+        int64_t ms;
+    } units[] = {{"ms", 1},      {"s", SECOND_MS}, {"m", MINUTE_MS},
+                 {"h", HOUR_MS}, {"d", DAY_MS},    {"w", 7 * DAY_MS}};
+    for (size_t i = 0; i < COUNT_OF(units); i++)
+        if (slice_equal(name, slice_of(units[i].name)))
+            return units[i].ms;
+    return 0;
+}
+
+bool duration_parse(struct slice text, int64_t *duration_ms)
+{
+    const int64_t longest = DAY_MS * 366 * 1000; /* so that adding one to a time cannot overflow */
+    int64_t total = 0;
+    text = slice_trim(text);
+    size_t whole = text.len;
+    do {
+        struct slice digits = take_while(&text, isdigit);
+        take_while(&text, isblank);
+        int64_t unit = digits.len == whole ? SECOND_MS : unit_ms(take_while(&text, isalpha));
+        take_while(&text, isblank);
+        int64_t count;
+        if (!unit || !slice_to_int(digits, &count) || count > (longest - total) / unit)
+            return false;
+        total += count * unit;
+    } while (text.len);
+    *duration_ms = total;
+    return true;
+}

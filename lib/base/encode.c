@@ -1,0 +1,190 @@
+#include "lib/base/encode.h"
+
+#include <ctype.h>
+
+static const char base64_alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+static const char base64url_alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+
+void hex_encode(struct buf *out, struct slice bytes)
+{
+    for (size_t i = 0; i < bytes.len; i++) {
+        buf_add_char(out, "0123456789abcdef"[(unsigned char)bytes.ptr[i] >> 4]);
+        buf_add_char(out, "0123456789abcdef"[bytes.ptr[i] & 15]);
+    }
+}
+
+static bool decode_hex_pair(struct buf *out, struct slice text)
+{
+    if (text.len < 2 || !isxdigit((unsigned char)text.ptr[0]) || !isxdigit((unsigned char)text.ptr[1]))
+        return false;
+    buf_add_char(out, (char)strtol((char[]){text.ptr[0], text.ptr[1], '\0'}, NULL, 16));
+    return true;
+}
+
+bool hex_decode(struct buf *out, struct slice text)
+{
+    for (; text.len; text = slice_after(text, 2))
+        if (!decode_hex_pair(out, text))
+            return false;
+    return true;
+}
+
+static void encode_sextets(struct buf *out, struct slice bytes, const char *alphabet)
+{
+    unsigned bits = 0, held = 0;
+    for (size_t i = 0; i < bytes.len; i++) {
+        bits = bits << 8 | (unsigned char)bytes.ptr[i];
+        for (held += 8; held >= 6; held -= 6)
+            buf_add_char(out, alphabet[bits >> (held - 6) & 63]);
+    }
+    if (held)
+        buf_add_char(out, alphabet[bits << (6 - held) & 63]);
+}
+
+static bool decode_sextets(struct buf *out, struct slice text, const char *alphabet)
+{
+    unsigned bits = 0, held = 0;
+    for (size_t i = 0; i < text.len; i++) {
+        const char *found = memchr(alphabet, text.ptr[i], 64);
+        if (!found)
+            return false;
+        bits = bits << 6 | (unsigned)(found - alphabet);
+        held += 6;
+        if (held >= 8) {
+            held -= 8;
+            buf_add_char(out, (char)(bits >> held));
+        }
+    }
+    /* Spare bits must be zero, or two spellings would decode alike. */
+    return held < 6 && (bits & ((1U << held) - 1)) == 0;
+}
+
+void base64_encode(struct buf *out, struct slice bytes)
+{
+    encode_sextets(out, bytes, base64_alphabet);
+    buf_add(out, (struct slice){"==", (3 - bytes.len % 3) % 3});
+}
+
+bool base64_decode(struct buf *out, struct slice text)
+{
+    for (int i = 0; i < 2 && slice_ends_with(text, SLICE("=")); i++)
+        text.len--;
+    return decode_sextets(out, text, base64_alphabet);
+}
+
+void base64url_encode(struct buf *out, struct slice bytes)
+{
+    encode_sextets(out, bytes, base64url_alphabet);
+}
+
+bool base64url_decode(struct buf *out, struct slice text)
+{
+    return decode_sextets(out, text, base64url_alphabet);
+}
+
+static void percent_encode_but(struct buf *out, struct slice bytes, const char *kept)
+{
+    for (size_t i = 0; i < bytes.len; i++) {
+        unsigned char c = (unsigned char)bytes.ptr[i];
+        if (isalnum(c) || (c && strchr(kept, c)))
+            buf_add_char(out, (char)c);
+        else
+            buf_printf(out, "%%%02X", c);
+    }
+}
+
+void percent_encode(struct buf *out, struct slice bytes)
+{
+    percent_encode_but(out, bytes, "-_.~");
+}
+
+void percent_encode_path(struct buf *out, struct slice path)
+{
+    percent_encode_but(out, path, "-_.~/");
+}
+
+bool percent_decode(struct buf *out, struct slice text)
+{
+    while (text.len) {
+        bool escaped = text.ptr[0] == '%';
+        if (!escaped)
+            buf_add_char(out, text.ptr[0]);
+        else if (!decode_hex_pair(out, slice_after(text, 1)))
+            return false;
+        text = slice_after(text, escaped ? 3 : 1);
+    }
+    return true;
+}
+
+size_t utf8_char_length(struct slice text)
+{
+    const unsigned char *bytes = (const unsigned char *)text.ptr;
+    if (!text.len || bytes[0] < 0x80)
+        return text.len > 0;
+    size_t length = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
+    if (bytes[0] < 0xc2 || bytes[0] > 0xf4 || text.len < length)
+        return 0;
+    uint32_t code = bytes[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (bytes[i] & 0x3f);
+    }
+    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    return code < least[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff) ? 0 : length;
+}
+
+/* How many leading bytes can stand in a JSON string as they are. */
+static size_t plain_run(struct slice text)
+{
+    size_t at = 0;
+    while (at < text.len) {
+        unsigned char c = (unsigned char)text.ptr[at];
+        size_t length =
+            c >= 0x80 ? utf8_char_length(slice_after(text, at)) : c >= ' ' && c != '"' && c != '\\';
+        if (!length)
+            break;
+        at += length;
+    }
+    return at;
+}
+
+void json_quote(struct buf *out, struct slice text)
+{
+    static const char *const short_escapes[0x80] = {
+        ['"'] = "\\\"", ['\\'] = "\\\\", ['\n'] = "\\n", ['\r'] = "\\r", ['\t'] = "\\t",
+    };
+    buf_add_char(out, '"');
+    for (;;) {
+        size_t plain = plain_run(text);
+        buf_add(out, (struct slice){text.ptr, plain});
+        if (plain == text.len)
+            break;
+        unsigned char c = (unsigned char)text.ptr[plain];
+        if (c < 0x80 && short_escapes[c])
+            buf_add_text(out, short_escapes[c]);
+        else
+            buf_printf(out, "\\u%04x", c < 0x80 ? c : 0xfffd);
+        text = slice_after(text, plain + 1);
+    }
+    buf_add_char(out, '"');
+}
+
+void csv_quote(struct buf *out, struct slice text)
+{
+    bool formula = text.len && text.ptr[0] && strchr("=+-@\t\r", text.ptr[0]);
+    bool quoted = formula || text.len == 0; /* quotes tell an empty text from NULL */
+    for (size_t i = 0; i < text.len && !quoted; i++)
+        quoted = text.ptr[i] && strchr("\",;\t\r\n", text.ptr[i]);
+    if (!quoted) {
+        buf_add(out, text);
+        return;
+    }
+    buf_add_text(out, formula ? "\"'" : "\"");
+    for (size_t i = 0; i < text.len; i++) {
+        if (text.ptr[i] == '"')
+            buf_add_char(out, '"');
+        buf_add_char(out, text.ptr[i]);
+    }
+    buf_add_char(out, '"');
+}

@@ -1,0 +1,19 @@
+/* Worker threads behind a bounded queue. Threads start as work needs them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Lives inside the caller's own struct, which CONTAINER_OF finds again. */
+struct task {
+    void (*run)(struct task *task);
+    struct task *next;
+};
+
+struct pool *pool_new(const char *name, size_t most_threads, size_t most_waiting);
+
+/* False when the queue is full. Never blocks. Threads: any. */
+bool pool_submit(struct pool *pool, struct task *task);
+
+/* Runs what is queued, then frees the pool. NULL is fine. */
+void pool_free(struct pool *pool);

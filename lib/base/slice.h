@@ -1,0 +1,59 @@
+/* Borrowed runs of bytes. A slice is not NUL-terminated and may hold NULs. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+struct slice {
+    const char *ptr;
+    size_t len;
+};
+
+#define SLICE(literal) ((struct slice){"" literal, sizeof(literal) - 1})
+/* The two arguments of a "%.*s". */
+#define SLICE_ARG(slice) (int)(slice).len, (slice).ptr
+
+/* NULL gives the empty slice. */
+static inline struct slice slice_of(const char *text)
+{
+    return (struct slice){text ? text : "", text ? strlen(text) : 0};
+}
+
+static inline bool slice_equal(struct slice a, struct slice b)
+{
+    return a.len == b.len && (a.len == 0 || memcmp(a.ptr, b.ptr, a.len) == 0);
+}
+
+static inline bool slice_starts_with(struct slice text, struct slice prefix)
+{
+    return text.len >= prefix.len && slice_equal((struct slice){text.ptr, prefix.len}, prefix);
+}
+
+static inline bool slice_ends_with(struct slice text, struct slice suffix)
+{
+    return text.len >= suffix.len &&
+           slice_equal((struct slice){text.ptr + text.len - suffix.len, suffix.len}, suffix);
+}
+
+/* What follows the first `count` bytes, which must be there. */
+static inline struct slice slice_after(struct slice text, size_t count)
+{
+    return (struct slice){text.ptr + count, text.len - count};
+}
+
+/* Ignores the case of ASCII letters. */
+bool slice_equal_nocase(struct slice a, struct slice b);
+
+/* Without leading and trailing spaces, tabs and line ends. */
+struct slice slice_trim(struct slice text);
+
+/* Takes what precedes the next `separator` off *rest, with the separator. False once *rest is empty. */
+bool slice_split(struct slice *rest, char separator, struct slice *piece);
+
+/* Reads a whole slice of decimal digits, with an optional minus sign. */
+bool slice_to_int(struct slice text, int64_t *out);
+
+/* Keyed afresh in each process, so a sender cannot aim for collisions. Never store one. */
+uint64_t slice_hash(struct slice text);

@@ -1,0 +1,21 @@
+/* Request ids. */
+#pragma once
+
+#include "lib/base/slice.h"
+
+enum { UUID_LENGTH = 36 };
+
+struct uuid {
+    char text[UUID_LENGTH + 1];
+};
+
+/* A random UUIDv7 for that time. Threads: any. */
+struct uuid uuid_new(int64_t time_ms);
+
+/* A UUIDv7 that is always the same for one time and seed, for work that must repeat under its old name. */
+struct uuid uuid_derive(int64_t time_ms, struct slice seed);
+
+/* Takes either letter case and gives lower case. */
+bool uuid_parse(struct slice text, struct uuid *out);
+
+int64_t uuid_time_ms(const struct uuid *id);

@@ -1,0 +1,68 @@
+#include "lib/config/document.h"
+
+#include "lib/base/encode.h"
+#include "lib/base/file.h"
+
+json_t *document_parse(struct slice text, const char *name, struct error *err)
+{
+    if (slice_starts_with(text, SLICE("\xef\xbb\xbf")))
+        text = slice_after(text, 3);
+    if (slice_starts_with(text, SLICE("\xff\xfe")) || slice_starts_with(text, SLICE("\xfe\xff"))) {
+        fail(err, ERROR_CONFIG, "%s: is UTF-16; save it as UTF-8", name);
+        return NULL;
+    }
+    json_error_t why;
+    json_t *json = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &why);
+    if (!json) {
+        char *quotation = strstr(why.text, " near '");
+        if (quotation)
+            *quotation = '\0';
+        fail(err, ERROR_CONFIG, "%s:%d:%d: invalid JSON: %s", name, why.line, why.column,
+             json_error_code(&why) == json_error_invalid_utf8 ? "not UTF-8" : why.text);
+    }
+    return json;
+}
+
+json_t *document_load(const char *path, struct error *err)
+{
+    SCOPED(buf_release) struct buf text = {0};
+    json_t *json = file_read(path, &text, err) ? document_parse(buf_slice(&text), path, err) : NULL;
+    if (!json || json_is_object(json))
+        return json;
+    json_decref(json);
+    fail(err, ERROR_CONFIG, "%s: must hold a JSON object", path);
+    return NULL;
+}
+
+static void drop_reference(void *json)
+{
+    json_decref(json);
+}
+
+json_t *document_keep(struct arena *arena, json_t *json)
+{
+    arena_defer(arena, drop_reference, json);
+    return json;
+}
+
+static int append(const char *bytes, size_t size, void *out)
+{
+    buf_add(out, (struct slice){bytes, size});
+    return 0;
+}
+
+void document_write(struct buf *out, const json_t *json)
+{
+    if (json_dump_callback(json, append, out, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
+        out->failed = true;
+}
+
+json_t *document_text(const char *text)
+{
+    json_t *json = text ? json_string(text) : json_null();
+    if (json)
+        return json;
+    SCOPED(buf_release) struct buf quoted = {0};
+    json_quote(&quoted, slice_of(text));
+    return json_loads(buf_text(&quoted), JSON_DECODE_ANY, NULL);
+}

@@ -1,0 +1,24 @@
+/* Small JSON documents through jansson: settings, policies, claims, replies. Never records, whose numbers
+ * jansson would respell. */
+#pragma once
+
+#include <jansson.h>
+
+#include "lib/base/arena.h"
+#include "lib/base/buf.h"
+
+/* Refuses a repeated key and takes a byte-order mark. Errors are ERROR_CONFIG, with `name`, line and
+ * column, and quote nothing, as the text may hold secrets. Ownership: json_decref() the result. */
+json_t *document_parse(struct slice text, const char *name, struct error *err);
+
+/* The same from a file, which must hold an object. A missing file is ERROR_NOT_FOUND. */
+json_t *document_load(const char *path, struct error *err);
+
+/* Passes the caller's reference to the arena. Returns `json`, which may be NULL. */
+json_t *document_keep(struct arena *arena, json_t *json);
+
+/* Appends compact JSON. */
+void document_write(struct buf *out, const json_t *json);
+
+/* A JSON string from any bytes; those that are not UTF-8 become U+FFFD. NULL gives null. */
+json_t *document_text(const char *text);

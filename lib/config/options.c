@@ -1,0 +1,195 @@
+#include "lib/config/options.h"
+
+#include <ctype.h>
+
+#include "lib/base/clock.h"
+#include "lib/config/document.h"
+
+struct option_scope option_scope_enter(const struct option_scope *scope, const char *key)
+{
+    struct option_scope inner = *scope;
+    inner.path =
+        arena_printf(scope->arena, "%s%s%s", scope->path ? scope->path : "", scope->path ? "." : "", key);
+    return inner;
+}
+
+bool option_fail(const struct option_scope *scope, const char *key, struct error *err, const char *format,
+                 ...)
+{
+    va_list args;
+    va_start(args, format);
+    SCOPED(heap_release) char *message = must_vprintf(format, args);
+    va_end(args);
+    fail(err, ERROR_CONFIG, "%s", message);
+    if (key && scope->path)
+        fail_within(err, "%s.%s", scope->path, key);
+    else if (key || scope->path)
+        fail_within(err, "%s", key ? key : scope->path);
+    return fail_within(err, "%s", scope->file);
+}
+
+static bool parse_bytes(struct slice text, int64_t *out)
+{
+    static const struct {
+        const char *name;
+        int64_t bytes;
+    } units[] = {{"", 1},
+                 {"B", 1},
+                 {"KB", 1000},
+                 {"KiB", 1 << 10},
+                 {"MB", 1000000},
+                 {"MiB", 1 << 20},
+                 {"GB", 1000000000},
+                 {"GiB", 1 << 30},
+                 {"TB", INT64_C(1000000000000)},
+                 {"TiB", INT64_C(1) << 40}};
+    struct slice digits = {text.ptr, 0};
+    while (digits.len < text.len && isdigit((unsigned char)text.ptr[digits.len]))
+        digits.len++;
+    for (size_t i = 0; i < COUNT_OF(units); i++)
+        if (slice_equal_nocase(slice_trim(slice_after(text, digits.len)), slice_of(units[i].name)))
+            return slice_to_int(digits, out) && !__builtin_mul_overflow(*out, units[i].bytes, out);
+    return false;
+}
+
+static bool read_number(const struct option_scope *scope, const struct option_spec *spec, const json_t *value,
+                        int64_t *out, struct error *err)
+{
+    static const struct {
+        bool (*parse)(struct slice text, int64_t *out);
+        int64_t scale; /* of a bare number; 0 where there is no such form */
+        const char *expected, *unit;
+    } forms[] = {
+        [OPTION_COUNT] = {slice_to_int, 1, "a whole number", ""},
+        [OPTION_BYTES] = {parse_bytes, 1, "a size such as 1048576 or \"64MiB\"", " bytes"},
+        [OPTION_DURATION] = {duration_parse, SECOND_MS, "seconds, or a duration such as \"15m\" or \"7d\"",
+                             "ms"},
+        [OPTION_TIME] = {time_parse, 0, "a time such as \"2026-01-01T00:00:00Z\"", "ms after 1970"},
+    };
+    const typeof(forms[0]) *form = &forms[spec->type];
+    double scaled = json_number_value(value) * (double)form->scale;
+    bool understood = false;
+    if (json_is_string(value)) {
+        understood = form->parse(slice_trim(slice_of(json_string_value(value))), out);
+    } else if (json_is_number(value) && form->scale && scaled > -1e18 && scaled < 1e18) {
+        *out = (int64_t)(scaled + (scaled < 0 ? -0.5 : 0.5));
+        understood = spec->type == OPTION_DURATION || (double)*out == scaled;
+    }
+    if (!understood)
+        return option_fail(scope, spec->name, err, "must be %s", form->expected);
+    if (*out < spec->least)
+        return option_fail(scope, spec->name, err, "must be at least %lld%s", (long long)spec->least,
+                           form->unit);
+    if (spec->most && *out > spec->most)
+        return option_fail(scope, spec->name, err, "must be at most %lld%s", (long long)spec->most,
+                           form->unit);
+    return true;
+}
+
+static bool read_choice(const struct option_scope *scope, const struct option_spec *spec, const json_t *value,
+                        int *out, struct error *err)
+{
+    SCOPED(buf_release) struct buf known = {0};
+    for (int i = 0; spec->choices[i]; i++) {
+        if (json_is_string(value) && strcmp(json_string_value(value), spec->choices[i]) == 0) {
+            *out = i;
+            return true;
+        }
+        buf_printf(&known, "%s\"%s\"", i ? ", " : "", spec->choices[i]);
+    }
+    return option_fail(scope, spec->name, err, "must be one of %s", buf_text(&known));
+}
+
+static bool read_strings(const struct option_scope *scope, const struct option_spec *spec,
+                         const json_t *value, struct strings *out, struct error *err)
+{
+    size_t count = json_is_array(value) ? json_array_size(value) : 1;
+    *out = (struct strings){arena_alloc(scope->arena, count * sizeof *out->items), count};
+    for (size_t i = 0; i < count; i++) {
+        const char *text = json_string_value(json_is_array(value) ? json_array_get(value, i) : value);
+        if (!text)
+            return option_fail(scope, spec->name, err, "must be a list of strings");
+        out->items[i] = arena_text(scope->arena, slice_of(text));
+    }
+    return true;
+}
+
+static bool read_value(const struct option_scope *scope, const struct option_spec *spec, json_t *value,
+                       void *out, struct error *err)
+{
+    const char *text = json_string_value(value);
+    switch (spec->type) {
+    case OPTION_STRING:
+    case OPTION_PATH:
+        if (!text || (!*text && (spec->required || spec->type == OPTION_PATH)))
+            return option_fail(scope, spec->name, err, text ? "must not be empty" : "must be a string");
+        *(const char **)out = path_join(scope->arena, spec->type == OPTION_PATH ? scope->folder : ".", text);
+        return true;
+    case OPTION_BOOL:
+        *(bool *)out = json_is_true(value) || (text && strcmp(text, "true") == 0);
+        return *(bool *)out || json_is_false(value) || (text && strcmp(text, "false") == 0) ||
+               option_fail(scope, spec->name, err, "must be true or false");
+    case OPTION_CHOICE:
+        return read_choice(scope, spec, value, out, err);
+    case OPTION_STRINGS:
+        return read_strings(scope, spec, value, out, err);
+    case OPTION_OBJECT:
+    case OPTION_JSON:
+        *(json_t **)out = value;
+        return spec->type == OPTION_JSON || json_is_object(value) ||
+               option_fail(scope, spec->name, err, "must be an object");
+    case OPTION_GROUP: {
+        struct option_scope inner = option_scope_enter(scope, spec->name);
+        return options_read(&inner, value, spec->group, out, err);
+    }
+    default:
+        return read_number(scope, spec, value, out, err);
+    }
+}
+
+static bool read_known(const struct option_scope *scope, json_t *object, const struct option_spec *specs,
+                       void *out, struct error *err)
+{
+    if (object && !json_is_object(object))
+        return option_fail(scope, NULL, err, "must be an object");
+    for (const struct option_spec *spec = specs; spec->name; spec++) {
+        json_auto_t *fallback = spec->fallback ? json_string(spec->fallback) : NULL;
+        json_t *value = json_object_get(object, spec->name);
+        if (!value && spec->required)
+            return option_fail(scope, spec->name, err, "is required");
+        if ((value || fallback || spec->type == OPTION_GROUP) &&
+            !read_value(scope, spec, value ? value : fallback, (char *)out + spec->offset, err))
+            return false;
+    }
+    return true;
+}
+
+/* Ownership: the caller's; NULL if `object` is not an object. */
+static json_t *unknown_members(json_t *object, const struct option_spec *specs)
+{
+    json_t *rest = json_is_object(object) ? json_copy(object) : NULL;
+    for (const struct option_spec *spec = specs; rest && spec->name; spec++)
+        json_object_del(rest, spec->name);
+    return rest;
+}
+
+bool options_read(const struct option_scope *scope, json_t *object, const struct option_spec *specs,
+                  void *out, struct error *err)
+{
+    /* A misspelt key is reported first, as it is the likely cause of a missing one. */
+    json_auto_t *unknown = unknown_members(object, specs);
+    if (json_object_size(unknown) == 0)
+        return read_known(scope, object, specs, out, err);
+    SCOPED(buf_release) struct buf known = {0};
+    for (const struct option_spec *spec = specs; spec->name; spec++)
+        buf_printf(&known, "%s%s", known.len ? ", " : "", spec->name);
+    return option_fail(scope, json_object_iter_key(json_object_iter(unknown)), err,
+                       "unknown key (the keys here are %s)", buf_text(&known));
+}
+
+bool options_read_some(const struct option_scope *scope, json_t *object, const struct option_spec *specs,
+                       void *out, json_t **rest, struct error *err)
+{
+    *rest = document_keep(scope->arena, unknown_members(object, specs));
+    return read_known(scope, object, specs, out, err);
+}

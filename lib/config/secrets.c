@@ -1,0 +1,60 @@
+#include "lib/config/secrets.h"
+
+static bool add_secret(const struct option_scope *scope, struct slice reference, struct buf *out,
+                       struct error *err)
+{
+    const char *name = arena_text(scope->arena, reference);
+    if (!slice_starts_with(reference, SLICE("file:"))) {
+        const char *value = getenv(name);
+        buf_add_text(out, value);
+        return value || option_fail(scope, NULL, err, "the environment variable %s is not set", name);
+    }
+    size_t start = out->len;
+    if (!file_read(path_join(scope->arena, scope->folder, name + strlen("file:")), out, err))
+        return option_fail(scope, NULL, err, "%s", err->message);
+    while (out->len > start && (out->ptr[out->len - 1] == '\n' || out->ptr[out->len - 1] == '\r'))
+        out->len--;
+    return true;
+}
+
+static bool expand_string(const struct option_scope *scope, json_t *json, struct error *err)
+{
+    SCOPED(buf_release) struct buf out = {0};
+    const char *rest = json_string_value(json);
+    for (const char *open; (open = strstr(rest, "${"));) {
+        buf_add(&out, (struct slice){rest, (size_t)(open - rest)});
+        if (open > rest && open[-1] == '$') {
+            buf_add_char(&out, '{');
+            rest = open + 2;
+            continue;
+        }
+        const char *close = strchr(open, '}');
+        if (!close)
+            return option_fail(scope, NULL, err,
+                               "\"${\" has no closing \"}\"; write \"$${\" for a literal one");
+        if (!add_secret(scope, (struct slice){open + 2, (size_t)(close - open - 2)}, &out, err))
+            return false;
+        rest = close + 1;
+    }
+    buf_add_text(&out, rest);
+    if (strlen(buf_text(&out)) != out.len || json_string_set(json, buf_text(&out)) != 0)
+        return option_fail(scope, NULL, err, "the secret is not UTF-8 text");
+    return buf_check(&out, err);
+}
+
+bool secrets_expand(const struct option_scope *scope, json_t *json, struct error *err)
+{
+    if (json_is_string(json))
+        return expand_string(scope, json, err);
+    for (size_t i = 0; i < json_array_size(json); i++)
+        if (!secrets_expand(scope, json_array_get(json, i), err))
+            return false;
+    const char *key;
+    json_t *member;
+    json_object_foreach (json, key, member) {
+        struct option_scope inner = option_scope_enter(scope, key);
+        if (!secrets_expand(&inner, member, err))
+            return false;
+    }
+    return true;
+}

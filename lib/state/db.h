@@ -1,0 +1,59 @@
+/* SQLite files under state/: one for each concern, so that a long roll-up never holds up a request's key.
+ * They are shared between processes. Failures are ERROR_UNAVAILABLE, and everything here blocks.
+ * Threads: a connection serves one thread at a time. */
+#pragma once
+
+#include <sqlite3.h>
+
+#include "lib/base/error.h"
+#include "lib/base/slice.h"
+
+/* Opens or creates <folder>/<name>.db. `migrations` ends at NULL, and entry N takes the file from format
+ * version N to N + 1: add to the list, and never edit it. A file from a later release is refused.
+ * Ownership: sqlite3_close() the result. */
+sqlite3 *db_open(const char *folder, const char *name, const char *const *migrations, struct error *err);
+
+struct db_value {
+    enum { DB_END, DB_TEXT, DB_INT, DB_BLOB } type;
+    struct slice bytes;
+    int64_t number;
+};
+
+/* Values for a statement's "?"s, which are copied. A NULL text is SQL NULL. */
+#define DB_TEXT(text) ((struct db_value){.type = DB_TEXT, .bytes = {(text), 0}})
+#define DB_INT(value) ((struct db_value){.type = DB_INT, .number = (int64_t)(value)})
+#define DB_BLOB(slice) ((struct db_value){.type = DB_BLOB, .bytes = (slice)})
+#define DB_ARGS(...) ((const struct db_value[]){__VA_ARGS__, {.type = DB_END}})
+
+/* Runs one statement to its end. `args` is DB_ARGS(...) or NULL. */
+bool db_run(sqlite3 *db, const char *sql, const struct db_value *args, struct error *err);
+
+/*  SCOPED(db_rows_release) struct db_rows rows = db_query(db, "SELECT ...", DB_ARGS(DB_TEXT(name)));
+ *  while (db_next(&rows))
+ *      use(db_text(&rows, 0), db_int(&rows, 1));
+ *  return db_rows_check(&rows, err); */
+struct db_rows {
+    sqlite3 *db;
+    sqlite3_stmt *statement;
+    int status;
+};
+
+struct db_rows db_query(sqlite3 *db, const char *sql, const struct db_value *args);
+void db_rebind(struct db_rows *rows, const struct db_value *args); /* runs it again without parsing again */
+bool db_next(struct db_rows *rows);
+bool db_rows_check(const struct db_rows *rows, struct error *err);
+void db_rows_release(struct db_rows *rows);
+
+/* Valid until the next row. db_text() is NULL for SQL NULL. */
+const char *db_text(const struct db_rows *rows, int column);
+struct slice db_blob(const struct db_rows *rows, int column);
+int64_t db_int(const struct db_rows *rows, int column);
+
+/* A write transaction. db_end() commits if `succeeded` and otherwise rolls back; it is true once durable. */
+bool db_begin(sqlite3 *db, struct error *err);
+bool db_end(sqlite3 *db, bool succeeded, struct error *err);
+
+static inline void db_release(sqlite3 **db)
+{
+    sqlite3_close(*db);
+}
