@@ -1,0 +1,125 @@
+/* What a handler sees: a request that has passed its route's access rule, and a reply to fill in. */
+#pragma once
+
+#include "lib/base/uuid.h"
+#include "lib/catalog/gateway.h"
+
+enum access {
+    ACCESS_NOBODY, /* so that a row which forgets its access serves no one */
+    ACCESS_PUBLIC,
+    ACCESS_OPTIONAL, /* no credential is needed, but one that is given is judged */
+    ACCESS_CLIENT,   /* any good credential */
+    ACCESS_WRITE,    /* these three are grants on the path's {table} */
+    ACCESS_READ,
+    ACCESS_DOWNLOAD,
+    ACCESS_ADMIN,
+};
+
+struct request;
+
+/* Either sets the reply or defers it, and returns true; or returns false, and *err becomes the problem. */
+typedef bool handler_fn(struct request *request, struct error *err);
+
+struct route {
+    const char *method;
+    const char *path; /* may hold {table}, and one of {name} for a segment or {name...} for the rest */
+    enum access access;
+    handler_fn *handle;
+    bool blocks; /* waits for a disk or a network, and so runs off the loop */
+    const char *summary;
+};
+
+/* The running server, as handlers see it. Fixed while requests are served. */
+struct app {
+    struct gateway *gateway;
+    const struct route *routes; /* ends at an empty row */
+    const char *public_url;     /* the setting, or else the address in use; no final slash */
+    _Atomic bool stopping;
+    struct health *health;
+    struct idempotency *idempotency;
+    struct usage *usage;
+    struct pulls *pulls;
+    struct publisher *publisher;
+};
+
+struct field {
+    const char *name, *value;
+};
+
+struct fields {
+    struct field *items;
+    size_t count;
+};
+
+/* A body that is too large to hold. The reply pulls from it, off the loop, as fast as the client reads. */
+struct stream {
+    uint64_t size;
+    /* Appends at least one byte, and no more than `most`, from `offset`. May block. */
+    bool (*read)(struct stream *stream, uint64_t offset, size_t most, struct buf *out, struct error *err);
+    /* Optional: called on the loop when the reply ends, whole or not. */
+    void (*end)(struct stream *stream, bool whole);
+};
+
+enum { REPLY_MOST_HEADERS = 12 };
+
+struct reply {
+    unsigned status;
+    const char *content_type;
+    struct field headers[REPLY_MOST_HEADERS];
+    size_t header_count;
+    struct buf body;
+    struct stream *stream; /* in place of `body`; lives in the request's arena */
+};
+
+/* Threads: one at a time. It and all that it points to last until the reply has been sent. */
+struct request {
+    struct app *app;
+    struct catalog *catalog;
+    struct arena arena;
+    struct lease lease;
+    struct uuid id;
+    int64_t time_ms;
+
+    const struct route *route;
+    struct fields headers, query; /* the query is decoded */
+    struct caller caller;         /* `client` is NULL if no credential was needed */
+    const struct table *table;    /* the path's {table} */
+    const char *name;             /* the path's {name}, decoded */
+    struct buf body;
+
+    struct reply reply;
+
+    /* For the log line. `cause` is for the operator, and holds nothing from a record. */
+    size_t accepted, rejected;
+    const char *cause;
+
+    /* See request_defer(). */
+    handler_fn *resume_with;
+    void *handler_state;
+    void (*wake)(struct request *request);
+};
+
+/* NULL if absent. A header's name is in any letter case. */
+const char *request_header(const struct request *request, const char *name);
+const char *request_query(const struct request *request, const char *name);
+
+/* Leave *out alone if the parameter is absent, and fail with ERROR_INVALID if it is malformed. */
+bool request_query_bool(const struct request *request, const char *name, bool *out, struct error *err);
+bool request_query_int(const struct request *request, const char *name, int64_t least, int64_t most,
+                       int64_t *out, struct error *err);
+bool request_query_time(const struct request *request, const char *name, int64_t *out, struct error *err);
+
+/* The body as a JSON object that the arena owns; an empty body is {}. Otherwise NULL and ERROR_INVALID. */
+json_t *request_json(struct request *request, struct error *err);
+
+/* Holds the reply back until request_resume() is called, once and from any thread, even before the handler
+ * has returned. `next` then runs on the loop, as a handler. Not for routes that block. */
+void request_defer(struct request *request, handler_fn *next, void *state);
+void request_resume(struct request *request);
+
+/* These return true, so that a handler can end on them. reply_json() takes the reference. */
+bool reply_json(struct request *request, unsigned status, json_t *body);
+bool reply_bytes(struct request *request, unsigned status, const char *content_type, struct slice body);
+
+/* `name` and `value` must last as long as the request. */
+void reply_header(struct request *request, const char *name, const char *value);

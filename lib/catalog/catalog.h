@@ -1,0 +1,60 @@
+/* Tables and clients as one snapshot. A snapshot never changes: a reload makes a new one. Threads: any. */
+#pragma once
+
+#include "lib/base/map.h"
+#include "lib/policy/policy.h"
+#include "lib/sink/sink.h"
+
+/* The name of the version in <table>.json, as against <table>@<version>.json. */
+#define CURRENT_VERSION "current"
+
+struct table_version {
+    const char *name;
+    struct schema *schema; /* NULL while no good one has been seen */
+};
+
+enum { TABLE_MOST_SINKS = 8 };
+
+enum on_invalid { ON_INVALID_REJECT, ON_INVALID_SPLIT };
+
+struct table {
+    const char *name;
+    struct table_version *versions;
+    size_t version_count;
+    struct sink *sinks[TABLE_MOST_SINKS]; /* the gateway's */
+    size_t sink_count;
+
+    enum on_invalid on_invalid;
+    struct validate_options validation;
+    const char *key, *path;
+    int64_t body_bytes;
+    int64_t expect_every_ms, reject_retention_ms; /* 0 when unset */
+    const struct transform *transform;            /* NULL leaves records untouched */
+    const struct remote_schema *remote;           /* NULL unless the schema comes from a URL */
+};
+
+struct catalog {
+    struct table *tables; /* sorted by name */
+    size_t table_count;
+    struct policy_set *policies;
+
+    /* The snapshot's own. */
+    _Atomic size_t references;
+    struct arena arena;
+    struct map by_name, by_path;
+};
+
+struct catalog *catalog_ref(struct catalog *catalog);
+void catalog_release(struct catalog **catalog); /* for SCOPED(); NULL is fine */
+
+/* In any letter case. NULL if there is none. */
+const struct table *catalog_table(const struct catalog *catalog, struct slice name);
+
+/* The table whose `path` setting this is, given with no leading or trailing slash. */
+const struct table *catalog_table_at(const struct catalog *catalog, struct slice path);
+
+/* NULL `name` is the current version. ERROR_NOT_FOUND, or ERROR_BUSY if it has no usable schema yet. */
+const struct table_version *table_version(const struct table *table, const char *name, struct error *err);
+
+/* The first of the table's sinks that keeps files, or NULL. */
+struct sink *table_file_sink(const struct table *table);

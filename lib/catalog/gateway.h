@@ -1,0 +1,44 @@
+/* A gateway's folder, opened: what the server and every command work on. */
+#pragma once
+
+#include "lib/base/pool.h"
+#include "lib/catalog/catalog.h"
+#include "lib/catalog/settings.h"
+#include "lib/policy/guard.h"
+#include "lib/quarantine/quarantine.h"
+
+/* All of this stays fixed from open to close, and may be used from any thread. */
+struct gateway {
+    struct settings *settings; /* as at the start: only the catalog follows later changes */
+    struct sink **sinks;
+    size_t sink_count;
+    struct sink *quarantine_sink;
+    struct quarantine *quarantine;
+    struct guard *guard;
+    struct budget budget;
+    struct pool *workers; /* one a core, for work that only computes */
+    struct pool *waiters; /* for work that waits on a disk or a network */
+
+    /* The gateway's own. */
+    pthread_mutex_t catalog_mutex;
+    struct catalog *catalog;
+    struct watch *watch;
+};
+
+/* Reads settings, schemas and policies, and writes nothing, so it works beside a running server; buffered
+ * sinks deliver directly. Broken settings fail it, and broken schemas and policies are only reported. */
+struct gateway *gateway_open(const char *config_path, struct reporter *reporter, struct error *err);
+
+/* For the server: starts the guard and the buffers, and follows changes to the folder. */
+bool gateway_start(struct gateway *gateway, struct error *err);
+
+/* Reloads now, on the watching thread. */
+void gateway_reload(struct gateway *gateway);
+
+void gateway_release(struct gateway **gateway); /* for SCOPED(); NULL is fine */
+
+/* The newest snapshot. Ownership: catalog_release() it. */
+struct catalog *gateway_catalog(struct gateway *gateway);
+
+/* NULL if there is none of that name. */
+struct sink *gateway_sink(const struct gateway *gateway, const char *name);

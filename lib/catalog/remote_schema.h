@@ -1,0 +1,17 @@
+/* Schemas that come from a configured URL. Each is kept as a file under state/, and the catalog reads only
+ * that file, so that a restart works while the source is down. */
+#pragma once
+
+#include "lib/catalog/gateway.h"
+
+/* Reads a table's "schema" setting into the scope's arena. Touches no file or network. */
+const struct remote_schema *remote_schema_read(json_t *settings, const struct option_scope *scope,
+                                               const char *table, const char *state_folder,
+                                               struct error *err);
+
+/* Where the last good copy is kept, under <state>/schemas, which the gateway watches. */
+const char *remote_schema_path(const struct remote_schema *remote);
+
+/* Refreshes the copies of whichever tables are in the catalog, in the background. NULL is fine to stop. */
+struct schema_fetcher *schema_fetcher_start(struct gateway *gateway);
+void schema_fetcher_stop(struct schema_fetcher *fetcher);

@@ -1,0 +1,39 @@
+/* landfall.json, read and checked. */
+#pragma once
+
+#include "lib/config/options.h"
+
+struct limits {
+    int64_t body_bytes, depth, memory_bytes, connections;
+    int64_t header_timeout_ms, body_timeout_ms, idle_timeout_ms;
+    int64_t least_body_rate;  /* bytes a second that a body must average once body_timeout has passed */
+    int64_t quarantine_bytes; /* for each client; 0 is no cap */
+};
+
+struct tls_settings {
+    const char *certificate, *key; /* both or neither */
+};
+
+struct settings {
+    struct arena arena;
+    struct option_scope scope; /* for modules that read a section; its arena is for the start-up thread */
+    json_t *document;          /* with secrets in place */
+
+    const char *listen, *public_url;
+    const char *schemas, *policies, *state;
+    int64_t loops; /* 0 is one a core */
+    struct limits limits;
+    struct tls_settings tls;
+    struct strings trusted_proxies;
+    int64_t jwt_leeway_ms, idempotency_ttl_ms;
+    const char *metrics_listen;
+    const char *swagger_ui; /* a folder that holds a copy, for closed networks */
+    const char *quarantine; /* a sink's name */
+
+    /* Sections that their own modules read; NULL when absent. */
+    json_t *sinks, *refs, *defaults, *tables, *usage, *sources, *pulls, *publish;
+};
+
+/* Errors are ERROR_CONFIG. Ownership: settings_free() the result. */
+struct settings *settings_load(const char *path, struct error *err);
+void settings_free(struct settings *settings);

@@ -1,0 +1,65 @@
+/* Decides who is calling and how much they may send. The guard outlives reloads, and so keeps what must:
+ * signing keys, verified tokens, rates, quotas and each key's last use. Threads: any. */
+#pragma once
+
+#include <jansson.h>
+#include <sys/socket.h>
+
+#include "lib/config/options.h"
+#include "lib/policy/policy.h"
+
+struct guard_config {
+    const char *state_folder;
+    struct strings trusted_proxies;
+    int64_t jwt_leeway_ms;
+};
+
+/* Reads the settings and touches no file, so `landfall check` calls it too. */
+struct guard *guard_new(const struct guard_config *config, struct error *err);
+bool guard_start(struct guard *guard, struct error *err);
+void guard_free(struct guard *guard); /* saves what is unsaved; NULL is fine */
+
+/* Called with each newly loaded set, before any request sees it. Never blocks. */
+void guard_adopt(struct guard *guard, struct policy_set *policies);
+
+struct attempt {
+    enum { CREDENTIAL_NONE, CREDENTIAL_KEY, CREDENTIAL_TOKEN } kind;
+    struct slice secret;
+    const struct sockaddr *peer;
+    struct slice forwarded_for; /* every X-Forwarded-For, joined by commas */
+    bool may_wait;
+};
+
+/* What a reply's RateLimit and Retry-After headers say. Empty strings and 0 mean none. */
+struct allowance {
+    char policy[128], state[128];
+    int64_t retry_after_s;
+};
+
+/* Filled as far as it is known, also after a refusal, for the log. */
+struct caller {
+    const struct client *client; /* belongs to the policy set */
+    const char *key_id;          /* likewise */
+    char address[48];
+    const char *refusal; /* a literal for the audit log, which says more than the caller is told */
+    struct allowance allowance;
+};
+
+enum admission {
+    ADMITTED,
+    ADMISSION_REFUSED,   /* ERROR_UNAUTHENTICATED, _DENIED, _THROTTLED or _UNAVAILABLE, fit for the caller */
+    ADMISSION_MUST_WAIT, /* signing keys must be fetched: call again with may_wait, off the loop */
+};
+
+/* Judges the credential, the address and the rate. Blocks only if `may_wait`, and then not for long. */
+enum admission guard_admit(struct guard *guard, const struct policy_set *policies,
+                           const struct attempt *attempt, struct caller *caller, struct error *err);
+
+/* Takes records from the day's quota, and gives back those that did not land. Neither blocks. Refusal is
+ * ERROR_THROTTLED, or ERROR_TOO_LARGE for more than a whole day allows. */
+bool guard_take_quota(struct guard *guard, struct caller *caller, size_t records, struct error *err);
+void guard_return_quota(struct guard *guard, const struct caller *caller, size_t records);
+
+/* {"client", "admin", "grants", "keys": [{"id", "not_before", "expires", "last_used"}], ...}, with no secret
+ * or hash. Ownership: the caller's. */
+json_t *guard_describe(struct guard *guard, const struct client *client);

@@ -1,0 +1,26 @@
+/* The policies/ folder, read into a set that never changes. */
+#pragma once
+
+#include "lib/base/error.h"
+#include "lib/base/slice.h"
+
+enum grant { GRANT_WRITE = 1, GRANT_READ = 2, GRANT_DOWNLOAD = 4 };
+
+/* Never fails: a broken file is reported and holds up no other. `previous`, which may be NULL, supplies
+ * last good versions and is what changes are logged against. */
+struct policy_set *policy_set_load(const char *folder, const struct policy_set *previous,
+                                   struct reporter *reporter);
+
+/* Threads: any, for everything below. A client lasts as long as its set. */
+struct policy_set *policy_set_ref(struct policy_set *set);
+void policy_set_unref(struct policy_set *set); /* NULL is fine */
+
+size_t policy_set_count(const struct policy_set *set);
+const struct client *policy_set_client(const struct policy_set *set, size_t index); /* sorted by name */
+
+const char *client_name(const struct client *client);
+bool client_is_admin(const struct client *client);
+
+/* The enum grant bits that the client has on a table, by name or through "*". An admin has them all. */
+unsigned client_grants(const struct client *client, struct slice table);
+bool client_has_wildcard(const struct client *client);

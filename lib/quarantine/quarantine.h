@@ -1,0 +1,31 @@
+/* Keeps refused data with its reason. Threads: any. */
+#pragma once
+
+#include "lib/sink/sink.h"
+
+/* Touches no file. The sink is borrowed. `client_bytes` caps what each client may have kept; 0 is no cap. */
+struct quarantine *quarantine_open(struct sink *sink, const char *state_folder, int64_t client_bytes);
+void quarantine_close(struct quarantine *quarantine);
+
+/* The caller owns it, and keeps all that it points to until `done`. */
+struct reject {
+    struct parcel parcel; /* its zone is one of the bad ones; `reason` is filled in here */
+    const char *content_type, *content_encoding; /* the latter only for a body that would not inflate */
+    const char *detail;
+    const struct violations *violations; /* may be NULL */
+    struct arena *arena;                 /* used within quarantine_keep() only; lasts until `done` */
+    void (*done)(struct reject *reject); /* once, on any thread, perhaps within the call; must not block */
+
+    bool kept;
+    struct error error; /* why not */
+
+    /* The quarantine's own. */
+    struct quarantine *quarantine;
+    struct delivery delivery;
+};
+
+/* Never blocks. */
+void quarantine_keep(struct quarantine *quarantine, struct reject *reject);
+
+/* The same for callers that may block, who need not set `arena` or `done`. Returns reject->kept. */
+bool quarantine_keep_now(struct quarantine *quarantine, struct reject *reject);

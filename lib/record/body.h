@@ -1,0 +1,24 @@
+/* From the bytes that were sent to UTF-8 text. */
+#pragma once
+
+#include "lib/base/buf.h"
+
+struct media {
+    enum { MEDIA_JSON, MEDIA_JSON_LINES, MEDIA_XML } kind;
+    char charset[48]; /* empty for UTF-8, or none declared */
+};
+
+enum body_encoding { ENCODING_NONE, ENCODING_GZIP, ENCODING_DEFLATE };
+
+/* Both read a header's value, which may be NULL, and fail with ERROR_UNSUPPORTED: for multipart bodies,
+ * for an unknown charset or for an unknown encoding. Every other type that is not XML is taken as JSON. */
+bool media_parse(const char *content_type, struct media *out, struct error *err);
+bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, struct error *err);
+
+/* These append to `out`. Damaged input is ERROR_INVALID, and inflating past `most_bytes` ERROR_TOO_LARGE. */
+bool body_inflate(struct slice packed, enum body_encoding encoding, size_t most_bytes, struct buf *out,
+                  struct error *err);
+bool body_to_utf8(struct slice text, const char *charset, struct buf *out, struct error *err);
+
+/* Appends one gzip member. Members may be joined to make one file. */
+bool body_gzip(struct slice bytes, struct buf *out, struct error *err);

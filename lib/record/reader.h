@@ -1,0 +1,43 @@
+/* Reads a sequence of JSON values a record at a time, so that memory follows the largest record and not
+ * the body. Threads: one at a time for a reader, and several readers may be open on one thread. */
+#pragma once
+
+#include "lib/base/arena.h"
+#include "lib/base/buf.h"
+#include "lib/record/node.h"
+
+struct reader_options {
+    unsigned most_depth;  /* of one record */
+    bool array_is_record; /* otherwise, a text that is one array is a batch of its items */
+    bool by_lines;        /* JSON Lines: an unreadable line is READ_BAD_LINE, and reading goes on */
+    struct lease *lease;  /* charged for the parser's memory; may be NULL */
+};
+
+/* Valid until the reader's next call. */
+struct record {
+    const struct node *root; /* NULL for a bad line */
+    struct slice source;     /* its bytes in the text */
+    struct slice compact;    /* the same with no whitespace between tokens */
+    size_t index;            /* from 0; a bad line counts */
+};
+
+enum read_result {
+    READ_RECORD,
+    READ_END,
+    READ_BAD_LINE, /* ERROR_INVALID says why */
+    READ_FAILED,   /* ERROR_INVALID with the cause, line and column; or a limit, named */
+};
+
+/* `text` is UTF-8, with or without a byte-order mark. It must outlive the reader and be followed by
+ * BUF_PADDING readable bytes, as any part of a buf is. A text with no value in it is READ_FAILED. */
+struct reader *reader_open(struct slice text, const struct reader_options *options);
+enum read_result reader_next(struct reader *reader, struct record *record, struct error *err);
+
+/* The line, from 1, on which that byte of the text stands. Cheap when asked in rising order. */
+size_t reader_line_of(struct reader *reader, const char *position);
+
+/* For SCOPED(); NULL is fine. */
+void reader_release(struct reader **reader);
+
+/* Parses exactly one value of any type, from any bytes, into nodes that the arena owns whole. */
+const struct node *node_parse(struct arena *arena, struct slice text, unsigned most_depth, struct error *err);

@@ -1,0 +1,111 @@
+/* A sink is where deliveries go: files in a store, Kafka, Pinot, or the disk buffer around any of them. */
+#pragma once
+
+#include "lib/base/uuid.h"
+#include "lib/record/violation.h"
+#include "lib/schema/schema.h"
+#include "lib/store/store.h"
+
+enum zone { ZONE_INCOMING, ZONE_BAD_FILES, ZONE_BAD_RECORDS };
+
+extern const char *const zone_names[];
+
+/* What a sink is asked to keep. The caller owns it, and keeps all that it points to until `done`. */
+struct parcel {
+    struct uuid id;
+    int64_t time_ms;
+    enum zone zone;
+    const char *table, *version, *client;
+    const char *key_pointer;     /* the table's `key`; may be NULL */
+    const struct schema *schema; /* NULL once the records have been through the buffer */
+
+    /* In ZONE_INCOMING, `records` lines of compact JSON, each ending in a newline; they are followed by
+     * BUF_PADDING readable bytes. In the other zones, a body as it came, with the reason as JSON.
+     * Only a sink that has a store takes content from a path. */
+    struct content content;
+    size_t records;
+    struct slice reason;
+
+    const char *suffix;   /* of a landed file's name, after the id; NULL is ".json" */
+    bool replace;         /* supersedes an earlier parcel with this id and time */
+    struct slice receipt; /* opaque, and made durable with the records by the buffer: an Idempotency-Key */
+};
+
+enum outcome {
+    OUTCOME_STORED,
+    OUTCOME_BUFFERED,
+    OUTCOME_ALREADY_THERE,
+    OUTCOME_RETRY,   /* not known to be stored; another try may work */
+    OUTCOME_REFUSED, /* this content will never be taken */
+};
+
+/* One parcel on its way to one sink. */
+struct delivery {
+    const struct parcel *parcel;
+    struct arena *arena; /* lasts until `done`; a sink may use it within prepare() and submit() only */
+    void (*done)(
+        struct delivery *delivery); /* once, on any thread, perhaps within submit(); must not block */
+    void *context;                  /* the caller's */
+
+    /* For prepare(). refuse() takes the record's place in the parcel, and must be called in rising order. */
+    bool may_wait;
+    void (*refuse)(struct delivery *delivery, size_t record, struct slice pointer, const char *keyword,
+                   const char *message);
+
+    void *prepared;        /* the sink's, from prepare() to submit(); release it with arena_defer() */
+    struct delivery *next; /* the sink's, for its queue */
+
+    enum outcome outcome;
+    struct error error; /* for OUTCOME_RETRY and OUTCOME_REFUSED */
+};
+
+enum preparation {
+    PREPARED,              /* though records may have been refused, and then no submit() follows */
+    PREPARATION_MUST_WAIT, /* it needs the network first: call again with may_wait, off the loop */
+    PREPARATION_FAILED,    /* delivery->error says why; the caller may try again later */
+};
+
+/* A driver's own struct starts with this. sink_open() fills it in. */
+struct sink {
+    const struct sink_driver *driver;
+    const char *name;
+    struct store *store;  /* NULL unless the sink keeps files */
+    struct sink *wrapped; /* for a buffer, the sink behind it */
+};
+
+/* Threads: any. */
+struct sink_driver {
+    const char *name;
+    const struct option_spec *options;
+    size_t config_size;
+
+    /* Checks the settings, and touches no disk or network: connect on first use. `config` outlives it. */
+    struct sink *(*open)(const void *config, const struct option_scope *scope, struct error *err);
+    void (*close)(struct sink *sink); /* ends every delivery in flight first */
+
+    /* Optional. Stores nothing, and every sink of a table prepares before any submits. */
+    enum preparation (*prepare)(struct sink *sink, struct delivery *delivery);
+    void (*submit)(struct sink *sink, struct delivery *delivery); /* never blocks */
+
+    /* A real round trip that lands nothing. Blocks. May add facts, such as a backlog, to `details`. */
+    bool (*probe)(struct sink *sink, json_t *details, struct error *err);
+    /* Optional. Removes what a parcel with this id, time and table stored. Blocks. */
+    bool (*withdraw)(struct sink *sink, const struct parcel *parcel, struct error *err);
+};
+
+/* Opens the sink that a member of "sinks" describes. The scope's arena must outlive it. */
+struct sink *sink_open(const char *name, json_t *settings, const struct option_scope *scope,
+                       struct error *err);
+void sink_close(struct sink *sink); /* NULL is fine */
+
+/* The sink itself, or the one behind its buffer. */
+static inline struct sink *sink_direct(struct sink *sink)
+{
+    return sink->wrapped ? sink->wrapped : sink;
+}
+
+/* For drivers: sets the outcome, counts and logs a failure, and calls `done`. */
+void delivery_finish(struct sink *sink, struct delivery *delivery, enum outcome outcome);
+
+/* Prepares, submits and waits, for callers that may block. Any refused record refuses the whole. */
+enum outcome sink_deliver(struct sink *sink, const struct parcel *parcel, struct error *err);

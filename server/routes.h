@@ -1,0 +1,6 @@
+#pragma once
+
+#include "handlers/handler.h"
+
+/* Every route and who may call it. Ends at an empty row. */
+extern const struct route routes[];
