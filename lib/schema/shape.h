@@ -1,0 +1,34 @@
+/* What a schema expects at a place in a record, for converting data that has no types of its own.
+ * A shape looks through $ref, allOf, anyOf, oneOf, then and else. It is a guide and may allow more than the
+ * schema does, so what is built from it still needs validating. */
+#pragma once
+
+#include "lib/schema/schema.h"
+
+/* A schema that allows "number" has both of the numeric bits. */
+enum {
+    TYPE_NULL = 1 << NODE_NULL,
+    TYPE_BOOLEAN = 1 << NODE_BOOLEAN,
+    TYPE_FRACTION = 1 << NODE_NUMBER,
+    TYPE_STRING = 1 << NODE_STRING,
+    TYPE_ARRAY = 1 << NODE_ARRAY,
+    TYPE_OBJECT = 1 << NODE_OBJECT,
+    TYPE_INTEGER = TYPE_OBJECT << 1,
+    TYPE_NUMBER = TYPE_FRACTION | TYPE_INTEGER,
+    TYPE_ANY = (TYPE_INTEGER << 1) - 1,
+};
+
+/* Shapes live in the arena and borrow the schema. Each is worked out when first asked for and then
+ * remembered, so asking again is cheap and their number follows the schema's size, not the data's.
+ * Wherever the schema says nothing the shape is NULL, which every function here accepts.
+ * Threads: one at a time for the shapes that come from one root. */
+struct shape *shape_of_schema(const struct schema *schema, struct arena *arena);
+
+/* The TYPE_ bits that "type", "enum" and "const" leave. */
+unsigned shape_types(const struct shape *shape);
+
+/* Whether "properties" names this key, and not just a pattern or "additionalProperties". */
+bool shape_declares(const struct shape *shape, struct slice key);
+
+struct shape *shape_of_member(struct shape *shape, struct slice key);
+struct shape *shape_of_item(struct shape *shape, size_t index);
