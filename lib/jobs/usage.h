@@ -1,0 +1,41 @@
+/* Who sent and fetched what. Events are gathered in memory, land in batches as JSON Lines in a store, and
+ * are rolled up from there into monthly figures. */
+#pragma once
+
+#include "lib/ingest/ingest.h"
+
+enum usage_action { USAGE_UPLOAD, USAGE_PULL, USAGE_REPLAY, USAGE_DOWNLOAD };
+
+enum usage_outcome {
+    USAGE_FAILED,     /* nothing is promised: a 5xx, a used-up quota, a download that broke off */
+    USAGE_OK,         /* landed, buffered or downloaded whole */
+    USAGE_SPLIT,      /* some records landed */
+    USAGE_UNREADABLE, /* 400 */
+    USAGE_INVALID,    /* 422 */
+};
+
+struct usage_event {
+    struct uuid id;
+    int64_t time_ms;
+    const char *table, *client; /* names from the operator's files, as they become labels */
+    enum usage_action action;
+    enum usage_outcome outcome;
+    size_t records, bytes; /* that landed, or were downloaded */
+    size_t refused;        /* records at fault */
+};
+
+/* Reads the "usage" setting and touches no file. */
+struct usage *usage_open(struct gateway *gateway, struct error *err);
+
+/* For the server: writes events and rolls them up in the background. A command leaves this out, and its
+ * events are written by usage_close(). */
+bool usage_start(struct usage *usage, struct error *err);
+
+/* Writes what is pending. Call it after the last usage_record() and before the gateway goes. NULL is fine. */
+void usage_close(struct usage *usage);
+
+/* Copies the event, and moves the records, bytes and last-delivery metrics. Never blocks. Threads: any. */
+void usage_record(struct usage *usage, const struct usage_event *event);
+
+/* The same for a finished run of the pipeline. A dry run is no event. */
+void usage_record_ingest(struct usage *usage, const struct ingest *ingest, enum usage_action action);
