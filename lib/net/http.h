@@ -1,4 +1,4 @@
-/* The one HTTP client. Certificates are verified, redirects are failures, the usual proxy variables are
+/* The one HTTP client. Certificates are verified, redirects are not followed, the usual proxy variables are
  * obeyed, and each thread reuses its connections. Threads: any; calls block. */
 #pragma once
 
@@ -44,6 +44,9 @@ struct http_request {
     /* Further tries after a lost connection, 408, 429, 500, 502, 503 or 504, with jitter and as
      * Retry-After asks. Only for requests that are safe to repeat. */
     unsigned retries;
+    int64_t stall_ms;         /* gives up a try in which no byte has moved for this long; 0 never does */
+    bool bulky;               /* a transfer that keeps moving may outlast timeout_ms */
+    struct http_hooks *hooks; /* may be NULL */
 };
 
 /* Start from {0}; end with http_response_release(). */
@@ -51,13 +54,34 @@ struct http_response {
     long status;
     struct buf body, headers;
     unsigned tries;
+    bool repeated; /* an earlier try may have taken effect */
 };
 
+/* For services that sign requests, or that have reasons of their own to try again. Either may be NULL. */
+struct http_hooks {
+    /* Completes a fresh copy of the request before each try. False ends the call, with its error. */
+    bool (*sign)(struct http_hooks *hooks, struct http_request *attempt, struct error *err);
+    /* Asked about each reply that would otherwise be final. */
+    bool (*wants_retry)(struct http_hooks *hooks, const struct http_response *response);
+};
+
+/* Appends "Name: value", which is borrowed, to request->headers. */
+void http_add_header(struct http_request *request, const char *header);
+
 /* True if a reply came, whatever its status. Otherwise ERROR_UNAVAILABLE, with a message that names the
- * host and the cause but never a query or a credential. */
+ * host and the cause but never a query or a credential. Once a reader has taken a byte there is no
+ * further try. */
 bool http_send(const struct http_request *request, struct http_response *response, struct error *err);
+
+static inline bool http_succeeded(const struct http_response *response)
+{
+    return response->status >= 200 && response->status < 300;
+}
 
 /* Empty if absent. The name is in any letter case. */
 struct slice http_response_header(const struct http_response *response, const char *name);
 
 void http_response_release(struct http_response *response);
+
+/* Reads a date such as "Sun, 06 Nov 1994 08:49:37 GMT". */
+bool http_date_parse(struct slice text, int64_t *time_ms);
