@@ -15,6 +15,9 @@ enum body_encoding { ENCODING_NONE, ENCODING_GZIP, ENCODING_DEFLATE };
 bool media_parse(const char *content_type, struct media *out, struct error *err);
 bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, struct error *err);
 
+/* The same check, for a charset that is named elsewhere. */
+bool media_set_charset(struct media *media, struct slice name, struct error *err);
+
 /* These append to `out`. Damaged input is ERROR_INVALID, and inflating past `most_bytes` ERROR_TOO_LARGE. */
 bool body_inflate(struct slice packed, enum body_encoding encoding, size_t most_bytes, struct buf *out,
                   struct error *err);

@@ -48,6 +48,11 @@ const struct node *node_at(const struct node *root, struct slice pointer);
 
 bool pointer_is_valid(struct slice pointer);
 
+/* For walking a valid pointer. A step is still escaped; its index is -1 if it names no item of an array. */
+bool pointer_next_step(struct slice *pointer, struct slice *step);
+bool pointer_step_is_key(struct slice step, struct slice key);
+int64_t pointer_step_index(struct slice step);
+
 struct buf;
 
 /* Appends "/" and the key, escaped for a pointer. */

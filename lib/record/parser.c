@@ -1,0 +1,314 @@
+#include "lib/record/parser.h"
+
+#include <stdio.h>
+
+#include "lib/base/encode.h"
+#include "lib/record/spelling.h"
+
+#define INLINE __attribute__((always_inline)) static inline
+
+enum { FIRST_NODES = 128, FEW_KEYS = 6, SOME_KEYS = 256, MOST_QUOTED_KEY_BYTES = 100 };
+
+void parser_open(struct parser *parser, struct slice text, unsigned most_depth, struct arena *strings)
+{
+    tokens_open(&parser->tokens, text);
+    parser->text = text;
+    parser->most_depth = most_depth;
+    parser->strings = strings;
+    parser->plain_until = text.ptr;
+    parser->nodes = parser->key_table = (struct buf){.lease = strings->lease};
+    parser->flaw = (struct flaw){0};
+}
+
+void parser_close(struct parser *parser)
+{
+    tokens_close(&parser->tokens);
+    buf_release(&parser->nodes);
+    buf_release(&parser->key_table);
+}
+
+void parser_seek(struct parser *parser, const char *position)
+{
+    tokens_seek(&parser->tokens, position);
+    parser->plain_until = position;
+    parser->flaw = (struct flaw){0};
+}
+
+static bool refuse_at(struct parser *parser, const char *at, const char *cause)
+{
+    parser->flaw = (struct flaw){at, cause};
+    return false;
+}
+
+bool parser_refuse(struct parser *parser, struct token token, const char *expected)
+{
+    if (token.len) {
+        const char *mistake = token_mistake(token_text(token));
+        return refuse_at(parser, token.ptr, mistake ? mistake : expected);
+    }
+    if (parser->tokens.flaw.cause)
+        return refuse_at(parser, parser->tokens.flaw.at, parser->tokens.flaw.cause);
+    const char *end = token.ptr;
+    while (end > parser->text.ptr && is_json_space(end[-1]))
+        end--;
+    return refuse_at(parser, end, "the JSON ends before it is complete; was it cut off?");
+}
+
+/* An unescaped copy is preceded by a pointer to its original, so that an error can still say where it is. */
+static struct slice unescape(struct parser *parser, struct slice raw)
+{
+    const char *backslash = memchr(raw.ptr, '\\', (size_t)(parser->tokens.unread - raw.ptr));
+    parser->plain_until = backslash ? backslash : parser->tokens.unread;
+    if (parser->plain_until >= raw.ptr + raw.len)
+        return raw;
+    const char **original = arena_try(parser->strings, sizeof *original + raw.len);
+    size_t length = 0;
+    if (!original || !string_unescape(raw, (char *)(original + 1), &length, &parser->flaw))
+        return (struct slice){0};
+    *original = raw.ptr;
+    return (struct slice){(const char *)(original + 1), length};
+}
+
+static const char *opening_quote(const struct parser *parser, const char *string)
+{
+    if ((uintptr_t)string - (uintptr_t)parser->text.ptr >= parser->text.len)
+        memcpy(&string, string - sizeof string, sizeof string);
+    return string - 1;
+}
+
+static bool refuse_repeated_key(struct parser *parser, const struct node *member)
+{
+    struct slice name = node_key(member);
+    if (name.len > MOST_QUOTED_KEY_BYTES)
+        for (name.len = MOST_QUOTED_KEY_BYTES; (name.ptr[name.len] & 0xc0) == 0x80;)
+            name.len--;
+    SCOPED(buf_release) struct buf quoted = {0};
+    json_quote(&quoted, name);
+    snprintf(parser->cause, sizeof parser->cause, "the key %s is repeated in one object", buf_text(&quoted));
+    return refuse_at(parser, opening_quote(parser, member->key), parser->cause);
+}
+
+/* Cheap, and so open to chosen collisions, which only an object of more than SOME_KEYS could make costly. */
+INLINE uint64_t quick_hash(struct slice key)
+{
+    uint32_t head = 0, tail = 0;
+    if (key.len >= sizeof head) {
+        memcpy(&head, key.ptr, sizeof head);
+        memcpy(&tail, key.ptr + key.len - sizeof tail, sizeof tail);
+    } else if (key.len) {
+        head = (unsigned char)key.ptr[0] | (unsigned char)key.ptr[key.len - 1] << 8;
+    }
+    return (((uint64_t)head << 32 | tail) + key.len) * UINT64_C(0x9e3779b97f4a7c15) >> 44;
+}
+
+static bool many_keys_differ(struct parser *parser, const struct node *object)
+{
+    size_t slots = (size_t)4 << (63 - __builtin_clzll(object->length));
+    if (!buf_reserve(&parser->key_table, slots * sizeof(uint32_t)))
+        return false;
+    uint32_t *table = memset(parser->key_table.ptr, 0, slots * sizeof *table);
+    NODE_EACH_CHILD (member, object) {
+        struct slice key = node_key(member);
+        size_t slot = (object->length <= SOME_KEYS ? quick_hash(key) : slice_hash(key)) & (slots - 1);
+        for (; table[slot]; slot = (slot + 1) & (slots - 1))
+            if (slice_equal(node_key(object + table[slot]), key))
+                return refuse_repeated_key(parser, member);
+        table[slot] = (uint32_t)(member - object);
+    }
+    return true;
+}
+
+INLINE bool keys_differ(struct parser *parser, const struct node *object)
+{
+    if (object->length > FEW_KEYS)
+        return many_keys_differ(parser, object);
+    uint64_t seen = 0;
+    NODE_EACH_CHILD (member, object) {
+        uint64_t bit = UINT64_C(1) << (quick_hash(node_key(member)) & 63);
+        if (seen & bit && node_member(object, node_key(member)) != member)
+            return refuse_repeated_key(parser, member);
+        seen |= bit;
+    }
+    return true;
+}
+
+/* The state of one walk. Everything that takes it is inlined, so that it lives in registers. */
+struct walk {
+    struct parser *parser;
+    struct window window;
+    struct node *next, *room_end;
+    struct node *open; /* the innermost open container; until it closes, `span` leads back to its parent */
+    unsigned depth;
+    size_t token_bytes;
+    struct slice key;
+};
+
+INLINE struct token take(struct walk *walk)
+{
+    return token_take(&walk->parser->tokens, &walk->window);
+}
+
+INLINE bool make_room(struct walk *walk)
+{
+    struct buf *nodes = &walk->parser->nodes;
+    size_t count = (size_t)(walk->next - (struct node *)nodes->ptr);
+    size_t open = walk->depth ? (size_t)(walk->open - (struct node *)nodes->ptr) : 0;
+    nodes->len = count * sizeof(struct node);
+    if (count > UINT32_MAX / 2 || !buf_grow(nodes, FIRST_NODES * sizeof(struct node)))
+        return false;
+    struct node *first = (struct node *)nodes->ptr;
+    walk->next = first + count;
+    walk->open = first + open;
+    walk->room_end = first + nodes->cap / sizeof(struct node);
+    return true;
+}
+
+/* The result's `ptr` is NULL on failure. */
+INLINE struct slice read_string(struct walk *walk, struct token token)
+{
+    const char *quote = token.ptr + token.len - 1;
+    while (*quote != '"')
+        quote--;
+    struct slice raw = {token.ptr + 1, (size_t)(quote - token.ptr - 1)};
+    walk->token_bytes += raw.len + 2;
+    return quote <= walk->parser->plain_until ? raw : unescape(walk->parser, raw);
+}
+
+INLINE bool read_scalar(struct walk *walk, struct token token, struct node *node)
+{
+    struct slice text;
+    if (token.first == '"') {
+        node->type = NODE_STRING;
+        if (!(text = read_string(walk, token)).ptr)
+            return false;
+    } else {
+        text = token_text(token);
+        walk->token_bytes += text.len;
+        if (is_json_number(text))
+            node->type = NODE_NUMBER;
+        else if (slice_equal(text, SLICE("true")) || slice_equal(text, SLICE("false")))
+            node->type = NODE_BOOLEAN;
+        else if (slice_equal(text, SLICE("null")))
+            node->type = NODE_NULL;
+        else
+            return parser_refuse(
+                walk->parser, token,
+                token.first && strchr("+-.0123456789", token.first)
+                    ? "a malformed number, such as one with a leading zero; text needs quotes"
+                    : "expected a JSON value");
+    }
+    node->text = text.ptr;
+    node->length = (uint32_t)text.len;
+    node->span = 1;
+    return true;
+}
+
+INLINE bool open_container(struct walk *walk, struct token token, struct node *node)
+{
+    struct parser *parser = walk->parser;
+    if (++walk->depth > parser->most_depth) {
+        snprintf(parser->cause, sizeof parser->cause, "nested deeper than limits.depth (%u) allows",
+                 parser->most_depth);
+        return refuse_at(parser, token.ptr, parser->cause);
+    }
+    node->type = token.first == '{' ? NODE_OBJECT : NODE_ARRAY;
+    node->text = token.ptr;
+    node->length = 0;
+    node->span = (uint32_t)(node - walk->open);
+    walk->open = node;
+    walk->token_bytes += 2;
+    return true;
+}
+
+INLINE char closer(const struct node *container)
+{
+    return container->type == NODE_OBJECT ? '}' : ']';
+}
+
+INLINE bool close_container(struct walk *walk)
+{
+    struct node *node = walk->open;
+    walk->open -= node->span;
+    walk->depth--;
+    node->span = (uint32_t)(walk->next - node);
+    return node->type == NODE_ARRAY || keys_differ(walk->parser, node);
+}
+
+/* From the first token of an item or member, moves on to the first token of its value. */
+INLINE bool begin_child(struct walk *walk, struct token *token)
+{
+    walk->open->length++;
+    if (walk->open->type == NODE_ARRAY) {
+        walk->key = (struct slice){0};
+        return true;
+    }
+    if (token->first != '"')
+        return parser_refuse(walk->parser, *token, "expected a key in double quotes");
+    if (!(walk->key = read_string(walk, *token)).ptr)
+        return false;
+    if ((*token = take(walk)).first != ':')
+        return parser_refuse(walk->parser, *token, "expected ':' after the key");
+    walk->token_bytes++;
+    *token = take(walk);
+    return true;
+}
+
+INLINE bool pass_comma(struct walk *walk, struct token *token)
+{
+    const char *comma = token->ptr;
+    if (token->first != ',')
+        return parser_refuse(walk->parser, *token,
+                             walk->open->type == NODE_OBJECT ? "expected ',' or '}'" : "expected ',' or ']'");
+    walk->token_bytes++;
+    *token = take(walk);
+    return token->first != closer(walk->open) || refuse_at(walk->parser, comma, TRAILING_COMMA);
+}
+
+/* Each turn adds one node. Ends with *token at the value's last token. */
+INLINE bool walk_value(struct walk *walk, struct token *token)
+{
+    for (;;) {
+        if (__builtin_expect(walk->next == walk->room_end, 0) && !make_room(walk))
+            return false;
+        struct node *node = walk->next++;
+        node->key = walk->key.ptr;
+        node->key_length = (uint32_t)walk->key.len;
+        bool opens = token->first == '{' || token->first == '[';
+        if (!(opens ? open_container(walk, *token, node) : read_scalar(walk, *token, node)))
+            return false;
+        if (!walk->depth)
+            return true;
+        for (*token = take(walk); token->first == closer(walk->open); *token = take(walk)) {
+            if (!close_container(walk))
+                return false;
+            if (!walk->depth)
+                return true;
+        }
+        if ((walk->open->length && !pass_comma(walk, token)) || !begin_child(walk, token))
+            return false;
+    }
+}
+
+const struct node *parser_value(struct parser *parser)
+{
+    parser->nodes.len = 0;
+    if (!buf_reserve(&parser->nodes, FIRST_NODES * sizeof(struct node)))
+        return NULL;
+    struct node *first = (struct node *)parser->nodes.ptr;
+    struct walk walk = {
+        .parser = parser,
+        .window = parser->tokens.window,
+        .next = first,
+        .room_end = first + parser->nodes.cap / sizeof *first,
+        .open = first,
+    };
+    struct token token = take(&walk);
+    const char *start = token.ptr;
+    bool parsed = walk_value(&walk, &token);
+    parser->tokens.window = walk.window;
+    if (!parsed)
+        return NULL;
+    parser->source = (struct slice){start, (size_t)(token.ptr - start) + token_text(token).len};
+    parser->has_whitespace = walk.token_bytes != parser->source.len;
+    return (const struct node *)parser->nodes.ptr;
+}
