@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#undef fail
 
 #include "lib/record/reader.h"
 #include "lib/record/simd.h"
@@ -43,7 +44,7 @@ static void expect_refusal(struct slice text, const char *message)
     SCOPED(buf_release) struct buf out = {0};
     transcribe(text, &usual, &out);
     if (!strstr(buf_text(&out), message))
-        fail_msg("expected \"%s\" in \"%s\"", message, buf_text(&out));
+        assert_string_equal(buf_text(&out), message);
 }
 
 static void every_layout_gives_the_same_records(void **state)
