@@ -39,3 +39,15 @@ void usage_record(struct usage *usage, const struct usage_event *event);
 
 /* The same for a finished run of the pipeline. A dry run is no event. */
 void usage_record_ingest(struct usage *usage, const struct ingest *ingest, enum usage_action action);
+
+/* Whether events are kept. If not, only the metrics move. */
+bool usage_keeps_events(const struct usage *usage);
+
+struct punctuality {
+    int64_t last_delivery_ms; /* to any replica, as far as this one knows; 0 for never */
+    bool overdue;             /* nothing has come within the table's expect_every */
+};
+
+/* Neither blocks. The second sets the gauges of every table in the catalog, and of no other. */
+struct punctuality usage_punctuality(struct usage *usage, const struct table *table);
+void usage_set_gauges(struct usage *usage, const struct catalog *catalog);

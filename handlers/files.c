@@ -1,0 +1,168 @@
+/* GET /api/{table}/files and /api/{table}/files/{name} */
+#include "handlers/handlers.h"
+
+#include "lib/base/clock.h"
+#include "lib/base/encode.h"
+#include "lib/config/document.h"
+#include "lib/jobs/usage.h"
+#include "lib/sink/files.h"
+
+enum { DEFAULT_PAGE = 100, LARGEST_PAGE = 1000 };
+
+/* Where a table's good records lie. */
+struct incoming {
+    struct store *store;
+    const char *folder;
+};
+
+static bool find_incoming(struct request *request, struct incoming *out, struct error *err)
+{
+    struct sink *sink = table_file_sink(request->table);
+    if (!sink)
+        return fail(err, ERROR_NOT_FOUND, "table %s has no sink that keeps files", request->table->name);
+    *out = (struct incoming){sink->store,
+                             files_table_folder(sink, ZONE_INCOMING, request->table->name, &request->arena)};
+    return true;
+}
+
+/* Stricter than a store's own rule: Azure takes a backslash for a slash, and no landed name is hidden. */
+static bool stays_inside(const char *name)
+{
+    return store_key_is_valid(name) && name[0] != '.' && !strstr(name, "/.") && !strchr(name, '\\');
+}
+
+/* A store's cursor may hold any character, so it travels in base64url. */
+static bool read_cursor(struct request *request, const char **cursor, struct error *err)
+{
+    struct slice given = slice_of(request_query(request, "cursor"));
+    SCOPED(buf_release) struct buf bytes = {0};
+    if (!base64url_decode(&bytes, given) || strlen(buf_text(&bytes)) != bytes.len)
+        return fail(err, ERROR_INVALID, "cursor must be the \"next\" of an earlier page");
+    *cursor = bytes.len ? arena_text(&request->arena, buf_slice(&bytes)) : NULL;
+    return true;
+}
+
+static json_t *write_cursor(const char *cursor)
+{
+    SCOPED(buf_release) struct buf text = {0};
+    base64url_encode(&text, slice_of(cursor));
+    return cursor ? json_string(buf_text(&text)) : json_null();
+}
+
+bool handle_files(struct request *request, struct error *err)
+{
+    struct incoming incoming;
+    struct listing listing = {0};
+    int64_t limit = DEFAULT_PAGE;
+    if (!request_query_int(request, "limit", 1, LARGEST_PAGE, &limit, err) ||
+        !read_cursor(request, &listing.cursor, err) || !find_incoming(request, &incoming, err))
+        return false;
+    listing.folder = incoming.folder;
+    listing.most = (size_t)limit;
+    if (!store_list(incoming.store, &listing, &request->arena, err))
+        return false;
+
+    struct slice prefix = slice_of(arena_printf(&request->arena, "%s/", incoming.folder));
+    json_t *files = json_array();
+    for (size_t i = 0; i < listing.count; i++) {
+        const struct store_entry *file = &listing.entries[i];
+        /* The cursor is the caller's, so the store is not trusted to have stayed in the folder. */
+        if (slice_starts_with(slice_of(file->key), prefix) && stays_inside(file->key + prefix.len))
+            json_array_append_new(
+                files, json_pack("{so, sI, ss}", "name", document_text(file->key + prefix.len), "bytes",
+                                 (json_int_t)file->size, "modified", time_format(file->modified_ms).text));
+    }
+    return reply_json(request, 200,
+                      json_pack("{so, so}", "files", files, "next", write_cursor(listing.cursor)));
+}
+
+struct download {
+    struct stream stream;
+    struct request *request;
+    struct store *store;
+    const char *key;
+    bool is_json_lines;
+    size_t bytes, lines; /* read so far */
+};
+
+static size_t count_lines(struct slice text)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < text.len; i++)
+        count += text.ptr[i] == '\n';
+    return count;
+}
+
+static bool read_download(struct stream *stream, uint64_t offset, size_t most, struct buf *out,
+                          struct error *err)
+{
+    struct download *download = CONTAINER_OF(stream, struct download, stream);
+    struct byte_range range = {offset, stream->size - offset < most ? stream->size - offset : most};
+    size_t before = out->len;
+    if (!store_read(download->store, download->key, range, out, err))
+        return false;
+    struct slice piece = slice_after(buf_slice(out), before);
+    download->bytes += piece.len;
+    download->lines += download->is_json_lines ? count_lines(piece) : 0;
+    return piece.len == range.length ||
+           fail(err, ERROR_UNAVAILABLE, "%s changed while it was read", download->key);
+}
+
+static void end_download(struct stream *stream, bool whole)
+{
+    const struct download *download = CONTAINER_OF(stream, struct download, stream);
+    const struct request *request = download->request;
+    if (whole && download->bytes < stream->size)
+        return; /* a HEAD */
+    usage_record(request->app->usage, &(struct usage_event){
+                                          .id = request->id,
+                                          .time_ms = request->time_ms,
+                                          .table = request->table->name,
+                                          .client = client_name(request->caller.client),
+                                          .action = USAGE_DOWNLOAD,
+                                          .outcome = whole ? USAGE_OK : USAGE_FAILED,
+                                          .records = download->lines,
+                                          .bytes = download->bytes,
+                                      });
+}
+
+static const char *attachment(struct request *request, const char *key)
+{
+    SCOPED(buf_release) struct buf name = {0};
+    percent_encode(&name, slice_of(strrchr(key, '/') + 1));
+    return arena_printf(&request->arena, "attachment; filename=\"%s\"", buf_text(&name));
+}
+
+static bool no_such_file(const struct request *request, struct error *err)
+{
+    return fail(err, ERROR_NOT_FOUND, "table %s has no file of that name", request->table->name);
+}
+
+bool handle_file(struct request *request, struct error *err)
+{
+    struct incoming incoming;
+    if (!find_incoming(request, &incoming, err))
+        return false;
+    if (!stays_inside(request->name))
+        return no_such_file(request, err);
+    const char *key = arena_printf(&request->arena, "%s/%s", incoming.folder, request->name);
+    struct store_entry file;
+    if (!store_stat(incoming.store, key, &file, err))
+        return err->kind != ERROR_UNAVAILABLE &&
+               no_such_file(request, err); /* the store's words hold a path */
+
+    struct download *download = arena_alloc(&request->arena, sizeof *download);
+    *download = (struct download){
+        .stream = {.size = file.size, .read = read_download, .end = end_download},
+        .request = request,
+        .store = incoming.store,
+        .key = key,
+        .is_json_lines = slice_ends_with(slice_of(key), SLICE(".json")),
+    };
+    request->reply.status = 200;
+    request->reply.content_type =
+        download->is_json_lines ? "application/x-ndjson" : "application/octet-stream";
+    request->reply.stream = &download->stream;
+    reply_header(request, "Content-Disposition", attachment(request, key));
+    return true;
+}

@@ -1,0 +1,17 @@
+/* GET /metrics */
+#include "handlers/handlers.h"
+
+#include "lib/base/metrics.h"
+#include "lib/jobs/usage.h"
+
+bool handle_metrics(struct request *request, struct error *err)
+{
+    /* One scrape must not see the gauges while another is setting them. */
+    static pthread_mutex_t scraping = PTHREAD_MUTEX_INITIALIZER;
+    SCOPED(buf_release) struct buf text = {0};
+    LOCKED(&scraping);
+    usage_set_gauges(request->app->usage, request->catalog);
+    metrics_export(&text);
+    return buf_check(&text, err) &&
+           reply_bytes(request, 200, "text/plain; version=0.0.4; charset=utf-8", buf_slice(&text));
+}

@@ -1,0 +1,58 @@
+/* GET /api/{table}/statistics */
+#include "handlers/handlers.h"
+
+#include "lib/base/clock.h"
+#include "lib/jobs/usage_figures.h"
+#include "lib/state/db.h"
+
+static json_t *without_table(json_t *rows)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        json_object_del(json_array_get(rows, i), "table");
+    return rows;
+}
+
+static json_t *quiet_month(const char *month)
+{
+    return json_pack("{ss, si, si, si, si, si, si}", "month", month, "uploads", 0, "records", 0, "bytes", 0,
+                     "rejected", 0, "downloads", 0, "clients", 0);
+}
+
+/* `busy` has a row for some of the months, newest first. */
+static json_t *every_month(json_t *busy, int64_t now_ms)
+{
+    json_t *months = json_array();
+    size_t next = 0;
+    for (int back = 0; back <= USAGE_PAST_MONTHS; back++) {
+        struct time_text month = time_format(month_start_ms(now_ms, back));
+        month.text[strlen("2026-03")] = '\0';
+        json_t *row = json_array_get(busy, next);
+        bool is_busy = row && strcmp(json_string_value(json_object_get(row, "month")), month.text) == 0;
+        json_array_append_new(months, is_busy ? json_incref(row) : quiet_month(month.text));
+        next += is_busy;
+    }
+    return months;
+}
+
+bool handle_statistics(struct request *request, struct error *err)
+{
+    usage_catch_up(request->app->usage);
+    SCOPED(db_release) sqlite3 *db = usage_figures_open(request->app->usage, err);
+    if (!db || !db_run(db, "BEGIN", NULL, err)) /* so that all the figures are of one moment */
+        return false;
+
+    struct usage_query query = {
+        .table = request->table->name,
+        .since_ms = month_start_ms(request->time_ms, USAGE_PAST_MONTHS),
+        .until_ms = month_start_ms(request->time_ms, -1),
+    };
+    json_auto_t *months = usage_figures(db, &query, err);
+    query.by_client = true;
+    query.client = client_is_admin(request->caller.client) ? NULL : client_name(request->caller.client);
+    json_auto_t *by_client = months ? usage_figures(db, &query, err) : NULL;
+    json_t *updated = by_client ? usage_updated(db, err) : NULL;
+    return updated && reply_json(request, 200,
+                                 json_pack("{so, so, sO}", "updated", updated, "months",
+                                           every_month(without_table(months), request->time_ms), "by_client",
+                                           without_table(by_client)));
+}

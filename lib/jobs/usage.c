@@ -1,0 +1,184 @@
+#include "lib/jobs/usage_private.h"
+
+#include "lib/base/log.h"
+#include "lib/config/document.h"
+
+/* A file's worth of events is flushed at once. The queue's bound is reached only if state/ stalls. */
+enum { EVENTS_PER_FILE = 50000, MOST_QUEUED_EVENTS = 10 * EVENTS_PER_FILE };
+
+const char *const usage_action_names[] = {[USAGE_UPLOAD] = "upload",
+                                          [USAGE_PULL] = "pull",
+                                          [USAGE_REPLAY] = "replay",
+                                          [USAGE_DOWNLOAD] = "download"};
+
+const char *const usage_outcome_names[] = {[USAGE_FAILED] = "failed",
+                                           [USAGE_OK] = "ok",
+                                           [USAGE_SPLIT] = "split",
+                                           [USAGE_UNREADABLE] = "unreadable",
+                                           [USAGE_INVALID] = "invalid"};
+
+static const struct option_spec usage_options[] = {
+    {OPTION(struct usage_config, events, OPTION_BOOL), .fallback = "true"},
+    {OPTION(struct usage_config, sink, OPTION_STRING)},
+    {OPTION(struct usage_config, path, OPTION_STRING), .fallback = "usage"},
+    {OPTION_AS("flush_every", struct usage_config, flush_every_ms, OPTION_DURATION), .fallback = "10s",
+     .least = 10},
+    {OPTION_AS("rollup_every", struct usage_config, rollup_every_ms, OPTION_DURATION), .fallback = "1m",
+     .least = 10},
+    {OPTION(struct usage_config, spool_bytes, OPTION_BYTES), .fallback = "1GiB"},
+    {0},
+};
+
+static struct store *default_store(const struct gateway *gateway)
+{
+    struct store *store = gateway->quarantine_sink ? gateway->quarantine_sink->store : NULL;
+    for (size_t i = 0; !store && i < gateway->sink_count; i++)
+        store = gateway->sinks[i]->store;
+    return store;
+}
+
+static bool choose_store(struct usage *usage, const struct option_scope *scope, struct error *err)
+{
+    if (usage->config.sink) {
+        const struct sink *sink = gateway_sink(usage->gateway, usage->config.sink);
+        usage->store = sink ? sink->store : NULL;
+        return usage->store ||
+               option_fail(scope, "sink", err, "\"%s\" is not a sink that keeps files", usage->config.sink);
+    }
+    if ((usage->store = default_store(usage->gateway)))
+        return true;
+    struct option_scope here = *scope;
+    here.folder = "."; /* the state folder has been resolved already */
+    json_t *local = json_pack("{ss, ss}", "type", "local", "path", usage->gateway->settings->state);
+    usage->own_sink = sink_open("usage", document_keep(&usage->arena, local), &here, err);
+    usage->store = usage->own_sink ? usage->own_sink->store : NULL;
+    return usage->store != NULL;
+}
+
+static bool configure(struct usage *usage, struct error *err)
+{
+    const struct settings *settings = usage->gateway->settings;
+    struct option_scope top = settings->scope;
+    top.arena = &usage->arena;
+    struct option_scope scope = option_scope_enter(&top, "usage");
+    if (!options_read(&scope, settings->usage, usage_options, &usage->config, err))
+        return false;
+
+    struct slice path = slice_of(usage->config.path);
+    path.len -= slice_ends_with(path, SLICE("/"));
+    usage->events_folder = arena_printf(&usage->arena, "%.*s/v1", SLICE_ARG(path));
+    usage->spool_folder = path_join(&usage->arena, settings->state, "usage-spool");
+    if (!store_key_is_valid(usage->events_folder))
+        return option_fail(&scope, "path", err, "must be a folder inside the sink, such as \"logs/usage\"");
+    return choose_store(usage, &scope, err);
+}
+
+static void usage_free(struct usage *usage)
+{
+    sink_close(usage->own_sink);
+    meters_release(usage);
+    buf_release(&usage->queue);
+    arena_release(&usage->arena);
+    free(usage);
+}
+
+struct usage *usage_open(struct gateway *gateway, struct error *err)
+{
+    struct usage *usage = must_alloc(sizeof *usage);
+    usage->gateway = gateway;
+    if (configure(usage, err))
+        return usage;
+    usage_free(usage);
+    return NULL;
+}
+
+static void flush(void *context)
+{
+    if (spool_flush(context))
+        worker_poke(context);
+}
+
+bool usage_start(struct usage *usage, struct error *err)
+{
+    if (!folder_make(usage->spool_folder, err))
+        return false;
+    spool_count_lost(0);
+    meters_watch(usage);
+    worker_start(usage);
+    if (usage->config.events)
+        usage->flusher = ticker_start("usage-flush", usage->config.flush_every_ms, flush, usage);
+    return true;
+}
+
+void usage_close(struct usage *usage)
+{
+    if (!usage)
+        return;
+    bool served = usage->worker != NULL;
+    ticker_stop(usage->flusher);
+    /* First to the spool, since the worker may be waiting for a store that is down. */
+    bool flushed = spool_flush(usage);
+    worker_stop(usage);
+    struct error err;
+    if ((served || flushed) && !spool_ship(usage, &err))
+        log_event(LOG_WARNING, "usage_events_spooled", LOG_TEXT("folder", usage->spool_folder),
+                  LOG_TEXT("message", err.message));
+    usage_free(usage);
+}
+
+bool usage_keeps_events(const struct usage *usage)
+{
+    return usage->config.events;
+}
+
+/* Returns how many events are queued, or 0 if this one is not among them. */
+static size_t count_and_queue(struct usage *usage, struct usage_event event)
+{
+    LOCKED(&usage->mutex);
+    meters_count(usage, &event);
+    if (!usage->config.events)
+        return 0;
+    if (usage->queue.len >= MOST_QUEUED_EVENTS * sizeof event || !buf_reserve(&usage->queue, sizeof event)) {
+        spool_count_lost(1);
+        return 0;
+    }
+    buf_add(&usage->queue, (struct slice){(const char *)&event, sizeof event});
+    return usage->queue.len / sizeof event;
+}
+
+void usage_record(struct usage *usage, const struct usage_event *event)
+{
+    if (count_and_queue(usage, *event) != EVENTS_PER_FILE)
+        return;
+    if (usage->flusher)
+        ticker_poke(usage->flusher);
+    else
+        spool_flush(usage); /* a command may wait */
+}
+
+void usage_record_ingest(struct usage *usage, const struct ingest *ingest, enum usage_action action)
+{
+    static const enum usage_outcome outcomes[] = {
+        [INGEST_FAILED] = USAGE_FAILED,         [INGEST_STORED] = USAGE_OK,
+        [INGEST_BUFFERED] = USAGE_OK,           [INGEST_SPLIT] = USAGE_SPLIT,
+        [INGEST_UNREADABLE] = USAGE_UNREADABLE, [INGEST_INVALID] = USAGE_INVALID,
+    };
+    if (ingest->dry_run)
+        return;
+    const struct ingest_result *result = &ingest->result;
+    enum usage_outcome outcome = outcomes[result->verdict];
+    bool landed = outcome == USAGE_OK || outcome == USAGE_SPLIT;
+    /* A pull or a replay runs under the time of its data, which may be long past. */
+    int64_t time_ms = action == USAGE_UPLOAD ? ingest->time_ms : clock_now_ms();
+    usage_record(usage, &(struct usage_event){
+                            .id = ingest->id,
+                            .time_ms = time_ms,
+                            .table = ingest->table->name,
+                            .client = ingest->client,
+                            .action = action,
+                            .outcome = outcome,
+                            .records = landed ? result->accepted : 0,
+                            .bytes = landed ? result->bytes : 0,
+                            .refused = outcome == USAGE_FAILED ? 0 : result->rejected,
+                        });
+}

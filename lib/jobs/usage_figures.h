@@ -1,0 +1,40 @@
+/* The totals that events add up to. Everything here blocks. Threads: any. */
+#pragma once
+
+#include "lib/jobs/usage.h"
+
+/* For a command: adds the event files that are new, or with `rebuild` counts them all afresh. It takes its
+ * turn after a server's own roll-up. If it fails, the totals are still right for the files that they list. */
+bool usage_roll_up(struct usage *usage, bool rebuild, struct error *err);
+
+/* For the server: has the worker bring the totals up to date, and waits a few seconds at most for that. */
+void usage_catch_up(struct usage *usage);
+
+enum usage_period { USAGE_BY_MONTH, USAGE_BY_DAY, USAGE_ALL_TIME };
+
+struct usage_query {
+    const char *table, *client; /* NULL is all */
+    int64_t since_ms, until_ms; /* whole days in UTC, up to but not including `until`; 0 is no bound */
+    enum usage_period period;
+    bool by_client;
+};
+
+/* Ownership: sqlite3_close() the result. */
+struct sqlite3 *usage_figures_open(const struct usage *usage, struct error *err);
+
+/* A row for each period, table and perhaps client that saw traffic, newest first:
+ * {"month" or "day", "table", "client"?, "uploads", "records", "bytes", "rejected", "downloads"}, and then
+ * "last_delivery" if by client, and otherwise "clients". Ownership: the caller's. */
+json_t *usage_figures(struct sqlite3 *db, const struct usage_query *query, struct error *err);
+
+/* When the last roll-up began that ran to its end, or null. Ownership: the caller's. */
+json_t *usage_updated(struct sqlite3 *db, struct error *err);
+
+/* A time as JSON, where 0 is null. Ownership: the caller's. */
+json_t *usage_time(int64_t time_ms);
+
+/* Replies cover this many months before the current one. */
+enum { USAGE_PAST_MONTHS = 12 };
+
+/* The first moment of the month that is `months_back` before the one of `time_ms`. */
+int64_t month_start_ms(int64_t time_ms, int months_back);

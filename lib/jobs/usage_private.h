@@ -1,0 +1,80 @@
+/* What the usage_*.c files share. An event goes from the queue to the spool under state/, from there to the
+ * store, and from there into the totals. Each step after the first is safe to repeat. */
+#pragma once
+
+#include "lib/base/clock.h"
+#include "lib/base/metrics.h"
+#include "lib/jobs/usage_figures.h"
+#include "lib/state/db.h"
+
+enum { USAGE_ACTIONS = USAGE_DOWNLOAD + 1, USAGE_OUTCOMES = USAGE_INVALID + 1 };
+
+extern const char *const usage_action_names[USAGE_ACTIONS];
+extern const char *const usage_outcome_names[USAGE_OUTCOMES];
+
+static inline bool usage_landed_data(const struct usage_event *event)
+{
+    return event->action != USAGE_DOWNLOAD && event->records > 0;
+}
+
+/* A replay lands what came long ago, so it says nothing about whether the provider is still sending. */
+static inline bool usage_is_delivery(const struct usage_event *event)
+{
+    return usage_landed_data(event) && event->action != USAGE_REPLAY;
+}
+
+struct usage_config {
+    bool events;
+    const char *sink, *path;
+    int64_t flush_every_ms, rollup_every_ms, spool_bytes;
+};
+
+struct usage {
+    struct gateway *gateway;
+    struct usage_config config;
+    struct arena arena;
+    struct store *store;
+    struct sink *own_sink; /* under state/, when none of the gateway's keeps files */
+    const char *events_folder, *spool_folder;
+
+    pthread_mutex_t mutex; /* held for moments only, as requests take it */
+    struct map meters;     /* by table */
+    struct buf queue;      /* of struct usage_event, whose names are the meters' own */
+
+    pthread_mutex_t flush_mutex;
+    _Atomic int64_t spooled_bytes;
+    struct ticker *flusher;
+
+    struct usage_worker *worker;
+    struct latch stopping;
+};
+
+/* usage_meters.c. The first needs usage->mutex, and points the event's names at copies that last. */
+void meters_count(struct usage *usage, struct usage_event *event);
+void meters_watch(struct usage *usage); /* starts the clock of each table that has an expect_every */
+bool meters_recall(struct usage *usage, sqlite3 *db, struct error *err); /* learns from the totals */
+void meters_release(struct usage *usage);
+
+/* usage_spool.c. spool_flush() empties the queue, and is false if it was empty. */
+void spool_count_lost(size_t events);
+bool spool_flush(struct usage *usage);
+bool spool_ship(struct usage *usage, struct error *err);
+const char *events_day_folder(const struct usage *usage, struct slice date, struct arena *arena);
+
+/* usage_rollup.c. The caller holds USAGE_LOCK. */
+#define USAGE_LOCK "usage"
+enum rollup_reach { ROLLUP_RECENT_DAYS, ROLLUP_EVERY_MONTH };
+bool rollup_run(struct usage *usage, sqlite3 *db, enum rollup_reach reach, struct error *err);
+
+/* usage_figures.c */
+sqlite3 *figures_open(const struct usage *usage, const char *name, struct error *err);
+
+/* usage_worker.c */
+void worker_start(struct usage *usage);
+void worker_poke(struct usage *usage);
+void worker_stop(struct usage *usage);
+
+static inline struct slice date_of(const struct time_text *time)
+{
+    return (struct slice){time->text, sizeof "2026-03-01" - 1};
+}
