@@ -1,0 +1,349 @@
+/* libavro holds the types and writes the bytes. It drops defaults and logical types, so the schema's own
+ * text is walked beside it: each type's part of that text is its "declaration". */
+#include "lib/sink/avro.h"
+
+#include "lib/base/map.h"
+#include "lib/base/thread.h"
+#include "lib/record/reader.h"
+#include "lib/sink/avro_scalar.h"
+
+enum {
+    MOST_DEPTH = 256,
+    /* Nested unions of records could otherwise try their branches for ever. */
+    STEPS_A_NODE = 1000,
+};
+
+struct avro_codec {
+    struct arena arena;
+    const struct node *declaration;
+    avro_schema_t schema;
+    avro_value_iface_t *class;
+    struct map named; /* from the address of a record or fixed type to its declaration */
+};
+
+struct avro_encoder {
+    const struct avro_codec *codec;
+    avro_value_t value;
+    avro_writer_t writer;
+    struct buf scratch;
+    size_t steps_left;
+
+    struct buf pointer;
+    const char *message;
+    unsigned misfit_depth;
+};
+
+/* A value and the way to it, from which a pointer is made only after a misfit. */
+struct spot {
+    const struct spot *parent;
+    const struct node *json;
+    struct slice key; /* with no pointer, this is item number `index` */
+    size_t index;
+    unsigned depth;
+    bool is_default;
+};
+
+/* The records that hold a type directly, with no union, array or map between. */
+struct holder {
+    const struct holder *outer;
+    avro_schema_t record;
+};
+
+/* libavro keeps one error message for all threads. Encoding makes no call that would set it. */
+static pthread_mutex_t error_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static struct slice address_key(const avro_schema_t *schema)
+{
+    return (struct slice){(const char *)schema, sizeof *schema};
+}
+
+static bool index_types(struct avro_codec *codec, avro_schema_t schema, const struct node *declaration,
+                        const struct holder *holder, struct error *err)
+{
+    if (is_avro_record(schema) || is_avro_fixed(schema)) {
+        avro_schema_t *key = arena_alloc(&codec->arena, sizeof *key);
+        *key = schema;
+        map_put(&codec->named, address_key(key), (void *)declaration);
+    }
+    for (; is_avro_link(schema) && holder; holder = holder->outer)
+        if (holder->record == avro_schema_link_target(schema))
+            return fail(err, ERROR_CONFIG, "the Avro record %s holds itself",
+                        avro_schema_name(holder->record));
+    if (is_avro_array(schema))
+        return index_types(codec, avro_schema_array_items(schema), node_member(declaration, SLICE("items")),
+                           NULL, err);
+    if (is_avro_map(schema))
+        return index_types(codec, avro_schema_map_values(schema), node_member(declaration, SLICE("values")),
+                           NULL, err);
+    int index = 0;
+    if (is_avro_union(schema)) {
+        NODE_EACH_CHILD (branch, declaration)
+            if (!index_types(codec, avro_schema_union_branch(schema, index++), branch, NULL, err))
+                return false;
+    } else if (is_avro_record(schema)) {
+        const struct node *fields = node_member(declaration, SLICE("fields"));
+        NODE_EACH_CHILD (field, fields)
+            if (!index_types(codec, avro_schema_record_field_get_by_index(schema, index++),
+                             node_member(field, SLICE("type")), &(struct holder){holder, schema}, err))
+                return false;
+    }
+    return true;
+}
+
+static bool compile(struct avro_codec *codec, struct slice text, struct error *err)
+{
+    if (!(codec->declaration = node_parse(&codec->arena, text, MOST_DEPTH, err)))
+        return fail_within(err, "the Avro schema");
+    LOCKED(&error_mutex);
+    avro_schema_t schema;
+    if (avro_schema_from_json_length(text.ptr, text.len, &schema))
+        return fail(err, ERROR_CONFIG, "the Avro schema: %s", avro_strerror());
+    codec->schema = schema;
+    if (!index_types(codec, schema, codec->declaration, NULL, err))
+        return false;
+    codec->class = avro_generic_class_from_schema(schema);
+    return codec->class || fail(err, ERROR_CONFIG, "the Avro schema: %s", avro_strerror());
+}
+
+struct avro_codec *avro_codec_new(struct slice schema, struct error *err)
+{
+    struct avro_codec *codec = must_alloc(sizeof *codec);
+    if (compile(codec, schema, err))
+        return codec;
+    err->kind = ERROR_CONFIG;
+    avro_codec_free(codec);
+    return NULL;
+}
+
+void avro_codec_free(struct avro_codec *codec)
+{
+    if (!codec)
+        return;
+    if (codec->class)
+        avro_value_iface_decref(codec->class);
+    if (codec->schema)
+        avro_schema_decref(codec->schema);
+    map_release(&codec->named);
+    arena_release(&codec->arena);
+    free(codec);
+}
+
+static void write_pointer(struct buf *out, const struct spot *spot)
+{
+    if (!spot->parent)
+        return;
+    write_pointer(out, spot->parent);
+    if (spot->key.ptr)
+        pointer_add_key(out, spot->key);
+    else
+        buf_printf(out, "/%zu", spot->index);
+}
+
+/* Among a union's branches, the one that came closest is reported. Returns false. */
+static bool misfit_at(struct avro_encoder *encoder, const struct spot *spot, const char *message)
+{
+    if (!encoder->message || spot->depth > encoder->misfit_depth) {
+        encoder->message = message;
+        encoder->misfit_depth = spot->depth;
+        encoder->pointer.len = 0;
+        write_pointer(&encoder->pointer, spot);
+    }
+    return false;
+}
+
+static struct spot spot_within(const struct spot *parent, const struct node *json, struct slice key,
+                               size_t index)
+{
+    return (struct spot){parent, json, key, index, parent->depth + 1, parent->is_default};
+}
+
+static bool fill(struct avro_encoder *encoder, avro_value_t *value, const struct node *declaration,
+                 const struct spot *spot);
+
+static bool takes_null(avro_schema_t schema)
+{
+    for (size_t i = 0; is_avro_union(schema) && i < avro_schema_union_size(schema); i++)
+        if (takes_null(avro_schema_union_branch(schema, (int)i)))
+            return true;
+    return is_avro_null(schema);
+}
+
+static bool declares(const struct node *fields, struct slice name)
+{
+    NODE_EACH_CHILD (field, fields)
+        if (slice_equal(node_text(node_member(field, SLICE("name"))), name))
+            return true;
+    return false;
+}
+
+static bool fill_record(struct avro_encoder *encoder, avro_value_t *value, const struct node *declaration,
+                        const struct spot *spot)
+{
+    static const struct node null = {.text = "null", .length = 4, .span = 1, .type = NODE_NULL};
+    if (spot->json->type != NODE_OBJECT)
+        return misfit_at(encoder, spot, "must be an object, for an Avro record");
+    const struct node *fields = node_member(declaration, SLICE("fields"));
+    size_t index = 0, used = 0;
+    NODE_EACH_CHILD (field, fields) {
+        struct slice name = node_text(node_member(field, SLICE("name")));
+        struct spot inner = spot_within(spot, node_member(spot->json, name), name, 0);
+        avro_value_t child;
+        avro_value_get_by_index(value, index++, &child, NULL);
+        used += inner.json != NULL;
+        if (!inner.json) {
+            inner.is_default = true;
+            inner.json = node_member(field, SLICE("default"));
+        }
+        if (!inner.json && !takes_null(avro_value_get_schema(&child)))
+            return misfit_at(encoder, &inner, "is required by the Avro schema");
+        inner.json = inner.json ? inner.json : &null;
+        if (!fill(encoder, &child, node_member(field, SLICE("type")), &inner))
+            return false;
+    }
+    if (used == spot->json->length)
+        return true;
+    NODE_EACH_CHILD (member, spot->json) {
+        struct spot inner = spot_within(spot, member, node_key(member), 0);
+        if (!declares(fields, inner.key))
+            return misfit_at(encoder, &inner, "is not in the Avro schema, and would be lost");
+    }
+    return true;
+}
+
+static bool fill_array(struct avro_encoder *encoder, avro_value_t *value, const struct node *declaration,
+                       const struct spot *spot)
+{
+    if (spot->json->type != NODE_ARRAY)
+        return misfit_at(encoder, spot, "must be an array in Avro");
+    const struct node *items = node_member(declaration, SLICE("items"));
+    size_t index = 0;
+    NODE_EACH_CHILD (item, spot->json) {
+        struct spot inner = spot_within(spot, item, (struct slice){0}, index++);
+        avro_value_t child;
+        if (avro_value_append(value, &child, NULL))
+            return misfit_at(encoder, spot, "is too large to convert to Avro");
+        if (!fill(encoder, &child, items, &inner))
+            return false;
+    }
+    return true;
+}
+
+static bool fill_map(struct avro_encoder *encoder, avro_value_t *value, const struct node *declaration,
+                     const struct spot *spot)
+{
+    if (spot->json->type != NODE_OBJECT)
+        return misfit_at(encoder, spot, "must be an object, for an Avro map");
+    const struct node *values = node_member(declaration, SLICE("values"));
+    NODE_EACH_CHILD (member, spot->json) {
+        struct spot inner = spot_within(spot, member, node_key(member), 0);
+        encoder->scratch.len = 0;
+        buf_add(&encoder->scratch, inner.key);
+        const char *key = buf_text(&encoder->scratch);
+        avro_value_t child;
+        if (strlen(key) != inner.key.len || avro_value_add(value, key, &child, NULL, NULL))
+            return misfit_at(encoder, &inner, "cannot be the key of an Avro map");
+        if (!fill(encoder, &child, values, &inner))
+            return false;
+    }
+    return true;
+}
+
+/* The first branch that fits wins, except that those which may round a number come last. */
+static int branch_turn(avro_schema_t branch, const struct node *json)
+{
+    if (is_avro_null(branch) && json->type != NODE_NULL)
+        return 3;
+    return is_avro_float(branch) ? 2 : is_avro_double(branch) ? 1 : 0;
+}
+
+static bool fill_union(struct avro_encoder *encoder, avro_value_t *value, const struct node *declaration,
+                       const struct spot *spot)
+{
+    avro_schema_t schema = avro_value_get_schema(value);
+    const char *earlier = encoder->message;
+    for (int turn = 0; turn < 3; turn++) {
+        int index = 0;
+        NODE_EACH_CHILD (branch, declaration) {
+            avro_value_t child;
+            if (branch_turn(avro_schema_union_branch(schema, index), spot->json) == turn &&
+                avro_value_set_branch(value, index, &child) == 0 && fill(encoder, &child, branch, spot)) {
+                encoder->message = earlier ? encoder->message : NULL;
+                return true;
+            }
+            index++;
+        }
+    }
+    return misfit_at(encoder, spot, "fits no branch of the Avro union");
+}
+
+static bool fill(struct avro_encoder *encoder, avro_value_t *value, const struct node *declaration,
+                 const struct spot *spot)
+{
+    if (spot->depth > MOST_DEPTH || encoder->steps_left == 0)
+        return misfit_at(encoder, spot, "is nested too deeply to convert to Avro");
+    encoder->steps_left--;
+    avro_type_t type = avro_value_get_type(value);
+    if (type == AVRO_RECORD || type == AVRO_FIXED) {
+        avro_schema_t schema = avro_value_get_schema(value);
+        declaration = map_get(&encoder->codec->named, address_key(&schema));
+    }
+    switch (type) {
+    case AVRO_RECORD:
+        return fill_record(encoder, value, declaration, spot);
+    case AVRO_ARRAY:
+        return fill_array(encoder, value, declaration, spot);
+    case AVRO_MAP:
+        return fill_map(encoder, value, declaration, spot);
+    case AVRO_UNION:
+        return fill_union(encoder, value, declaration, spot);
+    default: {
+        struct avro_scalar scalar = {spot->json, declaration, spot->is_default, &encoder->scratch};
+        const char *message = avro_scalar_set(value, &scalar);
+        return !message || misfit_at(encoder, spot, message);
+    }
+    }
+}
+
+struct avro_encoder *avro_encoder_new(const struct avro_codec *codec)
+{
+    struct avro_encoder *encoder = must_alloc(sizeof *encoder);
+    encoder->codec = codec;
+    encoder->writer = must_have(avro_writer_memory(NULL, 0));
+    avro_generic_value_new(codec->class, &encoder->value);
+    must_have(encoder->value.self);
+    return encoder;
+}
+
+void avro_encoder_release(struct avro_encoder **encoder)
+{
+    if (!*encoder)
+        return;
+    avro_value_decref(&(*encoder)->value);
+    avro_writer_free((*encoder)->writer);
+    buf_release(&(*encoder)->scratch);
+    buf_release(&(*encoder)->pointer);
+    free(*encoder);
+}
+
+bool avro_encode(struct avro_encoder *encoder, const struct node *record, struct buf *out,
+                 struct avro_misfit *misfit)
+{
+    const struct node *declaration = encoder->codec->declaration;
+    encoder->message = NULL;
+    encoder->steps_left = (size_t)record->span * STEPS_A_NODE + declaration->span;
+    avro_value_reset(&encoder->value);
+    if (!fill(encoder, &encoder->value, declaration, &(struct spot){.json = record})) {
+        *misfit = (struct avro_misfit){buf_slice(&encoder->pointer), encoder->message};
+        return false;
+    }
+    size_t size = 0;
+    if (avro_value_sizeof(&encoder->value, &size) == 0 && buf_reserve(out, size)) {
+        avro_writer_memory_set_dest(encoder->writer, out->ptr + out->len, (int64_t)size);
+        if (avro_value_write(encoder->writer, &encoder->value) == 0) {
+            out->len += size;
+            return true;
+        }
+    }
+    out->failed = true;
+    return true;
+}

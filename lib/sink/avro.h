@@ -1,0 +1,23 @@
+/* Plain JSON records as Avro's binary encoding. */
+#pragma once
+
+#include "lib/base/buf.h"
+#include "lib/record/node.h"
+
+/* A compiled Avro schema. Errors are ERROR_CONFIG. Threads: any. */
+struct avro_codec *avro_codec_new(struct slice schema, struct error *err);
+void avro_codec_free(struct avro_codec *codec); /* NULL is fine */
+
+/* Scratch space for a run of records. The codec must outlive it. Threads: one at a time. */
+struct avro_encoder *avro_encoder_new(const struct avro_codec *codec);
+void avro_encoder_release(struct avro_encoder **encoder); /* for SCOPED(); NULL is fine */
+
+/* Valid until the encoder's next call. The message quotes no value. */
+struct avro_misfit {
+    struct slice pointer;
+    const char *message;
+};
+
+/* Appends the record, or is false if it does not fit. A lack of memory shows in buf_check(out). */
+bool avro_encode(struct avro_encoder *encoder, const struct node *record, struct buf *out,
+                 struct avro_misfit *misfit);

@@ -1,0 +1,319 @@
+#include "lib/sink/kafka_producer.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "lib/base/clock.h"
+#include "lib/base/map.h"
+
+enum { MOST_SHIPMENTS = 1 << 16, BUSY_TURN_MS = 50 };
+
+struct line {
+    struct shipment *first, *last;
+};
+
+struct producer {
+    struct sink *sink;
+    const struct kafka_settings *settings;
+    _Atomic size_t shipments; /* taken and not yet finished */
+
+    pthread_mutex_t mutex;
+    struct map topics;
+    struct line arrivals;
+    bool started, stopping;
+    pthread_t thread;
+    int bell; /* an eventfd, rung for arrivals and by librdkafka */
+
+    /* The thread's own. */
+    struct line waiting;
+    rd_kafka_t *client;
+    rd_kafka_queue_t *reports, *answers;
+    struct kafka_trouble trouble;
+    size_t batch_bytes; /* the least limit of any topic */
+    size_t in_flight;   /* messages */
+    bool outworn;       /* the client is to be replaced, once its messages have been reported */
+    int64_t persisted_ms;
+};
+
+static void line_add(struct line *line, struct shipment *shipment)
+{
+    shipment->next = NULL;
+    *(line->first ? &line->last->next : &line->first) = shipment;
+    line->last = shipment;
+}
+
+static void finish_if_done(struct shipment *shipment)
+{
+    if (shipment->waiting || shipment->reported < shipment->sent)
+        return;
+    struct producer *producer = shipment->producer;
+    producer->shipments--;
+    delivery_finish(producer->sink, shipment->delivery, shipment->outcome);
+}
+
+/* Keeps the first cause, except that a retry goes before a refusal, which would be final. */
+static void note_failure(struct shipment *shipment, rd_kafka_resp_err_t code)
+{
+    struct topic *topic = shipment->topic;
+    bool too_large =
+        code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE || code == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE;
+    bool invalid = code == RD_KAFKA_RESP_ERR_INVALID_RECORD;
+    if (too_large && !topic->withheld)
+        topic_doubt(topic); /* the limit has changed, and the next try will be judged by the new one */
+    enum outcome outcome = invalid || (too_large && topic->withheld) ? OUTCOME_REFUSED : OUTCOME_RETRY;
+    if (shipment->outcome == OUTCOME_RETRY || shipment->outcome == outcome)
+        return;
+    shipment->outcome = outcome;
+    struct error *err = &shipment->delivery->error;
+    const char *trouble = shipment->producer->trouble.text;
+    if (outcome == OUTCOME_RETRY)
+        fail(err, ERROR_UNAVAILABLE, "topic %s: %s%s%s", topic->name, rd_kafka_err2str(code),
+             *trouble ? "; " : "", trouble);
+    else if (too_large)
+        fail(err, ERROR_TOO_LARGE, "the records are too large for the Kafka topic");
+    else
+        fail(err, ERROR_INVALID, "Kafka refuses a record, as a compacted topic does one with no key");
+}
+
+static void take_report(rd_kafka_t *client, const rd_kafka_message_t *message, void *unused)
+{
+    (void)client, (void)unused;
+    struct shipment *shipment = message->_private;
+    struct producer *producer = shipment->producer;
+    if (rd_kafka_message_status(message) == RD_KAFKA_MSG_STATUS_PERSISTED) {
+        producer->persisted_ms = clock_steady_ms();
+        producer->trouble.text[0] = '\0';
+    } else {
+        note_failure(shipment, message->err ? message->err : RD_KAFKA_RESP_ERR_UNKNOWN);
+    }
+    producer->in_flight--;
+    shipment->reported++;
+    finish_if_done(shipment);
+}
+
+static bool open_client(struct producer *producer, struct error *err)
+{
+    struct kafka_client_options options = {producer->batch_bytes, take_report, &producer->trouble};
+    if (!(producer->client = kafka_client_new(producer->settings, &options, err)))
+        return false;
+    const uint64_t ring = 1;
+    producer->reports = rd_kafka_queue_get_main(producer->client);
+    producer->answers = rd_kafka_queue_new(producer->client);
+    rd_kafka_queue_io_event_enable(producer->reports, producer->bell, &ring, sizeof ring);
+    rd_kafka_queue_io_event_enable(producer->answers, producer->bell, &ring, sizeof ring);
+    return true;
+}
+
+static void forget_topic_handles(struct producer *producer)
+{
+    LOCKED(&producer->mutex);
+    size_t position = 0;
+    for (const struct map_entry *entry; (entry = map_next(&producer->topics, &position));) {
+        struct topic *topic = entry->value;
+        if (topic->handle)
+            rd_kafka_topic_destroy(topic->handle);
+        topic->handle = NULL;
+        topic->asking = false;
+    }
+}
+
+static void close_client(struct producer *producer)
+{
+    if (!producer->client)
+        return;
+    forget_topic_handles(producer);
+    rd_kafka_queue_destroy(producer->reports);
+    rd_kafka_queue_destroy(producer->answers);
+    rd_kafka_destroy(producer->client);
+    producer->client = NULL;
+    producer->outworn = false;
+}
+
+/* Only a new client recovers from a fatal error, or takes a smaller batch size. */
+static void serve_client(struct producer *producer)
+{
+    while (rd_kafka_poll(producer->client, 0) > 0)
+        continue;
+    for (rd_kafka_event_t *answer; (answer = rd_kafka_queue_poll(producer->answers, 0));) {
+        size_t limit = topic_take_answer(answer, (size_t)producer->settings->message_bytes)->most_bytes;
+        rd_kafka_event_destroy(answer);
+        if (limit < producer->batch_bytes) {
+            producer->batch_bytes = limit;
+            producer->outworn = true;
+        }
+    }
+    if (rd_kafka_fatal_error(producer->client, NULL, 0)) {
+        rd_kafka_purge(producer->client, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT);
+        producer->outworn = true;
+    }
+    if (producer->outworn && producer->in_flight == 0)
+        close_client(producer);
+}
+
+static void ask_about(struct producer *producer, struct topic *topic)
+{
+    if (producer->client)
+        topic_ask(topic, producer->client, producer->answers, kafka_patience_ms(producer->settings));
+}
+
+/* All at once, so that the waits for unanswered questions do not add up. */
+static void ask_about_all(struct producer *producer)
+{
+    LOCKED(&producer->mutex);
+    size_t position = 0;
+    for (const struct map_entry *entry; (entry = map_next(&producer->topics, &position));)
+        ask_about(producer, entry->value);
+}
+
+static rd_kafka_resp_err_t produce_rest(struct producer *producer, struct shipment *shipment)
+{
+    struct topic *topic = shipment->topic;
+    if (producer->outworn)
+        return RD_KAFKA_RESP_ERR__QUEUE_FULL;
+    if (!topic->handle && !(topic->handle = rd_kafka_topic_new(producer->client, topic->name, NULL)))
+        return rd_kafka_last_error();
+    for (; shipment->sent < shipment->count; shipment->sent++, producer->in_flight++) {
+        rd_kafka_resp_err_t code = shipment_produce(shipment, shipment->sent, producer->client);
+        if (code)
+            return code;
+    }
+    return RD_KAFKA_RESP_ERR_NO_ERROR;
+}
+
+/* False if the shipment must keep its place at the head of the line. */
+static bool send_shipment(struct producer *producer, struct shipment *shipment)
+{
+    struct error *err = &shipment->delivery->error;
+    if (shipment->outcome != OUTCOME_STORED)
+        return true;
+    if (!producer->client && !open_client(producer, err)) {
+        shipment->outcome = OUTCOME_RETRY;
+        return true;
+    }
+    ask_about(producer, shipment->topic);
+    if (!shipment->topic->settled)
+        return false;
+    if (shipment->sent == 0 && !shipment_fit(shipment, err)) {
+        shipment->outcome = OUTCOME_REFUSED;
+        return true;
+    }
+    rd_kafka_resp_err_t code = produce_rest(producer, shipment);
+    /* A full queue is worth waiting for as long as the brokers keep emptying it. */
+    int64_t since_ms =
+        shipment->arrived_ms > producer->persisted_ms ? shipment->arrived_ms : producer->persisted_ms;
+    if (code == RD_KAFKA_RESP_ERR__QUEUE_FULL &&
+        clock_steady_ms() - since_ms < kafka_patience_ms(producer->settings))
+        return false;
+    if (code)
+        note_failure(shipment, code);
+    return true;
+}
+
+static void send_waiting(struct producer *producer)
+{
+    for (struct shipment *head; (head = producer->waiting.first) && send_shipment(producer, head);) {
+        producer->waiting.first = head->next;
+        head->waiting = false;
+        finish_if_done(head);
+    }
+}
+
+/* False once there is nothing more to do, ever. */
+static bool take_arrivals(struct producer *producer)
+{
+    LOCKED(&producer->mutex);
+    for (struct shipment *shipment; (shipment = producer->arrivals.first);) {
+        producer->arrivals.first = shipment->next;
+        line_add(&producer->waiting, shipment);
+    }
+    return !producer->stopping || producer->shipments > 0;
+}
+
+static void *run(void *argument)
+{
+    struct producer *producer = argument;
+    while (take_arrivals(producer)) {
+        if (producer->client)
+            serve_client(producer);
+        send_waiting(producer);
+        if (producer->waiting.first || producer->shipments == 0)
+            ask_about_all(producer);
+        eventfd_t rings;
+        struct pollfd bell = {producer->bell, POLLIN};
+        if (poll(&bell, 1, producer->shipments ? BUSY_TURN_MS : (int)SECOND_MS) > 0)
+            eventfd_read(producer->bell, &rings);
+    }
+    close_client(producer);
+    return NULL;
+}
+
+static bool enqueue(struct producer *producer, struct shipment *shipment, struct error *err)
+{
+    LOCKED(&producer->mutex);
+    if (producer->shipments >= MOST_SHIPMENTS)
+        return fail(err, ERROR_BUSY, "too many deliveries are waiting for Kafka");
+    if (producer->bell < 0)
+        producer->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (!producer->started && producer->bell >= 0)
+        producer->started = thread_try_start(&producer->thread, "kafka", run, producer);
+    if (!producer->started)
+        return fail(err, ERROR_UNAVAILABLE, "cannot start the Kafka producer: %m");
+    if (!producer->arrivals.first)
+        eventfd_write(producer->bell, 1);
+    line_add(&producer->arrivals, shipment);
+    producer->shipments++;
+    return true;
+}
+
+void producer_send(struct producer *producer, struct shipment *shipment)
+{
+    shipment->producer = producer;
+    shipment->arrived_ms = clock_steady_ms();
+    shipment->waiting = true;
+    shipment->outcome = OUTCOME_STORED;
+    if (!enqueue(producer, shipment, &shipment->delivery->error))
+        delivery_finish(producer->sink, shipment->delivery, OUTCOME_RETRY);
+}
+
+struct topic *producer_topic(struct producer *producer, const char *name)
+{
+    LOCKED(&producer->mutex);
+    struct topic *topic = map_get(&producer->topics, slice_of(name));
+    if (!topic) {
+        topic = must_alloc(sizeof *topic);
+        topic->name = must_strdup(name);
+        topic->most_bytes = (size_t)producer->settings->message_bytes;
+        map_put(&producer->topics, slice_of(topic->name), topic);
+    }
+    return topic;
+}
+
+struct producer *producer_new(struct sink *sink, const struct kafka_settings *settings)
+{
+    struct producer *producer = must_alloc(sizeof *producer);
+    producer->sink = sink;
+    producer->settings = settings;
+    producer->batch_bytes = (size_t)settings->message_bytes;
+    producer->bell = -1;
+    return producer;
+}
+
+void producer_free(struct producer *producer)
+{
+    if (producer->started) {
+        pthread_mutex_lock(&producer->mutex);
+        producer->stopping = true;
+        pthread_mutex_unlock(&producer->mutex);
+        eventfd_write(producer->bell, 1);
+        pthread_join(producer->thread, NULL);
+    }
+    size_t position = 0;
+    for (const struct map_entry *entry; (entry = map_next(&producer->topics, &position));) {
+        struct topic *topic = entry->value;
+        free(topic->name);
+        free(topic);
+    }
+    map_release(&producer->topics);
+    fd_release(&producer->bell);
+    free(producer);
+}

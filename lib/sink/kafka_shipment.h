@@ -1,0 +1,41 @@
+/* A parcel as Kafka messages: one a record, or for a dead letter as many parts as its body needs. */
+#pragma once
+
+#include "lib/sink/kafka_topic.h"
+#include "lib/sink/registry.h"
+#include "lib/sink/sink.h"
+
+/* Lives in its delivery's arena. */
+struct shipment {
+    struct delivery *delivery;
+    struct topic *topic;
+    size_t count;    /* of messages */
+    size_t overhead; /* what a message takes in a batch, besides its key and value */
+
+    struct buf places;    /* where each record's key and value lie */
+    struct buf bytes;     /* the keys, and the values if they had to be framed */
+    bool framed;          /* otherwise the values lie in the parcel */
+    size_t largest_bytes; /* of a record's message */
+    size_t part_bytes;    /* of a dead letter */
+
+    /* The producer's own. */
+    struct producer *producer;
+    struct shipment *next;
+    int64_t arrived_ms;
+    size_t sent, reported;
+    bool waiting;
+    enum outcome outcome;
+};
+
+struct shipment *shipment_new(struct delivery *delivery, struct topic *topic);
+
+/* Lays out the records, and refuses those that are too large or do not fit. `subject` is NULL for plain
+ * JSON. Failure is the delivery's error. */
+bool shipment_pack(struct shipment *shipment, const struct subject *subject);
+
+/* Just before the first message goes, when the topic's limit is best known: cuts a dead letter into parts,
+ * and fails with ERROR_TOO_LARGE if a message cannot fit. */
+bool shipment_fit(struct shipment *shipment, struct error *err);
+
+/* Hands over message number `index`, uncopied. Its report will carry the shipment. */
+rd_kafka_resp_err_t shipment_produce(struct shipment *shipment, size_t index, rd_kafka_t *client);

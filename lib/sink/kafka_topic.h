@@ -1,0 +1,26 @@
+/* What is known about a topic: above all how large a message it takes. A broker refuses a whole batch that
+ * is too large, with other senders' records in it, so Landfall asks first. */
+#pragma once
+
+#include "lib/sink/kafka_client.h"
+
+struct topic {
+    char *name;
+    _Atomic size_t most_bytes; /* of a batch, and so of one message. Threads: any. */
+
+    /* The producer thread's own. */
+    rd_kafka_topic_t *handle;
+    int64_t next_question_ms;
+    bool asking;
+    bool settled;  /* messages need not wait for an answer */
+    bool withheld; /* the cluster will not tell its limit */
+};
+
+/* Asks for max.message.bytes if that is due. The answer comes as an event on `answers`. */
+void topic_ask(struct topic *topic, rd_kafka_t *client, rd_kafka_queue_t *answers, int64_t timeout_ms);
+
+/* Applies such an event, up to `most_bytes`, and returns the topic that it is about. */
+struct topic *topic_take_answer(rd_kafka_event_t *answer, size_t most_bytes);
+
+/* Makes the next message wait for a fresh answer. */
+void topic_doubt(struct topic *topic);

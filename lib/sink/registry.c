@@ -1,0 +1,277 @@
+#include "lib/sink/registry.h"
+
+#include "lib/base/clock.h"
+#include "lib/base/encode.h"
+#include "lib/base/log.h"
+#include "lib/base/map.h"
+#include "lib/config/document.h"
+#include "lib/sink/avro.h"
+
+struct registry {
+    struct registry_options options;
+    const char *url, *user, *password, *ca_file;
+    bool may_register;
+    int64_t refresh_ms;
+
+    pthread_mutex_t mutex;
+    struct map bindings;
+};
+
+static const struct option_spec registry_settings[] = {
+    {OPTION(struct registry, url, OPTION_STRING), .required = true},
+    {OPTION(struct registry, user, OPTION_STRING)},
+    {OPTION(struct registry, password, OPTION_STRING)},
+    {OPTION(struct registry, ca_file, OPTION_PATH)},
+    {OPTION_AS("register", struct registry, may_register, OPTION_BOOL), .fallback = "true"},
+    {OPTION_AS("refresh", struct registry, refresh_ms, OPTION_DURATION), .fallback = "1m", .least = 1},
+    {0},
+};
+
+/* What one version of one table uses in one topic. */
+struct binding {
+    char *key;
+    struct subject *subject;
+    struct schema *schema; /* the JSON Schema that `subject` was last seen to match */
+    int64_t refresh_at_ms;
+};
+
+struct registry *registry_open(json_t *settings, const struct option_scope *scope,
+                               const struct registry_options *options, struct error *err)
+{
+    struct registry *registry = arena_alloc(scope->arena, sizeof *registry);
+    registry->options = *options;
+    if (!options_read(scope, settings, registry_settings, registry, err))
+        return NULL;
+    struct slice url = slice_of(registry->url);
+    if (!slice_starts_with(url, SLICE("http://")) && !slice_starts_with(url, SLICE("https://"))) {
+        option_fail(scope, "url", err, "must start with http:// or https://");
+        return NULL;
+    }
+    url.len -= slice_ends_with(url, SLICE("/"));
+    registry->url = arena_text(scope->arena, url);
+    return registry;
+}
+
+void registry_close(struct registry *registry)
+{
+    if (!registry)
+        return;
+    size_t position = 0;
+    for (const struct map_entry *entry; (entry = map_next(&registry->bindings, &position));) {
+        struct binding *binding = entry->value;
+        subject_release(&binding->subject);
+        schema_unref(binding->schema);
+        free(binding->key);
+        free(binding);
+    }
+    map_release(&registry->bindings);
+}
+
+static struct subject *subject_ref(struct subject *subject)
+{
+    subject->references++;
+    return subject;
+}
+
+void subject_release(struct subject **subject)
+{
+    if (*subject && --(*subject)->references == 0) {
+#if HAVE_AVRO
+        avro_codec_free((*subject)->avro);
+#endif
+        free((*subject)->text);
+        free(*subject);
+    }
+    *subject = NULL;
+}
+
+void subject_add_frame(const struct subject *subject, struct buf *out)
+{
+    buf_add_char(out, 0);
+    for (int shift = 24; shift >= 0; shift -= 8)
+        buf_add_char(out, (char)(subject->id >> shift));
+}
+
+/* A POST if there is a body. Ownership: json_decref() the reply. */
+static json_t *call(const struct registry *registry, const char *path, const json_t *body, struct error *err)
+{
+    SCOPED(heap_release) char *url = must_printf("%s%s", registry->url, path);
+    SCOPED(buf_release) struct buf text = {0};
+    if (body)
+        document_write(&text, body);
+    struct http_request request = {.method = body ? "POST" : "GET",
+                                   .url = url,
+                                   .headers = {"Content-Type: application/vnd.schemaregistry.v1+json"},
+                                   .user = registry->user,
+                                   .password = registry->password,
+                                   .body.bytes = buf_slice(&text),
+                                   .ca_file = registry->ca_file,
+                                   .timeout_ms = registry->options.timeout_ms,
+                                   .retries = 1};
+    SCOPED(http_response_release) struct http_response response = {0};
+    if (!http_send(&request, &response, err))
+        return NULL;
+    json_auto_t *reply = document_parse(buf_slice(&response.body), "reply", err);
+    if (reply && response.status == 200)
+        return json_incref(reply);
+    const char *message = json_string_value(json_object_get(reply, "message"));
+    fail(err, ERROR_UNAVAILABLE, "the Schema Registry answered %ld: %s", response.status,
+         message ? message : "not a registry's reply");
+    return NULL;
+}
+
+bool registry_probe(struct registry *registry, struct error *err)
+{
+    json_auto_t *subjects = call(registry, "/subjects", NULL, err);
+    return subjects != NULL;
+}
+
+/* Registers or looks up `text`; without one, takes the latest version. */
+static json_t *ask(const struct registry *registry, const char *topic, const char *text, struct error *err)
+{
+    SCOPED(buf_release) struct buf path = {0};
+    buf_add_text(&path, "/subjects/");
+    percent_encode(&path, slice_of(topic));
+    buf_printf(&path, "-value%s", !text ? "/versions/latest" : registry->may_register ? "/versions" : "");
+    json_auto_t *body = text ? json_pack("{s:o, s:s*}", "schema", document_text(text), "schemaType",
+                                         registry->options.avro ? NULL : "JSON")
+                             : NULL;
+    return call(registry, buf_text(&path), body, err);
+}
+
+static bool read_reply(const struct registry *registry, const json_t *reply, struct subject *subject,
+                       struct error *err)
+{
+    json_int_t id = json_integer_value(json_object_get(reply, "id"));
+    const char *text = json_string_value(json_object_get(reply, "schema"));
+    if (id <= 0 || id > INT32_MAX || (!subject->text && !text))
+        return fail(err, ERROR_UNAVAILABLE, "the Schema Registry's reply has no schema id or no schema");
+    subject->id = (uint32_t)id;
+    if (subject->text)
+        return true;
+    const char *type = json_string_value(json_object_get(reply, "schemaType"));
+    const char *wanted = registry->options.avro ? "AVRO" : "JSON";
+    if (strcmp(type ? type : "AVRO", wanted) != 0)
+        return fail(err, ERROR_UNAVAILABLE, "its latest version is not of the type %s", wanted);
+    subject->text = must_strdup(text);
+    return true;
+}
+
+static bool compile(const struct registry *registry, struct subject *subject, struct error *err)
+{
+#if HAVE_AVRO
+    if (registry->options.avro && subject->text && !subject->avro)
+        return (subject->avro = avro_codec_new(slice_of(subject->text), err)) != NULL;
+#endif
+    (void)registry, (void)subject, (void)err;
+    return true;
+}
+
+/* Our own text is compiled first, so that one which cannot be used is never registered. */
+static struct subject *fetch(const struct registry *registry, const char *topic, const char *text,
+                             struct error *err)
+{
+    SCOPED(subject_release) struct subject *subject = subject_ref(must_alloc(sizeof *subject));
+    subject->text = text ? must_strdup(text) : NULL;
+    json_auto_t *reply = compile(registry, subject, err) ? ask(registry, topic, text, err) : NULL;
+    return reply && read_reply(registry, reply, subject, err) && compile(registry, subject, err)
+               ? subject_ref(subject)
+               : NULL;
+}
+
+/* Leaves `text` empty if the registry is to supply the schema. */
+static bool read_own_schema(const struct registry *registry, const struct parcel *parcel, struct buf *text,
+                            struct error *err)
+{
+    const char *folder = registry->options.avro_schemas;
+    if (!registry->options.avro && parcel->schema)
+        schema_bundle(parcel->schema, text);
+    if (!folder)
+        return buf_check(text, err);
+    SCOPED(heap_release)
+    char *versioned = must_printf("%s/%s@%s.avsc", folder, parcel->table, slice_of(parcel->version).ptr);
+    SCOPED(heap_release) char *plain = must_printf("%s/%s.avsc", folder, parcel->table);
+    const char *path = access(versioned, F_OK) == 0 ? versioned : plain;
+    SCOPED(buf_release) struct buf saved = {0};
+    json_auto_t *schema = file_read(path, &saved, err) ? document_parse(buf_slice(&saved), path, err) : NULL;
+    if (schema)
+        document_write(text, schema);
+    return schema && buf_check(text, err);
+}
+
+/* Gives what is known, if anything, and says whether it can be used as it is. */
+static bool recall(struct registry *registry, const char *key, const struct delivery *delivery,
+                   struct subject **out)
+{
+    LOCKED(&registry->mutex);
+    struct binding *binding = map_get(&registry->bindings, slice_of(key));
+    if (!binding)
+        return false;
+    *out = subject_ref(binding->subject);
+    if (!registry->options.avro)
+        return !delivery->parcel->schema || delivery->parcel->schema == binding->schema;
+    int64_t now_ms = clock_steady_ms();
+    if (now_ms < binding->refresh_at_ms)
+        return true;
+    if (delivery->may_wait) /* this caller refreshes it, and the others need not wait */
+        binding->refresh_at_ms = now_ms + registry->refresh_ms;
+    return false;
+}
+
+static void remember(struct registry *registry, const char *key, struct subject *subject,
+                     const struct schema *schema)
+{
+    LOCKED(&registry->mutex);
+    struct binding *binding = map_get(&registry->bindings, slice_of(key));
+    if (!binding) {
+        binding = must_alloc(sizeof *binding);
+        binding->key = must_strdup(key);
+        map_put(&registry->bindings, slice_of(binding->key), binding);
+    }
+    subject_release(&binding->subject);
+    schema_unref(binding->schema);
+    binding->subject = subject_ref(subject);
+    binding->schema = schema ? schema_ref((struct schema *)schema) : NULL;
+    binding->refresh_at_ms = clock_steady_ms() + registry->refresh_ms;
+}
+
+/* An id holds for good, so a text that has not changed needs no call. */
+static struct subject *renew(const struct registry *registry, const char *topic, const struct parcel *parcel,
+                             struct subject *known, struct error *err)
+{
+    SCOPED(buf_release) struct buf text = {0};
+    if (!read_own_schema(registry, parcel, &text, err))
+        return NULL;
+    if (known && slice_equal(slice_of(known->text), buf_slice(&text)))
+        return subject_ref(known);
+    return fetch(registry, topic, text.len ? buf_text(&text) : NULL, err);
+}
+
+enum preparation registry_subject(struct registry *registry, const char *topic, struct delivery *delivery,
+                                  struct subject **out)
+{
+    const struct parcel *parcel = delivery->parcel;
+    struct error *err = &delivery->error;
+    SCOPED(heap_release)
+    char *key = must_printf("%s %s %s", topic, parcel->table, slice_of(parcel->version).ptr);
+    SCOPED(subject_release) struct subject *known = NULL;
+    if (recall(registry, key, delivery, &known)) {
+        *out = subject_ref(known);
+        return PREPARED;
+    }
+    if (!delivery->may_wait)
+        return PREPARATION_MUST_WAIT;
+    if ((*out = renew(registry, topic, parcel, known, err))) {
+        remember(registry, key, *out, parcel->schema);
+        return PREPARED;
+    }
+    err->kind = ERROR_UNAVAILABLE; /* whatever went wrong, it was not the sender's doing */
+    fail_within(err, "subject %s-value", topic);
+    /* An older Avro schema still describes what is written with it. An older JSON Schema may not. */
+    if (!known || !registry->options.avro)
+        return PREPARATION_FAILED;
+    log_event(LOG_WARNING, "avro_refresh_failed", LOG_TEXT("table", parcel->table),
+              LOG_TEXT("message", err->message));
+    *out = subject_ref(known);
+    return PREPARED;
+}
