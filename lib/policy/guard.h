@@ -19,6 +19,9 @@ struct guard *guard_new(const struct guard_config *config, struct error *err);
 bool guard_start(struct guard *guard, struct error *err);
 void guard_free(struct guard *guard); /* saves what is unsaved; NULL is fine */
 
+/* Reads the saved quotas and last uses, as guard_start() does, for a command that only describes them. */
+bool guard_recall(struct guard *guard, struct error *err);
+
 /* Called with each newly loaded set, before any request sees it. Never blocks. */
 void guard_adopt(struct guard *guard, struct policy_set *policies);
 
@@ -30,9 +33,11 @@ struct attempt {
     bool may_wait;
 };
 
+enum { ALLOWANCE_SIZE = 128 };
+
 /* What a reply's RateLimit and Retry-After headers say. Empty strings and 0 mean none. */
 struct allowance {
-    char policy[128], state[128];
+    char policy[ALLOWANCE_SIZE], state[ALLOWANCE_SIZE];
     int64_t retry_after_s;
 };
 
@@ -43,6 +48,7 @@ struct caller {
     char address[48];
     const char *refusal; /* a literal for the audit log, which says more than the caller is told */
     struct allowance allowance;
+    int64_t quota_day; /* the guard's own */
 };
 
 enum admission {

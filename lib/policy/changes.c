@@ -1,0 +1,55 @@
+/* The audit trail of policies: what a reload changed, by name and never by content. */
+#include "lib/base/log.h"
+#include "lib/policy/policy_private.h"
+
+static void log_change(enum log_level level, const struct client *client, const char *change,
+                       const char *key_id)
+{
+    log_event(level, "policy_changed", LOG_TEXT("client", client_name(client)), LOG_TEXT("change", change),
+              LOG_TEXT("key_id", key_id));
+}
+
+static const struct api_key *same_key_in(const struct client *client, const struct api_key *key)
+{
+    for (size_t i = 0; client && i < client->policy->key_count; i++)
+        if (digest_equal(&client->policy->keys[i].hash, &key->hash))
+            return &client->policy->keys[i];
+    return NULL;
+}
+
+/* Either client may be NULL. */
+static void log_key_changes(const struct client *before, const struct client *after)
+{
+    for (size_t i = 0; before && i < before->policy->key_count; i++)
+        if (!same_key_in(after, &before->policy->keys[i]))
+            log_change(LOG_INFO, before, "key_removed", before->policy->keys[i].id);
+    for (size_t i = 0; after && i < after->policy->key_count; i++) {
+        const struct api_key *key = &after->policy->keys[i], *was = same_key_in(before, key);
+        if (!was)
+            log_change(LOG_INFO, after, "key_added", key->id);
+        else if (was->expires_ms != key->expires_ms || was->not_before_ms != key->not_before_ms)
+            log_change(LOG_INFO, after, "key_dates_changed", key->id);
+    }
+}
+
+static void log_client_changes(const struct client *before, const struct client *after)
+{
+    if (!before || !after)
+        log_change(LOG_INFO, after ? after : before, after ? "added" : "removed", NULL);
+    else if (before->suspend_at_ms != after->suspend_at_ms && after->suspend_at_ms != NEVER)
+        log_change(LOG_WARNING, after, "broken", NULL);
+    else if (before->suspend_at_ms != after->suspend_at_ms)
+        log_change(LOG_INFO, after, "mended", NULL);
+    else if (!digest_equal(&before->policy->version, &after->policy->version))
+        log_change(LOG_INFO, after, "edited", NULL);
+    log_key_changes(before, after);
+}
+
+void policy_log_changes(const struct policy_set *previous, const struct policy_set *set)
+{
+    for (const struct client *old = previous->clients; old < previous->clients + previous->count; old++)
+        if (!map_get(&set->by_name, slice_of(client_name(old))))
+            log_client_changes(old, NULL);
+    for (const struct client *client = set->clients; client < set->clients + set->count; client++)
+        log_client_changes(map_get(&previous->by_name, slice_of(client_name(client))), client);
+}

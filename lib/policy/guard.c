@@ -1,0 +1,117 @@
+#include "lib/base/log.h"
+#include "lib/base/metrics.h"
+#include "lib/policy/guard_private.h"
+
+#define SAVE_PERIOD_MS SECOND_MS
+
+static struct metric key_expiry = {
+    .name = "landfall_key_expiry_timestamp_seconds",
+    .help = "When an API key expires, for the keys that do.",
+    .type = METRIC_GAUGE,
+    .labels = {"client", "key_id"},
+};
+
+struct guard *guard_new(const struct guard_config *config, struct error *err)
+{
+    struct guard *guard = must_alloc(sizeof *guard);
+    guard->ledger = ledger_new(config->state_folder);
+    struct option_scope scope = {.arena = &guard->arena, .file = "settings"};
+    if (networks_read(&scope, "trusted_proxies", config->trusted_proxies, &guard->proxies, err))
+        return guard;
+    guard_free(guard);
+    return NULL;
+}
+
+static void save(void *context)
+{
+    struct guard *guard = context;
+    struct error err;
+    bool saved = ledger_save(guard->ledger, &err);
+    if (!saved && !guard->save_is_failing)
+        log_event(LOG_ERROR, "access_state_unsaved", LOG_TEXT("message", err.message));
+    guard->save_is_failing = !saved;
+}
+
+bool guard_recall(struct guard *guard, struct error *err)
+{
+    return ledger_load(guard->ledger, err);
+}
+
+bool guard_start(struct guard *guard, struct error *err)
+{
+    if (!guard_recall(guard, err))
+        return false;
+    guard->saver = ticker_start("guard", SAVE_PERIOD_MS, save, guard);
+    return true;
+}
+
+void guard_free(struct guard *guard)
+{
+    if (!guard)
+        return;
+    if (guard->saver) {
+        ticker_stop(guard->saver);
+        save(guard);
+    }
+    ledger_free(guard->ledger);
+    arena_release(&guard->arena);
+    free(guard);
+}
+
+static void adopt_client(struct guard *guard, struct client *client, struct arena *arena)
+{
+    const struct policy *policy = client->policy;
+    client->account = ledger_account(guard->ledger, policy->name);
+    account_set_rate(client->account, policy->rate);
+    client->uses = arena_alloc(arena, (policy->key_count + policy->rule_count) * sizeof *client->uses);
+    for (size_t i = 0; i < policy->key_count; i++) {
+        const struct api_key *key = &policy->keys[i];
+        /* By hash and not by id, so that a new key under an old id starts unused. */
+        client->uses[i] =
+            ledger_last_use(guard->ledger, hmac_sha256(slice_of(policy->name), digest_slice(&key->hash)));
+        if (key->expires_ms != NEVER)
+            series_set(metric_series(&key_expiry, LABELS(policy->name, key->id)),
+                       key->expires_ms / SECOND_MS);
+    }
+}
+
+void guard_adopt(struct guard *guard, struct policy_set *policies)
+{
+    metric_hide_all(&key_expiry);
+    for (size_t i = 0; i < policies->count; i++)
+        adopt_client(guard, &policies->clients[i], &policies->arena);
+}
+
+static json_t *describe_time(int64_t time_ms)
+{
+    return time_ms == 0 || time_ms == NEVER ? json_null() : json_string(time_format(time_ms).text);
+}
+
+static json_t *describe_key(const struct api_key *key, const struct last_use *use, int64_t now_ms)
+{
+    const char *status = now_ms >= key->expires_ms     ? "expired"
+                         : now_ms < key->not_before_ms ? "pending"
+                                                       : "active";
+    return json_pack("{ss ss so so so}", "id", key->id, "status", status, "not_before",
+                     describe_time(key->not_before_ms), "expires", describe_time(key->expires_ms),
+                     "last_used", describe_time(use->time_s * SECOND_MS));
+}
+
+json_t *guard_describe(struct guard *guard, const struct client *client)
+{
+    (void)guard;
+    const struct policy *policy = client->policy;
+    struct instant now = instant_now();
+    json_t *keys = json_array();
+    for (size_t i = 0; i < policy->key_count; i++)
+        json_array_append_new(keys, describe_key(&policy->keys[i], client->uses[i], now.wall_ms));
+    json_t *description =
+        json_pack("{ss sb sb so so}", "client", policy->name, "admin", policy->admin, "suspended",
+                  client_is_suspended(client, now), "grants", policy_describe_grants(policy), "keys", keys);
+    if (policy->records_per_day)
+        json_object_set_new(description, "quota",
+                            json_pack("{sI sI}", "records_per_day", (json_int_t)policy->records_per_day,
+                                      "used",
+                                      (json_int_t)account_records(client->account, now.wall_ms / DAY_MS)));
+    return description;
+}

@@ -1,0 +1,48 @@
+/* The inside of the guard, for the rest of lib/policy and its tests. */
+#pragma once
+
+#include "lib/policy/guard.h"
+#include "lib/policy/ledger.h"
+#include "lib/policy/policy_private.h"
+
+enum { FAILURE_BUCKETS = 1 << 14 };
+
+struct guard {
+    struct arena arena;
+    struct networks proxies;
+    struct ledger *ledger;
+    struct ticker *saver;
+    bool save_is_failing;
+
+    /* Failed logins, by a hash of the address. A collision costs little, as no good credential is refused. */
+    struct pace failures[FAILURE_BUCKETS];
+};
+
+/* Both clocks, read once for a request. */
+struct instant {
+    int64_t wall_ms, steady_ns;
+};
+
+static inline struct instant instant_now(void)
+{
+    return (struct instant){clock_now_ms(), clock_steady_us() * 1000};
+}
+
+static inline bool client_is_suspended(const struct client *client, struct instant now)
+{
+    return now.steady_ns / 1000000 >= client->suspend_at_ms;
+}
+
+/* guard_admit() and guard_take_quota(), at a given time. */
+enum admission guard_admit_at(struct guard *guard, const struct policy_set *policies,
+                              const struct attempt *attempt, struct instant now, struct caller *caller,
+                              struct error *err);
+bool quota_take(struct caller *caller, size_t records, struct instant now, struct error *err);
+
+/* Counts a request against the caller's rate, and fills in its allowance. */
+bool rate_take(struct caller *caller, struct instant now, struct error *err);
+
+static inline int64_t whole_seconds(int64_t duration_ns)
+{
+    return duration_ns > 0 ? (duration_ns + SECOND_NS - 1) / SECOND_NS : 1;
+}

@@ -1,0 +1,203 @@
+#include "lib/policy/ledger.h"
+
+#include "lib/base/arena.h"
+#include "lib/base/map.h"
+#include "lib/state/db.h"
+
+#define DB_NAME "access"
+
+static const char *const migrations[] = {
+    "CREATE TABLE quota (client TEXT PRIMARY KEY, day INTEGER NOT NULL, records INTEGER NOT NULL);"
+    "CREATE TABLE last_use (credential BLOB PRIMARY KEY, time INTEGER NOT NULL)",
+    NULL,
+};
+
+struct ledger {
+    pthread_mutex_t mutex; /* over the maps and the arena; never held while the disk is used */
+    struct map accounts, uses;
+    struct arena arena;
+    const char *folder;
+    sqlite3 *db; /* opened when first needed */
+};
+
+struct ledger *ledger_new(const char *state_folder)
+{
+    struct ledger *ledger = must_alloc(sizeof *ledger);
+    ledger->folder = arena_text(&ledger->arena, slice_of(state_folder));
+    return ledger;
+}
+
+void ledger_free(struct ledger *ledger)
+{
+    sqlite3_close(ledger->db);
+    map_release(&ledger->accounts);
+    map_release(&ledger->uses);
+    arena_release(&ledger->arena);
+    free(ledger);
+}
+
+struct account *ledger_account(struct ledger *ledger, const char *client)
+{
+    struct slice name = slice_of(client);
+    LOCKED(&ledger->mutex);
+    struct account *account = map_get(&ledger->accounts, name);
+    if (!account) {
+        account = arena_alloc(&ledger->arena, sizeof *account + name.len + 1);
+        memcpy(account->client, name.ptr, name.len);
+        map_put(&ledger->accounts, slice_of(account->client), account);
+    }
+    return account;
+}
+
+struct last_use *ledger_last_use(struct ledger *ledger, struct digest credential)
+{
+    LOCKED(&ledger->mutex);
+    struct last_use *use = map_get(&ledger->uses, digest_slice(&credential));
+    if (!use) {
+        use = arena_alloc(&ledger->arena, sizeof *use);
+        use->credential = credential;
+        map_put(&ledger->uses, digest_slice(&use->credential), use);
+    }
+    return use;
+}
+
+void account_set_rate(struct account *account, struct rate rate)
+{
+    LOCKED(&account->mutex);
+    if (rate.interval_ns != account->rate.interval_ns || rate.burst != account->rate.burst)
+        account->pace.full_at_ns = 0;
+    account->rate = rate;
+}
+
+bool account_take(struct account *account, int64_t day, int64_t records, int64_t most)
+{
+    LOCKED(&account->mutex);
+    if (account->tally.day != day)
+        account->tally = (struct tally){.day = day};
+    if (records > most - account->tally.records)
+        return false;
+    account->tally.records += records;
+    return true;
+}
+
+void account_give_back(struct account *account, int64_t day, int64_t records)
+{
+    LOCKED(&account->mutex);
+    if (account->tally.day == day)
+        account->tally.records -= records < account->tally.records ? records : account->tally.records;
+}
+
+static struct tally account_tally(struct account *account)
+{
+    LOCKED(&account->mutex);
+    return account->tally;
+}
+
+int64_t account_records(struct account *account, int64_t day)
+{
+    struct tally tally = account_tally(account);
+    return tally.day == day ? tally.records : 0;
+}
+
+static bool open_db(struct ledger *ledger, struct error *err)
+{
+    if (!ledger->db)
+        ledger->db = db_open(ledger->folder, DB_NAME, migrations, err);
+    return ledger->db;
+}
+
+static bool load_accounts(struct ledger *ledger, struct error *err)
+{
+    SCOPED(db_rows_release)
+    struct db_rows rows = db_query(ledger->db, "SELECT client, day, records FROM quota", NULL);
+    while (db_next(&rows)) {
+        struct account *account = ledger_account(ledger, db_text(&rows, 0));
+        LOCKED(&account->mutex);
+        account->tally = account->saved = (struct tally){db_int(&rows, 1), db_int(&rows, 2)};
+    }
+    return db_rows_check(&rows, err);
+}
+
+static bool load_uses(struct ledger *ledger, struct error *err)
+{
+    SCOPED(db_rows_release)
+    struct db_rows rows =
+        db_query(ledger->db, "SELECT credential, time FROM last_use WHERE length(credential) = 32", NULL);
+    while (db_next(&rows)) {
+        struct digest credential;
+        memcpy(credential.bytes, db_blob(&rows, 0).ptr, sizeof credential.bytes);
+        struct last_use *use = ledger_last_use(ledger, credential);
+        use->time_s = use->saved_s = db_int(&rows, 1);
+    }
+    return db_rows_check(&rows, err);
+}
+
+bool ledger_load(struct ledger *ledger, struct error *err)
+{
+    SCOPED(heap_release) char *path = must_printf("%s/" DB_NAME ".db", ledger->folder);
+    return access(path, F_OK) != 0 ||
+           (open_db(ledger, err) && load_accounts(ledger, err) && load_uses(ledger, err));
+}
+
+/* An account or a last use, as it was when a save began. */
+struct unsaved {
+    struct account *account;
+    struct tally tally;
+    struct last_use *use;
+    int64_t time_s;
+};
+
+/* Ownership: free() *out. */
+static size_t collect_unsaved(struct ledger *ledger, struct unsaved **out)
+{
+    LOCKED(&ledger->mutex);
+    struct unsaved *list = must_alloc((ledger->accounts.count + ledger->uses.count + 1) * sizeof *list);
+    size_t count = 0, position = 0;
+    for (const struct map_entry *entry; (entry = map_next(&ledger->accounts, &position));) {
+        struct account *account = entry->value;
+        struct tally tally = account_tally(account);
+        if (tally.day != account->saved.day || tally.records != account->saved.records)
+            list[count++] = (struct unsaved){.account = account, .tally = tally};
+    }
+    position = 0;
+    for (const struct map_entry *entry; (entry = map_next(&ledger->uses, &position));) {
+        struct last_use *use = entry->value;
+        if (use->time_s != use->saved_s)
+            list[count++] = (struct unsaved){.use = use, .time_s = use->time_s};
+    }
+    *out = list;
+    return count;
+}
+
+static bool write_unsaved(sqlite3 *db, const struct unsaved *item, struct error *err)
+{
+    if (item->account)
+        return db_run(
+            db, "REPLACE INTO quota VALUES (?, ?, ?)",
+            DB_ARGS(DB_TEXT(item->account->client), DB_INT(item->tally.day), DB_INT(item->tally.records)),
+            err);
+    return db_run(db, "REPLACE INTO last_use VALUES (?, ?)",
+                  DB_ARGS(DB_BLOB(digest_slice(&item->use->credential)), DB_INT(item->time_s)), err);
+}
+
+bool ledger_save(struct ledger *ledger, struct error *err)
+{
+    SCOPED(heap_release) struct unsaved *list = NULL;
+    size_t count = collect_unsaved(ledger, &list);
+    if (count == 0)
+        return true;
+    if (!open_db(ledger, err))
+        return false;
+    bool ok = db_begin(ledger->db, err);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = write_unsaved(ledger->db, &list[i], err);
+    if (!db_end(ledger->db, ok, err))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        if (list[i].account)
+            list[i].account->saved = list[i].tally;
+        else
+            list[i].use->saved_s = list[i].time_s;
+    }
+    return true;
+}

@@ -1,0 +1,240 @@
+#include "lib/policy/policy_file.h"
+
+#include <math.h>
+
+#include "lib/base/encode.h"
+#include "lib/base/name.h"
+#include "lib/config/document.h"
+#include "lib/config/secrets.h"
+#include "lib/policy/policy.h"
+
+static const char *const grant_names[] = {"write", "read", "download"}; /* in the order of their bits */
+
+struct key_form {
+    const char *id, *sha256;
+    int64_t not_before, expires;
+};
+
+static const struct option_spec key_options[] = {
+    {OPTION(struct key_form, id, OPTION_STRING), .required = true},
+    {OPTION(struct key_form, sha256, OPTION_STRING), .required = true},
+    {OPTION(struct key_form, not_before, OPTION_TIME)},
+    {OPTION(struct key_form, expires, OPTION_TIME)},
+    {0},
+};
+
+struct rate_form {
+    json_t *per_second; /* may be a fraction */
+    int64_t burst;
+};
+
+static const struct option_spec rate_options[] = {
+    {OPTION(struct rate_form, per_second, OPTION_JSON), .required = true},
+    {OPTION(struct rate_form, burst, OPTION_COUNT), .least = 1, .most = 1000000000},
+    {0},
+};
+
+static const struct option_spec quota_options[] = {
+    {OPTION(struct policy, records_per_day, OPTION_COUNT), .required = true, .least = 1,
+     .most = INT64_C(999999999999999)}, /* the largest number that a RateLimit header holds */
+    {0},
+};
+
+struct policy_form {
+    json_t *keys, *jwt, *grants, *rate, *quota;
+    bool admin;
+    struct strings allow_ips;
+};
+
+static const struct option_spec policy_options[] = {
+    {OPTION(struct policy_form, keys, OPTION_JSON)},
+    {OPTION(struct policy_form, jwt, OPTION_JSON)},
+    {OPTION(struct policy_form, grants, OPTION_OBJECT)},
+    {OPTION(struct policy_form, admin, OPTION_BOOL)},
+    {OPTION(struct policy_form, allow_ips, OPTION_STRINGS)},
+    {OPTION(struct policy_form, rate, OPTION_OBJECT)},
+    {OPTION(struct policy_form, quota, OPTION_OBJECT)},
+    {0},
+};
+
+static bool read_key(const struct option_scope *scope, json_t *entry, struct api_key *key, struct error *err)
+{
+    struct key_form form = {.expires = NEVER};
+    if (!options_read(scope, entry, key_options, &form, err))
+        return false;
+    SCOPED(buf_release) struct buf hash = {0};
+    if (!hex_decode(&hash, slice_trim(slice_of(form.sha256))) || hash.len != sizeof key->hash.bytes)
+        return option_fail(scope, "sha256", err, "must be the key's SHA-256, as 64 hexadecimal digits");
+    *key = (struct api_key){.id = form.id, .not_before_ms = form.not_before, .expires_ms = form.expires};
+    memcpy(key->hash.bytes, hash.ptr, hash.len);
+    return true;
+}
+
+static bool read_keys(const struct option_scope *scope, json_t *list, struct policy *policy,
+                      struct error *err)
+{
+    if (list && !json_is_array(list))
+        return option_fail(scope, "keys", err, "must be a list");
+    policy->key_count = json_array_size(list);
+    policy->keys = arena_alloc(scope->arena, policy->key_count * sizeof *policy->keys);
+    for (size_t i = 0; i < policy->key_count; i++) {
+        struct option_scope inner = option_scope_enter(scope, arena_printf(scope->arena, "keys[%zu]", i));
+        struct api_key *key = &policy->keys[i];
+        if (!read_key(&inner, json_array_get(list, i), key, err))
+            return false;
+        for (const struct api_key *earlier = policy->keys; earlier < key; earlier++) {
+            if (strcmp(earlier->id, key->id) == 0)
+                return option_fail(&inner, "id", err, "another key is also called %s", key->id);
+            if (digest_equal(&earlier->hash, &key->hash))
+                return option_fail(&inner, "sha256", err, "is the same key as %s", earlier->id);
+        }
+    }
+    return true;
+}
+
+unsigned grant_named(struct slice name)
+{
+    for (size_t i = 0; i < COUNT_OF(grant_names); i++)
+        if (slice_equal(name, slice_of(grant_names[i])))
+            return 1U << i;
+    return 0;
+}
+
+static struct slice lower_case(struct slice name, char room[static NAME_MOST_LENGTH])
+{
+    for (size_t i = 0; i < name.len; i++)
+        room[i] = (char)tolower((unsigned char)name.ptr[i]);
+    return (struct slice){room, name.len};
+}
+
+static unsigned *grants_slot(struct policy *policy, struct slice table)
+{
+    if (slice_equal(table, SLICE("*")))
+        return &policy->wildcard_grants;
+    char room[NAME_MOST_LENGTH];
+    table = lower_case(table, room);
+    unsigned *bits = map_get(&policy->grants, table);
+    if (!bits) {
+        bits = arena_alloc(&policy->arena, sizeof *bits);
+        map_put(&policy->grants, slice_of(arena_text(&policy->arena, table)), bits);
+    }
+    return bits;
+}
+
+static bool read_grants(const struct option_scope *scope, json_t *grants, struct policy *policy,
+                        struct error *err)
+{
+    struct option_scope inner = option_scope_enter(scope, "grants");
+    const char *table;
+    json_t *rights;
+    json_object_foreach (grants, table, rights) {
+        if (strcmp(table, "*") != 0 && !name_is_valid(slice_of(table)))
+            return option_fail(&inner, table, err, "must be \"*\" or a table's name: " NAME_RULE);
+        unsigned *bits = grants_slot(policy, slice_of(table));
+        for (size_t i = 0; i < (json_is_array(rights) ? json_array_size(rights) : 1); i++) {
+            json_t *right = json_is_array(rights) ? json_array_get(rights, i) : rights;
+            unsigned bit = grant_named(slice_of(json_string_value(right)));
+            if (!bit)
+                return option_fail(&inner, table, err,
+                                   "must be a list of \"write\", \"read\" or \"download\"");
+            *bits |= bit;
+        }
+    }
+    return true;
+}
+
+static bool read_rate(const struct option_scope *scope, json_t *object, struct rate *rate, struct error *err)
+{
+    struct option_scope inner = option_scope_enter(scope, "rate");
+    struct rate_form form = {0};
+    if (!options_read(&inner, object, rate_options, &form, err))
+        return false;
+    const char *text = json_string_value(form.per_second);
+    json_auto_t *number = text ? json_loads(text, JSON_DECODE_ANY, NULL) : json_incref(form.per_second);
+    double per_second = json_number_value(number);
+    if (per_second < 1e-5 || per_second > 1e9)
+        return option_fail(&inner, "per_second", err, "must be a number from 0.00001 to 1000000000");
+    rate->interval_ns = (int64_t)((double)SECOND_NS / per_second);
+    rate->burst = form.burst ? form.burst : (int64_t)ceil(per_second);
+    return rate->burst <= INT64_MAX / 4 / rate->interval_ns ||
+           option_fail(&inner, "burst", err, "is too large for this rate");
+}
+
+static bool read_sections(const struct option_scope *scope, json_t *document, struct policy *policy,
+                          struct error *err)
+{
+    struct policy_form form = {0};
+    if (!secrets_expand(scope, document, err) || !options_read(scope, document, policy_options, &form, err))
+        return false;
+    policy->admin = form.admin;
+    policy->limits_addresses = json_object_get(document, "allow_ips");
+    struct option_scope quota = option_scope_enter(scope, "quota");
+    return read_keys(scope, form.keys, policy, err) && read_grants(scope, form.grants, policy, err) &&
+           networks_read(scope, "allow_ips", form.allow_ips, &policy->allow_ips, err) &&
+           (!form.rate || read_rate(scope, form.rate, &policy->rate, err)) &&
+           (!form.quota || options_read(&quota, form.quota, quota_options, policy, err));
+}
+
+static struct digest version_of(const json_t *document)
+{
+    SCOPED(buf_release) struct buf content = {0};
+    document_write(&content, document);
+    return sha256(buf_slice(&content));
+}
+
+struct policy *policy_read(const char *name, const char *path, json_t *document, struct error *err)
+{
+    SCOPED(policy_release) struct policy *policy = policy_ref(must_alloc(sizeof *policy));
+    policy->name = arena_text(&policy->arena, slice_of(name));
+    policy->path = arena_text(&policy->arena, slice_of(path));
+    struct option_scope scope = {&policy->arena, path, path_parent(&policy->arena, path)};
+    if (!read_sections(&scope, document, policy, err))
+        return NULL;
+    policy->version = version_of(document);
+    return policy_ref(policy);
+}
+
+struct policy *policy_ref(struct policy *policy)
+{
+    policy->references++;
+    return policy;
+}
+
+void policy_release(struct policy **policy)
+{
+    if (!*policy || --(*policy)->references)
+        return;
+    map_release(&(*policy)->grants);
+    arena_release(&(*policy)->arena);
+    free(*policy);
+}
+
+unsigned policy_grants(const struct policy *policy, struct slice table)
+{
+    if (policy->admin)
+        return GRANT_WRITE | GRANT_READ | GRANT_DOWNLOAD;
+    char room[NAME_MOST_LENGTH];
+    const unsigned *bits =
+        table.len <= sizeof room ? map_get(&policy->grants, lower_case(table, room)) : NULL;
+    return policy->wildcard_grants | (bits ? *bits : 0);
+}
+
+static json_t *describe_bits(unsigned bits)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < COUNT_OF(grant_names); i++)
+        if (bits & 1U << i)
+            json_array_append_new(names, json_string(grant_names[i]));
+    return names;
+}
+
+json_t *policy_describe_grants(const struct policy *policy)
+{
+    json_t *grants = json_object();
+    size_t position = 0;
+    for (const struct map_entry *entry; (entry = map_next(&policy->grants, &position));)
+        json_object_set_new(grants, entry->key.ptr, describe_bits(*(const unsigned *)entry->value));
+    if (policy->wildcard_grants)
+        json_object_set_new(grants, "*", describe_bits(policy->wildcard_grants));
+    return grants;
+}

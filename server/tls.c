@@ -1,0 +1,169 @@
+#include "server/tls.h"
+
+#include <gnutls/abstract.h>
+#include <gnutls/x509.h>
+
+#include "lib/base/digest.h"
+#include "lib/base/log.h"
+#include "lib/base/thread.h"
+
+enum { WATCH_PERIOD_MS = 500 };
+
+/* TLS 1.2 and later, and only key exchanges with forward secrecy. */
+static char priorities[] = "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2:-RSA:%SERVER_PRECEDENCE";
+
+struct tls {
+    char *certificate_path, *key_path;
+    struct MHD_OptionItem options[3];
+    struct ticker *watcher;
+    struct digest version; /* of the files in use */
+    unsigned failures;     /* in a row */
+
+    pthread_mutex_t mutex;
+    gnutls_certificate_credentials_t pair;
+};
+
+/* The library's certificate callback takes no context. */
+static struct tls *serving;
+
+static gnutls_datum_t datum_of(const struct buf *bytes)
+{
+    return (gnutls_datum_t){(unsigned char *)bytes->ptr, (unsigned)bytes->len};
+}
+
+static bool install_pair(struct tls *tls, gnutls_datum_t certificate, gnutls_datum_t key, struct error *err)
+{
+    gnutls_certificate_credentials_t pair = NULL;
+    int status = gnutls_certificate_allocate_credentials(&pair);
+    if (status >= 0)
+        status = gnutls_certificate_set_x509_key_mem(pair, &certificate, &key, GNUTLS_X509_FMT_PEM);
+    if (status >= 0) {
+        LOCKED(&tls->mutex);
+        gnutls_certificate_credentials_t replaced = tls->pair;
+        tls->pair = pair;
+        pair = replaced;
+    }
+    if (pair)
+        gnutls_certificate_free_credentials(pair);
+    return status >= 0 ||
+           fail(err, ERROR_CONFIG, "tls: %s and %s must be a PEM certificate and its unencrypted key: %s",
+                tls->certificate_path, tls->key_path, gnutls_strerror(status));
+}
+
+static bool load_if_changed(struct tls *tls, bool *changed, struct error *err)
+{
+    SCOPED(buf_release) struct buf certificate = {0};
+    SCOPED(buf_release) struct buf key = {0};
+    if (!file_read(tls->certificate_path, &certificate, err) || !file_read(tls->key_path, &key, err))
+        return fail(err, ERROR_CONFIG, "tls: %s", err->message);
+    struct digest version = hmac_sha256(buf_slice(&key), buf_slice(&certificate));
+    *changed = !digest_equal(&version, &tls->version);
+    if (*changed && !install_pair(tls, datum_of(&certificate), datum_of(&key), err))
+        return false;
+    tls->version = version;
+    return true;
+}
+
+static int copy_chain(gnutls_certificate_credentials_t pair, gnutls_pcert_st **chain, unsigned *length)
+{
+    gnutls_x509_crt_t *certificates;
+    unsigned count;
+    int status = gnutls_certificate_get_x509_crt(pair, 0, &certificates, &count);
+    if (status < 0)
+        return status;
+    *chain = must_have(gnutls_calloc(count, sizeof **chain));
+    *length = count;
+    status = gnutls_pcert_import_x509_list(*chain, certificates, length, 0);
+    for (unsigned i = 0; i < count; i++)
+        gnutls_x509_crt_deinit(certificates[i]);
+    gnutls_free(certificates);
+    if (status < 0)
+        gnutls_free(*chain);
+    return status;
+}
+
+static int copy_key(gnutls_certificate_credentials_t pair, gnutls_privkey_t *key)
+{
+    gnutls_x509_privkey_t copy;
+    int status = gnutls_certificate_get_x509_key(pair, 0, &copy);
+    if (status < 0)
+        return status;
+    must_have(gnutls_privkey_init(key) == 0 ? key : NULL);
+    status = gnutls_privkey_import_x509(*key, copy, GNUTLS_PRIVKEY_IMPORT_AUTO_RELEASE);
+    if (status < 0) {
+        gnutls_x509_privkey_deinit(copy);
+        gnutls_privkey_deinit(*key);
+    }
+    return status;
+}
+
+/* Each handshake owns a copy, so a reload can free the pair while handshakes are under way. */
+static int supply_pair(gnutls_session_t session, const struct gnutls_cert_retr_st *request,
+                       gnutls_pcert_st **chain, unsigned *chain_length, gnutls_ocsp_data_st **ocsp,
+                       unsigned *ocsp_length, gnutls_privkey_t *key, unsigned *flags)
+{
+    (void)session, (void)request;
+    *ocsp = NULL;
+    *ocsp_length = 0;
+    *flags = GNUTLS_CERT_RETR_DEINIT_ALL;
+    LOCKED(&serving->mutex);
+    if (copy_key(serving->pair, key) < 0)
+        return -1;
+    if (copy_chain(serving->pair, chain, chain_length) >= 0)
+        return 0;
+    gnutls_privkey_deinit(*key);
+    return -1;
+}
+
+struct tls *tls_open(const struct tls_settings *settings, struct error *err)
+{
+    struct tls *tls = must_alloc(sizeof *tls);
+    *tls = (struct tls){
+        .certificate_path = must_strdup(settings->certificate),
+        .key_path = must_strdup(settings->key),
+        .options = {{MHD_OPTION_HTTPS_PRIORITIES, 0, priorities},
+                    {MHD_OPTION_HTTPS_CERT_CALLBACK2, 0, (void *)supply_pair},
+                    {MHD_OPTION_END}},
+    };
+    bool changed;
+    if (load_if_changed(tls, &changed, err))
+        return serving = tls;
+    tls_close(tls);
+    return NULL;
+}
+
+static void look_for_change(void *context)
+{
+    struct tls *tls = context;
+    struct error err;
+    bool changed;
+    if (load_if_changed(tls, &changed, &err)) {
+        tls->failures = 0;
+        if (changed)
+            log_event(LOG_INFO, "tls_reloaded", LOG_TEXT("certificate", tls->certificate_path));
+    } else if (++tls->failures == 2) { /* the first may fall between the writes of the two files */
+        log_event(LOG_ERROR, "tls_reload_failed", LOG_TEXT("message", err.message));
+    }
+}
+
+void tls_watch(struct tls *tls)
+{
+    tls->watcher = ticker_start("tls", WATCH_PERIOD_MS, look_for_change, tls);
+}
+
+void tls_close(struct tls *tls)
+{
+    if (!tls)
+        return;
+    ticker_stop(tls->watcher);
+    if (tls->pair)
+        gnutls_certificate_free_credentials(tls->pair);
+    free(tls->certificate_path);
+    free(tls->key_path);
+    free(tls);
+}
+
+const struct MHD_OptionItem *tls_daemon_options(struct tls *tls)
+{
+    return tls->options;
+}
