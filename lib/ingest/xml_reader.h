@@ -1,0 +1,21 @@
+/* Reads XML as a stream of JSON records, so that memory follows the largest record and not the document. */
+#pragma once
+
+#include "lib/base/buf.h"
+#include "lib/schema/schema.h"
+
+/* A callback that returns false stops the reading, with its error. */
+struct xml_source {
+    const struct schema *schema;
+    unsigned most_depth;
+    bool is_utf8;        /* whatever the document itself declares */
+    struct lease *lease; /* charged for the record in hand; may be NULL */
+
+    /* Gives the next bytes, at most `most`, which must last until its next call. None is the end. */
+    bool (*read)(struct xml_source *source, size_t most, struct slice *bytes, struct error *err);
+    /* Takes one record as compact JSON, with the line on which its element opens. */
+    bool (*emit)(struct xml_source *source, struct slice json, size_t line, struct error *err);
+};
+
+/* What cannot be read is ERROR_INVALID, with the line, the column and the cause. Threads: any. */
+bool xml_read(struct xml_source *source, struct error *err);

@@ -1,0 +1,219 @@
+#include "lib/record/transform.h"
+
+#include "lib/base/clock.h"
+#include "lib/base/digest.h"
+#include "lib/base/encode.h"
+
+enum { MOST_RULES = 64, LEAST_KEY_BYTES = 16 };
+
+struct rule {
+    struct slice *steps;
+    size_t length;
+};
+
+/* A set of rules is a mask, with bit i for rules[i]. */
+struct transform {
+    struct rule rules[MOST_RULES];
+    size_t rule_count;
+    uint64_t dropping, hashing;
+    struct slice hash_key;
+    struct slice stamp; /* the field's name; empty for none */
+};
+
+struct transform_config {
+    struct strings drop, hash;
+    const char *hash_key, *stamp;
+};
+
+static const struct option_spec transform_options[] = {
+    {OPTION(struct transform_config, drop, OPTION_STRINGS)},
+    {OPTION(struct transform_config, hash, OPTION_STRINGS)},
+    {OPTION(struct transform_config, hash_key, OPTION_STRING)},
+    {OPTION(struct transform_config, stamp, OPTION_STRING)},
+    {0},
+};
+
+static bool add_rules(struct transform *transform, struct strings pointers, uint64_t *set,
+                      const struct option_scope *scope, const char *key, struct error *err)
+{
+    for (size_t i = 0; i < pointers.count; i++) {
+        struct slice pointer = slice_of(pointers.items[i]);
+        if (!pointer.len || !pointer_is_valid(pointer))
+            return option_fail(scope, key, err,
+                               "\"%s\" is not a JSON Pointer to a field, such as /user/email",
+                               pointers.items[i]);
+        if (transform->rule_count == MOST_RULES)
+            return option_fail(scope, key, err, "a transform takes at most %d pointers", MOST_RULES);
+        *set |= UINT64_C(1) << transform->rule_count;
+        struct rule *rule = &transform->rules[transform->rule_count++];
+        rule->steps = arena_alloc(scope->arena, pointer.len * sizeof *rule->steps);
+        for (struct slice step; pointer_next_step(&pointer, &step);)
+            rule->steps[rule->length++] = step;
+    }
+    return true;
+}
+
+static bool check_config(const struct transform_config *config, const struct option_scope *scope,
+                         struct error *err)
+{
+    if (config->hash.count && slice_of(config->hash_key).len < LEAST_KEY_BYTES)
+        return option_fail(scope, "hash_key", err, "hashing needs a secret key of at least %d characters",
+                           LEAST_KEY_BYTES);
+    if (config->stamp && (!config->stamp[0] || config->stamp[0] == '/'))
+        return option_fail(scope, "stamp", err,
+                           "must be the name of a top-level field, such as \"_landfall\"");
+    return true;
+}
+
+const struct transform *transform_read(json_t *settings, const struct option_scope *scope, struct error *err)
+{
+    struct transform_config config = {0};
+    struct transform *transform = arena_alloc(scope->arena, sizeof *transform);
+    if (!options_read(scope, settings, transform_options, &config, err) ||
+        !check_config(&config, scope, err) ||
+        !add_rules(transform, config.drop, &transform->dropping, scope, "drop", err) ||
+        !add_rules(transform, config.hash, &transform->hashing, scope, "hash", err))
+        return NULL;
+    transform->hash_key = slice_of(config.hash_key);
+    transform->stamp = slice_of(config.stamp);
+    return transform;
+}
+
+bool transform_hides_data(const struct transform *transform)
+{
+    return transform && transform->rule_count;
+}
+
+/* The nodes say what each value is, while `at` follows along in the compact text, which has its bytes. */
+struct rewrite {
+    const struct transform *transform;
+    const char *at;
+    struct buf *out;
+};
+
+static const char *skip_string(const char *at)
+{
+    for (at++; *at != '"'; at++)
+        at += *at == '\\';
+    return at + 1;
+}
+
+static struct slice take_key(struct rewrite *rewrite)
+{
+    const char *start = rewrite->at;
+    rewrite->at = skip_string(start) + 1;
+    return (struct slice){start, (size_t)(rewrite->at - start)};
+}
+
+static bool is_container(const struct node *node)
+{
+    return node->type == NODE_OBJECT || node->type == NODE_ARRAY;
+}
+
+static struct slice take_value(struct rewrite *rewrite, const struct node *node)
+{
+    const char *start = rewrite->at, *at = start;
+    if (node->type != NODE_STRING && !is_container(node)) {
+        at += node->length;
+    } else {
+        size_t depth = 0;
+        do {
+            depth += *at == '{' || *at == '[';
+            depth -= *at == '}' || *at == ']';
+            at = *at == '"' ? skip_string(at) : at + 1;
+        } while (depth);
+    }
+    rewrite->at = at;
+    return (struct slice){start, (size_t)(at - start)};
+}
+
+/* Of the rules that led to a child's parent: those that end at the child, and those that go on into it. */
+struct match {
+    uint64_t ending, passing;
+};
+
+static struct match match_child(const struct transform *transform, uint64_t rules, size_t depth,
+                                const struct node *parent, const struct node *child, int64_t index)
+{
+    struct match match = {0};
+    for (; rules; rules &= rules - 1) {
+        const struct rule *rule = &transform->rules[__builtin_ctzll(rules)];
+        struct slice step = rule->steps[depth];
+        if (slice_equal(step, SLICE("*")) ||
+            (parent->type == NODE_ARRAY ? pointer_step_index(step) == index
+                                        : pointer_step_is_key(step, node_key(child))))
+            *(rule->length == depth + 1 ? &match.ending : &match.passing) |= rules & -rules;
+    }
+    return match;
+}
+
+static void write_hash(struct rewrite *rewrite, const struct node *node)
+{
+    struct slice spelled = take_value(rewrite, node);
+    struct digest hash =
+        hmac_sha256(rewrite->transform->hash_key, node->type == NODE_STRING ? node_text(node) : spelled);
+    json_quote(rewrite->out, slice_of(digest_to_hex(hash).text));
+}
+
+static void write_value(struct rewrite *rewrite, const struct node *node, uint64_t rules, size_t depth);
+
+/* Writes a container but for its closing bracket, and returns how many children it kept. */
+static size_t write_children(struct rewrite *rewrite, const struct node *parent, uint64_t rules, size_t depth)
+{
+    const struct transform *transform = rewrite->transform;
+    bool is_object = parent->type == NODE_OBJECT;
+    bool is_stamped = is_object && depth == 0 && transform->stamp.len;
+    size_t kept = 0;
+    int64_t index = 0;
+    buf_add_char(rewrite->out, *rewrite->at++);
+    NODE_EACH_CHILD (child, parent) {
+        rewrite->at += index > 0;
+        struct slice key = is_object ? take_key(rewrite) : SLICE("");
+        struct match match = match_child(transform, rules, depth, parent, child, index++);
+        /* A sender's own field of the stamp's name goes, so that no one can forge a stamp. */
+        if (match.ending & transform->dropping ||
+            (is_stamped && slice_equal(node_key(child), transform->stamp))) {
+            take_value(rewrite, child);
+            continue;
+        }
+        if (kept++)
+            buf_add_char(rewrite->out, ',');
+        buf_add(rewrite->out, key);
+        if (match.ending && child->type != NODE_NULL)
+            write_hash(rewrite, child);
+        else
+            write_value(rewrite, child, match.passing, depth + 1);
+    }
+    return kept;
+}
+
+static void write_value(struct rewrite *rewrite, const struct node *node, uint64_t rules, size_t depth)
+{
+    if (rules && is_container(node)) {
+        write_children(rewrite, node, rules, depth);
+        buf_add_char(rewrite->out, *rewrite->at++);
+    } else {
+        buf_add(rewrite->out, take_value(rewrite, node));
+    }
+}
+
+void transform_apply(const struct transform *transform, const struct record *record,
+                     const struct stamp *stamp, struct buf *out)
+{
+    struct rewrite rewrite = {transform, record->compact.ptr, out};
+    uint64_t rules = transform->dropping | transform->hashing;
+    if (!transform->stamp.len || record->root->type != NODE_OBJECT) {
+        write_value(&rewrite, record->root, rules, 0);
+        return;
+    }
+    if (write_children(&rewrite, record->root, rules, 0))
+        buf_add_char(out, ',');
+    json_quote(out, transform->stamp);
+    buf_add_text(out, ":{\"id\":");
+    json_quote(out, slice_of(stamp->id));
+    buf_add_text(out, ",\"client\":");
+    json_quote(out, slice_of(stamp->client));
+    buf_add_text(out, ",\"time\":");
+    json_quote(out, slice_of(time_format_ms(stamp->time_ms).text));
+    buf_add_text(out, "}}");
+}
