@@ -1,0 +1,53 @@
+/* A log in use: a thread that commits arriving parcels in groups, and the segments that await the drain.
+ * Threads: any, but the calls for the drain come from one. */
+#pragma once
+
+#include "lib/buffer/receipts.h"
+#include "lib/buffer/segment.h"
+
+struct backlog_config {
+    struct sink *sink; /* in whose name deliveries end */
+    const char *folder;
+    int64_t flush_ms, file_bytes, max_bytes;
+    struct receipt_keeper *receipts; /* may be NULL */
+};
+
+/* The oldest segment, as far as it is durable. */
+struct backlog_front {
+    struct segment segment;
+    bool sealed; /* it will grow no more */
+};
+
+struct backlog_status {
+    uint64_t bytes; /* not yet delivered */
+    int64_t age_ms; /* of the oldest of them */
+    bool accepting;
+    struct error error; /* why not */
+};
+
+/* Takes over segments that an earlier run left, which must be synced. `config` outlives the backlog. */
+struct backlog *backlog_start(const struct backlog_config *config, struct segments found);
+
+/* Ends every delivery in flight, and frees the backlog. The drain must have stopped. NULL is fine. */
+void backlog_close(struct backlog *backlog);
+
+/* Never blocks. Ends in OUTCOME_BUFFERED or OUTCOME_RETRY. */
+void backlog_append(struct backlog *backlog, struct delivery *delivery);
+
+struct backlog_status backlog_status(struct backlog *backlog);
+
+/* Seals the open segment whatever its age, and cuts a pause of the drain short. */
+void backlog_hurry(struct backlog *backlog);
+
+/* Ends the drain's waits, now and from now on. */
+void backlog_dismiss(struct backlog *backlog);
+bool backlog_is_dismissed(struct backlog *backlog);
+
+/* For the drain. Waits for a sealed segment or, if `eager`, for any undelivered entry. A segment is sealed
+ * for its age only here, so that during an outage segments grow to their full size. False once dismissed. */
+bool backlog_await(struct backlog *backlog, bool eager, struct backlog_front *front);
+void backlog_pause(struct backlog *backlog, int64_t duration_ms);
+
+/* For the drain: the oldest segment is delivered up to an entry of this time, or is gone. */
+void backlog_advance(struct backlog *backlog, uint64_t offset, int64_t time_ms);
+void backlog_drop_front(struct backlog *backlog);

@@ -1,0 +1,263 @@
+#include "lib/buffer/buffer.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+
+#include "lib/base/clock.h"
+#include "lib/base/metrics.h"
+#include "lib/base/name.h"
+#include "lib/buffer/drain.h"
+#include "lib/buffer/recovery.h"
+#include "lib/state/lock.h"
+
+enum { TICK_MS = 250, SINK_AWAY_MS = 30000 };
+
+static struct metric backlog_bytes = {
+    .name = "landfall_buffer_bytes",
+    .help = "Bytes in a disk buffer that its sink has not yet taken.",
+    .type = METRIC_GAUGE,
+    .labels = {"sink"},
+};
+
+static struct metric backlog_age = {
+    .name = "landfall_buffer_age_seconds",
+    .help = "How long the oldest request in a disk buffer has waited.",
+    .type = METRIC_GAUGE,
+    .labels = {"sink"},
+};
+
+struct buffer {
+    struct sink sink;
+    struct backlog_config config;
+    bool gzip;
+    const char *state_folder, *hurry_path;
+    _Atomic int64_t sink_away_until_ms; /* on the steady clock */
+
+    /* Set once it is started. */
+    int lock;
+    struct backlog *backlog;
+    struct drain *drain;
+    struct ticker *ticker;
+};
+
+static const struct option_spec buffer_options[] = {
+    {OPTION_AS("flush_seconds", struct buffer, config.flush_ms, OPTION_DURATION), .fallback = "10"},
+    {OPTION_AS("file_bytes", struct buffer, config.file_bytes, OPTION_BYTES), .fallback = "64MiB",
+     .least = 1},
+    {OPTION_AS("max_bytes", struct buffer, config.max_bytes, OPTION_BYTES), .fallback = "10GiB", .least = 1},
+    {OPTION(struct buffer, gzip, OPTION_BOOL)},
+    {0},
+};
+
+static struct buffer *buffer_of(struct sink *sink)
+{
+    return CONTAINER_OF(sink, struct buffer, sink);
+}
+
+static bool takes(const struct buffer *buffer, const struct parcel *parcel)
+{
+    return buffer->backlog && !parcel->content.path;
+}
+
+/* Asks the sink, so that a sender hears of a refusal at once. A sink that cannot say must neither fail the
+ * request nor slow every one down, as outages are what the buffer is for: the drain asks again. */
+static enum preparation buffer_prepare(struct sink *sink, struct delivery *delivery)
+{
+    struct buffer *buffer = buffer_of(sink);
+    if (!sink->wrapped->driver->prepare)
+        return PREPARED;
+    bool is_away = clock_steady_ms() < buffer->sink_away_until_ms;
+    if (!takes(buffer, delivery->parcel))
+        return sink->wrapped->driver->prepare(sink->wrapped, delivery);
+
+    bool may_wait = delivery->may_wait;
+    delivery->may_wait &= !is_away;
+    enum preparation preparation = sink->wrapped->driver->prepare(sink->wrapped, delivery);
+    delivery->may_wait = may_wait;
+    if (preparation == PREPARATION_FAILED && !is_away)
+        buffer->sink_away_until_ms = clock_steady_ms() + SINK_AWAY_MS;
+    return preparation == PREPARATION_MUST_WAIT && !is_away ? PREPARATION_MUST_WAIT : PREPARED;
+}
+
+static void buffer_submit(struct sink *sink, struct delivery *delivery)
+{
+    struct buffer *buffer = buffer_of(sink);
+    struct receipt_keeper *keeper = buffer->config.receipts;
+    const struct parcel *parcel = delivery->parcel;
+    if (!takes(buffer, parcel))
+        sink->wrapped->driver->submit(sink->wrapped, delivery);
+    else if (parcel->receipt.len && keeper && keeper->was_noted(keeper, sink->name, parcel))
+        delivery_finish(sink, delivery, OUTCOME_BUFFERED);
+    else
+        backlog_append(buffer->backlog, delivery);
+}
+
+static bool buffer_probe(struct sink *sink, json_t *details, struct error *err)
+{
+    struct buffer *buffer = buffer_of(sink);
+    struct backlog_status status = {.accepting = true};
+    if (buffer->backlog)
+        status = backlog_status(buffer->backlog);
+    else if (!buffer_measure(sink, INT64_MAX, &status.bytes, err))
+        return false;
+    json_object_set_new(details, "backlog",
+                        json_pack("{s:I, s:I, s:I, s:b}", "bytes", (json_int_t)status.bytes, "max_bytes",
+                                  (json_int_t)buffer->config.max_bytes, "age_seconds",
+                                  (json_int_t)(status.age_ms / SECOND_MS), "accepting", status.accepting));
+    if (!sink->wrapped->driver->probe(sink->wrapped, details, err))
+        return false;
+    if (!status.accepting)
+        *err = status.error;
+    return status.accepting;
+}
+
+static bool buffer_withdraw(struct sink *sink, const struct parcel *parcel, struct error *err)
+{
+    const struct sink_driver *driver = sink->wrapped->driver;
+    if (!driver->withdraw)
+        return fail(err, ERROR_UNSUPPORTED, "the sink %s cannot remove what it has taken", sink->name);
+    return driver->withdraw(sink->wrapped, parcel, err);
+}
+
+static void buffer_close(struct sink *sink)
+{
+    struct buffer *buffer = buffer_of(sink);
+    buffer_stop_draining(sink);
+    ticker_stop(buffer->ticker);
+    backlog_close(buffer->backlog);
+    sink_close(sink->wrapped);
+    fd_release(&buffer->lock);
+    free(buffer);
+}
+
+static const struct sink_driver buffer_driver = {
+    .name = "buffer",
+    .close = buffer_close,
+    .prepare = buffer_prepare,
+    .submit = buffer_submit,
+    .probe = buffer_probe,
+    .withdraw = buffer_withdraw,
+};
+
+static const char *logs_folder(struct arena *arena, const char *state_folder)
+{
+    return path_join(arena, state_folder, "buffers");
+}
+
+static bool read_settings(struct buffer *buffer, json_t *settings, const struct option_scope *scope,
+                          struct error *err)
+{
+    if (!options_read(scope, json_is_true(settings) ? NULL : settings, buffer_options, buffer, err))
+        return false;
+    return !buffer->gzip || buffer->sink.store ||
+           option_fail(scope, "gzip", err, "is only for a sink that keeps files");
+}
+
+struct sink *buffer_open(struct sink *wrapped, json_t *settings, const struct option_scope *scope,
+                         const char *state_folder, struct error *err)
+{
+    const char *folder = path_join(scope->arena, logs_folder(scope->arena, state_folder), wrapped->name);
+    struct buffer *buffer = must_alloc(sizeof *buffer);
+    *buffer = (struct buffer){
+        .sink = {.driver = &buffer_driver,
+                 .name = wrapped->name,
+                 .store = wrapped->store,
+                 .wrapped = wrapped},
+        .config = {.sink = &buffer->sink, .folder = folder},
+        .state_folder = arena_text(scope->arena, slice_of(state_folder)),
+        .hurry_path = path_join(scope->arena, folder, "hurry"),
+        .lock = -1,
+    };
+    if (read_settings(buffer, settings, scope, err))
+        return &buffer->sink;
+    buffer_close(&buffer->sink);
+    return NULL;
+}
+
+void buffer_keep_receipts(struct sink *sink, struct receipt_keeper *keeper)
+{
+    buffer_of(sink)->config.receipts = keeper;
+}
+
+/* On a thread of its own, as the drain may be stuck in the very outage that these gauges are to show. */
+static void tick(void *context)
+{
+    struct buffer *buffer = context;
+    if (unlink(buffer->hurry_path) == 0)
+        backlog_hurry(buffer->backlog);
+    struct backlog_status status = backlog_status(buffer->backlog);
+    series_set(metric_series(&backlog_bytes, LABELS(buffer->sink.name)), (int64_t)status.bytes);
+    series_set(metric_series(&backlog_age, LABELS(buffer->sink.name)), status.age_ms / SECOND_MS);
+}
+
+bool buffer_start(struct sink *sink, struct quarantine *quarantine, struct error *err)
+{
+    struct buffer *buffer = buffer_of(sink);
+    SCOPED(arena_release) struct arena arena = {0};
+    buffer->lock = lock_take(buffer->state_folder, arena_printf(&arena, "buffer-%s", sink->name), err);
+    if (buffer->lock < 0 && err->kind == ERROR_CONFLICT)
+        return fail(
+            err, ERROR_CONFLICT,
+            "the disk buffer in %s is in use by another process: each server needs its own state folder",
+            buffer->config.folder);
+    struct segments found;
+    if (buffer->lock < 0 || !recover_log(&buffer->config, &arena, &found, err))
+        return false;
+    buffer->backlog = backlog_start(&buffer->config, found);
+    tick(buffer);
+    buffer->ticker = ticker_start("buffer-watch", TICK_MS, tick, buffer);
+    buffer->drain = drain_start(&buffer->config, buffer->backlog, quarantine, buffer->gzip);
+    return true;
+}
+
+void buffer_stop_draining(struct sink *sink)
+{
+    struct buffer *buffer = buffer_of(sink);
+    drain_stop(buffer->drain);
+    buffer->drain = NULL;
+}
+
+bool buffer_hurry(struct sink *sink, struct error *err)
+{
+    const char *path = buffer_of(sink)->hurry_path;
+    SCOPED(fd_release) int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    return fd >= 0 || fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", path);
+}
+
+bool buffer_measure(struct sink *sink, int64_t begun_by_ms, uint64_t *bytes, struct error *err)
+{
+    return measure_log(buffer_of(sink)->config.folder, begun_by_ms, bytes, err);
+}
+
+static bool is_buffered(const char *name, struct sink *const *sinks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (sinks[i]->wrapped && strcmp(sinks[i]->name, name) == 0)
+            return true;
+    return false;
+}
+
+bool buffer_check_orphans(const char *state_folder, struct sink *const *sinks, size_t count,
+                          struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    const char *parent = logs_folder(&arena, state_folder);
+    struct strings names;
+    if (!folder_list(parent, &arena, &names, err))
+        return err->kind == ERROR_NOT_FOUND;
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i], *folder = path_join(&arena, parent, name);
+        if (!name_is_valid(slice_of(name)) || is_buffered(name, sinks, count))
+            continue;
+        uint64_t bytes;
+        if (!measure_log(folder, INT64_MAX, &bytes, err))
+            return false;
+        if (bytes)
+            return fail(
+                err, ERROR_CONFIG,
+                "%s holds a backlog of %llu bytes, but the settings have no buffered sink named %s: put "
+                "it back and run `landfall drain`, or delete that folder to give the records up",
+                folder, (unsigned long long)bytes, name);
+    }
+    return true;
+}

@@ -1,0 +1,227 @@
+#include "lib/buffer/bundle.h"
+
+#include <zlib.h>
+
+#include "lib/base/clock.h"
+#include "lib/config/document.h"
+#include "lib/sink/files.h"
+
+enum { SPOOL_BUFFER_BYTES = 128 << 10, SPARSE_SHARE = 16 };
+
+/* All that a layout can tell entries apart by. The plan lists routes and not folders, so that it still
+ * holds if the layout is changed before a restart. False for an entry that needs a file of its own. */
+static bool route_of(const struct parcel *parcel, struct buf *route)
+{
+    const char *parts[] = {parcel->table, parcel->version, parcel->client};
+    route->len = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        buf_add_text(route, parts[i]);
+        buf_add_char(route, '/');
+    }
+    buf_add_int(route, parcel->time_ms / HOUR_MS);
+    return parcel->zone == ZONE_INCOMING && !parcel->replace && !parcel->suffix;
+}
+
+/* One attempt's view of the segment: where the content of each file lies. */
+struct survey {
+    struct shipment *shipment;
+    struct arena arena;
+    struct map by_route, by_folder; /* to bundles */
+    struct bundle *first, *last;
+    size_t count;
+};
+
+struct bundle {
+    struct planned_file file;
+    struct buf extents;
+    uint64_t bytes;
+    struct bundle *next;
+};
+
+static void survey_release(struct survey *survey)
+{
+    for (struct bundle *bundle = survey->first; bundle; bundle = bundle->next)
+        buf_release(&bundle->extents);
+    map_release(&survey->by_route);
+    map_release(&survey->by_folder);
+    arena_release(&survey->arena);
+}
+
+static struct bundle *add_bundle(struct survey *survey, struct planned_file file)
+{
+    struct bundle *bundle = arena_alloc(&survey->arena, sizeof *bundle);
+    bundle->file = file;
+    *(survey->last ? &survey->last->next : &survey->first) = bundle;
+    survey->count++;
+    return survey->last = bundle;
+}
+
+static void map_routes(struct map *map, const json_t *routes, void *value)
+{
+    for (size_t i = 0; i < json_array_size(routes); i++)
+        map_put(map, slice_of(json_string_value(json_array_get(routes, i))), value);
+}
+
+/* A file is named for the time of its first entry, and the rest of the name follows from the segment. */
+static struct planned_file plan_file(struct shipment *shipment, const char *folder, int64_t time_ms)
+{
+    struct arena *arena = &shipment->checkpoint.arena;
+    const char *seed = arena_printf(arena, "%s %s", shipment->checkpoint.segment.id.text, folder);
+    return (struct planned_file){
+        .key = arena_printf(arena, "%s/%s.json%s", folder, uuid_derive(time_ms, slice_of(seed)).text,
+                            shipment->gzip ? ".gz" : ""),
+        .gzip = shipment->gzip,
+        .routes = document_keep(arena, must_have(json_array())),
+    };
+}
+
+static struct bundle *plan_route(struct survey *survey, const struct parcel *parcel, struct slice route)
+{
+    const char *folder = files_folder(survey->shipment->sink, parcel, &survey->arena);
+    struct bundle *bundle = map_get(&survey->by_folder, slice_of(folder));
+    if (!bundle) {
+        bundle = add_bundle(survey, plan_file(survey->shipment, folder, parcel->time_ms));
+        map_put(&survey->by_folder, slice_of(folder), bundle);
+    }
+    const char *kept = arena_text(&survey->arena, route);
+    json_array_append_new(bundle->file.routes, must_have(document_text(kept)));
+    map_put(&survey->by_route, slice_of(kept), bundle);
+    return bundle;
+}
+
+static bool survey_entry(struct survey *survey, const struct find *find, struct buf *route, struct error *err)
+{
+    struct bundle *bundle = NULL;
+    if (route_of(&find->parcel, route)) {
+        bundle = map_get(&survey->by_route, buf_slice(route));
+        if (!bundle && !survey->shipment->checkpoint.has_plan)
+            bundle = plan_route(survey, &find->parcel, buf_slice(route));
+    }
+    if (!bundle) {
+        survey->shipment->has_singles = true;
+        return buf_check(route, err);
+    }
+    buf_add(&bundle->extents, (struct slice){(const char *)&find->content, sizeof find->content});
+    bundle->bytes += extent_size(find->content);
+    return buf_check(route, err) && buf_check(&bundle->extents, err);
+}
+
+static bool survey_segment(struct survey *survey, struct error *err)
+{
+    struct shipment *shipment = survey->shipment;
+    const struct checkpoint *checkpoint = &shipment->checkpoint;
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        map_routes(&survey->by_route, checkpoint->files[i].routes, add_bundle(survey, checkpoint->files[i]));
+
+    SCOPED(buf_release) struct buf route = {0};
+    shipment->scanner.offset = checkpoint->delivered;
+    for (struct find find; shipment_next(shipment, &find, err);) {
+        if (find.kind == FOUND_END)
+            return true;
+        if (!survey_entry(survey, &find, &route, err))
+            break;
+    }
+    return false;
+}
+
+static void adopt_plan(struct checkpoint *checkpoint, const struct survey *survey)
+{
+    checkpoint->has_plan = true;
+    checkpoint->files = arena_alloc(&checkpoint->arena, survey->count * sizeof *checkpoint->files);
+    for (const struct bundle *bundle = survey->first; bundle; bundle = bundle->next)
+        checkpoint->files[checkpoint->file_count++] = bundle->file;
+}
+
+struct spool {
+    struct consumer consumer;
+    const char *path;
+    gzFile file;
+};
+
+static bool fail_to_spool(const struct spool *spool, struct error *err)
+{
+    return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", spool->path);
+}
+
+static bool spool_piece(struct consumer *consumer, struct slice piece, struct error *err)
+{
+    struct spool *spool = CONTAINER_OF(consumer, struct spool, consumer);
+    return gzwrite(spool->file, piece.ptr, (unsigned)piece.len) > 0 || fail_to_spool(spool, err);
+}
+
+/* The spool needs no sync: after a crash it is made again from the log. */
+static bool spool_bundle(struct scanner *scanner, const struct bundle *bundle, const char *path,
+                         struct error *err)
+{
+    struct spool spool = {{spool_piece}, path, gzopen(path, bundle->file.gzip ? "we" : "weT")};
+    if (!spool.file)
+        return fail_to_spool(&spool, err);
+    gzbuffer(spool.file, SPOOL_BUFFER_BYTES);
+    const struct extent *extents = (const void *)bundle->extents.ptr;
+    bool ok = true;
+    scanner->sparse = bundle->bytes < scanner->segment.size / SPARSE_SHARE;
+    for (size_t i = 0; ok && i < bundle->extents.len / sizeof *extents; i++)
+        ok = scanner_copy(scanner, extents[i], &spool.consumer, err);
+    scanner->sparse = false;
+    bool closed = gzclose(spool.file) == Z_OK;
+    return ok && (closed || fail_to_spool(&spool, err));
+}
+
+/* Goes to the store and not through the sink, since the name must be the planned one. */
+static bool write_bundle(struct shipment *shipment, const struct bundle *bundle, enum file_state *state,
+                         struct error *err)
+{
+    SCOPED(heap_release) char *path = must_printf("%s/spool", shipment->config->folder);
+    struct put put = {.key = bundle->file.key, .content.path = path};
+    bool spooled = spool_bundle(&shipment->scanner, bundle, path, err);
+    bool stored = spooled && store_put(shipment->sink->store, &put);
+    unlink(path);
+    if (stored)
+        *state = FILE_WRITTEN;
+    else if (spooled && (put.error.kind == ERROR_INVALID || put.error.kind == ERROR_TOO_LARGE))
+        *state = FILE_REFUSED;
+    else if (spooled)
+        *err = put.error;
+    return *state != FILE_PENDING;
+}
+
+static bool write_bundles(const struct survey *survey, struct error *err)
+{
+    struct shipment *shipment = survey->shipment;
+    struct planned_file *file = shipment->checkpoint.files;
+    bool ok = true, changed = false;
+    for (const struct bundle *bundle = survey->first; ok && bundle; bundle = bundle->next, file++) {
+        if (file->state == FILE_PENDING && bundle->bytes) {
+            ok = shipment_may_go_on(shipment, err) && write_bundle(shipment, bundle, &file->state, err);
+            changed |= ok;
+        }
+        shipment->has_singles |= file->state == FILE_REFUSED;
+        map_routes(&shipment->file_by_route, file->routes, file);
+    }
+    if (!changed || (ok && !shipment->has_singles))
+        return ok;
+    /* The segment will stay for a while, in which a reader may take the finished files away. */
+    return checkpoint_save(shipment->config->folder, &shipment->checkpoint, err) && ok;
+}
+
+bool bundle_ship(struct shipment *shipment, struct error *err)
+{
+    SCOPED(survey_release) struct survey survey = {.shipment = shipment};
+    struct checkpoint *checkpoint = &shipment->checkpoint;
+    if (!survey_segment(&survey, err))
+        return false;
+    if (!checkpoint->has_plan)
+        adopt_plan(checkpoint, &survey);
+    /* At every attempt, since an earlier one, or an earlier run, may have ended before its sync. */
+    return checkpoint_save(shipment->config->folder, checkpoint, err) && write_bundles(&survey, err);
+}
+
+bool bundle_takes(const struct shipment *shipment, const struct parcel *parcel)
+{
+    if (!shipment->file_by_route.count)
+        return false;
+    SCOPED(buf_release) struct buf route = {0};
+    const struct planned_file *file =
+        route_of(parcel, &route) ? map_get(&shipment->file_by_route, buf_slice(&route)) : NULL;
+    return file && file->state != FILE_REFUSED;
+}

@@ -1,0 +1,154 @@
+#include "lib/buffer/entry.h"
+
+#include <assert.h>
+#include <endian.h>
+#include <zlib.h>
+
+#include "lib/base/name.h"
+
+/* Numbers are little-endian. */
+struct stored_head {
+    char marker[ENTRY_MARKER_BYTES];
+    uint32_t head_checksum; /* of the rest of the head, so that a damaged size is not taken for a torn tail */
+    uint32_t checksum, label_bytes;
+    uint64_t content_bytes;
+};
+
+static_assert(sizeof(struct stored_head) == ENTRY_HEAD_BYTES, "the head has no padding");
+
+enum field {
+    FIELD_TABLE,
+    FIELD_VERSION,
+    FIELD_CLIENT,
+    FIELD_KEY_POINTER,
+    FIELD_SUFFIX,
+    FIELD_REASON,
+    FIELD_RECEIPT,
+    FIELD_COUNT,
+};
+
+/* The fields' bytes follow, in order. */
+struct __attribute__((packed)) stored_labels {
+    uint64_t time_ms, records;
+    char id[UUID_LENGTH];
+    uint8_t zone, replace;
+    uint32_t field_bytes[FIELD_COUNT];
+};
+
+uint32_t entry_checksum(uint32_t so_far, struct slice bytes)
+{
+    return bytes.len ? (uint32_t)crc32_z(so_far, (const Bytef *)bytes.ptr, bytes.len) : so_far;
+}
+
+static uint32_t head_checksum(const struct stored_head *head)
+{
+    struct slice whole = {(const char *)head, sizeof *head};
+    return entry_checksum(0, slice_after(whole, offsetof(struct stored_head, checksum)));
+}
+
+/* With its NUL, which tells an empty text from none and lets a reader use it in place. */
+static struct slice text_field(const char *text)
+{
+    return (struct slice){text, text ? strlen(text) + 1 : 0};
+}
+
+/* Returns the size of the labels. */
+static size_t gather_fields(const struct parcel *parcel, struct slice fields[FIELD_COUNT])
+{
+    fields[FIELD_TABLE] = text_field(parcel->table);
+    fields[FIELD_VERSION] = text_field(parcel->version);
+    fields[FIELD_CLIENT] = text_field(parcel->client);
+    fields[FIELD_KEY_POINTER] = text_field(parcel->key_pointer);
+    fields[FIELD_SUFFIX] = text_field(parcel->suffix);
+    fields[FIELD_REASON] = parcel->reason;
+    fields[FIELD_RECEIPT] = parcel->receipt;
+    size_t size = sizeof(struct stored_labels);
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        size += fields[i].len;
+    return size;
+}
+
+uint64_t entry_size(const struct parcel *parcel)
+{
+    struct slice fields[FIELD_COUNT];
+    return ENTRY_HEAD_BYTES + gather_fields(parcel, fields) + parcel->content.bytes.len;
+}
+
+void entry_begin(struct buf *out, const char *marker, const struct parcel *parcel)
+{
+    struct slice fields[FIELD_COUNT];
+    size_t label_bytes = gather_fields(parcel, fields);
+    if (!buf_reserve(out, ENTRY_HEAD_BYTES + label_bytes))
+        return;
+    char *start = out->ptr + out->len;
+    out->len += ENTRY_HEAD_BYTES;
+
+    struct stored_labels labels = {
+        .time_ms = htole64((uint64_t)parcel->time_ms),
+        .records = htole64(parcel->records),
+        .zone = (uint8_t)parcel->zone,
+        .replace = parcel->replace,
+    };
+    memcpy(labels.id, parcel->id.text, sizeof labels.id);
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        labels.field_bytes[i] = htole32((uint32_t)fields[i].len);
+    buf_add(out, (struct slice){(const char *)&labels, sizeof labels});
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        buf_add(out, fields[i]);
+
+    uint32_t checksum = entry_checksum(0, (struct slice){start + ENTRY_HEAD_BYTES, label_bytes});
+    struct stored_head head = {
+        .checksum = htole32(entry_checksum(checksum, parcel->content.bytes)),
+        .label_bytes = htole32((uint32_t)label_bytes),
+        .content_bytes = htole64(parcel->content.bytes.len),
+    };
+    memcpy(head.marker, marker, sizeof head.marker);
+    head.head_checksum = htole32(head_checksum(&head));
+    memcpy(start, &head, sizeof head);
+}
+
+bool entry_read_head(const char bytes[ENTRY_HEAD_BYTES], const char *marker, struct entry_head *out)
+{
+    struct stored_head head;
+    memcpy(&head, bytes, sizeof head);
+    *out =
+        (struct entry_head){le32toh(head.checksum), le32toh(head.label_bytes), le64toh(head.content_bytes)};
+    return memcmp(head.marker, marker, sizeof head.marker) == 0 &&
+           le32toh(head.head_checksum) == head_checksum(&head) && out->label_bytes <= ENTRY_MOST_LABEL_BYTES;
+}
+
+static bool read_text(struct slice field, const char **out)
+{
+    *out = field.len ? field.ptr : NULL;
+    return !field.len || field.ptr[field.len - 1] == '\0';
+}
+
+bool entry_read_labels(struct slice labels, struct parcel *out)
+{
+    struct stored_labels fixed;
+    if (labels.len < sizeof fixed)
+        return false;
+    memcpy(&fixed, labels.ptr, sizeof fixed);
+
+    struct slice fields[FIELD_COUNT], rest = slice_after(labels, sizeof fixed);
+    for (size_t i = 0; i < FIELD_COUNT; i++) {
+        fields[i] = (struct slice){rest.ptr, le32toh(fixed.field_bytes[i])};
+        if (fields[i].len > rest.len)
+            return false;
+        rest = slice_after(rest, fields[i].len);
+    }
+    *out = (struct parcel){
+        .time_ms = (int64_t)le64toh(fixed.time_ms),
+        .records = le64toh(fixed.records),
+        .zone = fixed.zone,
+        .replace = fixed.replace,
+        .reason = fields[FIELD_REASON],
+        .receipt = fields[FIELD_RECEIPT],
+    };
+    return fixed.zone <= ZONE_BAD_RECORDS &&
+           uuid_parse((struct slice){fixed.id, sizeof fixed.id}, &out->id) &&
+           read_text(fields[FIELD_TABLE], &out->table) && name_is_valid(slice_of(out->table)) &&
+           read_text(fields[FIELD_VERSION], &out->version) && read_text(fields[FIELD_CLIENT], &out->client) &&
+           read_text(fields[FIELD_KEY_POINTER], &out->key_pointer) &&
+           read_text(fields[FIELD_SUFFIX], &out->suffix);
+}

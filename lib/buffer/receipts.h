@@ -1,0 +1,17 @@
+/* A receipt becomes durable in the same write as its records. Its keeper remembers it for longer than the
+ * log does, and so can tell a retry from a first try. Threads: any. */
+#pragma once
+
+#include "lib/sink/sink.h"
+
+struct receipt_keeper {
+    /* This sink's log has the parcel, of which only the id, time and receipt are to be read. Called before
+     * the parcel is acknowledged, and again after a restart. Must not block. */
+    void (*note)(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel);
+
+    /* Whether this sink's log has had the parcel before, and is not to take it again. Must not block. */
+    bool (*was_noted)(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel);
+
+    /* Makes all that was noted durable, before the log lets go of it. Blocks. */
+    bool (*save)(struct receipt_keeper *keeper, struct error *err);
+};

@@ -1,0 +1,137 @@
+#include "lib/buffer/relay.h"
+
+#include <stdatomic.h>
+#include <sys/param.h>
+
+#include "lib/buffer/bundle.h"
+
+enum { MOST_WINDOW_PARCELS = 2048, MOST_WINDOW_BYTES = 4 << 20 };
+
+struct window {
+    struct arena arena;
+    struct relayed *first, *last;
+    size_t count;
+    uint64_t bytes;
+    uint64_t end; /* how far the segment was read */
+    _Atomic size_t in_flight;
+    struct latch landed;
+};
+
+struct relayed {
+    struct delivery delivery;
+    struct parcel parcel;
+    struct violations violations;
+    struct extent content;
+    struct relayed *next;
+};
+
+static void window_release(struct window *window)
+{
+    arena_release(&window->arena);
+}
+
+static void leave(struct window *window)
+{
+    if (atomic_fetch_sub(&window->in_flight, 1) == 1)
+        latch_set(&window->landed);
+}
+
+static void on_done(struct delivery *delivery)
+{
+    leave(delivery->context);
+}
+
+static void on_refused(struct delivery *delivery, size_t record, struct slice pointer, const char *keyword,
+                       const char *message)
+{
+    struct relayed *item = CONTAINER_OF(delivery, struct relayed, delivery);
+    if (!item->violations.count)
+        error_set(&delivery->error, ERROR_INVALID, "%s", message);
+    item->violations.record = record;
+    violations_add(&item->violations, pointer, keyword, "%s", message);
+}
+
+static bool add_entry(struct window *window, struct scanner *scanner, const struct find *find,
+                      struct error *err)
+{
+    struct relayed *item = arena_alloc(&window->arena, sizeof *item);
+    item->delivery = (struct delivery){.parcel = &item->parcel,
+                                       .arena = &window->arena,
+                                       .done = on_done,
+                                       .context = window,
+                                       .may_wait = true,
+                                       .refuse = on_refused,
+                                       .outcome = OUTCOME_RETRY};
+    item->violations.arena = &window->arena;
+    item->content = find->content;
+    *(window->last ? &window->last->next : &window->first) = item;
+    window->last = item;
+    window->count++;
+    window->bytes += extent_size(find->extent);
+    return scanner_load(scanner, find, &window->arena, &item->parcel, err);
+}
+
+static bool fill(struct window *window, struct shipment *shipment, struct error *err)
+{
+    while (window->count < shipment->window && window->bytes < MOST_WINDOW_BYTES) {
+        struct find find;
+        if (!shipment_next(shipment, &find, err))
+            return false;
+        window->end = find.extent.end;
+        if (find.kind == FOUND_END)
+            break;
+        if (!bundle_takes(shipment, &find.parcel) && !add_entry(window, &shipment->scanner, &find, err))
+            return false;
+    }
+    return true;
+}
+
+/* Those after one that cannot be prepared are held back, to keep the order. */
+static void send_all(struct window *window, struct sink *sink)
+{
+    window->in_flight = 1;
+    for (struct relayed *item = window->first; item; item = item->next) {
+        if (sink->driver->prepare && sink->driver->prepare(sink, &item->delivery) != PREPARED)
+            break;
+        if (item->violations.count) {
+            item->delivery.outcome = OUTCOME_REFUSED;
+            continue;
+        }
+        window->in_flight++;
+        sink->driver->submit(sink, &item->delivery);
+    }
+    leave(window);
+    latch_wait(&window->landed);
+}
+
+static bool settle(struct shipment *shipment, const struct relayed *item, struct error *err)
+{
+    if (item->delivery.outcome == OUTCOME_REFUSED)
+        return shipment_give_up(shipment, &item->delivery, &item->violations, item->content, err);
+    if (item->delivery.outcome != OUTCOME_RETRY)
+        return true;
+    *err = item->delivery.error;
+    return false;
+}
+
+bool relay_some(struct shipment *shipment, uint64_t *offset, int64_t *time_ms, struct error *err)
+{
+    SCOPED(window_release) struct window window = {0};
+    shipment->scanner.offset = *offset;
+    if (!fill(&window, shipment, err))
+        return false;
+    send_all(&window, shipment->sink);
+    for (const struct relayed *item = window.first; item; item = item->next) {
+        if (!settle(shipment, item, err)) {
+            /* Whatever follows a failure is sent again, so go one at a time until the sink is back. */
+            shipment->window = 1;
+            return false;
+        }
+        *offset = item->content.end;
+        *time_ms = item->parcel.time_ms;
+    }
+    *offset = window.end;
+    if (window.count == shipment->window)
+        shipment->window = MIN(2 * shipment->window, MOST_WINDOW_PARCELS);
+    return true;
+}

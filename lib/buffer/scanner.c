@@ -1,0 +1,168 @@
+#include "lib/buffer/scanner.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/param.h>
+
+enum { WINDOW_BYTES = 128 << 10 };
+
+static bool fail_to_read(const struct scanner *scanner, struct error *err)
+{
+    return fail(err, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE, "cannot read %s: %m",
+                scanner->path);
+}
+
+bool scanner_open(struct scanner *scanner, const char *folder, const struct segment *segment,
+                  struct error *err)
+{
+    *scanner = (struct scanner){.segment = *segment, .path = segment_path(folder, segment)};
+    scanner->fd = open(scanner->path, O_RDONLY | O_CLOEXEC);
+    return scanner->fd >= 0 || fail_to_read(scanner, err);
+}
+
+void scanner_release(struct scanner *scanner)
+{
+    fd_release(&scanner->fd);
+    free(scanner->path);
+    buf_release(&scanner->window);
+    buf_release(&scanner->labels);
+    *scanner = SCANNER_CLOSED;
+}
+
+/* As much of the extent as a window holds, valid until the next view. */
+static bool view(struct scanner *scanner, struct extent extent, struct slice *out, struct error *err)
+{
+    struct buf *window = &scanner->window;
+    size_t wanted = MIN(extent_size(extent), WINDOW_BYTES);
+    if (extent.start < scanner->window_start || extent.start + wanted > scanner->window_start + window->len) {
+        size_t size = scanner->sparse ? wanted : MIN(scanner->segment.size - extent.start, WINDOW_BYTES);
+        window->len = 0;
+        if (!buf_reserve(window, size))
+            return buf_check(window, err);
+        if (!fd_read_at(scanner->fd, window->ptr, size, extent.start))
+            return fail_to_read(scanner, err);
+        scanner->window_start = extent.start;
+        window->len = size;
+    }
+    *out = (struct slice){buf_slice(window).ptr + (extent.start - scanner->window_start), wanted};
+    return true;
+}
+
+bool scanner_copy(struct scanner *scanner, struct extent extent, struct consumer *to, struct error *err)
+{
+    for (struct slice piece = {0}; extent.start < extent.end; extent.start += piece.len)
+        if (!view(scanner, extent, &piece, err) || !to->consume(to, piece, err))
+            return false;
+    return true;
+}
+
+/* Fills in the entry at the offset, if a sound one is there. Otherwise says what is there instead. */
+static bool read_entry(struct scanner *scanner, struct find *find, struct error *err)
+{
+    uint64_t start = scanner->offset, room = scanner->segment.size - start;
+    find->kind = FOUND_TORN_TAIL;
+    if (room < ENTRY_HEAD_BYTES)
+        return true;
+    room -= ENTRY_HEAD_BYTES;
+
+    struct slice piece = {0};
+    struct entry_head head;
+    if (!view(scanner, (struct extent){start, start + ENTRY_HEAD_BYTES}, &piece, err))
+        return false;
+    bool has_head = entry_read_head(piece.ptr, segment_marker(&scanner->segment), &head);
+    if (has_head && (head.label_bytes > room || head.content_bytes > room - head.label_bytes))
+        return true;
+    find->kind = FOUND_DAMAGE;
+    if (!has_head)
+        return true;
+
+    find->labels = (struct extent){start + ENTRY_HEAD_BYTES, start + ENTRY_HEAD_BYTES + head.label_bytes};
+    find->content = (struct extent){find->labels.end, find->labels.end + head.content_bytes};
+    struct buf *labels = &scanner->labels;
+    labels->len = 0;
+    uint32_t checksum = 0;
+    for (struct extent rest = {find->labels.start, find->content.end}; rest.start < rest.end;
+         rest.start += piece.len) {
+        if (!view(scanner, rest, &piece, err))
+            return false;
+        checksum = entry_checksum(checksum, piece);
+        buf_add(labels, (struct slice){piece.ptr, MIN(piece.len, head.label_bytes - labels->len)});
+    }
+    if (checksum == head.checksum && entry_read_labels(buf_slice(labels), &find->parcel)) {
+        find->kind = FOUND_ENTRY;
+        find->extent.end = find->content.end;
+    }
+    return buf_check(labels, err);
+}
+
+/* Ends the find where an entry may start again, or with the segment. */
+static bool skip_to_marker(struct scanner *scanner, struct find *find, struct error *err)
+{
+    struct extent rest = {find->extent.start + 1, scanner->segment.size};
+    find->extent.end = rest.end;
+    while (extent_size(rest) >= ENTRY_MARKER_BYTES) {
+        struct slice piece = {0};
+        if (!view(scanner, rest, &piece, err))
+            return false;
+        const char *hit = memmem(piece.ptr, piece.len, segment_marker(&scanner->segment), ENTRY_MARKER_BYTES);
+        if (hit) {
+            find->extent.end = rest.start + (uint64_t)(hit - piece.ptr);
+            break;
+        }
+        rest.start += piece.len - (ENTRY_MARKER_BYTES - 1); /* a marker may straddle two views */
+    }
+    return true;
+}
+
+/* After a power cut, some file systems show zeros for blocks that they had not yet written. */
+static bool is_blank(struct scanner *scanner, struct extent extent, bool *blank, struct error *err)
+{
+    *blank = true;
+    for (struct slice piece = {0}; *blank && extent.start < extent.end; extent.start += piece.len) {
+        if (!view(scanner, extent, &piece, err))
+            return false;
+        for (size_t i = 0; i < piece.len; i++)
+            *blank &= piece.ptr[i] == '\0';
+    }
+    return true;
+}
+
+static bool measure_gap(struct scanner *scanner, struct find *find, struct error *err)
+{
+    bool blank;
+    if (!skip_to_marker(scanner, find, err) || !is_blank(scanner, find->extent, &blank, err))
+        return false;
+    bool is_last = find->extent.end == scanner->segment.size;
+    find->kind = is_last && (blank || find->kind == FOUND_TORN_TAIL) ? FOUND_TORN_TAIL : FOUND_DAMAGE;
+    return true;
+}
+
+bool scanner_next(struct scanner *scanner, struct find *find, struct error *err)
+{
+    *find = (struct find){.kind = FOUND_END, .extent = {scanner->offset, scanner->offset}};
+    if (scanner->offset >= scanner->segment.size)
+        return true;
+    if (!read_entry(scanner, find, err) || (find->kind != FOUND_ENTRY && !measure_gap(scanner, find, err)))
+        return false;
+    scanner->offset = find->extent.end;
+    return true;
+}
+
+bool scanner_load(struct scanner *scanner, const struct find *find, struct arena *arena, struct parcel *out,
+                  struct error *err)
+{
+    struct extent rest = {find->labels.start, find->content.end};
+    char *copy = arena_try(arena, extent_size(rest) + BUF_PADDING);
+    if (!copy)
+        return lease_fail(arena->lease, err);
+    for (struct slice piece = {0}; rest.start < rest.end; rest.start += piece.len) {
+        if (!view(scanner, rest, &piece, err))
+            return false;
+        memcpy(copy + (rest.start - find->labels.start), piece.ptr, piece.len);
+    }
+    struct slice labels = {copy, extent_size(find->labels)};
+    if (!entry_read_labels(labels, out))
+        return fail(err, ERROR_UNAVAILABLE, "%s changed while it was being read", scanner->path);
+    out->content.bytes = (struct slice){copy + labels.len, extent_size(find->content)};
+    return true;
+}

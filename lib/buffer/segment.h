@@ -1,0 +1,32 @@
+/* A log is a folder of segments, and a segment a file of entries. Its name gives its place in the log, the
+ * time when it was begun, the marker that starts each of its entries, and the version of the format. */
+#pragma once
+
+#include "lib/buffer/entry.h"
+
+struct segment {
+    uint64_t number;
+    struct uuid id;
+    uint64_t size;
+};
+
+struct segments {
+    struct segment *items;
+    size_t count;
+};
+
+struct segment_name {
+    char text[80];
+};
+
+struct segment_name segment_name(const struct segment *segment);
+char *segment_path(const char *folder, const struct segment *segment); /* free() it */
+
+/* The random end of the id. No sender knows it, so no body can pose as an entry after a damaged stretch. */
+static inline const char *segment_marker(const struct segment *segment)
+{
+    return segment->id.text + UUID_LENGTH - ENTRY_MARKER_BYTES;
+}
+
+/* Oldest first; no such folder is none. A segment in another format is ERROR_CONFIG. */
+bool segments_list(const char *folder, struct arena *arena, struct segments *out, struct error *err);
