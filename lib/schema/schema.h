@@ -6,6 +6,9 @@
 
 enum schema_draft { DRAFT_2020_12, DRAFT_2019_09, DRAFT_7, DRAFT_6, DRAFT_4 };
 
+/* Reads "4", "6", "7", "2019-09" or "2020-12". */
+bool schema_draft_parse(const char *name, enum schema_draft *out);
+
 /* A $ref whose URI starts with `prefix` is read from under `folder`. No URL is ever fetched. */
 struct schema_mapping {
     const char *prefix, *folder;
@@ -15,6 +18,7 @@ struct schema_loader_options {
     enum schema_draft draft; /* of a schema with no $schema */
     const struct schema_mapping *mappings;
     size_t mapping_count;
+    bool mapped_files_only; /* for a schema from elsewhere, which must not read this machine's other files */
     struct reporter *warnings; /* of unknown keywords and the like; may be NULL */
 };
 

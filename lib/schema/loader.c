@@ -1,0 +1,189 @@
+/* Reads schema files, runs the compiler over them, and owns the results. */
+#include <sys/stat.h>
+
+#include "lib/base/file.h"
+#include "lib/record/reader.h"
+#include "lib/schema/compiler.h"
+
+enum { MOST_SCHEMA_DEPTH = 256 };
+
+struct schema_loader {
+    const struct schema_loader_options *options;
+    struct arena arena;
+    struct map files;  /* by path */
+    struct map warned; /* a shared file is compiled for each schema, but warned of once */
+};
+
+static void file_unref(void *object)
+{
+    struct schema_file *file = object;
+    if (atomic_fetch_sub(&file->holders, 1) == 1) {
+        arena_release(&file->arena);
+        free(file);
+    }
+}
+
+static struct schema_file *file_parse(struct slice text, const char *path, struct error *err)
+{
+    struct schema_file *file = must_alloc(sizeof *file);
+    file->holders = 1;
+    file->path = arena_text(&file->arena, slice_of(path));
+    file->root = node_parse(&file->arena, text, MOST_SCHEMA_DEPTH, err);
+    if (file->root)
+        return file;
+    error_prefix(err, "%s", path);
+    file_unref(file);
+    return NULL;
+}
+
+static struct schema_file *file_load(const char *path, struct error *err)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 &&
+        (S_ISDIR(status.st_mode) || S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode))) {
+        error_set(err, ERROR_CONFIG, "%s is not a file", path);
+        return NULL;
+    }
+    SCOPED(buf_release) struct buf text = {0};
+    return file_read(path, &text, err) ? file_parse(buf_slice(&text), path, err) : NULL;
+}
+
+struct schema_file *loader_read(struct schema_loader *loader, const char *path, struct error *err)
+{
+    struct schema_file *file = map_get(&loader->files, slice_of(path));
+    if (!file && (file = file_load(path, err))) {
+        map_put(&loader->files, slice_of(file->path), file);
+        arena_defer(&loader->arena, file_unref, file);
+    }
+    return file;
+}
+
+struct schema_loader *schema_loader_new(const struct schema_loader_options *options)
+{
+    struct schema_loader *loader = must_alloc(sizeof *loader);
+    loader->options = options;
+    return loader;
+}
+
+void schema_loader_free(struct schema_loader *loader)
+{
+    if (!loader)
+        return;
+    map_release(&loader->files);
+    map_release(&loader->warned);
+    arena_release(&loader->arena);
+    free(loader);
+}
+
+PRINTF_LIKE(3, 0)
+static const char *describe(struct compiler *c, struct place at, const char *format, va_list args)
+{
+    const struct schema_file *file = at.resource->unit->file;
+    SCOPED(buf_release) struct buf pointer = {0};
+    pointer_to_node(&pointer, file->root, at.node);
+    return arena_printf(&c->scratch, "%s: %s: %s", file->path, pointer.len ? buf_text(&pointer) : "the root",
+                        arena_vprintf(&c->scratch, format, args));
+}
+
+bool compile_fail(struct compiler *c, struct place at, const char *format, ...)
+{
+    if (c->failed)
+        return false;
+    c->failed = true;
+    va_list args;
+    va_start(args, format);
+    error_set(c->err, ERROR_CONFIG, "%s", describe(c, at, format, args));
+    va_end(args);
+    return false;
+}
+
+void compile_warn(struct compiler *c, struct place at, const char *format, ...)
+{
+    if (!c->options->warnings)
+        return;
+    va_list args;
+    va_start(args, format);
+    struct slice message = slice_of(describe(c, at, format, args));
+    va_end(args);
+    if (map_get(&c->loader->warned, message))
+        return;
+    char *kept = arena_text(&c->loader->arena, message);
+    map_put(&c->loader->warned, slice_of(kept), kept);
+    report_warning(c->options->warnings, "%s", kept);
+}
+
+static void compiler_release(struct compiler *c)
+{
+    map_release(&c->units);
+    map_release(&c->resources);
+    map_release(&c->leaves);
+    arena_release(&c->scratch);
+}
+
+/* Takes over the caller's hold on the file, which is NULL if it could not be read. */
+static struct schema *compile(struct schema_loader *loader, struct schema_file *file, struct error *err)
+{
+    if (!file) {
+        err->kind = ERROR_CONFIG;
+        return NULL;
+    }
+    struct schema *schema = must_alloc(sizeof *schema);
+    schema->holders = 1;
+    schema->document = file->root;
+    SCOPED(compiler_release)
+    struct compiler c = {.loader = loader, .options = loader->options, .schema = schema, .err = err};
+    c.last = &c.first;
+    c.root = resource_of_file(&c, file, NULL, (struct dialect){.draft = c.options->draft});
+    file_unref(file);
+    if (!c.failed) {
+        schema->draft = c.root->dialect.draft;
+        schema->root = rule_for(&c, c.root, schema->document);
+        compile_pending(&c);
+    }
+    if (!c.failed)
+        link_rules(&c);
+    if (!c.failed)
+        return schema;
+    schema_unref(schema);
+    return NULL;
+}
+
+struct schema *schema_compile_file(struct schema_loader *loader, const char *path, struct error *err)
+{
+    return compile(loader, file_load(path, err), err);
+}
+
+struct schema *schema_compile_text(struct schema_loader *loader, struct slice text, const char *path,
+                                   struct error *err)
+{
+    return compile(loader, file_parse(text, path, err), err);
+}
+
+struct schema *schema_ref(struct schema *schema)
+{
+    atomic_fetch_add(&schema->holders, 1);
+    return schema;
+}
+
+void schema_unref(struct schema *schema)
+{
+    if (!schema || atomic_fetch_sub(&schema->holders, 1) != 1)
+        return;
+    for (const struct file_use *use = schema->files; use; use = use->next)
+        file_unref(use->file);
+    arena_release(&schema->arena);
+    free(schema);
+}
+
+const struct node *schema_document(const struct schema *schema)
+{
+    return schema->document;
+}
+
+bool schema_wants_array(const struct schema *schema)
+{
+    unsigned types = TYPE_ANY;
+    for (const struct rule *rule = schema->root; rule; rule = rule->logic ? rule->logic->ref : NULL)
+        types &= rule->types;
+    return (types & ~(unsigned)TYPE_NULL) == TYPE_ARRAY;
+}

@@ -1,0 +1,47 @@
+#include "lib/schema/names.h"
+
+enum { FEW_NAMES = 8 };
+
+void names_reserve(struct names *names, struct arena *arena, size_t most)
+{
+    *names = (struct names){.items = arena_alloc(arena, most * sizeof *names->items)};
+    if (most <= FEW_NAMES)
+        return;
+    size_t slots = 16;
+    while (slots < 2 * most)
+        slots *= 2;
+    names->slots = arena_alloc(arena, slots * sizeof *names->slots);
+    names->mask = (uint32_t)(slots - 1);
+}
+
+/* The slot of that name, or the free one where it belongs. */
+static uint32_t *slot_of(const struct names *names, struct slice text)
+{
+    size_t at = slice_hash(text) & names->mask;
+    while (names->slots[at] && !name_is(&names->items[names->slots[at] - 1], text))
+        at = (at + 1) & names->mask;
+    return &names->slots[at];
+}
+
+const struct name *names_find(const struct names *names, struct slice text)
+{
+    if (names->slots) {
+        uint32_t number = *slot_of(names, text);
+        return number ? &names->items[number - 1] : NULL;
+    }
+    for (size_t i = 0; i < names->count; i++)
+        if (name_is(&names->items[i], text))
+            return &names->items[i];
+    return NULL;
+}
+
+struct name *names_add(struct names *names, struct slice text)
+{
+    const struct name *known = names_find(names, text);
+    if (known)
+        return &names->items[known - names->items];
+    if (names->slots)
+        *slot_of(names, text) = names->count + 1;
+    names->items[names->count] = (struct name){.text = text.ptr, .length = (uint32_t)text.len};
+    return &names->items[names->count++];
+}
