@@ -1,13 +1,13 @@
 #include "lib/record/body.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <iconv.h>
 #include <limits.h>
 #include <stdio.h>
 
 #define ZLIB_CONST
 #include <zlib.h>
+
+#include "lib/record/recoder.h"
 
 enum { STEP_BYTES = 16 * 1024, GZIP_WRAPPER = 16 };
 
@@ -36,11 +36,8 @@ bool media_set_charset(struct media *media, struct slice name, struct error *err
     if (!is_name)
         return fail(err, ERROR_UNSUPPORTED, "the charset's name is malformed");
     snprintf(media->charset, sizeof media->charset, "%.*s", SLICE_ARG(name));
-    iconv_t converter = iconv_open("UTF-8", media->charset);
-    if ((intptr_t)converter == -1)
-        return fail(err, ERROR_UNSUPPORTED, "the charset %s is unknown; send UTF-8", media->charset);
-    iconv_close(converter);
-    return true;
+    SCOPED(recoder_close) struct recoder recoder = {0};
+    return recoder_open(&recoder, media->charset, err);
 }
 
 static struct slice unquoted(struct slice value)
@@ -155,35 +152,8 @@ bool body_gzip(struct slice bytes, struct buf *out, struct error *err)
     return buf_check(out, err);
 }
 
-/* `converted` is all that came before the bytes at fault. */
-static bool refuse_bytes(struct slice converted, const char *charset, struct error *err)
-{
-    size_t line = 1, column = 1;
-    for (size_t i = 0; i < converted.len; i++) {
-        line += converted.ptr[i] == '\n';
-        column = converted.ptr[i] == '\n' ? 1 : column + ((converted.ptr[i] & 0xc0) != 0x80);
-    }
-    return fail(err, ERROR_INVALID, "line %zu, column %zu: these bytes are not %s, the declared charset",
-                line, column, charset);
-}
-
 bool body_to_utf8(struct slice text, const char *charset, struct buf *out, struct error *err)
 {
-    iconv_t converter = iconv_open("UTF-8", charset);
-    if ((intptr_t)converter == -1)
-        return fail(err, ERROR_UNSUPPORTED, "the charset %s is unknown; send UTF-8", charset);
-    size_t start = out->len;
-    char *input = (char *)text.ptr;
-    int cause = E2BIG;
-    while (cause == E2BIG && buf_reserve(out, text.len + MB_LEN_MAX)) {
-        char *next = out->ptr + out->len;
-        size_t room = out->cap - out->len;
-        /* The second call flushes a letter that was held back in case an accent followed. */
-        bool done = iconv(converter, &input, &text.len, &next, &room) != (size_t)-1 &&
-                    iconv(converter, NULL, NULL, &next, &room) != (size_t)-1;
-        cause = done ? 0 : errno;
-        out->len = (size_t)(next - out->ptr);
-    }
-    iconv_close(converter);
-    return buf_check(out, err) && (!cause || refuse_bytes(slice_after(buf_slice(out), start), charset, err));
+    SCOPED(recoder_close) struct recoder recoder = {0};
+    return recoder_open(&recoder, charset, err) && recoder_add(&recoder, &text, true, out, err);
 }

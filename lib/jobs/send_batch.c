@@ -1,0 +1,233 @@
+#include "lib/jobs/send_batch.h"
+
+#include "lib/ingest/xml_reader.h"
+#include "lib/record/spelling.h"
+
+enum { MOST_XML_DEPTH = 250, XML_MEMORY_BYTES = 32 << 20 };
+
+/* The batch that is being gathered. */
+struct pending {
+    struct batcher *batcher;
+    struct buf text, marks;
+    bool by_lines, is_converted, has_sent;
+};
+
+static void pending_release(struct pending *pending)
+{
+    buf_release(&pending->text);
+    buf_release(&pending->marks);
+}
+
+static size_t mark_count(const struct pending *pending)
+{
+    return pending->marks.len / sizeof(struct mark);
+}
+
+static struct mark *last_mark(const struct pending *pending)
+{
+    return (struct mark *)pending->marks.ptr + mark_count(pending) - 1;
+}
+
+/* Marks the start of a record, or the end of the file. If that completes a batch, it is handed over and
+ * taken off the front of the text. */
+static bool add_mark(struct pending *pending, struct mark mark, bool is_end, struct error *err)
+{
+    buf_add(&pending->marks, (struct slice){(const char *)&mark, sizeof mark});
+    buf_reserve(&pending->text, 1);
+    if (!buf_check(&pending->marks, err) || !buf_check(&pending->text, err))
+        return false;
+    struct batcher *batcher = pending->batcher;
+    struct batch batch = {pending->text.ptr, (const struct mark *)pending->marks.ptr, mark_count(pending) - 1,
+                          pending->by_lines, pending->is_converted};
+    if (!batch.count || (!is_end && batch.count < batcher->most_records && mark.offset < batcher->most_bytes))
+        return true;
+    if (!batcher->take(batcher, &batch, err))
+        return false;
+    pending->has_sent = true;
+    pending->text.len -= mark.offset;
+    memmove(pending->text.ptr, pending->text.ptr + mark.offset, pending->text.len);
+    mark.offset = 0;
+    pending->marks.len = sizeof mark;
+    *last_mark(pending) = mark;
+    return true;
+}
+
+/* Follows just enough of JSON to see where records start, and finds its feet again after a broken line. */
+struct scanner {
+    struct pending pending;
+    size_t at, line, column, depth;
+    enum { BEFORE_FIRST, IN_SEQUENCE, IN_ARRAY, AFTER_ARRAY } stage;
+    bool in_string, is_escaped;
+    char previous, last_token; /* the last byte, and the last that was not whitespace */
+    size_t last_token_line;
+};
+
+static bool starts_record(const struct scanner *scanner, char c)
+{
+    bool starts_line = scanner->line > scanner->last_token_line;
+    if (scanner->stage == IN_ARRAY)
+        return c == ',' && scanner->depth == 1;
+    if (!scanner->depth)
+        return starts_line || (c == '{' && scanner->last_token == '}');
+    /* No value can go on like this, so the line before was cut short. */
+    return c == '{' && scanner->column == 1 && !strchr(",:[", scanner->last_token);
+}
+
+static bool start_record(struct scanner *scanner, struct error *err)
+{
+    struct pending *pending = &scanner->pending;
+    bool in_array = scanner->stage == IN_ARRAY;
+    if (!in_array) {
+        scanner->depth = 0;
+        pending->by_lines |= scanner->last_token_line == last_mark(pending)->line;
+    }
+    size_t unscanned = pending->text.len - scanner->at;
+    if (!add_mark(pending, (struct mark){scanner->at, scanner->line, scanner->column, in_array}, false, err))
+        return false;
+    scanner->at = pending->text.len - unscanned;
+    return true;
+}
+
+/* An array is a batch only if it is the whole file. That is known too late if some of it has gone. */
+static bool reread_array_as_record(struct scanner *scanner, struct error *err)
+{
+    if (scanner->pending.has_sent)
+        return fail(err, ERROR_INVALID, "line %zu, column %zu: text after the end of the array",
+                    scanner->line, scanner->column);
+    scanner->pending.marks.len = sizeof(struct mark);
+    scanner->stage = IN_SEQUENCE;
+    return true;
+}
+
+static bool scan_token_byte(struct scanner *scanner, char c, struct error *err)
+{
+    if (scanner->stage == AFTER_ARRAY && !reread_array_as_record(scanner, err))
+        return false;
+    if (scanner->stage == BEFORE_FIRST)
+        scanner->stage =
+            c == '[' && !schema_wants_array(scanner->pending.batcher->schema) ? IN_ARRAY : IN_SEQUENCE;
+    else if (starts_record(scanner, c) && !start_record(scanner, err))
+        return false;
+    if (c == '{' || c == '[')
+        scanner->depth++;
+    else if ((c == '}' || c == ']') && scanner->depth && --scanner->depth == 0 && scanner->stage == IN_ARRAY)
+        scanner->stage = AFTER_ARRAY;
+    scanner->in_string = c == '"';
+    scanner->last_token = c;
+    scanner->last_token_line = scanner->line;
+    return true;
+}
+
+static bool scan(struct scanner *scanner, struct error *err)
+{
+    const struct buf *text = &scanner->pending.text;
+    for (; scanner->at < text->len; scanner->at++) {
+        char c = text->ptr[scanner->at];
+        if (c == '\n' || c == '\r') {
+            scanner->line += c == '\r' || scanner->previous != '\r';
+            scanner->column = 0;
+            scanner->in_string = scanner->is_escaped = false;
+        } else if (scanner->in_string) {
+            scanner->in_string = scanner->is_escaped || c != '"';
+            scanner->is_escaped = !scanner->is_escaped && c == '\\';
+        } else if (!is_json_space(c) && !scan_token_byte(scanner, c, err)) {
+            return false;
+        }
+        scanner->column += (c & 0xc0) != 0x80;
+        scanner->previous = c;
+    }
+    const struct mark *start = last_mark(&scanner->pending);
+    if (text->len - start->offset > SEND_MOST_RECORD_BYTES)
+        return fail(err, ERROR_TOO_LARGE,
+                    "line %zu, column %zu: this record is never closed, or is over %d MiB", start->line,
+                    start->column, SEND_MOST_RECORD_BYTES >> 20);
+    return true;
+}
+
+static bool scan_file(struct scanner *scanner, struct send_input *input, struct error *err)
+{
+    struct pending *pending = &scanner->pending;
+    if (!add_mark(pending, (struct mark){.line = 1, .column = 1}, false, err))
+        return false;
+    for (struct slice piece; send_input_read(input, SIZE_MAX, &piece, err);) {
+        if (!piece.len) {
+            size_t end_line = scanner->last_token_line + 1;
+            return add_mark(pending, (struct mark){pending->text.len, end_line, 1, false}, true, err);
+        }
+        buf_add(&pending->text, piece);
+        if (!buf_check(&pending->text, err) || !scan(scanner, err))
+            return false;
+    }
+    return false;
+}
+
+static bool batch_json(struct batcher *batcher, struct send_input *input, bool by_lines, struct error *err)
+{
+    struct scanner scanner = {.pending = {.batcher = batcher, .by_lines = by_lines}, .line = 1, .column = 1};
+    bool done = scan_file(&scanner, input, err);
+    pending_release(&scanner.pending);
+    return done;
+}
+
+struct converter {
+    struct xml_source source;
+    struct send_input *input;
+    struct pending *pending;
+};
+
+static bool read_xml(struct xml_source *source, size_t most, struct slice *bytes, struct error *err)
+{
+    return send_input_read(CONTAINER_OF(source, struct converter, source)->input, most, bytes, err);
+}
+
+static bool add_converted(struct xml_source *source, struct slice json, size_t line, struct error *err)
+{
+    struct pending *pending = CONTAINER_OF(source, struct converter, source)->pending;
+    if (!add_mark(pending, (struct mark){.offset = pending->text.len, .line = line}, false, err))
+        return false;
+    buf_add(&pending->text, json);
+    buf_add_char(&pending->text, '\n');
+    return true;
+}
+
+static bool batch_xml(struct batcher *batcher, struct send_input *input, struct error *err)
+{
+    SCOPED(pending_release)
+    struct pending pending = {.batcher = batcher, .by_lines = true, .is_converted = true};
+    struct lease lease = {.budget = &(struct budget){.limit = XML_MEMORY_BYTES}};
+    struct converter converter = {
+        .source = {batcher->schema, MOST_XML_DEPTH, input->recoder.charset, &lease, read_xml, add_converted},
+        .input = input,
+        .pending = &pending,
+    };
+    if (xml_read(&converter.source, err))
+        return add_mark(&pending, (struct mark){.offset = pending.text.len}, true, err);
+    if (lease.could_never_fit)
+        return fail(err, ERROR_TOO_LARGE,
+                    "one record takes over %d MiB to convert; if the root wraps many records, "
+                    "it must hold nothing else",
+                    XML_MEMORY_BYTES >> 20);
+    return false;
+}
+
+static bool has_ending(const char *name, const char *ending)
+{
+    const char *found = strcasestr(name, ending);
+    return found && (!found[strlen(ending)] || strcasecmp(found + strlen(ending), ".gz") == 0);
+}
+
+bool batcher_run(struct batcher *batcher, struct send_input *input, const char *name, struct error *err)
+{
+    struct slice head;
+    if (!send_input_peek(input, &head, err))
+        return false;
+    size_t mark_length = slice_starts_with(head, BYTE_ORDER_MARK) ? BYTE_ORDER_MARK.len : 0;
+    head = slice_after(head, mark_length);
+    if (has_ending(name, ".xml") || slice_starts_with(slice_trim(head), SLICE("<")))
+        return batch_xml(batcher, input, err);
+    const char *mistake = text_mistake(head);
+    if (mistake)
+        return fail(err, ERROR_INVALID, "%s%s", mistake, strstr(mistake, "charset") ? " with --charset" : "");
+    return send_input_read(input, mark_length, &head, err) &&
+           batch_json(batcher, input, has_ending(name, ".jsonl") || has_ending(name, ".ndjson"), err);
+}

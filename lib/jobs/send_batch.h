@@ -1,0 +1,33 @@
+/* Cuts a file into request bodies. JSON keeps its bytes and is not judged here: the gateway does that, as it
+ * would for a plain POST, and keeps what it refuses. XML is converted as the gateway would convert it. */
+#pragma once
+
+#include "lib/jobs/send_input.h"
+#include "lib/schema/schema.h"
+
+enum { SEND_MOST_RECORD_BYTES = 24 << 20 };
+
+/* Where a record starts: in the batch's text, and in the file. */
+struct mark {
+    size_t offset, line, column;
+    bool is_comma; /* between the items of an array; a bracket takes its place at either end of a body */
+};
+
+struct batch {
+    char *text;
+    const struct mark *marks; /* `count` + 1 of them: the last is where the batch ends */
+    size_t count;
+    bool by_lines;     /* JSON Lines */
+    bool is_converted; /* line n of the text is record n, and has no columns in the file */
+};
+
+struct batcher {
+    const struct schema *schema;
+    size_t most_records, most_bytes; /* a batch ends with the record that reaches either */
+
+    /* May change the text. False stops the reading, with its error. */
+    bool (*take)(struct batcher *batcher, const struct batch *batch, struct error *err);
+};
+
+/* `name` tells XML and JSON Lines by its ending; otherwise the text itself does. */
+bool batcher_run(struct batcher *batcher, struct send_input *input, const char *name, struct error *err);

@@ -1,0 +1,29 @@
+/* Sends one file to a table, and puts what the gateway refuses in terms of the file's lines. */
+#pragma once
+
+#include "lib/jobs/send_batch.h"
+#include "lib/jobs/send_client.h"
+
+/* `line` and `column` are 0 where they are unknown. `pointer` and `keyword` may be NULL. */
+struct send_problem {
+    size_t line, column;
+    const char *pointer, *keyword, *message;
+};
+
+struct send_job {
+    const struct send_client *client;
+    const char *table;
+    const struct schema *schema;
+    const char *path, *charset;
+    size_t batch_records, batch_bytes;
+    bool again; /* land it even if this same file has landed before */
+
+    void (*on_problem)(struct send_job *job, const struct send_problem *problem);
+    void (*on_progress)(struct send_job *job, uint64_t done, uint64_t total);
+
+    /* The outcome. `repeated` are those of the `accepted` that an earlier run had landed. */
+    size_t accepted, repeated, rejected, requests, problems;
+};
+
+/* A fault of the file is a problem, and not a failure. False means that no other file would fare better. */
+bool send_file(struct send_job *job, struct error *err);

@@ -1,0 +1,203 @@
+#include <ctype.h>
+
+#include "lib/jobs/send_file.h"
+#include "lib/record/body.h"
+#include "lib/record/spelling.h"
+#include "server/commands/send_simulate.h"
+
+enum {
+    BATCH_RECORDS = 1000,
+    MOST_BATCH_RECORDS = 100000,
+    BATCH_BYTES = 4 << 20,
+    RETRIES = 8,
+    MOST_JSON_ERRORS = 1000
+};
+
+static const char *flag_or_variable(const struct call *call, const char *flag, const char *variable)
+{
+    return call_has(call, flag) ? call_value(call, flag) : getenv(variable);
+}
+
+static bool read_url(struct call *call, struct send_client *client, struct error *err)
+{
+    struct slice url = slice_trim(slice_of(flag_or_variable(call, "url", "LANDFALL_URL")));
+    while (slice_ends_with(url, SLICE("/")))
+        url.len--;
+    if (slice_ends_with(url, SLICE("/api")) && !slice_ends_with(url, SLICE("//api")))
+        url.len -= strlen("/api");
+    client->url = arena_text(&call->arena, url);
+    if (strncasecmp(client->url, "http://", strlen("http://")) != 0 &&
+        strncasecmp(client->url, "https://", strlen("https://")) != 0)
+        return fail(err, ERROR_CONFIG,
+                    "give the gateway's address, with its http:// or https://, in --url or LANDFALL_URL");
+    return true;
+}
+
+static bool read_credential(struct call *call, struct send_client *client, struct error *err)
+{
+    SCOPED(buf_release) struct buf file = {0};
+    const char *path = call_value(call, "key-file");
+    if (path && !file_read(path, &file, err)) {
+        err->kind = ERROR_CONFIG;
+        return false;
+    }
+    struct slice key = path ? buf_slice(&file) : slice_of(flag_or_variable(call, "key", "LANDFALL_KEY"));
+    key = slice_trim(slice_starts_with(key, BYTE_ORDER_MARK) ? slice_after(key, BYTE_ORDER_MARK.len) : key);
+    if (!key.len)
+        return fail(err, ERROR_CONFIG, "give your key in LANDFALL_KEY, --key-file or --key");
+    for (size_t i = 0; i < key.len; i++)
+        if (iscntrl((unsigned char)key.ptr[i]))
+            return fail(err, ERROR_CONFIG, "the key must be one line of plain text, saved as UTF-8");
+    client->credential =
+        arena_printf(&call->arena, "%s %.*s",
+                     call_has(call, "bearer") ? "Authorization: Bearer" : "X-API-Key:", SLICE_ARG(key));
+    return true;
+}
+
+static bool read_client(struct call *call, struct send_client *client, struct error *err)
+{
+    int64_t retries = RETRIES;
+    if (!read_url(call, client, err) || !read_credential(call, client, err) ||
+        !call_int(call, "retries", 0, 1000, &retries, err))
+        return false;
+    client->retries = (unsigned)retries;
+    client->ca_file = call_value(call, "ca-file");
+    client->schema_version = call_value(call, "schema-version");
+    client->dry_run = call_has(call, "dry-run");
+    return true;
+}
+
+struct file_report {
+    struct send_job job;
+    json_t *errors; /* NULL unless the output is JSON */
+};
+
+static json_t *number_or_nothing(size_t number)
+{
+    return number ? json_integer((json_int_t)number) : NULL;
+}
+
+static void on_problem(struct send_job *job, const struct send_problem *problem)
+{
+    json_t *errors = CONTAINER_OF(job, struct file_report, job)->errors;
+    if (errors) {
+        if (json_array_size(errors) < MOST_JSON_ERRORS)
+            json_array_append_new(
+                errors, json_pack("{s:o*, s:o*, s:s*, s:s*, s:o}", "line", number_or_nothing(problem->line),
+                                  "column", number_or_nothing(problem->column), "pointer", problem->pointer,
+                                  "keyword", problem->keyword, "message", document_text(problem->message)));
+        return;
+    }
+    SCOPED(buf_release) struct buf place = {0};
+    if (problem->line)
+        buf_printf(&place, ":%zu", problem->line);
+    if (problem->column)
+        buf_printf(&place, ":%zu", problem->column);
+    if (problem->pointer && problem->pointer[0])
+        buf_printf(&place, ": %s", problem->pointer);
+    progress_end();
+    print_line(stderr, "%s%s: %s", job->path, buf_text(&place), problem->message);
+}
+
+static void on_progress(struct send_job *job, uint64_t done, uint64_t total)
+{
+    progress_show(job->path, done, total);
+}
+
+static void print_summary(const struct send_job *job, json_t *errors)
+{
+    if (errors) {
+        print_json(json_pack("{s:o, s:I, s:I, s:I, s:I, s:o}", "file", document_text(job->path), "accepted",
+                             (json_int_t)job->accepted, "rejected", (json_int_t)job->rejected,
+                             "already_landed", (json_int_t)job->repeated, "requests",
+                             (json_int_t)job->requests, "errors", errors));
+        return;
+    }
+    SCOPED(buf_release) struct buf note = {0};
+    if (job->repeated)
+        buf_printf(&note, " (%zu had landed in an earlier run; --again would land them twice)",
+                   job->repeated);
+    print_line(stdout, "%s: %zu accepted, %zu rejected%s", job->path, job->accepted, job->rejected,
+               job->client->dry_run ? " (dry run: nothing was stored)" : buf_text(&note));
+}
+
+static bool read_job(struct call *call, struct send_job *job, struct error *err)
+{
+    if (call->arguments.count < 2)
+        return fail(err, ERROR_CONFIG, "send needs a table and at least one file, or --simulate");
+    if (call_has(call, "scenario") || call_has(call, "count"))
+        return fail(err, ERROR_CONFIG, "--scenario and --count go with --simulate");
+    int64_t records = BATCH_RECORDS;
+    struct media media;
+    if (!call_int(call, "batch", 1, MOST_BATCH_RECORDS, &records, err) ||
+        !media_set_charset(&media, slice_of(call_value(call, "charset")), err)) {
+        err->kind = ERROR_CONFIG;
+        return false;
+    }
+    job->table = call->arguments.items[0];
+    job->charset = arena_text(&call->arena, slice_of(media.charset));
+    job->batch_records = (size_t)records;
+    job->again = call_has(call, "again");
+    return (job->schema = send_get_schema(job->client, job->table, &call->arena, err));
+}
+
+static enum exit_code run_send(struct call *call)
+{
+    struct error err;
+    struct send_client client = {0};
+    if (!read_client(call, &client, &err))
+        return call_failed(&err);
+    if (call_has(call, "simulate"))
+        return send_simulate(call, &client);
+
+    struct send_job job = {
+        .client = &client, .batch_bytes = BATCH_BYTES, .on_problem = on_problem, .on_progress = on_progress};
+    if (!read_job(call, &job, &err))
+        return call_failed(&err);
+    size_t problems = 0;
+    for (size_t i = 1; i < call->arguments.count; i++) {
+        struct file_report report = {job, call_has(call, "json") ? json_array() : NULL};
+        report.job.path = call->arguments.items[i];
+        bool finished = send_file(&report.job, &err);
+        progress_end();
+        print_summary(&report.job, report.errors);
+        if (!finished)
+            return call_failed(&err);
+        problems += report.job.problems;
+    }
+    return problems ? EXIT_FAILED : EXIT_OK;
+}
+
+static const struct flag send_flags[] = {
+    {"url", "URL", "The gateway's address. Default: LANDFALL_URL."},
+    {"key-file", "FILE", "Read the API key from a file. Default: LANDFALL_KEY."},
+    {"key", "KEY", "The API key itself, which other users of this machine can then see."},
+    {"bearer", NULL, "The key is a JWT: send it as a bearer token."},
+    {"ca-file", "FILE", "Trust this certificate authority."},
+    {"batch", "N", "Records in a request. Default: 1000."},
+    {"retries", "N", "Further tries of each request. Default: 8."},
+    {"charset", "NAME", "The files' charset, such as utf-16 or windows-1252. Default: utf-8."},
+    {"schema-version", "NAME", "Send to this version of the table's schema."},
+    {"dry-run", NULL, "Have the gateway judge the records and store nothing."},
+    {"again", NULL, "Land a file even if an earlier run has landed it."},
+    {"simulate", NULL, "Send test traffic, made from the tables' examples, and check each status."},
+    {"scenario", "NAME",
+     "Simulate only this: valid, malformed, missing-field, wrong-type, too-large, wrong-key."},
+    {"count", "N", "Requests for each simulated scenario. Default: 1."},
+    FLAG_JSON,
+    {0},
+};
+
+const struct command send_command = {
+    .name = "send",
+    .arguments = "TABLE FILE...",
+    .most_arguments = ANY_NUMBER,
+    .summary = "Send files to a gateway, as a provider",
+    .description =
+        "A file is JSON, JSON Lines or XML, of any size, and may be gzipped; - is standard input.\n"
+        "It needs no gateway folder. If a run is interrupted, run it again: nothing lands twice.\n"
+        "With --simulate the arguments are tables, and none means all that the key may write to.",
+    .example = "LANDFALL_KEY=... landfall send --url https://ingest.example meal meals.jsonl",
+    .flags = send_flags,
+    .run = run_send,
+};
