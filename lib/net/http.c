@@ -4,7 +4,6 @@
 #include <curl/curl.h>
 #include <stdio.h>
 
-#include "lib/base/clock.h"
 #include "lib/net/transfer.h"
 
 #define DEFAULT_TIMEOUT_MS (30 * SECOND_MS)
@@ -33,6 +32,14 @@ void http_response_release(struct http_response *response)
 {
     buf_release(&response->body);
     buf_release(&response->headers);
+}
+
+struct time_text http_date_format(int64_t time_ms)
+{
+    struct tm fields = time_fields(time_ms);
+    struct time_text date;
+    strftime(date.text, sizeof date.text, "%a, %d %b %Y %H:%M:%S GMT", &fields);
+    return date;
 }
 
 bool http_date_parse(struct slice text, int64_t *time_ms)
@@ -93,7 +100,7 @@ bool http_send(const struct http_request *request, struct http_response *respons
         if (!retryable || response->tries > request->retries ||
             !pause_before_retry(request, response, deadline_ms))
             return answered;
-        if (result == TRANSFER_LOST || response->status >= 500)
+        if (result == TRANSFER_LOST || (response->status >= 500 && response->status != 503))
             response->repeated = true;
     }
 }

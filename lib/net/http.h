@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/base/buf.h"
+#include "lib/base/clock.h"
 #include "lib/base/thread.h"
 
 /* Bytes to send or store: in memory, or the whole of a file. */
@@ -83,5 +84,6 @@ struct slice http_response_header(const struct http_response *response, const ch
 
 void http_response_release(struct http_response *response);
 
-/* Reads a date such as "Sun, 06 Nov 1994 08:49:37 GMT". */
+/* Dates such as "Sun, 06 Nov 1994 08:49:37 GMT". */
+struct time_text http_date_format(int64_t time_ms);
 bool http_date_parse(struct slice text, int64_t *time_ms);

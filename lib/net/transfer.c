@@ -6,6 +6,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/file.h"
+#include "lib/net/url.h"
 
 enum {
     POLL_MS = 100,          /* how soon a cancellation or a deadline is noticed */
@@ -37,6 +38,7 @@ struct transfer {
 };
 
 static pthread_key_t idle_client;
+static bool has_ca_folder;
 
 static void client_free(void *object)
 {
@@ -50,6 +52,7 @@ static void start_library(void)
 {
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK || pthread_key_create(&idle_client, client_free))
         abort();
+    has_ca_folder = curl_version_info(CURLVERSION_NOW)->capath != NULL;
 }
 
 /* The client leaves its slot while in use, because a reader may make calls of its own. */
@@ -218,7 +221,9 @@ static void set_options(struct transfer *transfer)
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
     curl_easy_setopt(easy, CURLOPT_USERNAME, request->user);
     curl_easy_setopt(easy, CURLOPT_PASSWORD, request->password);
-    if (request->ca_file)
+    /* A folder of certificates is read as needed, where the system's bundle would be parsed whole, and
+     * kept, for each connection. */
+    if (request->ca_file || has_ca_folder)
         curl_easy_setopt(easy, CURLOPT_CAINFO, request->ca_file);
     if (request->direct)
         curl_easy_setopt(easy, CURLOPT_PROXY, "");
@@ -278,20 +283,13 @@ static const char *cause_of(const struct transfer *transfer, CURLcode code)
 
 static void describe_failure(const struct transfer *transfer, CURLcode code)
 {
-    CURLU *url = must_have(curl_url());
-    char *host = NULL, *port = NULL;
-    if (curl_url_set(url, CURLUPART_URL, transfer->request->url, CURLU_GUESS_SCHEME) == CURLUE_OK) {
-        curl_url_get(url, CURLUPART_HOST, &host, 0);
-        curl_url_get(url, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT);
-    }
-    if (host && port)
-        error_set(transfer->err, ERROR_UNAVAILABLE, "no reply from %s:%s: %s", host, port,
+    SCOPED(arena_release) struct arena arena = {0};
+    struct url url;
+    if (url_parse(transfer->request->url, &arena, &url))
+        error_set(transfer->err, ERROR_UNAVAILABLE, "no reply from %s: %s", url.host,
                   cause_of(transfer, code));
     else
         error_set(transfer->err, ERROR_UNAVAILABLE, "the address is not an http or https URL");
-    curl_free(host);
-    curl_free(port);
-    curl_url_cleanup(url);
 }
 
 static enum transfer_result judge(const struct transfer *transfer, CURLcode code)

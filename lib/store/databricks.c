@@ -1,0 +1,259 @@
+/* Unity Catalog volumes, through Databricks's Files API. */
+#include "lib/base/encode.h"
+#include "lib/store/cloud_list.h"
+#include "lib/store/identity.h"
+
+#define FILES "/api/2.0/fs/files"
+#define DIRECTORIES "/api/2.0/fs/directories"
+
+struct databricks_config {
+    const char *host, *path, *workspace_id;
+    const char *token;
+    const char *client_id, *client_secret, *token_endpoint, *scope;
+    struct cloud_config cloud;
+};
+
+/* cloud.prefix is the whole path, from "Volumes/" on. */
+struct databricks {
+    struct cloud cloud;
+    struct databricks_config settings; /* completed from the environment */
+    const char *volume_path;           /* "/Volumes/catalog/schema/volume", encoded */
+    struct tree tree;
+};
+
+static struct databricks *databricks_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct databricks, cloud.store);
+}
+
+static bool fetch_token(struct credential_source *source, struct arena *arena, struct credential *out,
+                        struct error *err)
+{
+    const struct databricks *databricks = CONTAINER_OF(source, struct databricks, cloud.credentials);
+    const struct databricks_config *settings = &databricks->settings;
+    SCOPED(buf_release) struct buf form = {0};
+    query_add(&form, "grant_type", "client_credentials");
+    query_add(&form, "scope", settings->scope);
+    struct http_request request = identity_form(settings->token_endpoint, &form);
+    request.user = settings->client_id;
+    request.password = settings->client_secret;
+    return identity_ask_token(&databricks->cloud, request, settings->client_secret, arena, out, err);
+}
+
+static bool databricks_authorize(struct cloud_call *call, struct http_request *attempt, struct error *err)
+{
+    (void)err;
+    const char *workspace = databricks_of(&call->cloud->store)->settings.workspace_id;
+    http_add_header(attempt, arena_printf(&call->arena, "Authorization: Bearer %s", call->credential.token));
+    if (workspace)
+        http_add_header(attempt, arena_printf(&call->arena, "X-Databricks-Workspace-Id: %s", workspace));
+    return true;
+}
+
+static void databricks_prepare_put(struct cloud_call *call, bool replace)
+{
+    query_add(&call->query, "overwrite", replace ? "true" : "false"); /* left out, it means true */
+}
+
+/* A missing file and a missing volume get the same code. */
+static enum fault explain_absence(struct cloud *cloud)
+{
+    SCOPED(cloud_call_release) struct cloud_call call = cloud_call_begin(cloud, "HEAD", "find", "the root");
+    call.path = arena_printf(&call.arena, DIRECTORIES "%s", databricks_of(&cloud->store)->volume_path);
+    struct error ignored;
+    if (cloud_send(&call, &ignored))
+        return FAULT_NO_FILE;
+    return call.response.status == 404 ? FAULT_NO_CONTAINER : FAULT_OTHER;
+}
+
+/* A folder of that name is in the way just as a file is, so "it exists" needs a second look. */
+static void databricks_put(struct store *store, struct put *put)
+{
+    struct store_entry entry;
+    cloud_put(store, put);
+    if (put->result == PUT_EXISTED && !cloud_stat(store, put->key, &entry, &put->error)) {
+        put->result = PUT_FAILED;
+        if (put->error.kind == ERROR_NOT_FOUND)
+            error_set(&put->error, ERROR_UNAVAILABLE, "cannot write %s: something else is in its place",
+                      put->key);
+    }
+}
+
+static void add_item(struct cloud_call *call, const json_t *item, struct entries *out)
+{
+    const char *name = member_text(item, "name");
+    if (!name)
+        return;
+    const char *path = arena_printf(&call->arena, "%s%s/%s", call->cloud->prefix, call->key, name);
+    if (json_is_true(json_object_get(item, "is_directory")))
+        entries_add_folder(out, call->cloud, path);
+    else
+        entries_add_file(out, call->cloud, path, json_integer_value(json_object_get(item, "file_size")),
+                         json_integer_value(json_object_get(item, "last_modified")));
+}
+
+/* Replaces *token with the next page's, or NULL. */
+static bool read_page(struct cloud *cloud, const char *folder, const char **token, struct entries *out,
+                      struct error *err)
+{
+    SCOPED(cloud_call_release) struct cloud_call call = cloud_call_begin(cloud, "GET", "list", folder);
+    call.path = cloud_path(&call, DIRECTORIES, folder);
+    query_add(&call.query, "page_token", *token);
+    *token = NULL;
+    if (!cloud_send(&call, err))
+        return call.fault == FAULT_NO_FILE;
+    const json_t *page = reply_json(&call.response, &call.arena);
+    if (!json_is_object(page))
+        return cloud_fail_garbled(&call, err);
+    const json_t *contents = json_object_get(page, "contents");
+    for (size_t i = 0; i < json_array_size(contents); i++)
+        add_item(&call, json_array_get(contents, i), out);
+    const char *next = member_text(page, "next_page_token");
+    if (next)
+        *token = arena_text(out->arena, slice_of(next));
+    return true;
+}
+
+static bool read_level(struct cloud *cloud, const char *folder, struct entries *out, struct error *err)
+{
+    const char *token = NULL;
+    while (read_page(cloud, folder, &token, out, err))
+        if (!token)
+            return true;
+    return false;
+}
+
+static bool databricks_list(struct store *store, struct listing *listing, struct arena *arena,
+                            struct error *err)
+{
+    struct databricks *databricks = databricks_of(store);
+    return tree_list(&databricks->tree, &databricks->cloud, listing, arena, err);
+}
+
+static const struct fault_code databricks_codes[] = {
+    {"ALREADY_EXISTS", FAULT_EXISTS},          {"NOT_FOUND", FAULT_NO_FILE},
+    {"RESOURCE_ALREADY_EXISTS", FAULT_EXISTS}, {"RESOURCE_DOES_NOT_EXIST", FAULT_NO_FILE},
+    {"UNAUTHENTICATED", FAULT_CREDENTIAL},     {0},
+};
+
+static const struct cloud_service databricks_service = {
+    .container_kind = "volume",
+    .codes = databricks_codes,
+    .authorize = databricks_authorize,
+    .prepare_put = databricks_prepare_put,
+    .explain_absence = explain_absence,
+};
+
+/* An address from the browser will do: its page is dropped, and its "o=" names the workspace. */
+static bool locate_workspace(struct databricks *databricks, const struct option_scope *scope,
+                             struct error *err)
+{
+    struct databricks_config *settings = &databricks->settings;
+    struct url *endpoint = &databricks->cloud.endpoint;
+    const char *host = cloud_setting(scope, settings->host, "DATABRICKS_HOST");
+    if (!host || !url_parse(host, scope->arena, endpoint) || endpoint->has_user)
+        return option_fail(scope, "host", err, "must be the workspace's address, here or in DATABRICKS_HOST");
+    endpoint->path = FILES;
+    settings->workspace_id = cloud_setting(scope, settings->workspace_id, NULL);
+    for (struct slice rest = slice_of(endpoint->query), pair; slice_split(&rest, '&', &pair);)
+        if (!settings->workspace_id && slice_starts_with(pair, SLICE("o=")))
+            settings->workspace_id = arena_text(scope->arena, slice_after(pair, 2));
+    return true;
+}
+
+static bool locate_volume(struct databricks *databricks, const struct option_scope *scope, struct error *err)
+{
+    struct cloud *cloud = &databricks->cloud;
+    struct slice path = slice_trim(slice_of(databricks->settings.path));
+    if (slice_starts_with(path, SLICE("dbfs:")))
+        path = slice_after(path, strlen("dbfs:"));
+    if (!cloud_read_prefix(scope, "path", path.ptr, &cloud->prefix, err))
+        return false;
+    struct slice rest = slice_of(cloud->prefix), root, catalog, schema, volume;
+    if (!slice_split(&rest, '/', &root) || !slice_equal(root, SLICE("Volumes")) ||
+        !slice_split(&rest, '/', &catalog) || !slice_split(&rest, '/', &schema) ||
+        !slice_split(&rest, '/', &volume))
+        return option_fail(scope, "path", err, "must start with /Volumes/<catalog>/<schema>/<volume>");
+    cloud->container = arena_printf(scope->arena, "%.*s.%.*s.%.*s", SLICE_ARG(catalog), SLICE_ARG(schema),
+                                    SLICE_ARG(volume));
+    SCOPED(buf_release) struct buf encoded = {0};
+    percent_encode_path(&encoded, (struct slice){root.ptr, (size_t)(volume.ptr - root.ptr) + volume.len});
+    databricks->volume_path = arena_printf(scope->arena, "/%s", buf_text(&encoded));
+    return true;
+}
+
+static bool choose_credentials(struct databricks *databricks, const struct option_scope *scope,
+                               struct error *err)
+{
+    struct databricks_config *settings = &databricks->settings;
+    struct cloud *cloud = &databricks->cloud;
+    bool names_principal = settings->client_id || settings->client_secret;
+    if (names_principal && settings->token)
+        return option_fail(scope, "token", err, "cannot go with client_id or client_secret");
+    cloud->credentials.current.token =
+        cloud_setting(scope, settings->token, names_principal ? NULL : "DATABRICKS_TOKEN");
+    if (cloud->credentials.current.token)
+        return true;
+
+    settings->client_id = cloud_setting(scope, settings->client_id, "DATABRICKS_CLIENT_ID");
+    settings->client_secret = cloud_setting(scope, settings->client_secret, "DATABRICKS_CLIENT_SECRET");
+    if (!settings->client_id || !settings->client_secret)
+        return option_fail(
+            scope, NULL, err,
+            "has no credential: set token, or client_id and client_secret, or the DATABRICKS_* "
+            "variables");
+    if (!settings->token_endpoint)
+        settings->token_endpoint =
+            arena_printf(scope->arena, "%s://%s/oidc/v1/token", cloud->endpoint.scheme, cloud->endpoint.host);
+    cloud->credentials.fetch = fetch_token;
+    return cloud_tidy_url(scope, "token_endpoint", &settings->token_endpoint, err);
+}
+
+static void databricks_close(struct store *store)
+{
+    struct databricks *databricks = databricks_of(store);
+    tree_release(&databricks->tree);
+    credential_source_release(&databricks->cloud.credentials);
+    free(databricks);
+}
+
+static struct store *databricks_open(const void *config, const struct option_scope *scope, struct error *err)
+{
+    struct databricks *databricks = must_alloc(sizeof *databricks);
+    databricks->settings = *(const struct databricks_config *)config;
+    databricks->cloud =
+        (struct cloud){{&databricks_driver}, &databricks_service, &databricks->settings.cloud};
+    databricks->tree.read_level = read_level;
+    if (locate_workspace(databricks, scope, err) && locate_volume(databricks, scope, err) &&
+        choose_credentials(databricks, scope, err))
+        return &databricks->cloud.store;
+    databricks_close(&databricks->cloud.store);
+    return NULL;
+}
+
+static const struct option_spec databricks_options[] = {
+    {OPTION(struct databricks_config, host, OPTION_STRING)},
+    {OPTION(struct databricks_config, path, OPTION_STRING), .required = true},
+    {OPTION(struct databricks_config, workspace_id, OPTION_STRING)},
+    {OPTION(struct databricks_config, token, OPTION_STRING)},
+    {OPTION(struct databricks_config, client_id, OPTION_STRING)},
+    {OPTION(struct databricks_config, client_secret, OPTION_STRING)},
+    {OPTION(struct databricks_config, token_endpoint, OPTION_STRING)},
+    {OPTION(struct databricks_config, scope, OPTION_STRING), .fallback = "all-apis"},
+    CLOUD_OPTIONS(struct databricks_config),
+    {0},
+};
+
+const struct store_driver databricks_driver = {
+    .name = "databricks",
+    .options = databricks_options,
+    .config_size = sizeof(struct databricks_config),
+    .writers = 10, /* the service's own limit */
+    .open = databricks_open,
+    .close = databricks_close,
+    .put = databricks_put,
+    .get = cloud_get,
+    .stat = cloud_stat,
+    .list = databricks_list,
+    .remove = cloud_remove,
+};

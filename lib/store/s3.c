@@ -1,0 +1,257 @@
+/* Amazon S3, and servers that speak its protocol. */
+#include "lib/store/s3.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "lib/base/clock.h"
+#include "lib/base/encode.h"
+#include "lib/base/name.h"
+#include "lib/store/cloud_list.h"
+#include "lib/store/sigv4.h"
+
+#define LONGEST_LINK_MS (7 * DAY_MS)
+
+static struct s3 *s3_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct s3, cloud.store);
+}
+
+static bool hash_file(const char *path, struct digest *out, struct error *err)
+{
+    SCOPED(fd_release) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return fail(err, ERROR_UNAVAILABLE, "cannot read %s: %m", path);
+    EVP_MD_CTX *state = sha256_begin();
+    char block[32 << 10];
+    ssize_t length;
+    while ((length = TEMP_FAILURE_RETRY(read(fd, block, sizeof block))) > 0)
+        sha256_add(state, (struct slice){block, (size_t)length});
+    bool whole = length == 0 || fail(err, ERROR_UNAVAILABLE, "cannot read %s: %m", path);
+    *out = sha256_end(state);
+    return whole;
+}
+
+static struct sigv4 sigv4_of(const struct cloud_call *call)
+{
+    return (struct sigv4){&call->credential, s3_of(&call->cloud->store)->settings.region, clock_now_ms(),
+                          call->cloud->endpoint.host, call->path};
+}
+
+static bool s3_authorize(struct cloud_call *call, struct http_request *attempt, struct error *err)
+{
+    if (!call->body_hash.text[0]) {
+        struct digest digest;
+        if (!attempt->body.path)
+            digest = sha256(attempt->body.bytes);
+        else if (!hash_file(attempt->body.path, &digest, err))
+            return false;
+        call->body_hash = digest_to_hex(digest);
+    }
+    struct sigv4 sigv4 = sigv4_of(call);
+    sigv4_authorize(&sigv4, buf_text(&call->query), call->body_hash.text, attempt, &call->arena);
+    return true;
+}
+
+static void s3_prepare_put(struct cloud_call *call, bool replace)
+{
+    if (!replace)
+        http_add_header(&call->request, "If-None-Match: *");
+}
+
+/* In an encoded listing a plus sign is a space, as in a form. */
+static bool decode_key(const char *text, struct buf *out)
+{
+    for (struct slice rest = slice_of(text), piece; slice_split(&rest, '+', &piece);) {
+        if (!percent_decode(out, piece))
+            return false;
+        if (piece.ptr[piece.len] == '+')
+            buf_add_char(out, ' ');
+    }
+    return !out->failed;
+}
+
+static bool add_object(struct cloud_call *call, const xmlNode *object, bool is_encoded, struct entries *page)
+{
+    SCOPED(buf_release) struct buf decoded = {0};
+    const char *name = element_text(object, "Key", &call->arena);
+    int64_t size, modified_ms;
+    if ((is_encoded && !decode_key(name, &decoded)) ||
+        !slice_to_int(slice_of(element_text(object, "Size", &call->arena)), &size) ||
+        !time_parse(slice_of(element_text(object, "LastModified", &call->arena)), &modified_ms))
+        return false;
+    entries_add_file(page, call->cloud, is_encoded ? buf_text(&decoded) : name, size, modified_ms);
+    return true;
+}
+
+static bool s3_list(struct store *store, struct listing *listing, struct arena *arena, struct error *err)
+{
+    struct cloud *cloud = &s3_of(store)->cloud;
+    SCOPED(cloud_call_release)
+    struct cloud_call call = cloud_call_begin(cloud, "GET", "list", listing->folder);
+    call.path = *cloud->endpoint.path ? cloud->endpoint.path : "/";
+    query_add(&call.query, "continuation-token", listing->cursor);
+    query_add(&call.query, "encoding-type", "url"); /* XML cannot carry every name */
+    query_add(&call.query, "list-type", "2");
+    query_add(&call.query, "max-keys", arena_printf(&call.arena, "%zu", listing_page_size(listing)));
+    query_add(&call.query, "prefix", arena_printf(&call.arena, "%s%s/", cloud->prefix, listing->folder));
+    if (!cloud_send_listing(&call, listing->cursor, err))
+        return false;
+
+    const xmlNode *result = reply_xml(&call.response, &call.arena);
+    bool goes_on = slice_equal(slice_of(element_text(result, "IsTruncated", &call.arena)), SLICE("true"));
+    const char *cursor = goes_on ? element_text(result, "NextContinuationToken", arena) : NULL;
+    if (!element_is(result, "ListBucketResult") || (goes_on && !cursor))
+        return cloud_fail_garbled(&call, err);
+    bool is_encoded = element_text(result, "EncodingType", &call.arena) != NULL;
+    struct entries page = {.arena = arena};
+    for (const xmlNode *node = result->children; node; node = node->next)
+        if (element_is(node, "Contents") && !add_object(&call, node, is_encoded, &page))
+            return cloud_fail_garbled(&call, err);
+    entries_finish(&page, listing, cursor);
+    return true;
+}
+
+static bool s3_sign(struct store *store, const char *key, int64_t *expires_ms, struct buf *url,
+                    struct error *err)
+{
+    struct cloud *cloud = &s3_of(store)->cloud;
+    SCOPED(cloud_call_release) struct cloud_call call = cloud_call_begin(cloud, "GET", "sign", key);
+    if (!credential_get(&cloud->credentials, &call.arena, &call.credential, err))
+        return false;
+    struct sigv4 sigv4 = sigv4_of(&call);
+    sigv4.time_ms -= sigv4.time_ms % SECOND_MS;
+    if (*expires_ms > sigv4.time_ms + LONGEST_LINK_MS)
+        *expires_ms = sigv4.time_ms + LONGEST_LINK_MS;
+    if (call.credential.expires_ms && *expires_ms > call.credential.expires_ms)
+        *expires_ms = call.credential.expires_ms;
+    int64_t seconds = (*expires_ms - sigv4.time_ms) / SECOND_MS;
+    sigv4_presign(&sigv4, seconds > 0 ? seconds : 1, &call.query, &call.arena);
+    buf_add_text(url, cloud_url(&call));
+    return buf_check(&call.query, err) && buf_check(url, err);
+}
+
+static const struct fault_code s3_codes[] = {
+    {"AuthorizationHeaderMalformed", FAULT_ADDRESS}, /* the wrong region */
+    {"ConditionalRequestConflict", FAULT_PASSING},
+    {"EntityTooLarge", FAULT_TOO_LARGE},
+    {"ExpiredToken", FAULT_CREDENTIAL},
+    {"InvalidAccessKeyId", FAULT_CREDENTIAL},
+    {"InvalidToken", FAULT_CREDENTIAL},
+    {"InvalidTokenId", FAULT_CREDENTIAL},
+    {"NoSuchBucket", FAULT_NO_CONTAINER},
+    {"NoSuchKey", FAULT_NO_FILE},
+    {"OperationAborted", FAULT_PASSING},
+    {"PreconditionFailed", FAULT_EXISTS},
+    {"RequestTimeTooSkewed", FAULT_CLOCK},
+    {"RequestTimeout", FAULT_PASSING},
+    {"SignatureDoesNotMatch", FAULT_CREDENTIAL},
+    {"TokenRefreshRequired", FAULT_CREDENTIAL},
+    {0},
+};
+
+static const struct cloud_service s3_service = {
+    .container_kind = "bucket",
+    .codes = s3_codes,
+    .authorize = s3_authorize,
+    .prepare_put = s3_prepare_put,
+};
+
+const char *s3_domain(const char *region)
+{
+    return slice_starts_with(slice_of(region), SLICE("cn-")) ? "amazonaws.com.cn" : "amazonaws.com";
+}
+
+static bool bucket_is_valid(const char *bucket)
+{
+    struct slice rest = slice_of(bucket), label;
+    bool valid = false;
+    while (slice_split(&rest, '.', &label) && (valid = name_is_valid(label)))
+        continue;
+    return valid;
+}
+
+static bool locate_bucket(struct s3 *s3, const struct option_scope *scope, struct error *err)
+{
+    struct s3_config *settings = &s3->settings;
+    const char *bucket = s3->cloud.container = cloud_setting(scope, settings->bucket, NULL);
+    if (!bucket_is_valid(bucket))
+        return option_fail(scope, "bucket", err,
+                           "must be a bare name such as \"raw\"; a folder goes in prefix");
+    const char *region = settings->region = cloud_setting(scope, settings->region, "AWS_REGION")
+                                                ?: cloud_setting(scope, NULL, "AWS_DEFAULT_REGION") ?: "us-east-1";
+    if (!name_is_valid(slice_of(region)))
+        return option_fail(scope, "region", err, "must be a name such as \"eu-west-1\"");
+
+    const char *given = cloud_setting(scope, settings->endpoint, "AWS_ENDPOINT_URL_S3")
+                            ?: cloud_setting(scope, NULL, "AWS_ENDPOINT_URL");
+    struct url *endpoint = &s3->cloud.endpoint;
+    if (!cloud_read_url(scope, "endpoint",
+                        given ?: arena_printf(scope->arena, "s3.%s.%s", region, s3_domain(region)), endpoint,
+                        err))
+        return false;
+    /* Amazon's certificate does not cover a bucket with a dot in its name. */
+    bool fits_host = !given && !strpbrk(bucket, "._ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+    if (settings->addressing == S3_ADDRESSING_HOST ||
+        (settings->addressing == S3_ADDRESSING_AUTO && fits_host))
+        endpoint->host = arena_printf(scope->arena, "%s.%s", bucket, endpoint->host);
+    else
+        endpoint->path = arena_printf(scope->arena, "%s/%s", endpoint->path, bucket);
+    return true;
+}
+
+static void s3_close(struct store *store)
+{
+    credential_source_release(&s3_of(store)->cloud.credentials);
+    free(s3_of(store));
+}
+
+static struct store *s3_open(const void *config, const struct option_scope *scope, struct error *err)
+{
+    struct s3 *s3 = must_alloc(sizeof *s3);
+    s3->settings = *(const struct s3_config *)config;
+    s3->cloud = (struct cloud){{&s3_driver}, &s3_service, &s3->settings.cloud};
+    if (locate_bucket(s3, scope, err) &&
+        cloud_read_prefix(scope, "prefix", s3->settings.prefix, &s3->cloud.prefix, err) &&
+        s3_choose_credentials(s3, scope, err))
+        return &s3->cloud.store;
+    s3_close(&s3->cloud.store);
+    return NULL;
+}
+
+static const char *const addressing_names[] = {"auto", "path", "host", NULL};
+static const char *const credentials_names[] = {"auto",      "keys",     "web_identity",
+                                                "container", "instance", NULL};
+
+static const struct option_spec s3_options[] = {
+    {OPTION(struct s3_config, bucket, OPTION_STRING), .required = true},
+    {OPTION(struct s3_config, prefix, OPTION_STRING)},
+    {OPTION(struct s3_config, region, OPTION_STRING)},
+    {OPTION(struct s3_config, endpoint, OPTION_STRING)},
+    {OPTION(struct s3_config, addressing, OPTION_CHOICE), .choices = addressing_names},
+    {OPTION(struct s3_config, credentials, OPTION_CHOICE), .choices = credentials_names},
+    {OPTION(struct s3_config, access_key_id, OPTION_STRING)},
+    {OPTION(struct s3_config, secret_access_key, OPTION_STRING)},
+    {OPTION(struct s3_config, session_token, OPTION_STRING)},
+    {OPTION(struct s3_config, role_arn, OPTION_STRING)},
+    {OPTION(struct s3_config, web_identity_token_file, OPTION_PATH)},
+    {OPTION(struct s3_config, sts_endpoint, OPTION_STRING)},
+    {OPTION(struct s3_config, metadata_endpoint, OPTION_STRING)},
+    CLOUD_OPTIONS(struct s3_config),
+    {0},
+};
+
+const struct store_driver s3_driver = {
+    .name = "s3",
+    .options = s3_options,
+    .config_size = sizeof(struct s3_config),
+    .writers = 128,
+    .open = s3_open,
+    .close = s3_close,
+    .put = cloud_put,
+    .get = cloud_get,
+    .stat = cloud_stat,
+    .list = s3_list,
+    .remove = cloud_remove,
+    .sign = s3_sign,
+};
