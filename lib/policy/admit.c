@@ -1,5 +1,8 @@
 /* The verdict on one request's credential, address and rate. */
 #include "lib/policy/guard_private.h"
+#include "lib/policy/token.h"
+
+enum { KEYS_RETRY_AFTER_S = 5 };
 
 static const struct rate failure_rate = {.interval_ns = SECOND_NS, .burst = 60};
 
@@ -10,33 +13,47 @@ static struct pace *failures_from(struct guard *guard, const struct address *add
     return &guard->failures[slice_hash(network) % FAILURE_BUCKETS];
 }
 
-/* Returns the refusal, or NULL. */
-static const char *judge_key(const struct policy_set *policies, struct slice secret, struct instant now,
-                             struct caller *caller, struct last_use **use)
+static struct verdict judge_key(const struct policy_set *policies, struct slice secret, int64_t now_ms)
 {
     /* The time taken tells a guesser nothing: only hashes are compared, and only after the map's own keyed
      * hash of them has matched. */
     struct digest hash = sha256(secret);
     const struct key_holder *holder = map_get(&policies->by_key, digest_slice(&hash));
-    if (!holder)
-        return "unknown_key";
-    if (holder->contested)
-        return "contested_credential";
-    caller->client = holder->client;
-    caller->key_id = holder->key->id;
-    *use = holder->client->uses[holder->key - holder->client->policy->keys];
-    if (now.wall_ms < holder->key->not_before_ms)
-        return "key_not_yet_valid";
-    return now.wall_ms >= holder->key->expires_ms ? "key_expired" : NULL;
+    if (!holder || holder->contested)
+        return (struct verdict){.refusal = holder ? "contested_credential" : "unknown_key"};
+    const struct api_key *key = holder->key;
+    return (struct verdict){
+        .client = holder->client,
+        .key_id = key->id,
+        .use = holder->client->uses[key - holder->client->policy->keys],
+        .refusal = now_ms >= key->expires_ms     ? "key_expired"
+                   : now_ms < key->not_before_ms ? "key_not_yet_valid"
+                                                 : NULL,
+    };
 }
 
 /* Every failed login reads the same, so that it says nothing of what exists. */
-static bool refuse_login(struct pace *failures, struct instant now, struct caller *caller, struct error *err)
+static bool check_login(const struct verdict *verdict, struct pace *failures, struct instant now,
+                        struct caller *caller, struct error *err)
 {
-    if (!failures || pace_take(failures, failure_rate, now.steady_ns))
+    caller->client = verdict->client;
+    caller->key_id = verdict->key_id;
+    caller->refusal = verdict->refusal;
+    if (verdict->lacks_keys) {
+        caller->refusal = "signing_keys_unavailable";
+        caller->allowance.retry_after_s = KEYS_RETRY_AFTER_S;
+        return fail(err, ERROR_UNAVAILABLE, "the issuer's signing keys could not be fetched");
+    }
+    if (!caller->refusal && client_is_suspended(caller->client, now))
+        caller->refusal = "client_suspended";
+    if (!caller->refusal)
+        return true;
+    /* What is not even a token is no guess, and cost nothing to refuse. */
+    if (caller->refusal == token_malformed || pace_take(failures, failure_rate, now.steady_ns))
         return fail(err, ERROR_UNAUTHENTICATED, "the credential is not valid");
     caller->allowance.retry_after_s = whole_seconds(pace_wait_ns(failures, failure_rate, now.steady_ns));
-    return fail(err, ERROR_THROTTLED, "too many failed logins have come from this address");
+    return fail(err, ERROR_THROTTLED,
+                "the credential is not valid, and too many such have come from this address");
 }
 
 static bool check_address(const struct address *address, struct caller *caller, struct error *err)
@@ -60,19 +77,18 @@ enum admission guard_admit_at(struct guard *guard, const struct policy_set *poli
         fail(err, ERROR_UNAUTHENTICATED, "send an API key in X-API-Key, or a token in Authorization: Bearer");
         return ADMISSION_REFUSED;
     }
-    struct last_use *use = NULL;
-    caller->refusal = attempt->kind == CREDENTIAL_KEY
-                          ? judge_key(policies, attempt->secret, now, caller, &use)
-                          : "unknown_issuer";
-    if (!caller->refusal && client_is_suspended(caller->client, now))
-        caller->refusal = "client_suspended";
-    if (caller->refusal) {
-        refuse_login(failures_from(guard, &address), now, caller, err);
+    struct pace *failures = failures_from(guard, &address);
+    /* Signatures are slow to check, so an address that is close to being throttled has its checked off the
+     * loop. */
+    bool may_compute = attempt->may_wait || pace_turns_left(failures, failure_rate, now.steady_ns) > 1;
+    struct verdict verdict = attempt->kind == CREDENTIAL_KEY
+                                 ? judge_key(policies, attempt->secret, now.wall_ms)
+                                 : judge_token(guard, policies, attempt, may_compute, now.wall_ms);
+    if (verdict.must_wait)
+        return ADMISSION_MUST_WAIT;
+    if (!check_login(&verdict, failures, now, caller, err) || !check_address(&address, caller, err))
         return ADMISSION_REFUSED;
-    }
-    if (!check_address(&address, caller, err))
-        return ADMISSION_REFUSED;
-    last_use_note(use, now.wall_ms / SECOND_MS);
+    last_use_note(verdict.use, now.wall_ms / SECOND_MS);
     return rate_take(caller, now, err) ? ADMITTED : ADMISSION_REFUSED;
 }
 

@@ -1,6 +1,8 @@
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
 #include "lib/policy/guard_private.h"
+#include "lib/policy/keyring.h"
+#include "lib/policy/token_cache.h"
 
 #define SAVE_PERIOD_MS SECOND_MS
 
@@ -14,6 +16,9 @@ static struct metric key_expiry = {
 struct guard *guard_new(const struct guard_config *config, struct error *err)
 {
     struct guard *guard = must_alloc(sizeof *guard);
+    guard->leeway_ms = config->jwt_leeway_ms;
+    guard->keyring = keyring_new();
+    guard->tokens = token_cache_new();
     guard->ledger = ledger_new(config->state_folder);
     struct option_scope scope = {.arena = &guard->arena, .file = "settings"};
     if (networks_read(&scope, "trusted_proxies", config->trusted_proxies, &guard->proxies, err))
@@ -41,6 +46,7 @@ bool guard_start(struct guard *guard, struct error *err)
 {
     if (!guard_recall(guard, err))
         return false;
+    keyring_start(guard->keyring);
     guard->saver = ticker_start("guard", SAVE_PERIOD_MS, save, guard);
     return true;
 }
@@ -54,16 +60,15 @@ void guard_free(struct guard *guard)
         save(guard);
     }
     ledger_free(guard->ledger);
+    keyring_free(guard->keyring);
+    free(guard->tokens);
     arena_release(&guard->arena);
     free(guard);
 }
 
-static void adopt_client(struct guard *guard, struct client *client, struct arena *arena)
+static void adopt_keys(struct guard *guard, struct client *client)
 {
     const struct policy *policy = client->policy;
-    client->account = ledger_account(guard->ledger, policy->name);
-    account_set_rate(client->account, policy->rate);
-    client->uses = arena_alloc(arena, (policy->key_count + policy->rule_count) * sizeof *client->uses);
     for (size_t i = 0; i < policy->key_count; i++) {
         const struct api_key *key = &policy->keys[i];
         /* By hash and not by id, so that a new key under an old id starts unused. */
@@ -75,11 +80,32 @@ static void adopt_client(struct guard *guard, struct client *client, struct aren
     }
 }
 
+static void adopt_rules(struct guard *guard, struct client *client, uint64_t edition)
+{
+    const struct policy *policy = client->policy;
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct token_rule *rule = &policy->rules[i];
+        SCOPED(heap_release) char *name = must_printf("%s %s %s", policy->name, rule->id, rule->issuer);
+        client->uses[policy->key_count + i] = ledger_last_use(guard->ledger, sha256(slice_of(name)));
+        if (rule->jwks.url)
+            client->feeds[i] = keyring_feed(guard->keyring, rule, edition);
+    }
+}
+
 void guard_adopt(struct guard *guard, struct policy_set *policies)
 {
     metric_hide_all(&key_expiry);
-    for (size_t i = 0; i < policies->count; i++)
-        adopt_client(guard, &policies->clients[i], &policies->arena);
+    for (struct client *client = policies->clients; client < policies->clients + policies->count; client++) {
+        const struct policy *policy = client->policy;
+        client->account = ledger_account(guard->ledger, policy->name);
+        account_set_rate(client->account, policy->rate);
+        client->uses =
+            arena_alloc(&policies->arena, (policy->key_count + policy->rule_count) * sizeof *client->uses);
+        client->feeds = arena_alloc(&policies->arena, policy->rule_count * sizeof *client->feeds);
+        adopt_keys(guard, client);
+        adopt_rules(guard, client, policies->serial);
+    }
+    keyring_settle(guard->keyring, policies->serial);
 }
 
 static json_t *describe_time(int64_t time_ms)
@@ -105,9 +131,15 @@ json_t *guard_describe(struct guard *guard, const struct client *client)
     json_t *keys = json_array();
     for (size_t i = 0; i < policy->key_count; i++)
         json_array_append_new(keys, describe_key(&policy->keys[i], client->uses[i], now.wall_ms));
-    json_t *description =
-        json_pack("{ss sb sb so so}", "client", policy->name, "admin", policy->admin, "suspended",
-                  client_is_suspended(client, now), "grants", policy_describe_grants(policy), "keys", keys);
+    json_t *rules = json_array();
+    for (size_t i = 0; i < policy->rule_count; i++)
+        json_array_append_new(
+            rules,
+            json_pack("{ss ss so}", "id", policy->rules[i].id, "issuer", policy->rules[i].issuer, "last_used",
+                      describe_time(client->uses[policy->key_count + i]->time_s * SECOND_MS)));
+    json_t *description = json_pack("{ss sb sb so so so}", "client", policy->name, "admin", policy->admin,
+                                    "suspended", client_is_suspended(client, now), "grants",
+                                    policy_describe_grants(policy), "keys", keys, "jwt", rules);
     if (policy->records_per_day)
         json_object_set_new(description, "quota",
                             json_pack("{sI sI}", "records_per_day", (json_int_t)policy->records_per_day,

@@ -54,7 +54,7 @@ struct caller {
 enum admission {
     ADMITTED,
     ADMISSION_REFUSED,   /* ERROR_UNAUTHENTICATED, _DENIED, _THROTTLED or _UNAVAILABLE, fit for the caller */
-    ADMISSION_MUST_WAIT, /* signing keys must be fetched: call again with may_wait, off the loop */
+    ADMISSION_MUST_WAIT, /* there is slow work to do: call again with may_wait, off the loop */
 };
 
 /* Judges the credential, the address and the rate. Blocks only if `may_wait`, and then not for long. */

@@ -10,6 +10,9 @@ enum { FAILURE_BUCKETS = 1 << 14 };
 struct guard {
     struct arena arena;
     struct networks proxies;
+    int64_t leeway_ms;
+    struct keyring *keyring;
+    struct token_cache *tokens;
     struct ledger *ledger;
     struct ticker *saver;
     bool save_is_failing;
@@ -32,6 +35,20 @@ static inline bool client_is_suspended(const struct client *client, struct insta
 {
     return now.steady_ns / 1000000 >= client->suspend_at_ms;
 }
+
+/* What a credential proves. */
+struct verdict {
+    const char *refusal;         /* NULL for a good one */
+    const struct client *client; /* these three are known for a genuine one, even if it has expired */
+    const char *key_id;
+    struct last_use *use;
+    bool must_wait;  /* no verdict yet */
+    bool lacks_keys; /* none is possible: the issuer's keys have never been fetched */
+};
+
+/* Unless `may_compute`, only a token that is already verified is judged. */
+struct verdict judge_token(struct guard *guard, const struct policy_set *policies,
+                           const struct attempt *attempt, bool may_compute, int64_t now_ms);
 
 /* guard_admit() and guard_take_quota(), at a given time. */
 enum admission guard_admit_at(struct guard *guard, const struct policy_set *policies,

@@ -3,6 +3,7 @@
 #include "lib/policy/policy_private.h"
 
 #define EXTENSION ".json"
+#define RETRY_MS (5 * SECOND_MS)
 
 struct loader {
     struct policy_set *set;
@@ -36,7 +37,9 @@ static bool load_client(struct loader *loader, const char *name, const char *twi
     if (twin)
         return fail(err, ERROR_CONFIG, "%s: its name differs only in case from %s" EXTENSION, path, twin);
     json_auto_t *document = document_load(path, err);
-    SCOPED(policy_release) struct policy *policy = document ? policy_read(name, path, document, err) : NULL;
+    if (!document || !policy_expand(loader->set, path, document, err))
+        return false;
+    SCOPED(policy_release) struct policy *policy = policy_read(name, path, document, err);
     if (policy)
         add_client(loader->set, policy, NEVER);
     return policy;
@@ -76,6 +79,13 @@ static const char *twin_of(struct strings names, size_t index)
     return NULL;
 }
 
+static void report_failure(struct loader *loader, const struct error *err)
+{
+    report_error(loader->reporter, "%s", err->message);
+    if (err->kind == ERROR_UNAVAILABLE) /* no descriptor was free, say */
+        loader->set->retry_at_ms = clock_steady_ms() + RETRY_MS;
+}
+
 static void load_clients(struct loader *loader)
 {
     struct policy_set *set = loader->set;
@@ -83,7 +93,7 @@ static void load_clients(struct loader *loader)
     struct error err;
     size_t unreadable = 0;
     if (!list_names(loader->folder, &set->arena, &names, &err) && err.kind != ERROR_NOT_FOUND) {
-        report_error(loader->reporter, "%s", err.message);
+        report_failure(loader, &err);
         unreadable = loader->previous ? loader->previous->count : 0;
     }
     set->clients = arena_alloc(&set->arena, (names.count + unreadable) * sizeof *set->clients);
@@ -93,7 +103,7 @@ static void load_clients(struct loader *loader)
         /* A link to nothing is how a deleted file looks while Kubernetes swaps a mounted folder. */
         if (load_client(loader, names.items[i], twin_of(names, i), &err) || err.kind == ERROR_NOT_FOUND)
             continue;
-        report_error(loader->reporter, "%s", err.message);
+        report_failure(loader, &err);
         keep_last_good(loader, names.items[i]);
     }
 }
@@ -118,11 +128,13 @@ struct policy_set *policy_set_load(const char *folder, const struct policy_set *
     static _Atomic uint64_t last_serial;
     struct policy_set *set = policy_set_ref(must_alloc(sizeof *set));
     set->serial = ++last_serial;
+    set->retry_at_ms = NEVER;
     struct loader loader = {set, previous, folder, reporter};
     load_clients(&loader);
     for (const struct client *client = set->clients; client < set->clients + set->count; client++)
         for (size_t i = 0; i < client->policy->key_count; i++)
             index_key(&loader, client, &client->policy->keys[i]);
+    policy_index_rules(set, reporter);
     if (previous)
         policy_log_changes(previous, set);
     return set;
@@ -142,6 +154,7 @@ void policy_set_unref(struct policy_set *set)
         policy_release(&set->clients[i].policy);
     map_release(&set->by_name);
     map_release(&set->by_key);
+    map_release(&set->by_issuer);
     arena_release(&set->arena);
     free(set);
 }

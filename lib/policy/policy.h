@@ -15,6 +15,10 @@ struct policy_set *policy_set_load(const char *folder, const struct policy_set *
 struct policy_set *policy_set_ref(struct policy_set *set);
 void policy_set_unref(struct policy_set *set); /* NULL is fine */
 
+/* Whether to load again though the folder is unchanged: a key or secret file that a policy names has changed,
+ * or a read failed that may work now. Blocks. */
+bool policy_set_is_stale(const struct policy_set *set);
+
 size_t policy_set_count(const struct policy_set *set);
 const struct client *policy_set_client(const struct policy_set *set, size_t index); /* sorted by name */
 

@@ -5,7 +5,6 @@
 #include "lib/base/encode.h"
 #include "lib/base/name.h"
 #include "lib/config/document.h"
-#include "lib/config/secrets.h"
 #include "lib/policy/policy.h"
 
 static const char *const grant_names[] = {"write", "read", "download"}; /* in the order of their bits */
@@ -92,6 +91,22 @@ static bool read_keys(const struct option_scope *scope, json_t *list, struct pol
     return true;
 }
 
+static bool read_rules(const struct option_scope *scope, json_t *list, struct policy *policy,
+                       struct error *err)
+{
+    if (list && !json_is_array(list))
+        return option_fail(scope, "jwt", err, "must be a list");
+    policy->rule_count = json_array_size(list);
+    policy->rules = arena_alloc(scope->arena, policy->rule_count * sizeof *policy->rules);
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const char *place = arena_printf(scope->arena, "jwt[%zu]", i);
+        struct option_scope inner = option_scope_enter(scope, place);
+        if (!token_rule_read(&inner, json_array_get(list, i), place, &policy->rules[i], err))
+            return false;
+    }
+    return true;
+}
+
 unsigned grant_named(struct slice name)
 {
     for (size_t i = 0; i < COUNT_OF(grant_names); i++)
@@ -164,21 +179,24 @@ static bool read_sections(const struct option_scope *scope, json_t *document, st
                           struct error *err)
 {
     struct policy_form form = {0};
-    if (!secrets_expand(scope, document, err) || !options_read(scope, document, policy_options, &form, err))
+    if (!options_read(scope, document, policy_options, &form, err))
         return false;
     policy->admin = form.admin;
     policy->limits_addresses = json_object_get(document, "allow_ips");
     struct option_scope quota = option_scope_enter(scope, "quota");
-    return read_keys(scope, form.keys, policy, err) && read_grants(scope, form.grants, policy, err) &&
+    return read_keys(scope, form.keys, policy, err) && read_rules(scope, form.jwt, policy, err) &&
+           read_grants(scope, form.grants, policy, err) &&
            networks_read(scope, "allow_ips", form.allow_ips, &policy->allow_ips, err) &&
            (!form.rate || read_rate(scope, form.rate, &policy->rate, err)) &&
            (!form.quota || options_read(&quota, form.quota, quota_options, policy, err));
 }
 
-static struct digest version_of(const json_t *document)
+static struct digest version_of(const struct policy *policy, const json_t *document)
 {
     SCOPED(buf_release) struct buf content = {0};
     document_write(&content, document);
+    for (size_t i = 0; i < policy->rule_count; i++)
+        buf_add(&content, policy->rules[i].key.material);
     return sha256(buf_slice(&content));
 }
 
@@ -190,7 +208,7 @@ struct policy *policy_read(const char *name, const char *path, json_t *document,
     struct option_scope scope = {&policy->arena, path, path_parent(&policy->arena, path)};
     if (!read_sections(&scope, document, policy, err))
         return NULL;
-    policy->version = version_of(document);
+    policy->version = version_of(policy, document);
     return policy_ref(policy);
 }
 

@@ -5,6 +5,7 @@
 #include "lib/base/map.h"
 #include "lib/policy/address.h"
 #include "lib/policy/pace.h"
+#include "lib/policy/token_rule.h"
 
 #define NEVER INT64_MAX
 
@@ -36,7 +37,7 @@ struct policy {
     struct arena arena;
 };
 
-/* Reads `document`, the content of the file at `path`, and puts its secrets in place. Errors are
+/* Reads `document`, the content of the file at `path`, with its secrets in place. Errors are
  * ERROR_CONFIG. Ownership: policy_release() the result. */
 struct policy *policy_read(const char *name, const char *path, json_t *document, struct error *err);
 

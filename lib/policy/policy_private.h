@@ -13,7 +13,8 @@ struct client {
 
     /* From guard_adopt(). */
     struct account *account;
-    struct last_use **uses; /* one for each key, and then one for each token rule */
+    struct last_use **uses;  /* one for each key, and then one for each token rule */
+    struct key_feed **feeds; /* one for each token rule; NULL where it has its own key */
 };
 
 struct key_holder {
@@ -22,16 +23,40 @@ struct key_holder {
     bool contested; /* another policy has the same key */
 };
 
+struct rule_holder {
+    const struct client *client;
+    const struct token_rule *rule;
+    const struct rule_holder *next;
+};
+
+struct issuer {
+    struct map by_subject; /* -> struct rule_holder */
+    const struct rule_holder *any_subject;
+};
+
 struct policy_set {
     struct client *clients;
     size_t count;
-    struct map by_name; /* -> struct client */
-    struct map by_key;  /* a key's hash -> struct key_holder */
-    uint64_t serial;    /* no two sets of one process share it */
+    struct map by_name;   /* -> struct client */
+    struct map by_key;    /* a key's hash -> struct key_holder */
+    struct map by_issuer; /* -> struct issuer */
+    uint64_t serial;      /* no two sets of one process share it */
+
+    struct named_file *named_files;
+    int64_t retry_at_ms; /* on the steady clock; NEVER unless a read failed */
 
     _Atomic size_t references;
     struct arena arena;
 };
+
+/* Puts the secrets into a policy's document, and has the set remember the files that it names. */
+bool policy_expand(struct policy_set *set, const char *path, json_t *document, struct error *err);
+
+/* Fills in `by_issuer`, and reports rules of two clients that could match one token. */
+void policy_index_rules(struct policy_set *set, struct reporter *reporter);
+
+/* The list of rules for that subject, which may be NULL, and for any. */
+const struct rule_holder *issuer_rules(const struct issuer *issuer, const char *subject);
 
 /* Logs how `set` differs from `previous`. */
 void policy_log_changes(const struct policy_set *previous, const struct policy_set *set);

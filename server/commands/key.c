@@ -1,0 +1,285 @@
+/* landfall key add, rotate, revoke and list. */
+#include "server/commands/key.h"
+
+#include "lib/base/clock.h"
+#include "lib/policy/edit.h"
+#include "server/commands/command.h"
+
+enum { KEY_MOST_BYTES = 1024, KEY_SAFE_BYTES = 20 };
+
+static bool grant_all(struct policy_edit *edit, struct strings grants, bool admin, struct error *err)
+{
+    for (size_t i = 0; i < grants.count; i++)
+        if (!policy_edit_grant(edit, grants.items[i], err))
+            return false;
+    if (admin)
+        policy_edit_make_admin(edit);
+    return true;
+}
+
+bool key_create_first(const char *policies_folder, const char *client, struct strings grants, bool admin,
+                      struct buf *secret, struct error *err)
+{
+    size_t start = secret->len;
+    key_generate(secret);
+    struct new_key key = {.secret = slice_after(buf_slice(secret), start)};
+    SCOPED(policy_edit_release)
+    struct policy_edit *edit = policy_edit_open(policies_folder, client, true, err);
+    return edit && buf_check(secret, err) && policy_edit_add_key(edit, &key, err) &&
+           grant_all(edit, grants, admin, err) && policy_edit_commit(edit, err);
+}
+
+/* Only the settings are read, so that a broken schema or sink never stands in the way of revoking a key. */
+static struct policy_edit *open_client(const struct call *call, bool create, struct error *err)
+{
+    struct settings *settings = settings_load(call->config, err);
+    if (!settings)
+        return NULL;
+    struct policy_edit *edit = policy_edit_open(settings->policies, call->arguments.items[0], create, err);
+    settings_free(settings);
+    return edit;
+}
+
+static bool read_secret(struct call *call, struct slice *secret, struct error *err)
+{
+    char *input = arena_alloc(&call->arena, KEY_MOST_BYTES + 1);
+    struct slice text = {input, fread(input, 1, KEY_MOST_BYTES + 1, stdin)};
+    if (text.len > KEY_MOST_BYTES)
+        return fail(err, ERROR_CONFIG, "standard input holds more than a key's %d bytes", KEY_MOST_BYTES);
+    if (slice_starts_with(text, SLICE("\xef\xbb\xbf")))
+        text = slice_after(text, 3);
+    text = slice_trim(text);
+    bool fits = text.len;
+    for (size_t i = 0; i < text.len; i++)
+        fits &= text.ptr[i] > ' ' && text.ptr[i] <= '~';
+    if (!fits)
+        return fail(err, ERROR_CONFIG, "standard input must hold one key: ASCII text with no spaces");
+    if (text.len < KEY_SAFE_BYTES)
+        print_line(stderr, "warning: a key this short can be guessed; rotate it soon");
+    *secret = text;
+    return true;
+}
+
+static bool read_moment(const struct call *call, const char *flag, int64_t *time_ms, struct error *err)
+{
+    const char *text = call_value(call, flag);
+    if (!text || time_parse(slice_of(text), time_ms))
+        return true;
+    int64_t duration_ms;
+    if (!duration_parse(slice_of(text), &duration_ms) || duration_ms > 36500 * DAY_MS)
+        return fail(err, ERROR_CONFIG, "--%s must be a time such as 2027-01-01, or a duration such as 90d",
+                    flag);
+    *time_ms = clock_now_ms() + duration_ms;
+    return true;
+}
+
+static bool read_new_key(struct call *call, struct new_key *key, struct error *err)
+{
+    *key = (struct new_key){.id = call_value(call, "id")};
+    if (!read_moment(call, "not-before", &key->not_before_ms, err) ||
+        !read_moment(call, "expires", &key->expires_ms, err))
+        return false;
+    if (call_has(call, "expires") &&
+        (key->expires_ms <= clock_now_ms() || key->expires_ms <= key->not_before_ms))
+        return fail(err, ERROR_CONFIG, "--expires is so early that the key would never work");
+    if (call_has(call, "from-stdin"))
+        return read_secret(call, &key->secret, err);
+    SCOPED(buf_release) struct buf secret = {0};
+    key_generate(&secret);
+    key->secret = slice_of(arena_text(&call->arena, buf_slice(&secret)));
+    return buf_check(&secret, err);
+}
+
+/* A key that was taken in is not printed back. */
+static bool hand_over(const struct call *call, const struct new_key *key, struct error *err)
+{
+    const char *client = call->arguments.items[0];
+    const char *secret = call_has(call, "from-stdin") ? NULL : key->secret.ptr;
+    if (call_has(call, "json"))
+        print_json(json_pack("{ss ss ss*}", "client", client, "id", key->id, "key", secret));
+    else if (secret)
+        puts(secret);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return fail(err, ERROR_UNAVAILABLE, "key %s of %s was saved but cannot be printed (%m); revoke it",
+                    key->id, client);
+    print_line(stderr, "Added key %s to %s. Only its hash is kept.", key->id, client);
+    return true;
+}
+
+static enum exit_code run_add(struct call *call)
+{
+    struct error err;
+    struct new_key key;
+    if (!read_new_key(call, &key, &err))
+        return call_failed(&err);
+    SCOPED(policy_edit_release) struct policy_edit *edit = open_client(call, true, &err);
+    bool done = edit && policy_edit_add_key(edit, &key, &err) &&
+                grant_all(edit, call_values(call, "grant"), call_has(call, "admin"), &err) &&
+                policy_edit_commit(edit, &err) && hand_over(call, &key, &err);
+    return done ? EXIT_OK : call_failed(&err);
+}
+
+static enum exit_code run_rotate(struct call *call)
+{
+    struct error err;
+    struct new_key key;
+    int64_t grace_ms = DAY_MS;
+    if (!call_duration(call, "grace", &grace_ms, &err) || !read_new_key(call, &key, &err))
+        return call_failed(&err);
+    const char *old_id = call->arguments.count > 1 ? call->arguments.items[1] : NULL;
+    /* Times are written in whole seconds, and a grace is never cut short by that. */
+    int64_t ends_ms = clock_now_ms() + (grace_ms ? grace_ms + SECOND_MS - 1 : 0);
+    SCOPED(policy_edit_release) struct policy_edit *edit = open_client(call, false, &err);
+    if (!edit || !policy_edit_expire_keys(edit, old_id, ends_ms, &err) ||
+        !policy_edit_add_key(edit, &key, &err) || !policy_edit_commit(edit, &err) ||
+        !hand_over(call, &key, &err))
+        return call_failed(&err);
+    print_line(stderr, "What it replaces stops working by %s.", time_format(ends_ms).text);
+    return EXIT_OK;
+}
+
+static enum exit_code run_revoke(struct call *call)
+{
+    struct error err;
+    bool all = call_has(call, "all");
+    if (all == (call->arguments.count > 1)) {
+        fail(&err, ERROR_CONFIG, "give either the ids that `landfall key list` shows, or --all");
+        return call_failed(&err);
+    }
+    SCOPED(policy_edit_release) struct policy_edit *edit = open_client(call, false, &err);
+    bool done = edit && (!all || policy_edit_remove_keys(edit, NULL, &err));
+    for (size_t i = 1; done && i < call->arguments.count; i++)
+        done = policy_edit_remove_keys(edit, call->arguments.items[i], &err);
+    return done && policy_edit_commit(edit, &err) ? EXIT_OK : call_failed(&err);
+}
+
+/* For people, "never" says more than a blank, and the days left more than a date. */
+static void spell_out(json_t *row)
+{
+    int64_t expires_ms, now_ms = clock_now_ms();
+    const char *expires = json_string_value(json_object_get(row, "expires"));
+    if (expires && time_parse(slice_of(expires), &expires_ms) && expires_ms > now_ms) {
+        int64_t hours = (expires_ms - now_ms + HOUR_MS / 2) / HOUR_MS;
+        json_object_set_new(row, "expires",
+                            hours < 48 ? json_sprintf("%s (in %dh)", expires, (int)hours)
+                                       : json_sprintf("%s (in %dd)", expires, (int)((hours + 12) / 24)));
+    } else if (json_is_null(json_object_get(row, "expires"))) {
+        json_object_set_new(row, "expires", json_string("never"));
+    }
+    if (json_is_null(json_object_get(row, "last_used")))
+        json_object_set_new(row, "last_used", json_string("never"));
+}
+
+static void add_rows(json_t *rows, const json_t *client, const char *list, const char *kind)
+{
+    size_t index;
+    json_t *credential;
+    json_array_foreach (json_object_get(client, list), index, credential) {
+        json_t *row = json_pack("{sO ss}", "client", json_object_get(client, "client"), "kind", kind);
+        json_object_update(row, credential);
+        json_array_append_new(rows, row);
+    }
+}
+
+static enum exit_code run_list(struct call *call)
+{
+    struct error err;
+    SCOPED(gateway_release) struct gateway *gateway = call_gateway(call, &err);
+    if (!gateway || !guard_recall(gateway->guard, &err))
+        return call_failed(&err);
+    SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(gateway);
+    const char *only = call->arguments.count ? call->arguments.items[0] : NULL;
+    json_auto_t *rows = json_array();
+    bool found = !only;
+    for (size_t i = 0; i < policy_set_count(catalog->policies); i++) {
+        const struct client *client = policy_set_client(catalog->policies, i);
+        if (only && strcmp(only, client_name(client)) != 0)
+            continue;
+        json_auto_t *description = guard_describe(gateway->guard, client);
+        add_rows(rows, description, "keys", "key");
+        add_rows(rows, description, "jwt", "jwt");
+        found = true;
+    }
+    if (!found) {
+        fail(&err, ERROR_CONFIG, "there is no working policy for %s in %s", only,
+             gateway->settings->policies);
+        return call_failed(&err);
+    }
+    bool as_json = call_has(call, "json");
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        if (as_json)
+            print_json(json_incref(json_array_get(rows, i)));
+        else
+            spell_out(json_array_get(rows, i));
+    }
+    if (!as_json)
+        print_table(rows, (const char *[]){"client", "id", "kind", "status", "expires", "last_used", NULL});
+    return EXIT_OK;
+}
+
+#define NEW_KEY_FLAGS \
+    {"expires", "WHEN", "End the new key at a time (2027-01-01) or after a while (90d)."}, \
+        {"not-before", "WHEN", "Start it then, and not at once."}, \
+        {"id", "ID", "Name it; the default is the next of k1, k2..."}, \
+        {"from-stdin", NULL, "Take in a key that the provider already has."}, FLAG_JSON
+
+static const struct command add_command = {
+    .name = "add",
+    .arguments = "CLIENT",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .summary = "Make a key, and the client's policy if it has none",
+    .description = "The key is printed once, alone, on standard output. Grants belong to the client, and so\n"
+                   "hold for all its keys.",
+    .example = "landfall key add acme --grant meal --grant walking:write,read --expires 365d",
+    .flags = (const struct flag[]){{"grant", "TABLE[:RIGHTS]",
+                                    "Allow write (the default), read or download on a table, or on '*'."},
+                                   {"admin", NULL, "Allow everything."},
+                                   NEW_KEY_FLAGS,
+                                   {0}},
+    .run = run_add,
+};
+
+static const struct command rotate_command = {
+    .name = "rotate",
+    .arguments = "CLIENT [ID]",
+    .least_arguments = 1,
+    .most_arguments = 2,
+    .summary = "Make a new key, and let the old ones expire",
+    .description =
+        "The new key is printed once, alone, on standard output. With ID, only that key is retired.",
+    .example = "landfall key rotate acme --grace 24h",
+    .flags = (const struct flag[]){{"grace", "DURATION", "How long the old keys go on working (24h)."},
+                                   NEW_KEY_FLAGS,
+                                   {0}},
+    .run = run_rotate,
+};
+
+static const struct command revoke_command = {
+    .name = "revoke",
+    .arguments = "CLIENT [ID...]",
+    .least_arguments = 1,
+    .most_arguments = ANY_NUMBER,
+    .summary = "Remove keys; a running server refuses them within 2 seconds",
+    .example = "landfall key revoke acme k1",
+    .flags = (const struct flag[]){{"all", NULL, "Remove every key of the client."}, {0}},
+    .run = run_revoke,
+};
+
+static const struct command list_command = {
+    .name = "list",
+    .arguments = "[CLIENT]",
+    .most_arguments = 1,
+    .summary = "Show each key's expiry and last use",
+    .example = "landfall key list acme",
+    .flags = (const struct flag[]){FLAG_JSON, {0}},
+    .run = run_list,
+};
+
+const struct command key_command = {
+    .name = "key",
+    .summary = "Add, rotate, revoke and list API keys",
+    .example = "landfall key add acme --grant meal",
+    .children =
+        (const struct command *const[]){&add_command, &rotate_command, &revoke_command, &list_command, NULL},
+};
