@@ -1,0 +1,216 @@
+/* The publisher's settings, and its work in the server's background. */
+#include "lib/jobs/publish_private.h"
+
+#include "lib/base/clock.h"
+#include "lib/base/log.h"
+#include "lib/base/name.h"
+#include "lib/jobs/scheduler.h"
+
+enum { RUNNERS = 4, MOST_WAITING = 1024, LEAST_SECRET_LENGTH = 32 };
+
+/* How soon the server notices what a command has registered. */
+#define LOOK_EVERY_MS SECOND_MS
+
+static const char *const metadata_places[] = {"extras", "fields", NULL};
+
+static const struct option_spec publish_options[] = {
+    {OPTION(struct publish_settings, portal, OPTION_STRING), .required = true},
+    {OPTION(struct publish_settings, api_key, OPTION_STRING), .required = true},
+    {OPTION(struct publish_settings, ca_file, OPTION_PATH)},
+    {OPTION(struct publish_settings, tables, OPTION_STRINGS)},
+    {OPTION(struct publish_settings, source, OPTION_STRING)},
+    {OPTION(struct publish_settings, schema, OPTION_STRING)},
+    {OPTION(struct publish_settings, store, OPTION_STRING)},
+    {OPTION(struct publish_settings, schedule, OPTION_STRING), .fallback = "0 * * * *"},
+    {OPTION(struct publish_settings, link_secret, OPTION_STRING)},
+    {OPTION_AS("link_lifetime", struct publish_settings, link_lifetime_ms, OPTION_DURATION), .fallback = "7d",
+     .least = 4 * LOOK_EVERY_MS, .most = 366 * DAY_MS},
+    {OPTION_AS("timeout", struct publish_settings, timeout_ms, OPTION_DURATION), .fallback = "1m",
+     .least = SECOND_MS},
+    {OPTION(struct publish_settings, upload, OPTION_BOOL)},
+    {OPTION(struct publish_settings, metadata, OPTION_CHOICE), .fallback = "extras",
+     .choices = metadata_places},
+    {0},
+};
+
+static const char *without_final_slash(const char *url, struct arena *arena)
+{
+    struct slice text = slice_of(url);
+    text.len -= slice_ends_with(text, SLICE("/"));
+    return url ? arena_text(arena, text) : NULL;
+}
+
+static bool check_settings(const struct publish_settings *settings, const struct option_scope *scope,
+                           struct error *err)
+{
+    struct slice portal = slice_of(settings->portal);
+    if (!slice_starts_with(portal, SLICE("http://")) && !slice_starts_with(portal, SLICE("https://")))
+        return option_fail(scope, "portal", err, "must start with http:// or https://");
+    if (strpbrk(settings->api_key, "\r\n"))
+        return option_fail(scope, "api_key", err, "must be one line");
+    if (!settings->source != !settings->schema)
+        return option_fail(scope, NULL, err, "needs both of \"source\" and \"schema\", or neither");
+    if (settings->link_secret && strlen(settings->link_secret) < LEAST_SECRET_LENGTH)
+        return option_fail(scope, "link_secret", err, "must have at least %d characters",
+                           LEAST_SECRET_LENGTH);
+    for (size_t i = 0; i < settings->tables.count; i++)
+        if (!name_is_valid(slice_of(settings->tables.items[i])))
+            return option_fail(scope, "tables", err, "must name each table in full: " NAME_RULE);
+    return true;
+}
+
+static bool choose_store(struct publisher *publisher, const struct option_scope *scope, struct error *err)
+{
+    const struct gateway *gateway = publisher->gateway;
+    const char *name = publisher->settings.store;
+    for (size_t i = 0; i < gateway->sink_count; i++) {
+        if (gateway->sinks[i]->store && (!name || strcmp(name, gateway->sinks[i]->name) == 0)) {
+            publisher->store = gateway->sinks[i]->store;
+            publisher->settings.store = gateway->sinks[i]->name;
+            return true;
+        }
+    }
+    return (!name && publisher->settings.upload) ||
+           option_fail(scope, "store", err, "must name a sink that keeps files");
+}
+
+static bool configure(struct publisher *publisher, struct error *err)
+{
+    const struct settings *all = publisher->gateway->settings;
+    struct publish_settings *settings = &publisher->settings;
+    struct option_scope scope = {&publisher->arena, all->scope.file, all->scope.folder, "publish"};
+    if (!options_read(&scope, all->publish, publish_options, settings, err) ||
+        !check_settings(settings, &scope, err))
+        return false;
+    settings->portal = without_final_slash(settings->portal, &publisher->arena);
+    struct error why;
+    if (!cron_parse(slice_of(settings->schedule), &publisher->schedule, &why))
+        return option_fail(&scope, "schedule", err, "%s", why.message);
+    if (settings->source && !json_object_get(all->sources, settings->source))
+        return option_fail(&scope, "source", err, "must name a member of \"sources\"");
+    return (!settings->source || (publisher->source = source_open(all, settings->source, err))) &&
+           choose_store(publisher, &scope, err);
+}
+
+struct publisher *publisher_open(struct gateway *gateway, const char *public_url, struct error *err)
+{
+    struct publisher *publisher = must_alloc(sizeof *publisher);
+    publisher->gateway = gateway;
+    publisher->public_url =
+        without_final_slash(public_url ? public_url : gateway->settings->public_url, &publisher->arena);
+    if (!gateway->settings->publish || configure(publisher, err))
+        return publisher;
+    publisher_close(publisher);
+    return NULL;
+}
+
+const char *publisher_portal(const struct publisher *publisher)
+{
+    return publisher->settings.portal;
+}
+
+sqlite3 *publisher_db(const struct publisher *publisher, struct error *err)
+{
+    if (publisher->settings.portal)
+        return list_open(publisher->gateway->settings->state, err);
+    fail(err, ERROR_INVALID, "publishing is not set up: the settings have no \"publish\"");
+    return NULL;
+}
+
+static void log_failure(const struct error *err)
+{
+    log_event(LOG_ERROR, "publish_stalled", LOG_TEXT("message", err->message));
+}
+
+struct runner {
+    struct task task;
+    struct publisher *publisher;
+    char table_name[];
+};
+
+static void forget_runner(struct runner *runner)
+{
+    LOCKED(&runner->publisher->mutex);
+    map_remove(&runner->publisher->running, slice_of(runner->table_name));
+    free(runner);
+}
+
+static void run_dataset(struct task *task)
+{
+    struct runner *runner = CONTAINER_OF(task, struct runner, task);
+    SCOPED(arena_release) struct arena arena = {0};
+    struct attempt_note note;
+    struct error err;
+    if (!latch_is_set(&runner->publisher->stop) &&
+        !dataset_run(runner->publisher, runner->table_name, RUN_DUE, &arena, &note, &err) &&
+        err.kind == ERROR_UNAVAILABLE)
+        log_failure(&err);
+    forget_runner(runner);
+}
+
+static void start_runner(struct publisher *publisher, const char *table_name)
+{
+    LOCKED(&publisher->mutex);
+    if (map_get(&publisher->running, slice_of(table_name)))
+        return;
+    size_t size = strlen(table_name) + 1;
+    struct runner *runner = must_alloc(sizeof *runner + size);
+    runner->task.run = run_dataset;
+    runner->publisher = publisher;
+    memcpy(runner->table_name, table_name, size);
+    if (pool_submit(publisher->runners, &runner->task))
+        map_put(&publisher->running, slice_of(runner->table_name), runner);
+    else
+        free(runner);
+}
+
+static void start_due_runs(void *context)
+{
+    struct error err;
+    SCOPED(db_release) sqlite3 *db = publisher_db(context, &err);
+    json_auto_t *due = db ? list_due(db, &err) : NULL;
+    for (size_t i = 0; i < json_array_size(due); i++)
+        start_runner(context, json_string_value(json_array_get(due, i)));
+    if (!due)
+        log_failure(&err);
+}
+
+static void want_all(void *context, struct latch *stop)
+{
+    (void)stop;
+    struct error err;
+    SCOPED(db_release) sqlite3 *db = publisher_db(context, &err);
+    if (!db || !list_want(db, NULL, &err))
+        log_failure(&err);
+}
+
+/* A start checks every dataset, since the settings may have changed and firings been missed. */
+bool publisher_start(struct publisher *publisher, struct error *err)
+{
+    if (!publisher->settings.portal)
+        return true;
+    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    if (!db || !list_set_fact(db, "public_url", publisher->public_url, true, err) ||
+        !list_want(db, NULL, err))
+        return false;
+    publisher->runners = pool_new("publish", RUNNERS, MOST_WAITING);
+    publisher->ticker = ticker_start("publish-due", LOOK_EVERY_MS, start_due_runs, publisher);
+    publisher->scheduler = scheduler_new();
+    scheduler_add(publisher->scheduler, &publisher->schedule, want_all, publisher);
+    return true;
+}
+
+void publisher_close(struct publisher *publisher)
+{
+    if (!publisher)
+        return;
+    latch_set(&publisher->stop);
+    scheduler_free(publisher->scheduler);
+    ticker_stop(publisher->ticker);
+    pool_free(publisher->runners);
+    source_release(&publisher->source);
+    map_release(&publisher->running);
+    free(publisher->link_secret);
+    arena_release(&publisher->arena);
+    free(publisher);
+}

@@ -1,0 +1,117 @@
+/* What the command, the routes and the console do with the control list. */
+#include "lib/jobs/publish_private.h"
+
+#include "lib/base/clock.h"
+#include "lib/base/uuid.h"
+
+#define LOCK_POLL_MS 100
+#define REMOVAL_WAIT_MS (10 * SECOND_MS)
+
+json_t *publisher_datasets(struct publisher *publisher, struct error *err)
+{
+    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    return db ? list_datasets(db, NULL, err) : NULL;
+}
+
+/* What is registered under exactly that name, or a blank; a removed dataset leaves only its mark. */
+static bool load_for_edit(sqlite3 *db, struct dataset *dataset, struct arena *arena, struct error *err)
+{
+    struct dataset saved;
+    dataset->mark = arena_text(arena, slice_of(uuid_new(clock_now_ms()).text));
+    if (!list_load(db, dataset->table_name, arena, &saved, err))
+        return err->kind == ERROR_NOT_FOUND;
+    if (strcmp(saved.table_name, dataset->table_name) != 0 || saved.state != DATASET_ACTIVE)
+        return true;
+    if (strcmp(saved.origin, dataset->origin) != 0)
+        return fail(err, ERROR_INVALID, "table_name: now names another table; remove the dataset first");
+    *dataset = saved;
+    return true;
+}
+
+static bool save_edit(sqlite3 *db, struct dataset dataset, json_t *fields, struct arena *arena,
+                      struct error *err)
+{
+    return load_for_edit(db, &dataset, arena, err) && dataset_apply(&dataset, fields, arena, err) &&
+           list_register(db, &dataset, err);
+}
+
+json_t *publisher_register(struct publisher *publisher, const char *table_name, json_t *fields,
+                           struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    struct dataset blank = {.table_name = table_name};
+    if (!db || !origin_find(publisher, &blank, &arena, err))
+        return NULL;
+    /* The source is asked before the transaction, which must be short. */
+    struct dataset trial = blank;
+    if (!load_for_edit(db, &trial, &arena, err) || !dataset_apply(&trial, fields, &arena, err) ||
+        !origin_check_columns(publisher, &trial, err) || !db_begin(db, err) ||
+        !db_end(db, save_edit(db, blank, fields, &arena, err), err))
+        return NULL;
+    json_auto_t *saved = list_datasets(db, blank.table_name, err);
+    if (saved && json_array_size(saved) == 0)
+        fail(err, ERROR_CONFLICT, "the dataset has just been removed");
+    return json_incref(json_array_get(saved, 0));
+}
+
+static bool load_registered(sqlite3 *db, const char *table_name, struct arena *arena, struct dataset *out,
+                            struct error *err)
+{
+    return db && list_load(db, table_name, arena, out, err) &&
+           (out->state != DATASET_REMOVED || fail(err, ERROR_NOT_FOUND, NO_SUCH_DATASET));
+}
+
+bool publisher_request(struct publisher *publisher, const char *table_name, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    struct dataset dataset;
+    return load_registered(db, table_name, &arena, &dataset, err) && list_want(db, dataset.table_name, err);
+}
+
+static bool run_in_turn(struct publisher *publisher, const char *table_name, int64_t deadline_ms,
+                        struct arena *arena, struct attempt_note *note, struct error *err)
+{
+    while (!dataset_run(publisher, table_name, RUN_ASKED, arena, note, err))
+        if (err->kind != ERROR_CONFLICT || clock_steady_ms() > deadline_ms ||
+            latch_wait_for(&publisher->stop, LOCK_POLL_MS))
+            return false;
+    return true;
+}
+
+json_t *publisher_run(struct publisher *publisher, const char *table_name, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct attempt_note note;
+    return run_in_turn(publisher, table_name, INT64_MAX, &arena, &note, err) ? attempt_to_json(&note) : NULL;
+}
+
+bool publisher_remove(struct publisher *publisher, const char *table_name, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    struct dataset dataset;
+    /* The links end now, without waiting for a run that may be in progress. */
+    if (!load_registered(db, table_name, &arena, &dataset, err) ||
+        !list_move(db, dataset.table_name, DATASET_ACTIVE, DATASET_REMOVING, err) ||
+        !extracts_delete(publisher, &dataset, NULL, err))
+        return false;
+    struct attempt_note note;
+    if (!run_in_turn(publisher, dataset.table_name, clock_steady_ms() + REMOVAL_WAIT_MS, &arena, &note, err))
+        return err->kind == ERROR_NOT_FOUND || /* the server was quicker */
+               fail_within(err, "the extracts are deleted, but the portal still lists the resource");
+    return !*note.message ||
+           fail(err, ERROR_UNAVAILABLE,
+                "the extracts are deleted, but the portal still lists the resource: %s", note.message);
+}
+
+json_t *publisher_log(struct publisher *publisher, const char *table_name, int64_t most, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    struct dataset dataset = {0};
+    if (!db || (table_name && !list_load(db, table_name, &arena, &dataset, err)))
+        return NULL;
+    return list_attempts(db, dataset.table_name, most, err);
+}

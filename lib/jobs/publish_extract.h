@@ -1,0 +1,30 @@
+/* A dataset's rows as an RFC 4180 file, written in bounded memory. */
+#pragma once
+
+#include "lib/jobs/publish_private.h"
+
+/* Start from {.path = ...}; end with extract_release(), which deletes the file. */
+struct extract {
+    const char *path;
+    int64_t rows, bytes;
+    /* Of the header and the rows in any order, since a database need not keep to one. */
+    struct digest fingerprint;
+
+    /* The writer's own. */
+    FILE *file;
+    struct buf line;
+    size_t fields;
+};
+
+bool extract_write(struct extract *extract, struct publisher *publisher, const struct dataset *dataset,
+                   struct error *err);
+void extract_release(struct extract *extract);
+
+/* For the readers of the two origins. extract_begin() starts the file afresh, and the first line is the
+ * header. `is_text` is false only for numbers, booleans and the empty field that is NULL. */
+bool extract_begin(struct extract *extract, struct error *err);
+void extract_add_field(struct extract *extract, struct slice field, bool is_text);
+bool extract_end_line(struct extract *extract, struct error *err);
+
+bool extract_landed(struct extract *extract, struct publisher *publisher, const struct dataset *dataset,
+                    struct error *err);

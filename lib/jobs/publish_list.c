@@ -1,0 +1,259 @@
+#include "lib/jobs/publish_list.h"
+
+#include "lib/base/clock.h"
+#include "lib/config/document.h"
+
+enum { ATTEMPTS_KEPT = 1000 };
+
+#define AS_NAME(id, name) #name,
+#define AS_COLUMN(id, name) ", " #name
+#define AS_PARAMETER(id, name) ", ?"
+#define AS_ASSIGNMENT(id, name) ", " #name " = excluded." #name
+#define AS_VALUE(id, name) , DB_TEXT(dataset->fields[FIELD_##id])
+
+const char *const dataset_field_names[FIELD_COUNT] = {DATASET_FIELDS(AS_NAME)};
+
+static const char *const migrations[] = {
+    "CREATE TABLE datasets ("
+    "  table_name TEXT PRIMARY KEY, origin TEXT, mark TEXT, state INTEGER, columns TEXT, wanted INTEGER,"
+    "  name TEXT, title TEXT, notes TEXT, license_id TEXT, owner_org TEXT, tag_string TEXT, accesslevel TEXT,"
+    "  contact_name TEXT, contact_email TEXT, rights TEXT, accrualperiodicity TEXT,"
+    "  package_id TEXT, resource_id TEXT, sent TEXT DEFAULT '{}', extract_columns TEXT DEFAULT '[]',"
+    "  extract TEXT, route TEXT, renew_ms INTEGER DEFAULT 0, served INTEGER DEFAULT 0,"
+    "  failures INTEGER, retry_ms INTEGER DEFAULT 0);"
+    "CREATE TABLE attempts ("
+    "  id INTEGER PRIMARY KEY, table_name TEXT, time_ms INTEGER, outcome TEXT, row_count INTEGER, message "
+    "TEXT);"
+    "CREATE INDEX attempts_by_table ON attempts (table_name, id);"
+    "CREATE TABLE totals ("
+    "  table_name TEXT, outcome TEXT, count INTEGER, last_ms INTEGER, PRIMARY KEY (table_name, outcome));"
+    "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT)",
+    NULL,
+};
+
+#define SELECT_DATASETS \
+    "SELECT table_name, origin, mark, state, columns, wanted, package_id, resource_id, sent, " \
+    "extract_columns," \
+    " extract, route, renew_ms, served, failures, retry_ms" DATASET_FIELDS(AS_COLUMN) " FROM datasets "
+
+sqlite3 *list_open(const char *state_folder, struct error *err)
+{
+    return db_open(state_folder, "publish", migrations, err);
+}
+
+static const char *text_at(const struct db_rows *row, int column, struct arena *arena)
+{
+    return arena_text(arena, slice_of(db_text(row, column)));
+}
+
+static json_t *json_at(const struct db_rows *row, int column, struct arena *arena)
+{
+    return document_keep(arena, json_loads(slice_of(db_text(row, column)).ptr, 0, NULL));
+}
+
+static void read_dataset(const struct db_rows *row, struct arena *arena, struct dataset *out)
+{
+    int column = 0;
+    out->table_name = text_at(row, column++, arena);
+    out->origin = text_at(row, column++, arena);
+    out->mark = text_at(row, column++, arena);
+    out->state = (enum dataset_state)db_int(row, column++);
+    out->columns = json_at(row, column++, arena);
+    out->wanted = db_int(row, column++);
+    out->package_id = text_at(row, column++, arena);
+    out->resource_id = text_at(row, column++, arena);
+    out->sent = json_at(row, column++, arena);
+    out->extract_columns = json_at(row, column++, arena);
+    out->extract = text_at(row, column++, arena);
+    out->route = text_at(row, column++, arena);
+    out->renew_ms = db_int(row, column++);
+    out->served = db_int(row, column++);
+    out->failures = db_int(row, column++);
+    out->retry_ms = db_int(row, column++);
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        out->fields[i] = text_at(row, column++, arena);
+}
+
+bool list_load(sqlite3 *db, const char *table_name, struct arena *arena, struct dataset *out,
+               struct error *err)
+{
+    SCOPED(db_rows_release)
+    struct db_rows rows =
+        db_query(db, SELECT_DATASETS "WHERE table_name = ?1 COLLATE NOCASE ORDER BY table_name != ?1",
+                 DB_ARGS(DB_TEXT(table_name)));
+    if (!db_next(&rows))
+        return db_rows_check(&rows, err) && fail(err, ERROR_NOT_FOUND, NO_SUCH_DATASET);
+    read_dataset(&rows, arena, out);
+    return (out->columns && out->sent) || fail(err, ERROR_UNAVAILABLE, "the control list's entry is damaged");
+}
+
+static bool check_name_is_free(sqlite3 *db, const struct dataset *dataset, struct error *err)
+{
+    SCOPED(db_rows_release)
+    struct db_rows rows = db_query(
+        db, "SELECT table_name FROM datasets WHERE name = ? AND table_name != ? AND state != ?",
+        DB_ARGS(DB_TEXT(dataset->fields[FIELD_NAME]), DB_TEXT(dataset->table_name), DB_INT(DATASET_REMOVED)));
+    if (db_next(&rows))
+        return fail(err, ERROR_INVALID, "name: is taken by the dataset of %s", db_text(&rows, 0));
+    return db_rows_check(&rows, err);
+}
+
+bool list_register(sqlite3 *db, const struct dataset *dataset, struct error *err)
+{
+    // clang-format off
+    static const char sql[] =
+        "INSERT INTO datasets (table_name, origin, mark, state, columns, wanted" DATASET_FIELDS(AS_COLUMN) ")"
+        " VALUES (?, ?, ?, ?, ?, 1" DATASET_FIELDS(AS_PARAMETER) ")"
+        " ON CONFLICT DO UPDATE SET origin = excluded.origin, state = excluded.state,"
+        " columns = excluded.columns, wanted = wanted + 1, retry_ms = 0" DATASET_FIELDS(AS_ASSIGNMENT);
+    // clang-format on
+    SCOPED(heap_release) char *columns = must_have(json_dumps(dataset->columns, JSON_COMPACT));
+    return check_name_is_free(db, dataset, err) &&
+           db_run(db, sql,
+                  DB_ARGS(DB_TEXT(dataset->table_name), DB_TEXT(dataset->origin), DB_TEXT(dataset->mark),
+                          DB_INT(DATASET_ACTIVE), DB_TEXT(columns) DATASET_FIELDS(AS_VALUE)),
+                  err);
+}
+
+bool list_save_progress(sqlite3 *db, const struct dataset *dataset, struct error *err)
+{
+    SCOPED(heap_release) char *sent = json_dumps(dataset->sent, JSON_COMPACT);
+    SCOPED(heap_release) char *columns = json_dumps(dataset->extract_columns, JSON_COMPACT);
+    /* An edit made during a run that failed may be the cure, so it is not kept waiting. */
+    return db_run(
+        db,
+        "UPDATE datasets SET package_id = ?, resource_id = ?, sent = ?, extract_columns = ?, extract = ?,"
+        " route = ?, renew_ms = ?, served = ?, failures = ?, retry_ms = iif(wanted = ?, ?, 0)"
+        " WHERE table_name = ?",
+        DB_ARGS(DB_TEXT(dataset->package_id), DB_TEXT(dataset->resource_id), DB_TEXT(sent), DB_TEXT(columns),
+                DB_TEXT(dataset->extract), DB_TEXT(dataset->route), DB_INT(dataset->renew_ms),
+                DB_INT(dataset->served), DB_INT(dataset->failures), DB_INT(dataset->wanted),
+                DB_INT(dataset->retry_ms), DB_TEXT(dataset->table_name)),
+        err);
+}
+
+bool list_want(sqlite3 *db, const char *table_name, struct error *err)
+{
+    return db_run(db,
+                  "UPDATE datasets SET wanted = wanted + 1, retry_ms = 0 WHERE ?1 IS NULL OR table_name = ?1",
+                  DB_ARGS(DB_TEXT(table_name)), err);
+}
+
+bool list_move(sqlite3 *db, const char *table_name, enum dataset_state from, enum dataset_state to,
+               struct error *err)
+{
+    return db_run(
+        db,
+        "UPDATE datasets SET state = ?, wanted = wanted + 1, retry_ms = 0 WHERE table_name = ? AND state = ?",
+        DB_ARGS(DB_INT(to), DB_TEXT(table_name), DB_INT(from)), err);
+}
+
+json_t *list_due(sqlite3 *db, struct error *err)
+{
+    SCOPED(db_rows_release)
+    struct db_rows rows = db_query(db,
+                                   "SELECT table_name FROM datasets WHERE state != ?1 AND retry_ms <= ?2"
+                                   " AND (wanted > served OR renew_ms BETWEEN 1 AND ?2)",
+                                   DB_ARGS(DB_INT(DATASET_REMOVED), DB_INT(clock_now_ms())));
+    json_auto_t *names = json_array();
+    while (db_next(&rows))
+        json_array_append_new(names, document_text(db_text(&rows, 0)));
+    return db_rows_check(&rows, err) ? json_incref(names) : NULL;
+}
+
+bool list_note_attempt(sqlite3 *db, const struct attempt_note *note, struct error *err)
+{
+    struct db_value table = DB_TEXT(note->table_name), outcome = DB_TEXT(note->outcome);
+    return db_run(db, "INSERT INTO attempts VALUES (NULL, ?, ?, ?, ?, ?)",
+                  DB_ARGS(table, DB_INT(note->time_ms), outcome, DB_INT(note->rows), DB_TEXT(note->message)),
+                  err) &&
+           db_run(db,
+                  "INSERT INTO totals VALUES (?, ?, 1, ?)"
+                  " ON CONFLICT DO UPDATE SET count = count + 1, last_ms = excluded.last_ms",
+                  DB_ARGS(table, outcome, DB_INT(note->time_ms)), err) &&
+           db_run(db,
+                  "DELETE FROM attempts WHERE table_name = ?1 AND id <="
+                  " (SELECT id FROM attempts WHERE table_name = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
+                  DB_ARGS(table, DB_INT(ATTEMPTS_KEPT)), err);
+}
+
+json_t *attempt_to_json(const struct attempt_note *note)
+{
+    return json_pack("{so, ss, ss, so, so}", "table_name", document_text(note->table_name), "time",
+                     time_format(note->time_ms).text, "outcome", note->outcome, "rows",
+                     note->rows < 0 ? json_null() : json_integer(note->rows), "message",
+                     document_text(note->message));
+}
+
+json_t *list_attempts(sqlite3 *db, const char *table_name, int64_t most, struct error *err)
+{
+    SCOPED(db_rows_release)
+    struct db_rows rows = db_query(db,
+                                   "SELECT table_name, time_ms, outcome, row_count, message FROM attempts"
+                                   " WHERE ?1 IS NULL OR table_name = ?1 ORDER BY id DESC LIMIT ?2",
+                                   DB_ARGS(DB_TEXT(table_name), DB_INT(most)));
+    json_auto_t *attempts = json_array();
+    while (db_next(&rows)) {
+        struct attempt_note note = {db_text(&rows, 0), db_int(&rows, 1), db_text(&rows, 2), db_int(&rows, 3),
+                                    db_text(&rows, 4)};
+        json_array_append_new(attempts, attempt_to_json(&note));
+    }
+    return db_rows_check(&rows, err) ? json_incref(attempts) : NULL;
+}
+
+static const char *status_of(const struct dataset *dataset)
+{
+    if (dataset->state == DATASET_REMOVING)
+        return "removing";
+    if (dataset->retry_ms)
+        return "failing";
+    return dataset->wanted > dataset->served ? "pending" : "current";
+}
+
+static json_t *dataset_to_json(const struct dataset *dataset, json_t *last_attempt)
+{
+    json_t *json =
+        json_pack("{so, ss}", "table_name", document_text(dataset->table_name), "origin", dataset->origin);
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        json_object_set_new(json, dataset_field_names[i], document_text(dataset->fields[i]));
+    json_object_update_new(json, json_pack("{sO, ss?, ss?, ss, sO?}", "columns", dataset->columns,
+                                           "package_id", *dataset->package_id ? dataset->package_id : NULL,
+                                           "resource_id", *dataset->resource_id ? dataset->resource_id : NULL,
+                                           "status", status_of(dataset), "last_attempt", last_attempt));
+    return json;
+}
+
+json_t *list_datasets(sqlite3 *db, const char *table_name, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    SCOPED(db_rows_release)
+    struct db_rows rows =
+        db_query(db,
+                 SELECT_DATASETS "WHERE state != ?1 AND (?2 IS NULL OR table_name = ?2) ORDER BY table_name",
+                 DB_ARGS(DB_INT(DATASET_REMOVED), DB_TEXT(table_name)));
+    json_auto_t *datasets = json_array();
+    while (db_next(&rows)) {
+        struct dataset dataset;
+        read_dataset(&rows, &arena, &dataset);
+        json_auto_t *last = list_attempts(db, dataset.table_name, 1, err);
+        if (!last)
+            return NULL;
+        json_array_append_new(datasets, dataset_to_json(&dataset, json_array_get(last, 0)));
+    }
+    return db_rows_check(&rows, err) ? json_incref(datasets) : NULL;
+}
+
+const char *list_fact(sqlite3 *db, const char *name, struct arena *arena, struct error *err)
+{
+    SCOPED(db_rows_release)
+    struct db_rows rows = db_query(db, "SELECT value FROM facts WHERE name = ?", DB_ARGS(DB_TEXT(name)));
+    const char *value = db_next(&rows) ? text_at(&rows, 0, arena) : "";
+    return db_rows_check(&rows, err) ? value : NULL;
+}
+
+bool list_set_fact(sqlite3 *db, const char *name, const char *value, bool replace, struct error *err)
+{
+    return db_run(db,
+                  "INSERT INTO facts VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value WHERE ?",
+                  DB_ARGS(DB_TEXT(name), DB_TEXT(value), DB_INT(replace)), err);
+}

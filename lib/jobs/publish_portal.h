@@ -1,0 +1,28 @@
+/* A dataset's package and resource on the portal. Whatever might be written is noted in the control list
+ * first, and whatever is made carries the dataset's mark, so a run after a crash or a lost reply finds it. */
+#pragma once
+
+#include "lib/jobs/ckan.h"
+#include "lib/jobs/publish_private.h"
+
+/* One run's dealings with the portal. */
+struct portal {
+    struct publisher *publisher;
+    sqlite3 *db;
+    struct dataset *dataset;
+    struct arena *arena;
+    json_t *package; /* as the portal last showed it; the arena's */
+};
+
+/* Whether the package has the dataset's fields, as far as is known without a call. */
+bool portal_has_metadata(const struct dataset *dataset);
+
+/* Finds or makes the package, and patches the fields that have changed. */
+bool portal_put_package(struct portal *portal, struct error *err);
+
+/* After that: finds or makes the resource, and gives it these fields and perhaps a file. */
+bool portal_put_resource(struct portal *portal, json_t *fields, const struct ckan_upload *upload,
+                         struct error *err);
+
+/* The package stays, as it may hold the work of others. */
+bool portal_delete_resource(struct portal *portal, struct error *err);

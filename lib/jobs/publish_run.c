@@ -1,0 +1,245 @@
+/* One attempt to bring the portal in line with one dataset. */
+#include "lib/base/clock.h"
+#include "lib/base/log.h"
+#include "lib/jobs/publish_extract.h"
+#include "lib/jobs/publish_portal.h"
+#include "lib/state/lock.h"
+
+#define FIRST_RETRY_MS (10 * SECOND_MS)
+#define LONGEST_RETRY_MS HOUR_MS
+
+enum { FINGERPRINT_DIGITS = 32 };
+
+struct run {
+    struct portal portal;
+    struct extract extract;
+    struct attempt_note *note;
+};
+
+struct sweep {
+    struct store *store;
+    const char *spared;
+};
+
+static bool sweep_file(void *context, const struct store_entry *file, struct error *err)
+{
+    const struct sweep *sweep = context;
+    return (sweep->spared && strcmp(file->key, sweep->spared) == 0) ||
+           store_remove(sweep->store, file->key, err);
+}
+
+bool extracts_delete(const struct publisher *publisher, const struct dataset *dataset, const char *spared,
+                     struct error *err)
+{
+    SCOPED(heap_release) char *folder = must_printf(EXTRACTS_FOLDER "/%s", dataset->mark);
+    return !publisher->store ||
+           store_walk(publisher->store, folder, sweep_file, &(struct sweep){publisher->store, spared}, err);
+}
+
+/* Changes when the settings would give the portal another kind of link, or a link to another place. */
+static const char *route_now(struct portal *portal, struct error *err)
+{
+    const struct publisher *publisher = portal->publisher;
+    const struct publish_settings *settings = &publisher->settings;
+    if (settings->upload)
+        return arena_printf(portal->arena, "%s upload", settings->portal);
+    const char *base = link_base(publisher, portal->db, portal->arena, err);
+    struct digest_hex secret = digest_to_hex(sha256(slice_of(settings->link_secret)));
+    return base ? arena_printf(portal->arena, "%s %s %s %.8s", settings->portal, settings->store, base,
+                               secret.text)
+                : NULL;
+}
+
+static bool link_is_due(const struct dataset *dataset)
+{
+    return dataset->renew_ms && dataset->renew_ms <= clock_now_ms();
+}
+
+static json_t *file_facts(int64_t bytes)
+{
+    /* CKAN wants UTC with no zone. */
+    struct time_text now = time_format(clock_now_ms());
+    return json_pack("{so, ss%}", "size", json_sprintf("%lld", (long long)bytes), "last_modified", now.text,
+                     strlen(now.text) - 1);
+}
+
+/* Gives the portal the extract under `key`: the one just made, or for a renewal the one that it has. */
+static bool put_resource(struct run *run, const char *key, const char *route, struct error *err)
+{
+    struct portal *portal = &run->portal;
+    struct dataset *dataset = portal->dataset;
+    bool uploads = portal->publisher->settings.upload, is_new = strcmp(key, dataset->extract) != 0;
+    json_auto_t *fields = is_new ? file_facts(run->extract.bytes) : json_object();
+    struct ckan_upload upload = {run->extract.path,
+                                 arena_printf(portal->arena, "%s.csv", dataset->fields[FIELD_NAME])};
+    struct link link = {0};
+    int64_t start_ms = clock_now_ms();
+    if (!uploads) {
+        if (!link_make(portal->publisher, portal->db, key, portal->arena, &link, err))
+            return false;
+        json_object_update_new(fields, json_pack("{ss, ss}", "url", link.url, "url_type", ""));
+    }
+    if (!portal_put_resource(portal, fields, uploads ? &upload : NULL, err))
+        return false;
+    dataset->extract = key;
+    dataset->extract_columns = dataset->columns;
+    dataset->route = route;
+    dataset->renew_ms = uploads ? 0 : start_ms + (link.expires_ms - start_ms) / 2;
+    return list_save_progress(portal->db, dataset, err);
+}
+
+static bool store_extract(struct run *run, const char *key, struct error *err)
+{
+    struct store *store = run->portal.publisher->store;
+    struct store_entry there;
+    if (store_stat(store, key, &there, err))
+        return true;
+    if (err->kind != ERROR_NOT_FOUND)
+        return false;
+    struct put put = {.key = key, .content.path = run->extract.path};
+    if (store_put(store, &put))
+        return true;
+    *err = put.error;
+    return false;
+}
+
+/* An extract can take minutes, and what was withdrawn meanwhile must not be published. */
+static bool check_still_wanted(struct portal *portal, struct error *err)
+{
+    struct dataset now;
+    return list_load(portal->db, portal->dataset->table_name, portal->arena, &now, err) &&
+           ((now.state == DATASET_ACTIVE && json_equal(now.columns, portal->dataset->columns)) ||
+            fail(err, ERROR_CONFLICT, "the dataset was changed during its extract"));
+}
+
+/* Returns the key of the data as it is now. */
+static const char *refresh_extract(struct run *run, struct error *err)
+{
+    struct portal *portal = &run->portal;
+    struct dataset *dataset = portal->dataset;
+    const char *folder = path_join(portal->arena, portal->publisher->gateway->settings->state, "publish");
+    run->extract.path = arena_printf(portal->arena, "%s/%s.csv", folder, dataset->mark);
+    if (!origin_find(portal->publisher, dataset, portal->arena, err) || !folder_make(folder, err) ||
+        !extract_write(&run->extract, portal->publisher, dataset, err) || !check_still_wanted(portal, err))
+        return NULL;
+    run->note->rows = run->extract.rows;
+    const char *key = arena_printf(portal->arena, EXTRACTS_FOLDER "/%s/%s-%.*s.csv", dataset->mark,
+                                   dataset->fields[FIELD_NAME], FINGERPRINT_DIGITS,
+                                   digest_to_hex(run->extract.fingerprint).text);
+    return portal->publisher->settings.upload || store_extract(run, key, err) ? key : NULL;
+}
+
+static bool renew_link(struct run *run, const char *route, struct error *err)
+{
+    run->note->outcome = "renewed";
+    return portal_put_package(&run->portal, err) &&
+           put_resource(run, run->portal.dataset->extract, route, err);
+}
+
+static bool update_portal(struct run *run, const char *key, const char *route, struct error *err)
+{
+    struct portal *portal = &run->portal;
+    const struct dataset *dataset = portal->dataset;
+    bool has_data = strcmp(key, dataset->extract) == 0 && strcmp(route, dataset->route) == 0;
+    if (has_data && portal_has_metadata(dataset)) {
+        run->note->outcome = "unchanged";
+        return !link_is_due(dataset) || renew_link(run, route, err);
+    }
+    run->note->outcome = *dataset->resource_id ? "updated" : "published";
+    if (!portal_put_package(portal, err))
+        return false;
+    has_data = has_data && *dataset->route; /* a package that had to be made again has none */
+    return (has_data && !link_is_due(dataset)) || put_resource(run, key, route, err);
+}
+
+static bool publish(struct run *run, struct error *err)
+{
+    struct portal *portal = &run->portal;
+    const struct dataset *dataset = portal->dataset;
+    bool uploads = portal->publisher->settings.upload;
+    const char *route = origin_is_allowed(portal->publisher, dataset, err) ? route_now(portal, err) : NULL;
+    if (!route)
+        return false;
+    bool can_renew =
+        !uploads && link_is_due(dataset) && json_equal(dataset->columns, dataset->extract_columns);
+    if (can_renew && dataset->wanted == dataset->served)
+        return renew_link(run, route, err);
+    const char *key = refresh_extract(run, err);
+    if (key)
+        return update_portal(run, key, route, err) &&
+               extracts_delete(portal->publisher, dataset, uploads ? NULL : key, err);
+
+    /* While the source is away the last extract is better than a dead link; not so once it is disallowed. */
+    struct error later;
+    if (can_renew && err->kind == ERROR_UNAVAILABLE && !renew_link(run, route, &later))
+        fail_within(err, "the link was not renewed either (%s)", later.message);
+    return false;
+}
+
+static bool withdraw(struct run *run, struct error *err)
+{
+    struct portal *portal = &run->portal;
+    struct dataset *dataset = portal->dataset;
+    run->note->outcome = "removed";
+    dataset->extract = dataset->route = "";
+    dataset->renew_ms = 0;
+    return list_save_progress(portal->db, dataset, err) &&
+           extracts_delete(portal->publisher, dataset, NULL, err) && portal_delete_resource(portal, err) &&
+           list_move(portal->db, dataset->table_name, DATASET_REMOVING, DATASET_REMOVED, err);
+}
+
+static void plan_next_run(struct dataset *dataset, bool succeeded, int64_t link_lifetime_ms)
+{
+    if (succeeded) {
+        dataset->served = dataset->wanted;
+        dataset->failures = dataset->retry_ms = 0;
+        return;
+    }
+    /* A link must get several more chances before it dies. */
+    int64_t longest_ms = dataset->renew_ms && link_lifetime_ms / 8 < LONGEST_RETRY_MS ? link_lifetime_ms / 8
+                                                                                      : LONGEST_RETRY_MS;
+    int64_t wait_ms = backoff_ms((unsigned)dataset->failures++, FIRST_RETRY_MS, LONGEST_RETRY_MS);
+    dataset->retry_ms = clock_now_ms() + (wait_ms < longest_ms ? wait_ms : longest_ms);
+}
+
+static bool attempt(struct portal portal, struct attempt_note *note, struct error *err)
+{
+    struct dataset *dataset = portal.dataset;
+    struct run run = {.portal = portal, .note = note};
+    struct error why;
+    *note = (struct attempt_note){dataset->table_name, clock_now_ms(), .rows = -1, .message = ""};
+    bool succeeded = dataset->state == DATASET_ACTIVE ? publish(&run, &why) : withdraw(&run, &why);
+    extract_release(&run.extract);
+    if (!succeeded) {
+        note->outcome = "failed";
+        note->message = arena_text(portal.arena, slice_of(why.message));
+    }
+    /* The message stays in the control list: a database's may quote a value. */
+    log_event(succeeded || latch_is_set(&portal.publisher->stop) ? LOG_INFO : LOG_WARNING, "publish",
+              LOG_TEXT("dataset", note->table_name), LOG_TEXT("outcome", note->outcome));
+    plan_next_run(dataset, succeeded, portal.publisher->settings.link_lifetime_ms);
+    return db_begin(portal.db, err) &&
+           db_end(portal.db,
+                  list_save_progress(portal.db, dataset, err) && list_note_attempt(portal.db, note, err),
+                  err);
+}
+
+bool dataset_run(struct publisher *publisher, const char *table_name, enum run_reason reason,
+                 struct arena *arena, struct attempt_note *out, struct error *err)
+{
+    struct dataset dataset;
+    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    if (!db || !list_load(db, table_name, arena, &dataset, err))
+        return false;
+    SCOPED(fd_release)
+    int lock =
+        lock_take(publisher->gateway->settings->state, arena_printf(arena, "publish-%s", dataset.mark), err);
+    if (lock < 0 || (reason == RUN_ASKED && !list_want(db, dataset.table_name, err)) ||
+        !list_load(db, table_name, arena, &dataset, err))
+        return false;
+    if (dataset.state == DATASET_REMOVED)
+        return fail(err, ERROR_NOT_FOUND, NO_SUCH_DATASET);
+    if (dataset.wanted == dataset.served && !link_is_due(&dataset))
+        return fail(err, ERROR_CONFLICT, "another run has just done this");
+    return attempt((struct portal){publisher, db, &dataset, arena}, out, err);
+}
