@@ -24,7 +24,7 @@ static bool route_of(const struct parcel *parcel, struct buf *route)
 
 /* One attempt's view of the segment: where the content of each file lies. */
 struct survey {
-    struct shipment *shipment;
+    struct haul *haul;
     struct arena arena;
     struct map by_route, by_folder; /* to bundles */
     struct bundle *first, *last;
@@ -63,24 +63,24 @@ static void map_routes(struct map *map, const json_t *routes, void *value)
 }
 
 /* A file is named for the time of its first entry, and the rest of the name follows from the segment. */
-static struct planned_file plan_file(struct shipment *shipment, const char *folder, int64_t time_ms)
+static struct planned_file plan_file(struct haul *haul, const char *folder, int64_t time_ms)
 {
-    struct arena *arena = &shipment->checkpoint.arena;
-    const char *seed = arena_printf(arena, "%s %s", shipment->checkpoint.segment.id.text, folder);
+    struct arena *arena = &haul->checkpoint.arena;
+    const char *seed = arena_printf(arena, "%s %s", haul->checkpoint.segment.id.text, folder);
     return (struct planned_file){
         .key = arena_printf(arena, "%s/%s.json%s", folder, uuid_derive(time_ms, slice_of(seed)).text,
-                            shipment->gzip ? ".gz" : ""),
-        .gzip = shipment->gzip,
+                            haul->gzip ? ".gz" : ""),
+        .gzip = haul->gzip,
         .routes = document_keep(arena, must_have(json_array())),
     };
 }
 
 static struct bundle *plan_route(struct survey *survey, const struct parcel *parcel, struct slice route)
 {
-    const char *folder = files_folder(survey->shipment->sink, parcel, &survey->arena);
+    const char *folder = files_folder(survey->haul->sink, parcel, &survey->arena);
     struct bundle *bundle = map_get(&survey->by_folder, slice_of(folder));
     if (!bundle) {
-        bundle = add_bundle(survey, plan_file(survey->shipment, folder, parcel->time_ms));
+        bundle = add_bundle(survey, plan_file(survey->haul, folder, parcel->time_ms));
         map_put(&survey->by_folder, slice_of(folder), bundle);
     }
     const char *kept = arena_text(&survey->arena, route);
@@ -94,11 +94,11 @@ static bool survey_entry(struct survey *survey, const struct find *find, struct 
     struct bundle *bundle = NULL;
     if (route_of(&find->parcel, route)) {
         bundle = map_get(&survey->by_route, buf_slice(route));
-        if (!bundle && !survey->shipment->checkpoint.has_plan)
+        if (!bundle && !survey->haul->checkpoint.has_plan)
             bundle = plan_route(survey, &find->parcel, buf_slice(route));
     }
     if (!bundle) {
-        survey->shipment->has_singles = true;
+        survey->haul->has_singles = true;
         return buf_check(route, err);
     }
     buf_add(&bundle->extents, (struct slice){(const char *)&find->content, sizeof find->content});
@@ -108,14 +108,14 @@ static bool survey_entry(struct survey *survey, const struct find *find, struct 
 
 static bool survey_segment(struct survey *survey, struct error *err)
 {
-    struct shipment *shipment = survey->shipment;
-    const struct checkpoint *checkpoint = &shipment->checkpoint;
+    struct haul *haul = survey->haul;
+    const struct checkpoint *checkpoint = &haul->checkpoint;
     for (size_t i = 0; i < checkpoint->file_count; i++)
         map_routes(&survey->by_route, checkpoint->files[i].routes, add_bundle(survey, checkpoint->files[i]));
 
     SCOPED(buf_release) struct buf route = {0};
-    shipment->scanner.offset = checkpoint->delivered;
-    for (struct find find; shipment_next(shipment, &find, err);) {
+    haul->scanner.offset = checkpoint->delivered;
+    for (struct find find; haul_next(haul, &find, err);) {
         if (find.kind == FOUND_END)
             return true;
         if (!survey_entry(survey, &find, &route, err))
@@ -168,13 +168,13 @@ static bool spool_bundle(struct scanner *scanner, const struct bundle *bundle, c
 }
 
 /* Goes to the store and not through the sink, since the name must be the planned one. */
-static bool write_bundle(struct shipment *shipment, const struct bundle *bundle, enum file_state *state,
+static bool write_bundle(struct haul *haul, const struct bundle *bundle, enum file_state *state,
                          struct error *err)
 {
-    SCOPED(heap_release) char *path = must_printf("%s/spool", shipment->config->folder);
+    SCOPED(heap_release) char *path = must_printf("%s/spool", haul->config->folder);
     struct put put = {.key = bundle->file.key, .content.path = path};
-    bool spooled = spool_bundle(&shipment->scanner, bundle, path, err);
-    bool stored = spooled && store_put(shipment->sink->store, &put);
+    bool spooled = spool_bundle(&haul->scanner, bundle, path, err);
+    bool stored = spooled && store_put(haul->sink->store, &put);
     unlink(path);
     if (stored)
         *state = FILE_WRITTEN;
@@ -187,41 +187,41 @@ static bool write_bundle(struct shipment *shipment, const struct bundle *bundle,
 
 static bool write_bundles(const struct survey *survey, struct error *err)
 {
-    struct shipment *shipment = survey->shipment;
-    struct planned_file *file = shipment->checkpoint.files;
+    struct haul *haul = survey->haul;
+    struct planned_file *file = haul->checkpoint.files;
     bool ok = true, changed = false;
     for (const struct bundle *bundle = survey->first; ok && bundle; bundle = bundle->next, file++) {
         if (file->state == FILE_PENDING && bundle->bytes) {
-            ok = shipment_may_go_on(shipment, err) && write_bundle(shipment, bundle, &file->state, err);
+            ok = haul_may_go_on(haul, err) && write_bundle(haul, bundle, &file->state, err);
             changed |= ok;
         }
-        shipment->has_singles |= file->state == FILE_REFUSED;
-        map_routes(&shipment->file_by_route, file->routes, file);
+        haul->has_singles |= file->state == FILE_REFUSED;
+        map_routes(&haul->file_by_route, file->routes, file);
     }
-    if (!changed || (ok && !shipment->has_singles))
+    if (!changed || (ok && !haul->has_singles))
         return ok;
     /* The segment will stay for a while, in which a reader may take the finished files away. */
-    return checkpoint_save(shipment->config->folder, &shipment->checkpoint, err) && ok;
+    return checkpoint_save(haul->config->folder, &haul->checkpoint, err) && ok;
 }
 
-bool bundle_ship(struct shipment *shipment, struct error *err)
+bool bundle_ship(struct haul *haul, struct error *err)
 {
-    SCOPED(survey_release) struct survey survey = {.shipment = shipment};
-    struct checkpoint *checkpoint = &shipment->checkpoint;
+    SCOPED(survey_release) struct survey survey = {.haul = haul};
+    struct checkpoint *checkpoint = &haul->checkpoint;
     if (!survey_segment(&survey, err))
         return false;
     if (!checkpoint->has_plan)
         adopt_plan(checkpoint, &survey);
     /* At every attempt, since an earlier one, or an earlier run, may have ended before its sync. */
-    return checkpoint_save(shipment->config->folder, checkpoint, err) && write_bundles(&survey, err);
+    return checkpoint_save(haul->config->folder, checkpoint, err) && write_bundles(&survey, err);
 }
 
-bool bundle_takes(const struct shipment *shipment, const struct parcel *parcel)
+bool bundle_takes(const struct haul *haul, const struct parcel *parcel)
 {
-    if (!shipment->file_by_route.count)
+    if (!haul->file_by_route.count)
         return false;
     SCOPED(buf_release) struct buf route = {0};
     const struct planned_file *file =
-        route_of(parcel, &route) ? map_get(&shipment->file_by_route, buf_slice(&route)) : NULL;
+        route_of(parcel, &route) ? map_get(&haul->file_by_route, buf_slice(&route)) : NULL;
     return file && file->state != FILE_REFUSED;
 }

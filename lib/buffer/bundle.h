@@ -1,10 +1,10 @@
 /* Rolls a sealed segment into one file for each folder of the sink's layout. */
 #pragma once
 
-#include "lib/buffer/shipment.h"
+#include "lib/buffer/haul.h"
 
 /* Plans the files and syncs the plan, unless there is one, then writes those that are still pending. */
-bool bundle_ship(struct shipment *shipment, struct error *err);
+bool bundle_ship(struct haul *haul, struct error *err);
 
 /* Whether the entry is in a planned file that the sink has not refused. */
-bool bundle_takes(const struct shipment *shipment, const struct parcel *parcel);
+bool bundle_takes(const struct haul *haul, const struct parcel *parcel);

@@ -18,7 +18,7 @@ static struct metric failures = {
 };
 
 struct drain {
-    struct shipment shipment;
+    struct haul haul;
     bool has_segment;
     uint64_t saved; /* the checkpoint's offset as it is on disk */
     int64_t saved_ms;
@@ -27,41 +27,41 @@ struct drain {
 
 static void put_down(struct drain *drain)
 {
-    struct shipment *shipment = &drain->shipment;
-    scanner_release(&shipment->scanner);
-    map_release(&shipment->file_by_route);
-    checkpoint_release(&shipment->checkpoint);
-    shipment->file_by_route = (struct map){0};
-    shipment->reported = 0;
-    shipment->has_singles = drain->has_segment = false;
+    struct haul *haul = &drain->haul;
+    scanner_release(&haul->scanner);
+    map_release(&haul->file_by_route);
+    checkpoint_release(&haul->checkpoint);
+    haul->file_by_route = (struct map){0};
+    haul->reported = 0;
+    haul->has_singles = drain->has_segment = false;
 }
 
 static bool pick_up(struct drain *drain, const struct segment *segment, struct error *err)
 {
-    struct shipment *shipment = &drain->shipment;
-    const char *folder = shipment->config->folder;
+    struct haul *haul = &drain->haul;
+    const char *folder = haul->config->folder;
     if (!drain->has_segment) {
-        if (!checkpoint_load(folder, segment, &shipment->checkpoint, err) ||
-            !scanner_open(&shipment->scanner, folder, segment, err)) {
+        if (!checkpoint_load(folder, segment, &haul->checkpoint, err) ||
+            !scanner_open(&haul->scanner, folder, segment, err)) {
             put_down(drain);
             return false;
         }
         drain->has_segment = true;
-        drain->saved = shipment->checkpoint.delivered;
+        drain->saved = haul->checkpoint.delivered;
         drain->saved_ms = clock_steady_ms();
     }
-    shipment->scanner.segment.size = shipment->checkpoint.segment.size = segment->size;
+    haul->scanner.segment.size = haul->checkpoint.segment.size = segment->size;
     return true;
 }
 
 static bool save_place(struct drain *drain, struct error *err)
 {
-    struct shipment *shipment = &drain->shipment;
-    if (!drain->has_segment || drain->saved == shipment->checkpoint.delivered)
+    struct haul *haul = &drain->haul;
+    if (!drain->has_segment || drain->saved == haul->checkpoint.delivered)
         return true;
-    if (!checkpoint_save(shipment->config->folder, &shipment->checkpoint, err))
+    if (!checkpoint_save(haul->config->folder, &haul->checkpoint, err))
         return false;
-    drain->saved = shipment->checkpoint.delivered;
+    drain->saved = haul->checkpoint.delivered;
     drain->saved_ms = clock_steady_ms();
     return true;
 }
@@ -69,13 +69,12 @@ static bool save_place(struct drain *drain, struct error *err)
 /* Sends whatever is not in a planned file. For a sink that keeps no files, that is everything. */
 static bool relay_rest(struct drain *drain, struct error *err)
 {
-    struct shipment *shipment = &drain->shipment;
-    struct checkpoint *checkpoint = &shipment->checkpoint;
+    struct haul *haul = &drain->haul;
+    struct checkpoint *checkpoint = &haul->checkpoint;
     while (checkpoint->delivered < checkpoint->segment.size) {
         int64_t time_ms = 0;
-        bool ok =
-            shipment_may_go_on(shipment, err) && relay_some(shipment, &checkpoint->delivered, &time_ms, err);
-        backlog_advance(shipment->backlog, checkpoint->delivered, time_ms);
+        bool ok = haul_may_go_on(haul, err) && relay_some(haul, &checkpoint->delivered, &time_ms, err);
+        backlog_advance(haul->backlog, checkpoint->delivered, time_ms);
         bool is_due = !ok || clock_steady_ms() - drain->saved_ms >= CHECKPOINT_EVERY_MS;
         if ((is_due && !save_place(drain, err)) || !ok)
             return false;
@@ -85,8 +84,8 @@ static bool relay_rest(struct drain *drain, struct error *err)
 
 static bool remove_segment(struct drain *drain, struct error *err)
 {
-    const struct backlog_config *config = drain->shipment.config;
-    const char *path = drain->shipment.scanner.path;
+    const struct backlog_config *config = drain->haul.config;
+    const char *path = drain->haul.scanner.path;
     if (config->receipts && !config->receipts->save(config->receipts, err))
         return false;
     if (unlink(path) < 0 && errno != ENOENT)
@@ -94,33 +93,33 @@ static bool remove_segment(struct drain *drain, struct error *err)
     if (!folder_sync(config->folder, err))
         return false;
     put_down(drain);
-    backlog_drop_front(drain->shipment.backlog);
+    backlog_drop_front(drain->haul.backlog);
     return true;
 }
 
 static bool ship(struct drain *drain, const struct backlog_front *front, struct error *err)
 {
-    struct shipment *shipment = &drain->shipment;
+    struct haul *haul = &drain->haul;
     if (!pick_up(drain, &front->segment, err)) {
         if (err->kind != ERROR_NOT_FOUND || !front->sealed)
             return false;
-        log_event(LOG_ERROR, "buffer_segment_missing", LOG_TEXT("sink", shipment->sink->name),
+        log_event(LOG_ERROR, "buffer_segment_missing", LOG_TEXT("sink", haul->sink->name),
                   LOG_TEXT("message", err->message));
-        backlog_drop_front(shipment->backlog);
+        backlog_drop_front(haul->backlog);
         return true;
     }
-    bool keeps_files = shipment->sink->store != NULL;
-    if (keeps_files && !bundle_ship(shipment, err))
+    bool keeps_files = haul->sink->store != NULL;
+    if (keeps_files && !bundle_ship(haul, err))
         return false;
-    if ((!keeps_files || shipment->has_singles) && !relay_rest(drain, err))
+    if ((!keeps_files || haul->has_singles) && !relay_rest(drain, err))
         return false;
-    backlog_advance(shipment->backlog, front->segment.size, 0);
+    backlog_advance(haul->backlog, front->segment.size, 0);
     return !front->sealed || remove_segment(drain, err);
 }
 
 static void report_failure(const struct drain *drain, const struct error *err)
 {
-    const char *sink = drain->shipment.sink->name;
+    const char *sink = drain->haul.sink->name;
     series_add(metric_series(&failures, LABELS(sink)), 1);
     log_event(LOG_WARNING, "buffer_drain_failed", LOG_TEXT("sink", sink), LOG_TEXT("message", err->message));
 }
@@ -128,8 +127,8 @@ static void report_failure(const struct drain *drain, const struct error *err)
 static void *run_drain(void *argument)
 {
     struct drain *drain = argument;
-    struct backlog *backlog = drain->shipment.backlog;
-    bool eager = !drain->shipment.sink->store;
+    struct backlog *backlog = drain->haul.backlog;
+    bool eager = !drain->haul.sink->store;
     unsigned attempt = 0;
     struct error err;
     for (struct backlog_front front; backlog_await(backlog, eager, &front);) {
@@ -150,13 +149,13 @@ struct drain *drain_start(const struct backlog_config *config, struct backlog *b
                           struct quarantine *quarantine, bool gzip)
 {
     struct drain *drain = must_alloc(sizeof *drain);
-    drain->shipment = (struct shipment){.config = config,
-                                        .backlog = backlog,
-                                        .sink = config->sink->wrapped,
-                                        .quarantine = quarantine,
-                                        .gzip = gzip,
-                                        .window = 1,
-                                        .scanner = SCANNER_CLOSED};
+    drain->haul = (struct haul){.config = config,
+                                .backlog = backlog,
+                                .sink = config->sink->wrapped,
+                                .quarantine = quarantine,
+                                .gzip = gzip,
+                                .window = 1,
+                                .scanner = SCANNER_CLOSED};
     series_add(metric_series(&failures, LABELS(config->sink->name)), 0);
     drain->thread = thread_start("drain", run_drain, drain);
     return drain;
@@ -166,7 +165,7 @@ void drain_stop(struct drain *drain)
 {
     if (!drain)
         return;
-    backlog_dismiss(drain->shipment.backlog);
+    backlog_dismiss(drain->haul.backlog);
     pthread_join(drain->thread, NULL);
     free(drain);
 }

@@ -71,16 +71,16 @@ static bool add_entry(struct window *window, struct scanner *scanner, const stru
     return scanner_load(scanner, find, &window->arena, &item->parcel, err);
 }
 
-static bool fill(struct window *window, struct shipment *shipment, struct error *err)
+static bool fill(struct window *window, struct haul *haul, struct error *err)
 {
-    while (window->count < shipment->window && window->bytes < MOST_WINDOW_BYTES) {
+    while (window->count < haul->window && window->bytes < MOST_WINDOW_BYTES) {
         struct find find;
-        if (!shipment_next(shipment, &find, err))
+        if (!haul_next(haul, &find, err))
             return false;
         window->end = find.extent.end;
         if (find.kind == FOUND_END)
             break;
-        if (!bundle_takes(shipment, &find.parcel) && !add_entry(window, &shipment->scanner, &find, err))
+        if (!bundle_takes(haul, &find.parcel) && !add_entry(window, &haul->scanner, &find, err))
             return false;
     }
     return true;
@@ -104,34 +104,34 @@ static void send_all(struct window *window, struct sink *sink)
     latch_wait(&window->landed);
 }
 
-static bool settle(struct shipment *shipment, const struct relayed *item, struct error *err)
+static bool settle(struct haul *haul, const struct relayed *item, struct error *err)
 {
     if (item->delivery.outcome == OUTCOME_REFUSED)
-        return shipment_give_up(shipment, &item->delivery, &item->violations, item->content, err);
+        return haul_give_up(haul, &item->delivery, &item->violations, item->content, err);
     if (item->delivery.outcome != OUTCOME_RETRY)
         return true;
     *err = item->delivery.error;
     return false;
 }
 
-bool relay_some(struct shipment *shipment, uint64_t *offset, int64_t *time_ms, struct error *err)
+bool relay_some(struct haul *haul, uint64_t *offset, int64_t *time_ms, struct error *err)
 {
     SCOPED(window_release) struct window window = {0};
-    shipment->scanner.offset = *offset;
-    if (!fill(&window, shipment, err))
+    haul->scanner.offset = *offset;
+    if (!fill(&window, haul, err))
         return false;
-    send_all(&window, shipment->sink);
+    send_all(&window, haul->sink);
     for (const struct relayed *item = window.first; item; item = item->next) {
-        if (!settle(shipment, item, err)) {
+        if (!settle(haul, item, err)) {
             /* Whatever follows a failure is sent again, so go one at a time until the sink is back. */
-            shipment->window = 1;
+            haul->window = 1;
             return false;
         }
         *offset = item->content.end;
         *time_ms = item->parcel.time_ms;
     }
     *offset = window.end;
-    if (window.count == shipment->window)
-        shipment->window = MIN(2 * shipment->window, MOST_WINDOW_PARCELS);
+    if (window.count == haul->window)
+        haul->window = MIN(2 * haul->window, MOST_WINDOW_PARCELS);
     return true;
 }

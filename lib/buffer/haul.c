@@ -1,4 +1,4 @@
-#include "lib/buffer/shipment.h"
+#include "lib/buffer/haul.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -31,10 +31,10 @@ static bool write_piece(struct consumer *consumer, struct slice piece, struct er
 }
 
 /* The same bytes always get the same name, so doing this again after a crash makes no second copy. */
-static bool set_aside(struct shipment *shipment, struct extent extent, const char *name, const char *event,
+static bool set_aside(struct haul *haul, struct extent extent, const char *name, const char *event,
                       const char *message, struct error *err)
 {
-    SCOPED(heap_release) char *folder = must_printf("%s/set-aside", shipment->config->folder);
+    SCOPED(heap_release) char *folder = must_printf("%s/set-aside", haul->config->folder);
     SCOPED(heap_release) char *path = must_printf("%s/%s", folder, name);
     if (!folder_make(folder, err))
         return false;
@@ -42,49 +42,49 @@ static bool set_aside(struct shipment *shipment, struct extent extent, const cha
     struct file_consumer file = {{write_piece}, path, fd};
     if (fd < 0)
         return fail_to_write(&file, err);
-    if (!scanner_copy(&shipment->scanner, extent, &file.consumer, err) ||
+    if (!scanner_copy(&haul->scanner, extent, &file.consumer, err) ||
         !(fsync(fd) == 0 || fail_to_write(&file, err)) || !folder_sync(folder, err))
         return false;
-    series_add(metric_series(&set_aside_bytes, LABELS(shipment->sink->name)), (int64_t)extent_size(extent));
-    log_event(LOG_ERROR, event, LOG_TEXT("sink", shipment->sink->name), LOG_TEXT("file", path),
+    series_add(metric_series(&set_aside_bytes, LABELS(haul->sink->name)), (int64_t)extent_size(extent));
+    log_event(LOG_ERROR, event, LOG_TEXT("sink", haul->sink->name), LOG_TEXT("file", path),
               LOG_NUMBER("bytes", extent_size(extent)), LOG_TEXT("message", message));
     return true;
 }
 
-static bool deal_with_gap(struct shipment *shipment, const struct find *gap, struct error *err)
+static bool deal_with_gap(struct haul *haul, const struct find *gap, struct error *err)
 {
     if (gap->kind == FOUND_TORN_TAIL) {
-        log_event(LOG_INFO, "buffer_torn_tail", LOG_TEXT("sink", shipment->sink->name),
+        log_event(LOG_INFO, "buffer_torn_tail", LOG_TEXT("sink", haul->sink->name),
                   LOG_NUMBER("bytes", extent_size(gap->extent)));
         return true;
     }
     SCOPED(heap_release)
-    char *name = must_printf("%s.%" PRIu64 ".damaged", shipment->scanner.segment.id.text, gap->extent.start);
-    return set_aside(shipment, gap->extent, name, "buffer_damaged",
+    char *name = must_printf("%s.%" PRIu64 ".damaged", haul->scanner.segment.id.text, gap->extent.start);
+    return set_aside(haul, gap->extent, name, "buffer_damaged",
                      "part of the disk buffer failed its checksum, and was set aside", err);
 }
 
-bool shipment_next(struct shipment *shipment, struct find *find, struct error *err)
+bool haul_next(struct haul *haul, struct find *find, struct error *err)
 {
-    while (scanner_next(&shipment->scanner, find, err)) {
+    while (scanner_next(&haul->scanner, find, err)) {
         if (find->kind == FOUND_ENTRY || find->kind == FOUND_END)
             return true;
-        if (find->extent.start < shipment->reported)
+        if (find->extent.start < haul->reported)
             continue;
-        if (!deal_with_gap(shipment, find, err))
+        if (!deal_with_gap(haul, find, err))
             return false;
-        shipment->reported = find->extent.end;
+        haul->reported = find->extent.end;
     }
     return false;
 }
 
-bool shipment_give_up(struct shipment *shipment, const struct delivery *refused,
-                      const struct violations *violations, struct extent content, struct error *err)
+bool haul_give_up(struct haul *haul, const struct delivery *refused, const struct violations *violations,
+                  struct extent content, struct error *err)
 {
     const struct parcel *parcel = refused->parcel;
     SCOPED(heap_release)
     char *detail =
-        must_printf("the sink %s refused these records: %s", shipment->sink->name, refused->error.message);
+        must_printf("the sink %s refused these records: %s", haul->sink->name, refused->error.message);
     struct reject reject = {
         .parcel = {.id = parcel->id,
                    .time_ms = parcel->time_ms,
@@ -99,18 +99,18 @@ bool shipment_give_up(struct shipment *shipment, const struct delivery *refused,
         .violations = violations,
     };
     /* What was on its way to the quarantine already would only come round again. */
-    if (parcel->zone == ZONE_INCOMING && quarantine_keep_now(shipment->quarantine, &reject)) {
-        log_event(LOG_WARNING, "buffer_quarantined", LOG_TEXT("sink", shipment->sink->name),
+    if (parcel->zone == ZONE_INCOMING && quarantine_keep_now(haul->quarantine, &reject)) {
+        log_event(LOG_WARNING, "buffer_quarantined", LOG_TEXT("sink", haul->sink->name),
                   LOG_TEXT("table", parcel->table), LOG_TEXT("id", parcel->id.text),
                   LOG_TEXT("message", detail));
         return true;
     }
     SCOPED(heap_release)
     char *name = must_printf("%s.%s.%s.refused", parcel->table, zone_names[parcel->zone], parcel->id.text);
-    return set_aside(shipment, content, name, "buffer_set_aside", detail, err);
+    return set_aside(haul, content, name, "buffer_set_aside", detail, err);
 }
 
-bool shipment_may_go_on(struct shipment *shipment, struct error *err)
+bool haul_may_go_on(struct haul *haul, struct error *err)
 {
-    return !backlog_is_dismissed(shipment->backlog) || fail(err, ERROR_BUSY, "the drain is stopping");
+    return !backlog_is_dismissed(haul->backlog) || fail(err, ERROR_BUSY, "the drain is stopping");
 }

@@ -7,7 +7,7 @@
 #include "lib/buffer/scanner.h"
 #include "lib/quarantine/quarantine.h"
 
-struct shipment {
+struct haul {
     /* The same for every segment. */
     const struct backlog_config *config;
     struct backlog *backlog;
@@ -24,11 +24,11 @@ struct shipment {
 };
 
 /* Like scanner_next(), but finds only entries and the end: it drops a torn tail and sets damage aside. */
-bool shipment_next(struct shipment *shipment, struct find *find, struct error *err);
+bool haul_next(struct haul *haul, struct find *find, struct error *err);
 
 /* Quarantines an entry that the sink will never take or, failing that, sets its content aside. */
-bool shipment_give_up(struct shipment *shipment, const struct delivery *refused,
-                      const struct violations *violations, struct extent content, struct error *err);
+bool haul_give_up(struct haul *haul, const struct delivery *refused, const struct violations *violations,
+                  struct extent content, struct error *err);
 
 /* False once the drain has been told to stop. */
-bool shipment_may_go_on(struct shipment *shipment, struct error *err);
+bool haul_may_go_on(struct haul *haul, struct error *err);

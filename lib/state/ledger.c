@@ -1,0 +1,304 @@
+#include "lib/state/ledger.h"
+
+#include <stdatomic.h>
+
+#include "lib/base/clock.h"
+#include "lib/base/thread.h"
+#include "lib/state/db.h"
+
+static const char *const migrations[] = {
+    "CREATE TABLE keys (key BLOB NOT NULL UNIQUE, body BLOB NOT NULL, id TEXT NOT NULL,"
+    "                   time_ms INTEGER NOT NULL, answer TEXT, held_by TEXT);"
+    "CREATE INDEX keys_by_time ON keys (time_ms)",
+    NULL,
+};
+
+struct job_list {
+    struct ledger_job *first, *last;
+};
+
+struct ledger {
+    char *folder;
+    int64_t ttl_ms;
+    pthread_t thread;
+    sqlite3 *db;            /* the thread's, like the next */
+    struct job_list owed;   /* notes whose commit failed */
+    _Atomic size_t unsaved; /* notes */
+
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    struct job_list queue;
+    bool closing;
+};
+
+/* A job with no `done`, which the ledger owns. */
+struct note {
+    struct ledger_job job;
+    char *answer, *held_by;
+};
+
+struct transaction {
+    sqlite3 *db;
+    struct db_rows find, store;
+    struct arena arena;
+    int64_t expired_ms; /* entries from this time or earlier count for nothing */
+    size_t stored;
+};
+
+static void append(struct job_list *list, struct ledger_job *job)
+{
+    job->next = NULL;
+    *(list->first ? &list->last->next : &list->first) = job;
+    list->last = job;
+}
+
+bool ledger_entry_is_held_by(const struct ledger_entry *entry, const char *sink)
+{
+    for (struct slice rest = slice_of(entry->held_by), name; slice_split(&rest, ',', &name);)
+        if (slice_equal(name, slice_of(sink)))
+            return true;
+    return false;
+}
+
+static const char *copy_text(struct arena *arena, const char *text)
+{
+    return text ? arena_text(arena, slice_of(text)) : NULL;
+}
+
+/* Looks up entry->key, and leaves the entry alone if there is nothing. */
+static bool find(struct transaction *work, struct ledger_entry *entry, struct arena *arena, bool *found,
+                 struct error *err)
+{
+    struct db_rows *rows = &work->find;
+    db_rebind(rows, DB_ARGS(DB_BLOB(digest_slice(&entry->key)), DB_INT(work->expired_ms)));
+    *found = db_next(rows) && db_blob(rows, 0).len == sizeof entry->body.bytes &&
+             uuid_parse(slice_of(db_text(rows, 1)), &entry->id);
+    if (*found) {
+        memcpy(entry->body.bytes, db_blob(rows, 0).ptr, sizeof entry->body.bytes);
+        entry->time_ms = db_int(rows, 2);
+        entry->answer = copy_text(arena, db_text(rows, 3));
+        entry->held_by = copy_text(arena, db_text(rows, 4));
+    }
+    db_next(rows); /* to its end, so that no read is open during a write */
+    return db_rows_check(rows, err);
+}
+
+static bool store(struct transaction *work, const struct ledger_entry *entry, struct error *err)
+{
+    db_rebind(&work->store, DB_ARGS(DB_BLOB(digest_slice(&entry->key)), DB_BLOB(digest_slice(&entry->body)),
+                                    DB_TEXT(entry->id.text), DB_INT(entry->time_ms), DB_TEXT(entry->answer),
+                                    DB_TEXT(entry->held_by)));
+    db_next(&work->store);
+    work->stored++;
+    return db_rows_check(&work->store, err);
+}
+
+/* A log repeats its notes after a restart, so one may be known already, expired, or of the key's last use. */
+static bool merge(struct transaction *work, const struct ledger_entry *news, struct error *err)
+{
+    struct ledger_entry known = *news;
+    bool found;
+    if (news->time_ms <= work->expired_ms)
+        return true;
+    if (!find(work, &known, &work->arena, &found, err))
+        return false;
+    if (!found || strcmp(known.id.text, news->id.text) != 0)
+        return known.time_ms > news->time_ms || store(work, news, err);
+
+    bool adds_answer = news->answer && !known.answer;
+    bool adds_sink = news->held_by && !ledger_entry_is_held_by(&known, news->held_by);
+    if (adds_answer)
+        known.answer = news->answer;
+    if (adds_sink)
+        known.held_by =
+            known.held_by ? arena_printf(&work->arena, "%s,%s", known.held_by, news->held_by) : news->held_by;
+    return !(adds_answer || adds_sink) || store(work, &known, err);
+}
+
+static bool run_job(struct transaction *work, struct ledger_job *job, struct error *err)
+{
+    switch (job->action) {
+    case LEDGER_FIND:
+        return find(work, &job->entry, job->arena, &job->found, err);
+    case LEDGER_CLAIM:
+        return find(work, &job->entry, job->arena, &job->found, err) &&
+               (job->found || store(work, &job->entry, err));
+    case LEDGER_MERGE:
+        return merge(work, &job->entry, err);
+    case LEDGER_FORGET:
+        return db_run(work->db, "DELETE FROM keys WHERE key = ? AND id = ?",
+                      DB_ARGS(DB_BLOB(digest_slice(&job->entry.key)), DB_TEXT(job->entry.id.text)), err);
+    case LEDGER_WAIT:
+        break;
+    }
+    return true;
+}
+
+/* Faster than entries are added, yet never so many at once that requests would notice. */
+static bool purge_some(struct transaction *work, struct error *err)
+{
+    return !work->stored ||
+           db_run(work->db,
+                  "DELETE FROM keys WHERE rowid IN (SELECT rowid FROM keys WHERE time_ms <= ? LIMIT ?)",
+                  DB_ARGS(DB_INT(work->expired_ms), DB_INT(2 * work->stored + 16)), err);
+}
+
+static void transaction_release(struct transaction *work)
+{
+    db_rows_release(&work->find);
+    db_rows_release(&work->store);
+    arena_release(&work->arena);
+}
+
+static bool run_jobs(struct ledger *ledger, struct ledger_job *jobs, struct error *err)
+{
+    SCOPED(transaction_release)
+    struct transaction work = {
+        .db = ledger->db,
+        .find = db_query(ledger->db,
+                         "SELECT body, id, time_ms, answer, held_by FROM keys WHERE key = ? AND time_ms > ?",
+                         NULL),
+        .store = db_query(ledger->db, "INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?)", NULL),
+        .expired_ms = clock_now_ms() - ledger->ttl_ms,
+    };
+    for (; jobs; jobs = jobs->next)
+        if (!run_job(&work, jobs, err))
+            return false;
+    return purge_some(&work, err);
+}
+
+static bool connect_db(struct ledger *ledger, struct error *err)
+{
+    if (!ledger->db)
+        ledger->db = db_open(ledger->folder, "idempotency", migrations, err);
+    return ledger->db != NULL;
+}
+
+static void note_free(struct ledger_job *job)
+{
+    struct note *note = CONTAINER_OF(job, struct note, job);
+    free(note->answer);
+    free(note->held_by);
+    free(note);
+}
+
+static void commit(struct ledger *ledger, struct ledger_job *jobs)
+{
+    if (ledger->owed.first) {
+        ledger->owed.last->next = jobs;
+        jobs = ledger->owed.first;
+        ledger->owed.first = NULL;
+    }
+    struct error err;
+    bool ok = connect_db(ledger, &err) && db_begin(ledger->db, &err) &&
+              db_end(ledger->db, run_jobs(ledger, jobs, &err), &err);
+    if (!ok) {
+        /* A connection that was opened on a read-only disk would stay read-only. */
+        sqlite3_close(ledger->db);
+        ledger->db = NULL;
+        err.kind = ERROR_UNAVAILABLE;
+    }
+    for (struct ledger_job *job = jobs, *next; job; job = next) {
+        next = job->next;
+        job->ok = ok;
+        if (!ok)
+            job->error = err;
+        if (job->done) {
+            job->done(job);
+        } else if (ok) {
+            note_free(job);
+            ledger->unsaved--;
+        } else {
+            append(&ledger->owed, job);
+        }
+    }
+}
+
+static struct ledger_job *take_jobs(struct ledger *ledger)
+{
+    LOCKED(&ledger->mutex);
+    while (!ledger->queue.first && !ledger->closing)
+        pthread_cond_wait(&ledger->changed, &ledger->mutex);
+    struct ledger_job *jobs = ledger->queue.first;
+    ledger->queue.first = NULL;
+    return jobs;
+}
+
+static void *run_ledger(void *ledger)
+{
+    for (struct ledger_job *jobs; (jobs = take_jobs(ledger));)
+        commit(ledger, jobs);
+    return NULL;
+}
+
+struct ledger *ledger_open(const char *state_folder, int64_t ttl_ms, struct error *err)
+{
+    struct ledger *ledger = must_alloc(sizeof *ledger);
+    ledger->folder = must_strdup(state_folder);
+    ledger->ttl_ms = ttl_ms;
+    bool is_readable = connect_db(ledger, err) || err->kind != ERROR_CONFIG;
+    ledger->thread = thread_start("idempotency", run_ledger, ledger);
+    if (is_readable)
+        return ledger;
+    ledger_close(ledger);
+    return NULL;
+}
+
+void ledger_close(struct ledger *ledger)
+{
+    if (!ledger)
+        return;
+    {
+        LOCKED(&ledger->mutex);
+        ledger->closing = true;
+        pthread_cond_signal(&ledger->changed);
+    }
+    pthread_join(ledger->thread, NULL);
+    /* Their logs still have these, and will note them again. */
+    for (struct ledger_job *job = ledger->owed.first, *next; job; job = next) {
+        next = job->next;
+        note_free(job);
+    }
+    sqlite3_close(ledger->db);
+    free(ledger->folder);
+    free(ledger);
+}
+
+void ledger_submit(struct ledger *ledger, struct ledger_job *job)
+{
+    LOCKED(&ledger->mutex);
+    append(&ledger->queue, job);
+    pthread_cond_signal(&ledger->changed);
+}
+
+void ledger_note(struct ledger *ledger, const struct ledger_entry *entry)
+{
+    struct note *note = must_alloc(sizeof *note);
+    note->job = (struct ledger_job){.action = LEDGER_MERGE, .entry = *entry};
+    note->job.entry.answer = note->answer = entry->answer ? must_strdup(entry->answer) : NULL;
+    note->job.entry.held_by = note->held_by = entry->held_by ? must_strdup(entry->held_by) : NULL;
+    ledger->unsaved++;
+    ledger_submit(ledger, &note->job);
+}
+
+struct wait {
+    struct ledger_job job;
+    struct latch over;
+};
+
+static void end_wait(struct ledger_job *job)
+{
+    latch_set(&CONTAINER_OF(job, struct wait, job)->over);
+}
+
+bool ledger_save(struct ledger *ledger, struct error *err)
+{
+    if (!ledger->unsaved)
+        return true;
+    struct wait wait = {.job = {.action = LEDGER_WAIT, .done = end_wait}};
+    ledger_submit(ledger, &wait.job);
+    latch_wait(&wait.over);
+    if (!wait.job.ok)
+        *err = wait.job.error;
+    return wait.job.ok;
+}
