@@ -37,12 +37,10 @@ class Request:
         return dict(parse_qsl(self.body.decode()))
 
 
-def make_certificate(folder):
-    """Writes server.pem and server.key for 127.0.0.1. The certificate is its own CA; its path is returned."""
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test"
-    )
-    files = "-addext subjectAltName=IP:127.0.0.1 -keyout server.key -out server.pem"
+def make_certificate(folder, name="IP:127.0.0.1"):
+    """Writes server.pem and server.key, and returns the first, which is its own CA."""
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
+    files = f"-subj /CN=test -addext subjectAltName={name} -keyout server.key -out server.pem"
     subprocess.run([*command.split(), *files.split()], cwd=folder, check=True, capture_output=True)
     return folder / "server.pem"
 

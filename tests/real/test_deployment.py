@@ -1,0 +1,48 @@
+"""The files in docker/, as far as they can be checked without an engine or a cluster."""
+
+import json
+import subprocess
+
+import yaml
+
+from support.gateway import BINARY, ROOT, landfall
+from support.stub import refusing_url
+
+DOCKER = ROOT / "docker"
+
+
+def test_the_statefulset_serves_its_probes_from_what_it_mounts(new_gateway):
+    resources = {each["kind"]: each for each in yaml.safe_load_all((DOCKER / "kubernetes.yaml").read_text())}
+    (container,) = resources["StatefulSet"]["spec"]["template"]["spec"]["containers"]
+    mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+    settings = json.loads(resources["ConfigMap"]["data"]["landfall.json"])
+    assert settings.pop("listen") == f"0.0.0.0:{container['ports'][0]['containerPort']}"
+    for folder in ("schemas", "policies", "state"):
+        assert settings.pop(folder).startswith(mounts[folder])
+
+    with refusing_url() as store:
+        gateway = new_gateway(**settings)
+        gateway.env = {
+            "AWS_ENDPOINT_URL": store,
+            "AWS_ACCESS_KEY_ID": "id",
+            "AWS_SECRET_ACCESS_KEY": "secret",
+        }
+        gateway.run("check")
+        gateway.start()
+        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+            assert gateway.request("GET", container[probe]["httpGet"]["path"]).status == 200
+        gateway.stop()
+
+
+def test_the_kafka_profiles_settings_suit_a_new_gateway_folder(tmp_path):
+    landfall("init", tmp_path)
+    (tmp_path / "landfall.json").write_text((DOCKER / "landfall.kafka.json").read_text())
+    landfall("check", cwd=tmp_path)
+
+
+def test_the_systemd_unit_is_valid_and_hardened(tmp_path):
+    unit = tmp_path / "landfall.service"
+    unit.write_text((DOCKER / unit.name).read_text().replace("/usr/local/bin/landfall", str(BINARY)))
+    verified = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True, check=True)
+    assert unit.name not in verified.stderr
+    subprocess.run(["systemd-analyze", "security", "--offline=true", "--threshold=20", unit], check=True)
