@@ -183,7 +183,7 @@ static void keep_text(struct xml_reader *reader, struct xml_element *element)
 static bool root_is_record(const struct xml_reader *reader)
 {
     return reader->layout != ROOT_WRAPS && (reader->root.first || slice_trim(reader->root.text).len ||
-                                            schema_wants_array(reader->source->schema));
+                                            (shape_types(reader->shape) & ~TYPE_NULL) == TYPE_ARRAY);
 }
 
 static void on_end(void *context, const xmlChar *name, const xmlChar *prefix, const xmlChar *uri)
@@ -306,7 +306,7 @@ bool xml_read(struct xml_source *source, struct error *err)
     };
     struct xml_reader reader = {.source = source, .err = err};
     reader.tree.lease = reader.texts.lease = reader.json.lease = source->lease;
-    reader.shape = shape_of_schema(source->schema, &reader.shapes);
+    reader.shape = source->schema ? shape_of_schema(source->schema, &reader.shapes) : NULL;
     reader.parser =
         must_have(xmlCreateIOParserCtxt(&handler, &reader, on_read, NULL, &reader, XML_CHAR_ENCODING_NONE));
     xmlCtxtUseOptions(reader.parser, XML_PARSE_NONET | (source->is_utf8 ? XML_PARSE_IGNORE_ENC : 0));

@@ -6,7 +6,7 @@
 
 /* A callback that returns false stops the reading, with its error. */
 struct xml_source {
-    const struct schema *schema;
+    const struct schema *schema; /* NULL leaves every value a string */
     unsigned most_depth;
     bool is_utf8;        /* whatever the document itself declares */
     struct lease *lease; /* charged for the record in hand; may be NULL */

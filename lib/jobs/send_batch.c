@@ -1,9 +1,19 @@
 #include "lib/jobs/send_batch.h"
 
 #include "lib/ingest/xml_reader.h"
+#include "lib/record/body.h"
 #include "lib/record/spelling.h"
 
 enum { MOST_XML_DEPTH = 250, XML_MEMORY_BYTES = 32 << 20 };
+
+struct slice batch_body(const struct batch *batch, const struct mark *first, const struct mark *end)
+{
+    if (first->is_comma)
+        batch->text[first->offset] = '[';
+    if (end->is_comma)
+        batch->text[end->offset] = ']';
+    return (struct slice){batch->text + first->offset, end->offset - first->offset + end->is_comma};
+}
 
 /* The batch that is being gathered. */
 struct pending {
@@ -103,9 +113,9 @@ static bool scan_token_byte(struct scanner *scanner, char c, struct error *err)
 {
     if (scanner->stage == AFTER_ARRAY && !reread_array_as_record(scanner, err))
         return false;
+    const struct schema *schema = scanner->pending.batcher->schema;
     if (scanner->stage == BEFORE_FIRST)
-        scanner->stage =
-            c == '[' && !schema_wants_array(scanner->pending.batcher->schema) ? IN_ARRAY : IN_SEQUENCE;
+        scanner->stage = c == '[' && !(schema && schema_wants_array(schema)) ? IN_ARRAY : IN_SEQUENCE;
     else if (starts_record(scanner, c) && !start_record(scanner, err))
         return false;
     if (c == '{' || c == '[')
@@ -212,22 +222,32 @@ static bool batch_xml(struct batcher *batcher, struct send_input *input, struct 
 
 static bool has_ending(const char *name, const char *ending)
 {
-    const char *found = strcasestr(name, ending);
-    return found && (!found[strlen(ending)] || strcasecmp(found + strlen(ending), ".gz") == 0);
+    for (const char *found = name; (found = strcasestr(found, ending)); found++)
+        if (!found[strlen(ending)] || strcasecmp(found + strlen(ending), ".gz") == 0)
+            return true;
+    return false;
+}
+
+const char *content_type_of_file(const char *name)
+{
+    if (has_ending(name, ".jsonl") || has_ending(name, ".ndjson"))
+        return "application/x-ndjson";
+    return has_ending(name, ".xml") ? "application/xml" : "application/json";
 }
 
 bool batcher_run(struct batcher *batcher, struct send_input *input, const char *name, struct error *err)
 {
     struct slice head;
-    if (!send_input_peek(input, &head, err))
+    struct media media;
+    if (!media_parse(content_type_of_file(name), &media, err) || !send_input_peek(input, &head, err))
         return false;
     size_t mark_length = slice_starts_with(head, BYTE_ORDER_MARK) ? BYTE_ORDER_MARK.len : 0;
     head = slice_after(head, mark_length);
-    if (has_ending(name, ".xml") || slice_starts_with(slice_trim(head), SLICE("<")))
+    if (media.kind == MEDIA_XML || slice_starts_with(slice_trim(head), SLICE("<")))
         return batch_xml(batcher, input, err);
     const char *mistake = text_mistake(head);
     if (mistake)
         return fail(err, ERROR_INVALID, "%s%s", mistake, strstr(mistake, "charset") ? " with --charset" : "");
     return send_input_read(input, mark_length, &head, err) &&
-           batch_json(batcher, input, has_ending(name, ".jsonl") || has_ending(name, ".ndjson"), err);
+           batch_json(batcher, input, media.kind == MEDIA_JSON_LINES, err);
 }

@@ -21,13 +21,20 @@ struct batch {
     bool is_converted; /* line n of the text is record n, and has no columns in the file */
 };
 
+/* The records from mark `first` up to mark `end` as a whole body, fit for reader_open(). This may overwrite
+ * the commas at those marks, so no later call may span either. */
+struct slice batch_body(const struct batch *batch, const struct mark *first, const struct mark *end);
+
 struct batcher {
-    const struct schema *schema;
+    const struct schema *schema;     /* says how XML and a lone array are read; may be NULL */
     size_t most_records, most_bytes; /* a batch ends with the record that reaches either */
 
-    /* May change the text. False stops the reading, with its error. */
+    /* False stops the reading, with its error. */
     bool (*take)(struct batcher *batcher, const struct batch *batch, struct error *err);
 };
+
+/* The Content-Type that a file's ending stands for, with or without a ".gz" after it. */
+const char *content_type_of_file(const char *name);
 
 /* `name` tells XML and JSON Lines by its ending; otherwise the text itself does. */
 bool batcher_run(struct batcher *batcher, struct send_input *input, const char *name, struct error *err);

@@ -129,13 +129,7 @@ static bool take_reply(struct transfer *transfer, struct part part, const struct
 static bool post_part(struct transfer *transfer, struct part part, struct send_reply *reply,
                       struct error *err)
 {
-    char *text = part.batch->text;
-    if (part.first->is_comma)
-        text[part.first->offset] = '[';
-    if (part.end->is_comma)
-        text[part.end->offset] = ']';
-    struct slice body = {text + part.first->offset,
-                         part.end->offset - part.first->offset + part.end->is_comma};
+    struct slice body = batch_body(part.batch, part.first, part.end);
     SCOPED(heap_release)
     char *name = must_printf("%s %zu %s", transfer->identity,
                              transfer->records_before + (size_t)(part.first - part.batch->marks),
@@ -148,10 +142,7 @@ static bool post_part(struct transfer *transfer, struct part part, struct send_r
         .idempotency_key = key.text,
     };
     transfer->job->requests++;
-    bool replied = send_post(transfer->job->client, &request, reply, err);
-    if (part.end->is_comma)
-        text[part.end->offset] = ',';
-    return replied;
+    return send_post(transfer->job->client, &request, reply, err);
 }
 
 static bool send_part(struct transfer *transfer, struct part part, struct error *err)

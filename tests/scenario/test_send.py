@@ -1,0 +1,205 @@
+"""`landfall send`, run as a provider would: in a folder with no gateway."""
+
+import gzip
+import http.server
+import json
+import threading
+
+import pytest
+
+from support.gateway import MEAL_SCHEMA, free_port, landfall
+
+MEALS = [{"id": n, "item": f'crêpe "{n}" ]}},{{\\'} for n in range(25)]
+LINES = "".join(json.dumps(meal, ensure_ascii=False) + "\n" for meal in MEALS)
+ELEMENTS = "".join(f"<meal>\n<id>{m['id']}</id><item>{m['item']}</item>\n</meal>\n" for m in MEALS)
+
+
+@pytest.fixture
+def send(gateway, tmp_path):
+    """send(name, content, flag...) saves a file and sends it to `meal`."""
+
+    def run(name, content, *flags, code=0):
+        if content is not None:
+            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        env = {"LANDFALL_URL": gateway.url, "LANDFALL_KEY": gateway.acme.key}
+        return landfall("send", "meal", name, *flags, cwd=tmp_path, env=env, code=code)
+
+    return run
+
+
+def by_id(records):
+    return sorted(records, key=lambda record: record["id"])
+
+
+def test_every_way_of_saving_a_file_lands_the_same_records(gateway, send):
+    files = [
+        ("a.jsonl", LINES),
+        ("windows.txt", "\ufeff" + LINES.replace("\n", "\r\n\r\n").rstrip()),
+        ("mac.json", LINES.replace("\n", "\r")),
+        ("joined.json", LINES.replace("\n", "")),
+        ("array.json", json.dumps(MEALS)),
+        ("pretty.json", "\ufeff" + json.dumps(MEALS, indent=0) + "\n\n"),
+        ("each.json", "\n".join(json.dumps(meal, indent=2) for meal in MEALS)),
+        ("a.jsonl.gz", gzip.compress(LINES.encode())),
+        ("wide.json", LINES.encode("utf-16"), "--charset", "utf-16"),
+        (
+            "a.xml",
+            f'<?xml version="1.0" encoding="ISO-8859-1"?>\n<meals>{ELEMENTS}</meals>'.encode("latin-1"),
+        ),
+        ("WIDE.XML.gz", gzip.compress(f"<meals>{ELEMENTS}</meals>".encode("utf-16"))),
+    ]
+    for done, (name, content, *flags) in enumerate(files, 1):
+        summary = json.loads(send(name, content, *flags, "--batch", 10, "--json").stdout)
+        assert (summary["accepted"], summary["requests"], summary["errors"]) == (25, 3, []), name
+        assert by_id(gateway.landed("meal")) == by_id(MEALS * done), name
+
+
+def test_a_file_of_many_pieces_loses_nothing_at_their_joins(gateway, send):
+    meals = [{"id": n, "item": "😀" * (n % 7)} for n in range(9000)]
+    send("a.json", json.dumps(meals, ensure_ascii=False).encode("gb18030"), "--charset", "gb18030")
+    assert by_id(gateway.landed("meal")) == meals
+
+
+def test_errors_name_the_file_and_line_and_other_batches_land(gateway, send):
+    lines = [f'{{"id":{n}}}' for n in range(12)]
+    lines[4] = '{"id":4,"item":"cut'
+    lines[10] = '{"id":10,"kcal":9999}'
+    done = send("meals.jsonl", "\r\n\r\n".join(lines), "--batch", 3, code=1)
+    assert "meals.jsonl:9:20: a string is still open" in done.stderr
+    assert "meals.jsonl:21: /kcal: must be at most 5000" in done.stderr
+    assert "meals.jsonl:19: none of the 3 records" in done.stderr
+    assert gateway.rejects("bad_records", "meal")[0][1]["id"] in done.stderr
+    assert done.stdout == "meals.jsonl: 6 accepted, 6 rejected\n"
+    assert [meal["id"] for meal in by_id(gateway.landed("meal"))] == [0, 1, 2, 6, 7, 8]
+
+
+def test_a_table_that_splits_takes_every_good_line(gateway, send):
+    gateway.add_table("meal", on_invalid="split")
+    done = send("a.json", '{"id":1\n{"id":2}\n{}\n{"id":4}\n{"id":NaN}\n', "--batch", 3, "--json", code=1)
+    summary = json.loads(done.stdout)
+    assert (summary["accepted"], summary["rejected"]) == (2, 3)
+    assert [error["line"] for error in summary["errors"] if "keyword" in error] == [1, 3, 5]
+    assert by_id(gateway.landed("meal")) == [{"id": 2}, {"id": 4}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.json", '[{"id":1},{"id":2},{"id":3,}]', "a.json:1:27: a trailing comma"),
+        ("a.json", '[\n{"id":1},\n{"id":2},\n\n{"id":"x"}\n]', "a.json:5: /id"),
+        ("a.json", '[{"id":1},{"id":2},{"id":3}]\n[]', "a.json:2:1: text after the end"),
+        ("a.xml", '<meals>\n<meal id="1"/>\n<meal id="2"/>\n\n<meal id="x"/></meals>', "a.xml:5: /id"),
+        ("a.xml", "<meal>\n<id>1</meal>", "a.xml:2:13: expected </id>"),
+        ("a.json", '{"id":1}'.encode("utf-16"), "charset=utf-16 with --charset"),
+        ("a.json", b'{"id":1,"item":"cr\xeape"}', "a.json:1:19: bad UTF-8"),
+        ("a.json.gz", gzip.compress(b'{"id":1}', mtime=0)[:-5], "a.json.gz: the gzip data is cut off"),
+        ("a.json", "", "empty"),
+        ("absent.json", None, "absent.json: cannot open it"),
+    ],
+)
+def test_a_faulty_file_gets_its_cause_and_place(send, name, content, words):
+    assert words in send(name, content, "--batch", 2, code=1).stderr
+
+
+def test_a_batch_past_the_tables_limit_is_halved_until_it_fits(gateway, send):
+    gateway.add_table("meal", body_bytes=200)
+    done = send("a.json", json.dumps([*MEALS, {"id": 99, "item": "x" * 300}], indent=0), code=1)
+    assert by_id(gateway.landed("meal")) == MEALS
+    assert "body_bytes" in done.stderr
+    assert "25 accepted, 1 rejected" in done.stdout
+
+
+def test_running_it_again_lands_nothing_twice_unless_asked(gateway, send):
+    assert "dry run" in send("a.jsonl", '{"id":1}\n' * 4, "--dry-run").stdout
+    assert gateway.landed("meal") == []
+    send("a.jsonl", None, "--batch", 1)
+    assert "4 had landed" in send("a.jsonl", None, "--batch", 1).stdout
+    assert len(gateway.landed("meal")) == 4
+    send("a.jsonl", None, "--again")
+    assert len(gateway.landed("meal")) == 8
+
+
+def test_a_lost_reply_is_retried_and_lands_once(gateway, send):
+    posts = []
+
+    class LosesEveryOtherReply(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            reply = gateway.request(self.command, self.path, body or None, dict(self.headers))
+            if body:
+                posts.append(self.headers["Content-Encoding"])
+            if not body or len(posts) % 2 == 0:
+                self.send_response_only(reply.status)
+                self.send_header("Content-Type", reply.headers["Content-Type"])
+                self.end_headers()
+                self.wfile.write(reply.body)
+
+        do_GET = do_POST
+
+    with http.server.HTTPServer(("127.0.0.1", 0), LosesEveryOtherReply) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.02,)).start()
+        try:
+            done = send("a.jsonl", LINES * 2, "--batch", 25, "--url", f"http://127.0.0.1:{proxy.server_port}")
+        finally:
+            proxy.shutdown()
+    assert posts == ["gzip"] * 4
+    assert done.stdout == "a.jsonl: 50 accepted, 0 rejected\n"
+    assert by_id(gateway.landed("meal")) == by_id(MEALS * 2)
+
+
+def test_the_key_may_come_from_a_file_and_the_records_from_a_pipe(gateway, tmp_path):
+    (tmp_path / "key.txt").write_bytes(f"\ufeff{gateway.acme.key}\r\n".encode())
+    landfall(
+        "send", "--url", f"{gateway.url}/", "--key-file", "key.txt", "meal", "-", cwd=tmp_path, stdin=LINES
+    )
+    assert gateway.landed("meal") == MEALS
+
+
+def test_a_wrong_call_is_explained_and_sends_nothing(gateway, send):
+    assert "401" in send("a.jsonl", LINES, "--key", "wrong", code=2).stderr
+    assert "http://" in send("a.jsonl", None, "--url", "ingest.example", code=2).stderr
+    assert "klingon" in send("a.jsonl", None, "--charset", "klingon", code=2).stderr
+    nobody = f"http://127.0.0.1:{free_port()}"
+    assert "127.0.0.1" in send("a.jsonl", None, "--url", nobody, "--retries", 0, code=1).stderr
+    assert gateway.landed("meal") == []
+
+
+def simulate(client, *arguments, code=0):
+    done = landfall(
+        "send",
+        "--simulate",
+        "--json",
+        "--url",
+        client.gateway.url,
+        "--key",
+        client.key,
+        *arguments,
+        code=code,
+    )
+    return {(row["table"], row["scenario"]): row for row in map(json.loads, done.stdout.splitlines())}
+
+
+def test_a_simulation_checks_each_status_and_fills_every_zone(gateway):
+    gateway.add_table("bare", {"type": "object"})
+    rows = simulate(gateway.admin, "--count", 2)
+    statuses = {scenario: row["status"] for (table, scenario), row in rows.items() if table == "meal"}
+    assert statuses == {
+        "valid": 200,
+        "malformed": 400,
+        "missing-field": 422,
+        "wrong-type": 422,
+        "too-large": 413,
+        "wrong-key": 401,
+    }
+    assert rows["bare", "valid"]["result"] == "skipped"
+    assert gateway.landed("meal") == MEAL_SCHEMA["examples"] * 2
+    assert len(gateway.rejects("bad_files", "meal")) == 2
+    keywords = sorted(reason["errors"][0]["keyword"] for _, reason in gateway.rejects("bad_records", "meal"))
+    assert keywords == ["required", "required", "type", "type"]
+
+
+def test_a_simulation_fails_when_a_status_is_not_the_expected_one(gateway):
+    gateway.add_table("meal", MEAL_SCHEMA | {"examples": [{"id": "one"}]})
+    [row] = simulate(gateway.acme, "meal", "--scenario", "valid", code=1).values()
+    assert (row["result"], row["status"]) == ("failed", 422)
+    assert simulate(gateway.acme, "--scenario", "odd", code=2) == {}

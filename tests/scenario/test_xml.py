@@ -1,0 +1,151 @@
+"""XML bodies become JSON as the table's schema directs."""
+
+import pytest
+
+from support.gateway import Gateway
+
+XML = {"Content-Type": "application/xml"}
+XSI = 'xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"'
+ORDER = {
+    "type": "object",
+    "properties": {
+        "code": {"type": "string"},
+        "qty": {"type": "integer"},
+        "rate": {"type": ["number", "null"]},
+        "paid": {"type": "boolean"},
+        "item": {"type": "string"},
+        "tag": {"type": "array", "items": {"type": "string"}},
+        "lines": {"type": "array", "items": {"$ref": "#/$defs/line"}},
+        "price": {
+            "type": "object",
+            "properties": {"currency": {"type": "string"}, "value": {"type": "number"}},
+        },
+        "@ref": {"type": "integer"},
+        "erp:code": {"type": "integer"},
+    },
+    "$defs": {
+        "line": {"type": "object", "properties": {"sku": {"type": "string"}, "n": {"type": "integer"}}}
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def acme(tmp_path_factory):
+    gateway = Gateway(tmp_path_factory.mktemp("xml"))
+    gateway.add_table("order", ORDER)
+    gateway.add_table("series", {"type": "array", "items": {"type": "number"}})
+    client = gateway.add_client("acme", grants={"*": ["write"]})
+    gateway.start()
+    yield client
+    gateway.stop()
+
+
+def converted(client, body, headers=XML, table="order"):
+    reply = client.post(table, body, headers)
+    assert reply.status == 200, reply.body
+    return (
+        (client.gateway.folder / f"landing/incoming/{table}/{reply.json['id']}.json").read_text().splitlines()
+    )
+
+
+@pytest.mark.parametrize(
+    ("inside", "record"),
+    [
+        ("<code>00731</code><qty>2</qty><tag>red</tag>", '{"code":"00731","qty":2,"tag":["red"]}'),
+        ("<tag>a</tag><qty>\n +007\n</qty><tag>b</tag>", '{"tag":["a","b"],"qty":7}'),
+        ("<rate>72.500</rate><paid>1</paid>", '{"rate":72.500,"paid":true}'),
+        ("<rate>-.5E3</rate><paid>False</paid>", '{"rate":-0.5E3,"paid":false}'),
+        ("<code/><rate/><tag/><price/>", '{"code":"","rate":null,"tag":[],"price":{}}'),
+        (f'<other xsi:nil="true" {XSI}/>', '{"other":null}'),
+        ("<item><![CDATA[<b> & ]]>&amp; &#233;<!-- c --> </item>", '{"item":"<b> & & é "}'),
+        ("<lines><line><n>1</n></line></lines>", '{"lines":[{"n":1}]}'),
+        ('<lines><line n="1"/><line n="2"/></lines>', '{"lines":[{"n":1},{"n":2}]}'),
+        ("<lines><sku>07</sku></lines>", '{"lines":[{"sku":"07"}]}'),
+        ("<lines><n>1</n></lines><lines><n>2</n></lines>", '{"lines":[{"n":1},{"n":2}]}'),
+        ("<tag><string>1</string></tag>", '{"tag":["1"]}'),
+        ('<price currency="a&amp;b&#38;#38;">9.90</price>', '{"price":{"currency":"a&b&#38;","value":9.90}}'),
+        ('<qty>1</qty><note lang="en">5</note>', '{"qty":1,"note":{"lang":"en","#text":"5"}}'),
+        ('<a:qty xmlns:a="urn:a">1</a:qty><erp:code xmlns:erp="e">5</erp:code>', '{"qty":1,"erp:code":5}'),
+        ("<who><code>1</code></who><qty>1</qty>", '{"who":{"code":"1"},"qty":1}'),
+    ],
+)
+def test_the_schema_decides_types_and_lists(acme, inside, record):
+    assert converted(acme, f"<order>{inside}</order>") == [record]
+
+
+def test_attributes_are_fields_and_namespaces_are_not(acme):
+    body = f'<order xmlns="urn:shop" {XSI} xsi:schemaLocation="urn:shop a.xsd" ref="4" qty="2" code="01"/>'
+    assert converted(acme, body) == ['{"@ref":4,"qty":2,"code":"01"}']
+
+
+@pytest.mark.parametrize("count", [1, 2, 3000])
+@pytest.mark.parametrize(("root", "name"), [("orders", "order"), ("export", "item")])
+def test_a_root_may_wrap_any_number_of_records(acme, root, name, count):
+    records = "".join(f"<{name}><qty>{n}</qty></{name}>\n" for n in range(count))
+    body = f'<{root} count="{count}">\n{records}</{root}>'
+    assert converted(acme, body) == [f'{{"qty":{n}}}' for n in range(count)]
+
+
+def test_an_empty_root_is_no_records_and_a_list_schema_makes_it_one(acme):
+    assert acme.post("order", "<orders>\n</orders>", XML).json["accepted"] == 0
+    assert converted(acme, "<series><v>1</v><v>2.0</v></series>", table="series") == ["[1,2.0]"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "codec", "content_type"),
+    [
+        ("UTF-8", "utf-8-sig", "text/xml"),
+        ("ISO-8859-1", "latin-1", "application/xml"),
+        ("windows-1252", "cp1252", "application/vnd.shop+xml"),
+        ("UTF-16", "utf-16", "application/xml"),
+        ("UTF-16", "utf-16", "application/xml; charset=utf-16"),
+        ("UTF-8", "latin-1", "application/xml; charset=iso-8859-1"),
+        ("ISO-8859-1", "latin-1", "application/xml; charset=iso-8859-1"),
+    ],
+)
+def test_a_declared_encoding_is_followed(acme, declared, codec, content_type):
+    body = f'<?xml version="1.0" encoding="{declared}"?>\r\n<order>\r\n\t<item>crêpe</item>\r\n</order>\r\n'
+    assert converted(acme, body.encode(codec), {"Content-Type": content_type}) == ['{"item":"crêpe"}']
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (b'<!DOCTYPE order [<!ENTITY e "x">]><order><item>&e;</item></order>', "DOCTYPE"),
+        (b"<order>\n<item>secret</order>", "expected </item>, for line 2"),
+        (b"<order><item>secret", "cut off"),
+        (b"<order><item>secret & chips</item></order>", "&amp;"),
+        (b"<order><item>&secret;</item></order>", "an entity"),
+        (b"<order><item><![CDATA[secret and more", "CDATA"),
+        (b"<order><item>secret cr\xeape</item></order>", "encoding"),
+        (b'<?xml version="1.0" encoding="windows-1252"?><order>secret \x81</order>', "encoding"),
+        (b'<?xml version="1.0" encoding="utf-16"?><order/>', "says UTF-16"),
+        (b'\n<?xml version="1.0"?><order/>', "very first"),
+        (b"<order><a:qty>1</a:qty></order>", "prefix"),
+        (b"<order/><order/>", "one root"),
+        (
+            b'<orders><order qty="1"/><order qty="2"/><total>2</total></orders>',
+            "<total> stands among <order>",
+        ),
+        (b'<orders><order qty="1"/><order qty="2"/>secret</orders>', "loose text"),
+        (b'{"item":"secret"}', "not XML"),
+        pytest.param(b"<a>" * 200 + b"</a>" * 200, "limits.depth", id="deep"),
+        pytest.param(
+            b"<a " + b" ".join(b'a%d=""' % n for n in range(200_000)) + b"/>", "at most 1000", id="wide"
+        ),
+    ],
+)
+def test_unreadable_xml_is_kept_and_its_cause_named_without_quoting_it(acme, body, words):
+    reply = acme.post("order", body, XML)
+    assert reply.status == 400, reply.body
+    assert words in reply.json["detail"]
+    assert reply.json["detail"].startswith("line ")
+    assert "secret" not in reply.json["detail"] + acme.gateway.log_path.read_text()
+    assert (acme.gateway.folder / f"landing/bad_files/order/{reply.json['id']}.body").read_bytes() == body
+
+
+def test_text_of_the_wrong_type_is_refused_with_its_line_in_the_xml(acme):
+    body = "<orders>\n<order>\n<qty>1</qty>\n</order>\n<order>\n<qty>1,5</qty>\n</order>\n</orders>"
+    reply = acme.post("order", body, XML)
+    assert reply.status == 422
+    assert [(e["record"], e["line"], e["pointer"]) for e in reply.json["errors"]] == [(1, 5, "/qty")]
