@@ -11,6 +11,7 @@
     X(logo, svg, "image/svg+xml") \
     X(api, js, SCRIPT) \
     X(clients, js, SCRIPT) \
+    X(datasets, js, SCRIPT) \
     X(main, js, SCRIPT) \
     X(overview, js, SCRIPT) \
     X(pulls, js, SCRIPT) \

@@ -6,6 +6,7 @@ import "./try.js";
 import "./sinks.js";
 import "./clients.js";
 import "./pulls.js";
+import "./datasets.js";
 import { start } from "./shell.js";
 
 start();

@@ -1,0 +1,93 @@
+"""The Kafka sink's settings, and its answers when the cluster misbehaves."""
+
+import pytest
+
+from support import mock_kafka as faults
+from support.gateway import wait_for
+from support.mock_kafka import mock_kafka  # noqa: F401
+from support.stub import refusing_url
+
+
+def with_sink(new_gateway, brokers="127.0.0.1:1", **settings):
+    sinks = {
+        "landing": {"type": "local", "path": "landing"},
+        "events": {"type": "kafka", "brokers": brokers} | settings,
+    }
+    gateway = new_gateway(sinks=sinks, quarantine="landing", defaults={"sinks": ["events"]})
+    gateway.add_table("meal")
+    gateway.acme = gateway.add_client("acme", grants={"meal": ["write"]})
+    return gateway
+
+
+@pytest.mark.parametrize(
+    "settings, complaint",
+    [
+        ({"properties": {"acks": 1}}, 'properties.acks: must be "all"'),
+        ({"properties": {"request.required.acks": "0"}}, 'must be "all"'),
+        ({"properties": {"enable.idempotence": False}}, "must be true"),
+        ({"properties": {"delivery.report.only.error": True}}, "must be false"),
+        ({"properties": {"test.mock.num.brokers": 1}}, "in memory only"),
+        ({"properties": {"transactional.id": "x"}}, "no transaction"),
+        ({"properties": {"partitioner": "random"}}, "as Java clients do"),
+        ({"properties": {"delivery.timeout.ms": 0}}, '"timeout"'),
+        ({"properties": {"sasl.jaas.config": "hunter2"}}, "sasl.jaas.config"),
+        ({"properties": {"security.protocol": "hunter2"}}, "does not take this value"),
+        ({"topic": "raw/{table}"}, "events.topic: must be"),
+        ({"topic": "raw.{tabel}"}, "events.topic: must be"),
+        ({"topic": "raw", "dead_letter_topic": "raw"}, "must differ"),
+        ({"format": "avro"}, "registry: is required"),
+        ({"format": "avro", "registry": {"url": "registry:8081"}}, "registry.url: must start with http"),
+    ],
+)
+def test_a_setting_that_would_break_a_promise_is_refused(new_gateway, settings, complaint):
+    said = with_sink(new_gateway, **settings).run("check", code=2).stderr
+    assert complaint in said
+    assert "hunter2" not in said
+
+
+def test_an_absent_broker_gives_503_and_the_log_says_why(new_gateway):
+    with refusing_url() as url:
+        gateway = with_sink(new_gateway, url.removeprefix("http://"), timeout="1s").start()
+        reply = gateway.acme.post("meal", {"id": 1})
+        assert (reply.status, "Retry-After" in reply.headers) == (503, True)
+        assert b"127.0.0.1" not in reply.body
+        wait_for(lambda: "Connection refused" in gateway.log_path.read_text(), "the cause in the log")
+        assert gateway.acme.get("/api/check").status == 503
+        assert gateway.request("GET", "/readyz").status == 200
+
+
+def test_a_record_past_the_size_limit_is_refused_and_kept_without_a_broker(new_gateway):
+    gateway = with_sink(new_gateway, message_bytes=2000).start()
+    reply = gateway.acme.post("meal", [{"id": 1}, {"id": 2, "item": "x" * 2000}])
+    assert reply.status == 422
+    assert [(error["record"], error["keyword"]) for error in reply.json["errors"]] == [(1, "size")]
+    assert len(gateway.rejects("bad_records", "meal")) == 1
+
+
+@pytest.fixture
+def mocked(new_gateway, mock_kafka):  # noqa: F811
+    mock_kafka.add_topic("meal")
+    gateway = with_sink(new_gateway, mock_kafka.address, timeout="4s").start()
+    wait_for(lambda: gateway.acme.post("meal", {"id": 0}).status == 200, "the first message")
+    return gateway.acme, mock_kafka
+
+
+def test_a_passing_error_is_retried_unseen(mocked):
+    acme, cluster = mocked
+    cluster.fail_next_produces(faults.NOT_ENOUGH_REPLICAS, faults.NOT_LEADER)
+    assert acme.post("meal", {"id": 1}).status == 200
+
+
+@pytest.mark.parametrize("code", [faults.OUT_OF_ORDER_SEQUENCE, faults.TOPIC_AUTHORIZATION_FAILED])
+def test_a_failed_message_is_never_acknowledged_and_the_sink_recovers(mocked, code):
+    acme, cluster = mocked
+    cluster.fail_next_produces(code)
+    assert acme.post("meal", {"id": 1}).status == 503
+    wait_for(lambda: acme.post("meal", {"id": 1}).status == 200, "the recovery")
+    assert not acme.gateway.rejects("bad_records", "meal")
+
+
+def test_a_message_that_may_or_may_not_be_stored_gives_503(mocked):
+    acme, cluster = mocked
+    cluster.set_delay(60_000)
+    assert acme.post("meal", {"id": 1}).status == 503
