@@ -1,4 +1,4 @@
-"""Seeded properties of the reader: what lands equals what was sent, and Python's parser agrees on the rest."""
+"""Seeded properties: what lands equals what was sent, and another parser agrees on what cannot."""
 
 import gzip
 import json
