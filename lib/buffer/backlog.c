@@ -6,7 +6,7 @@
 #include "lib/base/clock.h"
 #include "lib/buffer/appender.h"
 
-enum { MOST_QUEUED = 1 << 16, SPARE_DISK_BYTES = 256 << 10 };
+enum { MOST_QUEUED = 1 << 16, SPARE_DISK_BYTES = 256 << 10, FAILURE_SHOWS_MS = 10000 };
 
 struct held_segment {
     struct backlog_front front;
@@ -30,7 +30,7 @@ struct backlog {
     uint64_t largest_segment;
     bool seal_wanted, closing;
     bool drain_is_eager, hurried, dismissed;
-    bool failing;
+    int64_t failing_until_ms; /* on the steady clock, so that an idle log does not look broken for ever */
     struct error failure;
 };
 
@@ -117,7 +117,7 @@ static void publish(struct backlog *backlog, uint64_t bytes, const struct error 
 {
     LOCKED(&backlog->mutex);
     backlog->promised_bytes -= bytes;
-    backlog->failing = failure != NULL;
+    backlog->failing_until_ms = failure ? clock_steady_ms() + FAILURE_SHOWS_MS : 0;
     if (failure) {
         backlog->failure = *failure;
         return;
@@ -261,7 +261,7 @@ struct backlog_status backlog_status(struct backlog *backlog)
     if (waiting)
         status.age_ms = MAX(0, clock_now_ms() - waiting->waiting_since_ms);
     status.error = backlog->failure;
-    status.accepting = !backlog->failing && check_room(backlog, &status.error);
+    status.accepting = clock_steady_ms() >= backlog->failing_until_ms && check_room(backlog, &status.error);
     return status;
 }
 

@@ -66,10 +66,10 @@ static enum preparation buffer_prepare(struct sink *sink, struct delivery *deliv
     struct buffer *buffer = buffer_of(sink);
     if (!sink->wrapped->driver->prepare)
         return PREPARED;
-    bool is_away = clock_steady_ms() < buffer->sink_away_until_ms;
     if (!takes(buffer, delivery->parcel))
         return sink->wrapped->driver->prepare(sink->wrapped, delivery);
 
+    bool is_away = clock_steady_ms() < buffer->sink_away_until_ms;
     bool may_wait = delivery->may_wait;
     delivery->may_wait &= !is_away;
     enum preparation preparation = sink->wrapped->driver->prepare(sink->wrapped, delivery);

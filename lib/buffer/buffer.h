@@ -11,20 +11,20 @@ struct sink *buffer_open(struct sink *wrapped, json_t *settings, const struct op
                          const char *state_folder, struct error *err);
 
 /* Call it before the start. The keeper is used by deliveries that have a receipt, and by the drain. */
-void buffer_keep_receipts(struct sink *buffer, struct receipt_keeper *keeper);
+void buffer_keep_receipts(struct sink *sink, struct receipt_keeper *keeper);
 
 /* Takes the log's lock, recovers the log, and starts to drain it. ERROR_CONFLICT if it has an owner. */
-bool buffer_start(struct sink *buffer, struct quarantine *quarantine, struct error *err);
+bool buffer_start(struct sink *sink, struct quarantine *quarantine, struct error *err);
 
 /* Ends the drain, if there is one, after which the quarantine is no longer used. The log still takes
  * parcels. */
-void buffer_stop_draining(struct sink *buffer);
+void buffer_stop_draining(struct sink *sink);
 
 /* Asks the log's owner, in whichever process, to deliver what it has without waiting for its age. */
-bool buffer_hurry(struct sink *buffer, struct error *err);
+bool buffer_hurry(struct sink *sink, struct error *err);
 
 /* The bytes on disk in segments that were begun no later than `begun_by_ms`, whoever owns them. */
-bool buffer_measure(struct sink *buffer, int64_t begun_by_ms, uint64_t *bytes, struct error *err);
+bool buffer_measure(struct sink *sink, int64_t begun_by_ms, uint64_t *bytes, struct error *err);
 
 /* Fails if state/ holds a backlog for a sink that is not among these, or that has no buffer now. */
 bool buffer_check_orphans(const char *state_folder, struct sink *const *sinks, size_t count,

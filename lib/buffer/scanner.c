@@ -16,6 +16,7 @@ bool scanner_open(struct scanner *scanner, const char *folder, const struct segm
                   struct error *err)
 {
     *scanner = (struct scanner){.segment = *segment, .path = segment_path(folder, segment)};
+    scanner->window = must_realloc(NULL, WINDOW_BYTES, 1);
     scanner->fd = open(scanner->path, O_RDONLY | O_CLOEXEC);
     return scanner->fd >= 0 || fail_to_read(scanner, err);
 }
@@ -24,7 +25,7 @@ void scanner_release(struct scanner *scanner)
 {
     fd_release(&scanner->fd);
     free(scanner->path);
-    buf_release(&scanner->window);
+    free(scanner->window);
     buf_release(&scanner->labels);
     *scanner = SCANNER_CLOSED;
 }
@@ -32,19 +33,17 @@ void scanner_release(struct scanner *scanner)
 /* As much of the extent as a window holds, valid until the next view. */
 static bool view(struct scanner *scanner, struct extent extent, struct slice *out, struct error *err)
 {
-    struct buf *window = &scanner->window;
     size_t wanted = MIN(extent_size(extent), WINDOW_BYTES);
-    if (extent.start < scanner->window_start || extent.start + wanted > scanner->window_start + window->len) {
+    if (extent.start < scanner->window_start ||
+        extent.start + wanted > scanner->window_start + scanner->window_bytes) {
         size_t size = scanner->sparse ? wanted : MIN(scanner->segment.size - extent.start, WINDOW_BYTES);
-        window->len = 0;
-        if (!buf_reserve(window, size))
-            return buf_check(window, err);
-        if (!fd_read_at(scanner->fd, window->ptr, size, extent.start))
+        scanner->window_bytes = 0;
+        if (!fd_read_at(scanner->fd, scanner->window, size, extent.start))
             return fail_to_read(scanner, err);
         scanner->window_start = extent.start;
-        window->len = size;
+        scanner->window_bytes = size;
     }
-    *out = (struct slice){buf_slice(window).ptr + (extent.start - scanner->window_start), wanted};
+    *out = (struct slice){scanner->window + (extent.start - scanner->window_start), wanted};
     return true;
 }
 

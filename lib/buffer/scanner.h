@@ -15,9 +15,9 @@ struct scanner {
     bool sparse;     /* set by a caller who skips most of the bytes, so that none are read ahead */
 
     int fd;
-    char *path;
-    struct buf window, labels;
-    uint64_t window_start;
+    char *path, *window;
+    uint64_t window_start, window_bytes;
+    struct buf labels;
 };
 
 #define SCANNER_CLOSED ((struct scanner){.fd = -1})
