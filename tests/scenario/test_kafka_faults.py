@@ -8,15 +8,20 @@ from support.mock_kafka import mock_kafka  # noqa: F401
 from support.stub import refusing_url
 
 
-def with_sink(new_gateway, brokers="127.0.0.1:1", **settings):
-    sinks = {
-        "landing": {"type": "local", "path": "landing"},
-        "events": {"type": "kafka", "brokers": brokers} | settings,
-    }
-    gateway = new_gateway(sinks=sinks, quarantine="landing", defaults={"sinks": ["events"]})
-    gateway.add_table("meal")
-    gateway.acme = gateway.add_client("acme", grants={"meal": ["write"]})
-    return gateway
+@pytest.fixture
+def with_sink(new_gateway):
+    """with_sink(**settings) makes a gateway whose broker, unless another is named, is not there."""
+
+    def make(**settings):
+        events = {"type": "kafka", "brokers": nowhere.removeprefix("http://")} | settings
+        sinks = {"landing": {"type": "local", "path": "landing"}, "events": events}
+        gateway = new_gateway(sinks=sinks, quarantine="landing", defaults={"sinks": ["events"]})
+        gateway.add_table("meal")
+        gateway.acme = gateway.add_client("acme", grants={"meal": ["write"]})
+        return gateway
+
+    with refusing_url() as nowhere:
+        yield make
 
 
 @pytest.mark.parametrize(
@@ -39,25 +44,24 @@ def with_sink(new_gateway, brokers="127.0.0.1:1", **settings):
         ({"format": "avro", "registry": {"url": "registry:8081"}}, "registry.url: must start with http"),
     ],
 )
-def test_a_setting_that_would_break_a_promise_is_refused(new_gateway, settings, complaint):
-    said = with_sink(new_gateway, **settings).run("check", code=2).stderr
+def test_a_setting_that_would_break_a_promise_is_refused(with_sink, settings, complaint):
+    said = with_sink(**settings).run("check", code=2).stderr
     assert complaint in said
     assert "hunter2" not in said
 
 
-def test_an_absent_broker_gives_503_and_the_log_says_why(new_gateway):
-    with refusing_url() as url:
-        gateway = with_sink(new_gateway, url.removeprefix("http://"), timeout="1s").start()
-        reply = gateway.acme.post("meal", {"id": 1})
-        assert (reply.status, "Retry-After" in reply.headers) == (503, True)
-        assert b"127.0.0.1" not in reply.body
-        wait_for(lambda: "Connection refused" in gateway.log_path.read_text(), "the cause in the log")
-        assert gateway.acme.get("/api/check").status == 503
-        assert gateway.request("GET", "/readyz").status == 200
+def test_an_absent_broker_gives_503_and_the_log_says_why(with_sink):
+    gateway = with_sink(timeout="1s").start()
+    reply = gateway.acme.post("meal", {"id": 1})
+    assert (reply.status, "Retry-After" in reply.headers) == (503, True)
+    assert b"127.0.0.1" not in reply.body
+    wait_for(lambda: "Connection refused" in gateway.log_path.read_text(), "the cause in the log")
+    assert gateway.acme.get("/api/check").status == 503
+    assert gateway.request("GET", "/readyz").status == 200
 
 
-def test_a_record_past_the_size_limit_is_refused_and_kept_without_a_broker(new_gateway):
-    gateway = with_sink(new_gateway, message_bytes=2000).start()
+def test_a_record_past_the_size_limit_is_refused_and_kept_without_a_broker(with_sink):
+    gateway = with_sink(message_bytes=2000).start()
     reply = gateway.acme.post("meal", [{"id": 1}, {"id": 2, "item": "x" * 2000}])
     assert reply.status == 422
     assert [(error["record"], error["keyword"]) for error in reply.json["errors"]] == [(1, "size")]
@@ -65,9 +69,9 @@ def test_a_record_past_the_size_limit_is_refused_and_kept_without_a_broker(new_g
 
 
 @pytest.fixture
-def mocked(new_gateway, mock_kafka):  # noqa: F811
+def mocked(with_sink, mock_kafka):  # noqa: F811
     mock_kafka.add_topic("meal")
-    gateway = with_sink(new_gateway, mock_kafka.address, timeout="4s").start()
+    gateway = with_sink(brokers=mock_kafka.address, timeout="4s").start()
     wait_for(lambda: gateway.acme.post("meal", {"id": 0}).status == 200, "the first message")
     return gateway.acme, mock_kafka
 
