@@ -12,6 +12,15 @@ const struct remote_schema *remote_schema_read(json_t *settings, const struct op
 /* Where the last good copy is kept, under <state>/schemas, which the gateway watches. */
 const char *remote_schema_path(const struct remote_schema *remote);
 
+/* Downloads the schema, and replaces the copy if it differs and compiles. Blocks. Threads: any. */
+bool remote_schema_refresh(const struct remote_schema *remote, const struct settings *settings,
+                           struct latch *cancel, bool *changed, struct error *err);
+
+int64_t remote_schema_period_ms(const struct remote_schema *remote);
+
+/* Differs between tables, and whenever the setting changes. */
+const char *remote_schema_identity(const struct remote_schema *remote);
+
 /* Refreshes the copies of whichever tables are in the catalog, in the background. NULL is fine to stop. */
 struct schema_fetcher *schema_fetcher_start(struct gateway *gateway);
 void schema_fetcher_stop(struct schema_fetcher *fetcher);

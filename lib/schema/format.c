@@ -4,7 +4,7 @@
 #include "lib/record/node.h"
 #include "lib/schema/pattern.h"
 
-static bool is_uuid(struct slice text)
+bool is_uuid(struct slice text)
 {
     if (text.len != 36)
         return false;

@@ -17,6 +17,8 @@ const struct format *format_named(struct slice name);
 /* Whether the name is one that schema generators write as a mere note, such as "int64". */
 bool format_is_note(struct slice name);
 
+bool is_uuid(struct slice text);
+
 /* format_time.c */
 bool is_date(struct slice text);
 bool is_time(struct slice text);

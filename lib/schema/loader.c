@@ -187,3 +187,8 @@ bool schema_wants_array(const struct schema *schema)
         types &= rule->types;
     return (types & ~(unsigned)TYPE_NULL) == TYPE_ARRAY;
 }
+
+bool schema_checks_nothing(const struct schema *schema)
+{
+    return rule_allows_all(rule_target(schema->root));
+}

@@ -163,6 +163,11 @@ static inline bool rule_has_only_types(const struct rule *rule)
     return !rule->format && !rule->values && !rule->number && !rule->string && !rule->array && !rule->object;
 }
 
+static inline bool rule_allows_all(const struct rule *rule)
+{
+    return rule->types == TYPE_ANY && rule_has_only_types(rule) && !rule->logic;
+}
+
 static inline bool node_holds(const struct node *outer, const struct node *inner)
 {
     /* The two may be of different files, and C cannot order such pointers. */

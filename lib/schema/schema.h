@@ -37,6 +37,12 @@ struct schema *schema_compile_text(struct schema_loader *loader, struct slice te
 struct schema *schema_ref(struct schema *schema);
 void schema_unref(struct schema *schema); /* NULL is fine */
 
+/* For SCOPED(). */
+static inline void schema_release(struct schema **schema)
+{
+    schema_unref(*schema);
+}
+
 /* The root document, parsed. */
 const struct node *schema_document(const struct schema *schema);
 
@@ -45,6 +51,9 @@ void schema_bundle(const struct schema *schema, struct buf *out);
 
 /* Whether the root's type is "array", so that a body which is an array is one record. */
 bool schema_wants_array(const struct schema *schema);
+
+/* Whether it has no keyword that could refuse a record. */
+bool schema_checks_nothing(const struct schema *schema);
 
 struct validate_options {
     bool formats;     /* assert "format" */

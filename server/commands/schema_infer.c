@@ -1,0 +1,127 @@
+#include "lib/jobs/send_batch.h"
+#include "lib/record/body.h"
+#include "lib/record/reader.h"
+#include "lib/schema/infer.h"
+#include "server/commands/schema.h"
+
+/* A schema nests twice as deep as its records, and must still load. */
+enum { MOST_SAMPLE_DEPTH = 120, BATCH_BYTES = 256 << 10 };
+
+struct sampler {
+    struct batcher batcher;
+    struct inference *inference;
+    const char *path;
+    struct send_input *input;
+    size_t records;
+};
+
+/* The reader counts from the start of the batch. Returns false. */
+static bool place_in_file(const struct mark *start, struct error *err)
+{
+    struct error inner = *err;
+    char *rest = NULL;
+    if (inner.kind != ERROR_INVALID || !slice_starts_with(slice_of(inner.message), SLICE("line ")))
+        return false;
+    size_t line = strtoul(inner.message + strlen("line "), &rest, 10);
+    size_t column = strtoul(rest + strcspn(rest, "0123456789"), &rest, 10);
+    return fail(err, inner.kind, "line %zu, column %zu%s", line + start->line - 1,
+                column + (line == 1 ? start->column - 1 : 0), rest);
+}
+
+static bool sample_batch(struct batcher *batcher, const struct batch *batch, struct error *err)
+{
+    struct sampler *sampler = CONTAINER_OF(batcher, struct sampler, batcher);
+    const struct mark *first = batch->marks, *end = batch->marks + batch->count;
+    if (first->is_comma)
+        batch->text[first->offset] = '[';
+    if (end->is_comma)
+        batch->text[end->offset] = ']';
+    struct reader_options options = {
+        .most_depth = MOST_SAMPLE_DEPTH,
+        .array_is_record = !first->is_comma && first->line > 1,
+    };
+    SCOPED(reader_release)
+    struct reader *reader = reader_open(
+        (struct slice){batch->text + first->offset, end->offset - first->offset + end->is_comma}, &options);
+    struct record record;
+    enum read_result result;
+    for (; (result = reader_next(reader, &record, err)) == READ_RECORD; sampler->records++)
+        inference_add(sampler->inference, record.root);
+    if (end->is_comma)
+        batch->text[end->offset] = ',';
+    progress_show(sampler->path, send_input_position(sampler->input),
+                  (uint64_t)sampler->input->status.st_size);
+    return result == READ_END || place_in_file(first, err);
+}
+
+static bool sample_file(struct sampler *sampler, const char *path, const char *charset, struct error *err)
+{
+    SCOPED(send_input_close) struct send_input input = {0};
+    bool opened = send_input_open(&input, path, charset, err);
+    if (!opened)
+        err->kind = ERROR_CONFIG;
+    sampler->path = path;
+    sampler->input = &input;
+    bool done = opened && batcher_run(&sampler->batcher, &input, path, err);
+    sampler->input = NULL;
+    progress_end();
+    return done || fail_within(err, "%s", path);
+}
+
+/* The batcher asks a schema how to read XML and arrays, and this one leaves both to it. */
+static struct schema *open_schema(struct error *err)
+{
+    const struct schema_loader_options options = {0};
+    struct schema_loader *loader = schema_loader_new(&options);
+    struct schema *schema = schema_compile_text(loader, SLICE("true"), "/", err);
+    schema_loader_free(loader);
+    return schema;
+}
+
+static bool infer(struct call *call, struct buf *out, struct error *err)
+{
+    SCOPED(schema_release) struct schema *anything = open_schema(err);
+    struct sampler sampler = {{anything, SIZE_MAX, BATCH_BYTES, sample_batch}, inference_new(&call->arena)};
+    if (!anything)
+        return false;
+    for (size_t i = 0; i < call->arguments.count; i++)
+        if (!sample_file(&sampler, call->arguments.items[i], slice_of(call_value(call, "charset")).ptr, err))
+            return false;
+    if (sampler.records == 0)
+        return fail(err, ERROR_INVALID, "there is no record to infer a schema from");
+    inference_write(sampler.inference, call_has(call, "closed"), out);
+    return buf_check(out, err);
+}
+
+static enum exit_code run_infer(struct call *call)
+{
+    struct error err;
+    SCOPED(buf_release) struct buf schema = {0};
+    if (!infer(call, &schema, &err))
+        return call_failed(&err);
+    if (fd_write(STDOUT_FILENO, buf_slice(&schema)))
+        return EXIT_OK;
+    error_set(&err, ERROR_UNAVAILABLE, "cannot write the schema: %m");
+    return call_failed(&err);
+}
+
+static const struct flag infer_flags[] = {
+    {"closed", NULL, "Refuse properties that the samples do not have."},
+    {"charset", "NAME", "The files' charset, if it is not UTF-8."},
+    {"json", NULL, "Changes nothing, as a schema is JSON already."},
+    {0},
+};
+
+const struct command schema_infer_command = {
+    .name = "infer",
+    .arguments = "FILE...",
+    .least_arguments = 1,
+    .most_arguments = ANY_NUMBER,
+    .summary = "Print a schema that accepts the sample records",
+    .description =
+        "Reads files of any size, as \"send\" does, and finds types, required and nullable properties, and\n"
+        "formats. No value from a sample is copied. Read the result, and add ranges and enums yourself.",
+    .example = "landfall schema infer samples.jsonl > schemas/meal.json",
+    .flags = infer_flags,
+    .run = run_infer,
+};
