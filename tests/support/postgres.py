@@ -1,4 +1,4 @@
-"""A real PostgreSQL. Import both fixtures: `postgres` is the server, and `database` an empty database in it."""
+"""A real PostgreSQL. Import both fixtures: `postgres` is the server, `database` an empty database in it."""
 
 import contextlib
 import secrets

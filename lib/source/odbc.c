@@ -1,0 +1,209 @@
+/* The ODBC source: connections, statements and the catalog. */
+#include "lib/source/odbc.h"
+
+#include <stdio.h>
+
+#include "lib/base/clock.h"
+
+enum { LOGIN_TIMEOUT_SECONDS = 15, WATCH_PERIOD_MS = 100 };
+
+struct odbc_config {
+    const char *connection;
+    int64_t timeout_ms;
+};
+
+static const struct option_spec odbc_options[] = {
+    {OPTION(struct odbc_config, connection, OPTION_STRING), .required = true},
+    {OPTION_AS("timeout", struct odbc_config, timeout_ms, OPTION_DURATION), .fallback = "1h",
+     .least = SECOND_MS, .most = 7 * DAY_MS},
+    {0},
+};
+
+/* Unless told, SQLite's driver reads a whole result into memory, and makes a database that is not there. */
+static const char sqlite_keywords[] = ";StepAPI=1;NoCreat=1";
+
+/* ODBC passes small numbers as pointers. */
+static SQLPOINTER as_attribute(uintptr_t number)
+{
+    return (SQLPOINTER)number; // NOLINT(performance-no-int-to-ptr)
+}
+
+static bool fail_as_driver_says(SQLSMALLINT kind, SQLHANDLE handle, struct error *err)
+{
+    char state[SQL_SQLSTATE_SIZE + 1] = "HY000", message[400] = "the driver gave no reason";
+    SQLINTEGER code;
+    SQLSMALLINT length;
+    SQLGetDiagRec(kind, handle, 1, (SQLCHAR *)state, &code, (SQLCHAR *)message, sizeof message, &length);
+    /* Later lines give details, which may quote a row. */
+    size_t end = strcspn(message, "\n");
+    message[end - (end && message[end - 1] == ';')] = '\0';
+    return database_fail(err, state, message);
+}
+
+bool odbc_check(const struct odbc_connection *odbc, SQLRETURN result, struct error *err)
+{
+    if (SQL_SUCCEEDED(result))
+        return true;
+    fail_as_driver_says(SQL_HANDLE_STMT, odbc->statement, err);
+    /* Drivers often give a lost link the catch-all SQLSTATE. */
+    SQLUINTEGER dead = SQL_CD_FALSE;
+    SQLGetConnectAttr(odbc->link, SQL_ATTR_CONNECTION_DEAD, &dead, 0, NULL);
+    if (dead == SQL_CD_TRUE)
+        err->kind = ERROR_UNAVAILABLE;
+    return false;
+}
+
+static bool bind_parameter(struct odbc_connection *odbc, size_t index, const struct parameter *parameter,
+                           struct error *err)
+{
+    size_t length = strlen(parameter->text);
+    return odbc_check(odbc,
+                      SQLBindParameter(odbc->statement, (SQLUSMALLINT)(index + 1), SQL_PARAM_INPUT, SQL_C_CHAR,
+                                       parameter->is_integer ? SQL_BIGINT : SQL_VARCHAR, length, 0,
+                                       (SQLPOINTER)parameter->text, (SQLLEN)length + 1, NULL),
+                      err);
+}
+
+bool odbc_run(struct odbc_connection *odbc, const char *sql, const struct query *query, struct error *err)
+{
+    SQLFreeStmt(odbc->statement, SQL_CLOSE);
+    SQLFreeStmt(odbc->statement, SQL_RESET_PARAMS);
+    for (size_t i = 0; query && i < query->parameter_count; i++)
+        if (!bind_parameter(odbc, i, &query->parameters[i], err))
+            return false;
+    SQLRETURN result = SQLExecDirect(odbc->statement, (SQLCHAR *)sql, SQL_NTS);
+    return result == SQL_NO_DATA || odbc_check(odbc, result, err);
+}
+
+static bool log_in(struct odbc_connection *odbc, const char *connection, struct error *err)
+{
+    if (!SQL_SUCCEEDED(SQLAllocHandle(SQL_HANDLE_ENV, SQL_NULL_HANDLE, &odbc->environment)) ||
+        !SQL_SUCCEEDED(SQLSetEnvAttr(odbc->environment, SQL_ATTR_ODBC_VERSION, as_attribute(SQL_OV_ODBC3), 0)) ||
+        !SQL_SUCCEEDED(SQLAllocHandle(SQL_HANDLE_DBC, odbc->environment, &odbc->link)))
+        return fail(err, ERROR_UNAVAILABLE, "cannot start the ODBC driver manager");
+    SQLSetConnectAttr(odbc->link, SQL_ATTR_LOGIN_TIMEOUT, as_attribute(LOGIN_TIMEOUT_SECONDS), 0);
+    SCOPED(heap_release)
+    char *whole = must_printf("%s%s", connection, strcasestr(connection, "driver=sqlite") ? sqlite_keywords : "");
+    odbc->connected = SQL_SUCCEEDED(
+        SQLDriverConnect(odbc->link, NULL, (SQLCHAR *)whole, SQL_NTS, NULL, 0, NULL, SQL_DRIVER_NOPROMPT));
+    if (odbc->connected && SQL_SUCCEEDED(SQLAllocHandle(SQL_HANDLE_STMT, odbc->link, &odbc->statement)))
+        return true;
+    fail_as_driver_says(SQL_HANDLE_DBC, odbc->link, err);
+    return fail_within(err, "cannot connect");
+}
+
+static void learn_dialect(struct odbc_connection *odbc)
+{
+    char name[48] = "", version[40] = "", quote[8] = "";
+    SQLUINTEGER extensions = 0;
+    SQLGetInfo(odbc->link, SQL_DBMS_NAME, name, sizeof name, NULL);
+    SQLGetInfo(odbc->link, SQL_DBMS_VER, version, sizeof version, NULL);
+    SQLGetInfo(odbc->link, SQL_IDENTIFIER_QUOTE_CHAR, quote, sizeof quote, NULL);
+    SQLGetInfo(odbc->link, SQL_GETDATA_EXTENSIONS, &extensions, sizeof extensions, NULL);
+    snprintf(odbc->base.product, sizeof odbc->base.product, "%s %s", name, version);
+    odbc->base.quote = quote[0] == '`' ? '`' : '"';
+    odbc->rereads_bound_columns = extensions & SQL_GD_BOUND;
+    odbc->dialect = strcmp(name, "PostgreSQL") == 0 ? DIALECT_POSTGRES
+                    : strcmp(name, "SQLite") == 0   ? DIALECT_SQLITE
+                                                    : DIALECT_STANDARD;
+}
+
+/* A driver's calls block, and only another thread can cut one short. */
+static void watch_for_cancel(void *context)
+{
+    struct odbc_connection *odbc = context;
+    if (latch_is_set(odbc->base.cancel))
+        SQLCancel(odbc->statement);
+}
+
+static bool odbc_connect(struct connection *connection, struct error *err)
+{
+    struct odbc_connection *odbc = CONTAINER_OF(connection, struct odbc_connection, base);
+    const struct odbc_config *config = connection->source->config;
+    if (!log_in(odbc, config->connection, err))
+        return false;
+    learn_dialect(odbc);
+    SQLSetStmtAttr(odbc->statement, SQL_ATTR_QUERY_TIMEOUT,
+                   as_attribute((uintptr_t)(config->timeout_ms / SECOND_MS)), 0);
+    /* SQLite's driver is not safe to call from two threads. */
+    if (connection->cancel && odbc->dialect != DIALECT_SQLITE)
+        odbc->watcher = ticker_start("odbc-cancel", WATCH_PERIOD_MS, watch_for_cancel, odbc);
+    return odbc->dialect != DIALECT_POSTGRES || postgres_set_up(odbc, err);
+}
+
+static void odbc_disconnect(struct connection *connection)
+{
+    struct odbc_connection *odbc = CONTAINER_OF(connection, struct odbc_connection, base);
+    ticker_stop(odbc->watcher);
+    if (odbc->statement)
+        SQLFreeHandle(SQL_HANDLE_STMT, odbc->statement);
+    if (odbc->connected)
+        SQLDisconnect(odbc->link);
+    if (odbc->link)
+        SQLFreeHandle(SQL_HANDLE_DBC, odbc->link);
+    if (odbc->environment)
+        SQLFreeHandle(SQL_HANDLE_ENV, odbc->environment);
+}
+
+static bool odbc_list(struct connection *connection, struct relation_list *list, struct error *err)
+{
+    enum { SCHEMA = 1, NAME, KIND };
+    struct odbc_connection *odbc = CONTAINER_OF(connection, struct odbc_connection, base);
+    struct odbc_cell cells[KIND + 1] = {0};
+    SQLFreeStmt(odbc->statement, SQL_CLOSE);
+    const char *kinds = odbc->dialect == DIALECT_POSTGRES ? "TABLE,VIEW,MATVIEW,FOREIGN TABLE" : "TABLE,VIEW";
+    bool ok = odbc_check(
+        odbc, SQLTables(odbc->statement, NULL, 0, NULL, 0, (SQLCHAR *)"%", SQL_NTS, (SQLCHAR *)kinds, SQL_NTS),
+        err);
+    for (SQLRETURN result; ok && (result = SQLFetch(odbc->statement)) != SQL_NO_DATA;) {
+        ok = odbc_check(odbc, result, err);
+        for (size_t i = SCHEMA; ok && i <= KIND; i++) {
+            cells[i].c_type = SQL_C_CHAR;
+            ok = odbc_read_cell(odbc, i, &cells[i], err);
+        }
+        if (ok)
+            relations_add(list, buf_slice(&cells[SCHEMA].bytes), buf_slice(&cells[NAME].bytes),
+                          strcasestr(buf_text(&cells[KIND].bytes), "VIEW"));
+    }
+    for (size_t i = SCHEMA; i <= KIND; i++)
+        buf_release(&cells[i].bytes);
+    return ok;
+}
+
+static bool odbc_execute(struct cursor *base, const struct query *query, struct error *err)
+{
+    struct odbc_cursor *cursor = CONTAINER_OF(base, struct odbc_cursor, base);
+    struct odbc_connection *odbc = odbc_connection_of(cursor);
+    if (odbc->dialect == DIALECT_POSTGRES)
+        return postgres_execute(cursor, query, err);
+    return odbc_run(odbc, query->sql, query, err) && odbc_describe(cursor, err) && odbc_bind(cursor, err);
+}
+
+static enum fetch_result odbc_next(struct cursor *base, struct error *err)
+{
+    struct odbc_cursor *cursor = CONTAINER_OF(base, struct odbc_cursor, base);
+    return odbc_connection_of(cursor)->dialect == DIALECT_POSTGRES ? postgres_fetch(cursor, err)
+                                                                   : odbc_fetch(cursor, err);
+}
+
+static void odbc_finish(struct cursor *base)
+{
+    struct odbc_cursor *cursor = CONTAINER_OF(base, struct odbc_cursor, base);
+    odbc_unbind(cursor);
+    if (odbc_connection_of(cursor)->dialect == DIALECT_POSTGRES)
+        postgres_finish(cursor);
+}
+
+const struct source_driver odbc_driver = {
+    .name = "odbc",
+    .options = odbc_options,
+    .config_size = sizeof(struct odbc_config),
+    .connection_size = sizeof(struct odbc_connection),
+    .cursor_size = sizeof(struct odbc_cursor),
+    .connect = odbc_connect,
+    .disconnect = odbc_disconnect,
+    .list = odbc_list,
+    .execute = odbc_execute,
+    .fetch = odbc_next,
+    .finish = odbc_finish,
+};

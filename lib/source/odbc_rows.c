@@ -1,0 +1,183 @@
+/* Reads an ODBC result. Values are fetched as text, which is the only form that keeps every digit. */
+#include "lib/source/odbc.h"
+
+#include "lib/base/encode.h"
+
+enum { FIRST_CELL_BYTES = 256, MOST_CELL_BYTES = 64 << 20 };
+
+/* By the database's own name first, as drivers report the types that ODBC lacks as text. */
+static enum value_type type_of(const char *name, SQLLEN sql_type)
+{
+    static const struct {
+        const char *name;
+        enum value_type type;
+    } named[] = {
+        {"json", VALUE_JSON},       {"jsonb", VALUE_JSON},      {"variant", VALUE_JSON},
+        {"object", VALUE_JSON},     {"array", VALUE_JSON},      {"boolean", VALUE_BOOLEAN},
+        {"decimal", VALUE_DECIMAL}, {"numeric", VALUE_DECIMAL}, {"datetimeoffset", VALUE_INSTANT},
+    };
+    for (size_t i = 0; i < COUNT_OF(named); i++)
+        if (slice_equal_nocase((struct slice){name, strcspn(name, " (")}, slice_of(named[i].name)))
+            return named[i].type;
+    switch (sql_type) {
+    case SQL_BIT:
+        return VALUE_BOOLEAN;
+    case SQL_TINYINT:
+    case SQL_SMALLINT:
+    case SQL_INTEGER:
+    case SQL_BIGINT:
+        return VALUE_INTEGER;
+    case SQL_DECIMAL:
+    case SQL_NUMERIC:
+        return VALUE_DECIMAL;
+    case SQL_REAL:
+    case SQL_FLOAT:
+    case SQL_DOUBLE:
+        return VALUE_FLOAT;
+    case SQL_TYPE_DATE:
+        return VALUE_DATE;
+    case SQL_TYPE_TIME:
+        return VALUE_TIME;
+    case SQL_TYPE_TIMESTAMP:
+        return VALUE_TIMESTAMP;
+    case SQL_BINARY:
+    case SQL_VARBINARY:
+    case SQL_LONGVARBINARY:
+        return VALUE_BINARY;
+    default:
+        return VALUE_TEXT;
+    }
+}
+
+static bool describe_column(struct odbc_cursor *cursor, size_t index, struct error *err)
+{
+    struct odbc_connection *odbc = odbc_connection_of(cursor);
+    SQLUSMALLINT number = (SQLUSMALLINT)(index + 1);
+    char name[1024] = "", type_name[128] = "";
+    SQLSMALLINT length, sql_type, scale, nullable;
+    SQLULEN size;
+    if (!odbc_check(odbc,
+                    SQLDescribeCol(odbc->statement, number, (SQLCHAR *)name, sizeof name, &length, &sql_type,
+                                   &size, &scale, &nullable),
+                    err))
+        return false;
+    SQLColAttribute(odbc->statement, number, SQL_DESC_TYPE_NAME, type_name, sizeof type_name, &length, NULL);
+    /* Drivers call a column NOT NULL after its table, though an outer join may fill it with NULLs. */
+    struct column column = {arena_text(&cursor->base.arena, slice_of(name)), type_of(type_name, sql_type), true};
+    cursor->base.columns[index] = column;
+    cursor->cells[index].c_type = column.type == VALUE_BINARY ? SQL_C_BINARY : SQL_C_CHAR;
+    return true;
+}
+
+bool odbc_describe(struct odbc_cursor *cursor, struct error *err)
+{
+    struct odbc_connection *odbc = odbc_connection_of(cursor);
+    SQLSMALLINT count = 0;
+    if (!odbc_check(odbc, SQLNumResultCols(odbc->statement, &count), err))
+        return false;
+    cursor_set_width(&cursor->base, (size_t)count);
+    cursor->cells = arena_alloc(&cursor->base.arena, (size_t)count * sizeof *cursor->cells);
+    for (size_t i = 0; i < (size_t)count; i++)
+        if (!describe_column(cursor, i, err))
+            return false;
+    return true;
+}
+
+static bool bind_cell(struct odbc_connection *odbc, size_t column, struct odbc_cell *cell, struct error *err)
+{
+    cell->bound = true;
+    return odbc_check(odbc,
+                      SQLBindCol(odbc->statement, (SQLUSMALLINT)(column + 1), cell->c_type, cell->bytes.ptr,
+                                 (SQLLEN)cell->bytes.cap, &cell->length),
+                      err);
+}
+
+/* Binding saves a call for each value, but is safe only where one that did not fit can be asked for again. */
+bool odbc_bind(struct odbc_cursor *cursor, struct error *err)
+{
+    struct odbc_connection *odbc = odbc_connection_of(cursor);
+    for (size_t i = 0; odbc->rereads_bound_columns && i < cursor->base.rows.column_count; i++) {
+        struct odbc_cell *cell = &cursor->cells[i];
+        buf_reserve(&cell->bytes, FIRST_CELL_BYTES);
+        if (!buf_check(&cell->bytes, err) || !bind_cell(odbc, i, cell, err))
+            return false;
+    }
+    return true;
+}
+
+/* The driver ends each piece of text with a NUL. */
+static size_t room_in(const struct odbc_cell *cell)
+{
+    return cell->bytes.cap - cell->bytes.len - (cell->c_type == SQL_C_CHAR);
+}
+
+static bool is_whole(const struct odbc_cell *cell)
+{
+    return cell->length == SQL_NULL_DATA || (cell->length >= 0 && (size_t)cell->length <= room_in(cell));
+}
+
+bool odbc_read_cell(struct odbc_connection *odbc, size_t column, struct odbc_cell *cell, struct error *err)
+{
+    struct buf *bytes = &cell->bytes;
+    bytes->len = 0;
+    for (size_t wanted = FIRST_CELL_BYTES; buf_reserve(bytes, wanted); wanted = bytes->len) {
+        SQLRETURN result = SQLGetData(odbc->statement, (SQLUSMALLINT)(column + 1), cell->c_type,
+                                      bytes->ptr + bytes->len, (SQLLEN)(bytes->cap - bytes->len), &cell->length);
+        if (result == SQL_NO_DATA)
+            cell->length = 0;
+        else if (!odbc_check(odbc, result, err))
+            return false;
+        if (is_whole(cell)) {
+            bytes->len += cell->length == SQL_NULL_DATA ? 0 : (size_t)cell->length;
+            return true;
+        }
+        bytes->len += room_in(cell);
+        if (bytes->len >= MOST_CELL_BYTES)
+            return fail(err, ERROR_TOO_LARGE, "a value is longer than %d MiB", MOST_CELL_BYTES >> 20);
+    }
+    return buf_check(bytes, err);
+}
+
+static bool take_value(struct odbc_cursor *cursor, size_t column, struct error *err)
+{
+    struct odbc_connection *odbc = odbc_connection_of(cursor);
+    struct odbc_cell *cell = &cursor->cells[column];
+    cell->bytes.len = 0;
+    if (cell->bound && is_whole(cell))
+        cell->bytes.len = cell->length == SQL_NULL_DATA ? 0 : (size_t)cell->length;
+    else if (!odbc_read_cell(odbc, column, cell, err) || (cell->bound && !bind_cell(odbc, column, cell, err)))
+        return fail_within(err, "column \"%s\"", cursor->base.columns[column].name);
+    cursor->bytes_read += cell->bytes.len;
+
+    struct value *value = &cursor->base.values[column];
+    value->type = cell->length == SQL_NULL_DATA ? VALUE_NULL : cursor->base.columns[column].type;
+    value->text = buf_slice(&cell->bytes);
+    if (cell->c_type != SQL_C_BINARY)
+        return true;
+    cell->hex.len = 0;
+    hex_encode(&cell->hex, value->text);
+    value->text = buf_slice(&cell->hex);
+    return buf_check(&cell->hex, err);
+}
+
+enum fetch_result odbc_fetch(struct odbc_cursor *cursor, struct error *err)
+{
+    struct odbc_connection *odbc = odbc_connection_of(cursor);
+    SQLRETURN result = SQLFetch(odbc->statement);
+    if (result == SQL_NO_DATA)
+        return FETCH_END;
+    bool ok = odbc_check(odbc, result, err);
+    for (size_t i = 0; ok && i < cursor->base.rows.column_count; i++)
+        ok = take_value(cursor, i, err);
+    return ok ? FETCH_ROW : FETCH_FAILED;
+}
+
+void odbc_unbind(struct odbc_cursor *cursor)
+{
+    SQLFreeStmt(odbc_connection_of(cursor)->statement, SQL_CLOSE);
+    SQLFreeStmt(odbc_connection_of(cursor)->statement, SQL_UNBIND);
+    for (size_t i = 0; i < cursor->base.rows.column_count; i++) {
+        buf_release(&cursor->cells[i].bytes);
+        buf_release(&cursor->cells[i].hex);
+    }
+}

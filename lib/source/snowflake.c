@@ -1,0 +1,376 @@
+/* The Snowflake source, over its SQL API: submit a statement, poll for it, then read its partitions. */
+#include "lib/source/snowflake.h"
+
+#include <openssl/evp.h>
+#include <stdio.h>
+
+#include "lib/base/clock.h"
+#include "lib/base/encode.h"
+#include "lib/base/uuid.h"
+#include "lib/config/document.h"
+#include "lib/net/http.h"
+#include "lib/record/reader.h"
+
+enum { MOST_TRIES = 5, MOST_REPLY_BYTES = 512 << 20 };
+enum { HTTP_OK = 200, HTTP_STILL_RUNNING = 202, HTTP_SQL_ERROR = 422 };
+
+#define CALL_TIMEOUT_MS (5 * MINUTE_MS)
+#define CANCEL_TIMEOUT_MS (2 * SECOND_MS)
+
+struct snowflake_connection {
+    struct connection base;
+    EVP_PKEY *key;
+};
+
+struct snowflake_cursor {
+    struct cursor base;
+    const char *path; /* of the statement, under the API's URL */
+    bool running;
+    struct http_response reply;
+    json_t *envelope;      /* the reply without its rows */
+    struct slice data;     /* the rows, within the reply */
+    struct reader *reader; /* over `data` */
+    size_t next_partition, partition_count;
+    int64_t rows_read, row_count;
+    char (*times)[SNOWFLAKE_TIME_BYTES];
+};
+
+static const struct option_spec snowflake_options[] = {
+    {OPTION(struct snowflake_config, account, OPTION_STRING), .required = true},
+    {OPTION(struct snowflake_config, user, OPTION_STRING), .required = true},
+    {OPTION(struct snowflake_config, private_key_file, OPTION_PATH), .required = true},
+    {OPTION(struct snowflake_config, passphrase, OPTION_STRING)},
+    {OPTION(struct snowflake_config, warehouse, OPTION_STRING)},
+    {OPTION(struct snowflake_config, database, OPTION_STRING)},
+    {OPTION(struct snowflake_config, schema, OPTION_STRING)},
+    {OPTION(struct snowflake_config, role, OPTION_STRING)},
+    {OPTION(struct snowflake_config, url, OPTION_STRING)},
+    {OPTION(struct snowflake_config, ca_file, OPTION_PATH)},
+    {OPTION_AS("timeout", struct snowflake_config, timeout_ms, OPTION_DURATION), .fallback = "1h",
+     .least = SECOND_MS, .most = 7 * DAY_MS},
+    {0},
+};
+
+static bool snowflake_check(void *settings, const struct option_scope *scope, struct error *err)
+{
+    struct snowflake_config *config = settings;
+    if (strpbrk(config->account, ":/@?# ") || strcasestr(config->account, "snowflakecomputing"))
+        return option_fail(scope, "account", err, "must be an identifier such as myorg-myaccount, not a URL");
+    if (!config->url)
+        config->url = arena_printf(scope->arena, "https://%s.snowflakecomputing.com", config->account);
+    struct slice url = slice_of(config->url);
+    url.len -= slice_ends_with(url, SLICE("/"));
+    config->url = arena_printf(scope->arena, "%.*s/api/v2/statements", SLICE_ARG(url));
+    return slice_starts_with(url, SLICE("https://")) || slice_starts_with(url, SLICE("http://")) ||
+           option_fail(scope, "url", err, "must start with https://");
+}
+
+static const struct snowflake_config *config_of(const struct snowflake_cursor *cursor)
+{
+    return cursor->base.connection->source->config;
+}
+
+/* False if the connection was cancelled meanwhile. */
+static bool pause_for(const struct snowflake_cursor *cursor, int64_t duration_ms, struct error *err)
+{
+    struct latch never = {0};
+    return !latch_wait_for(cursor->base.connection->cancel ?: &never, duration_ms) ||
+           fail(err, ERROR_UNAVAILABLE, "stopped");
+}
+
+/* The top-level "data" array of a reply, or nothing. It may run to tens of megabytes, so it is read a row
+ * at a time while jansson gets only the rest. */
+static struct slice find_data(struct slice reply)
+{
+    const char *string = NULL, *start = NULL, *end = reply.ptr + reply.len;
+    bool in_string = false;
+    int depth = 0;
+    for (const char *at = reply.ptr; at < end; at++) {
+        if (in_string) {
+            in_string = *at != '"';
+            at += *at == '\\';
+        } else if (*at == '"') {
+            in_string = true;
+            string = at;
+        } else if (*at == '[' || *at == '{') {
+            if (++depth == 2 && *at == '[' && string &&
+                slice_starts_with((struct slice){string, (size_t)(at - string)}, SLICE("\"data\"")))
+                start = at;
+        } else if ((*at == ']' || *at == '}') && --depth == 1 && start) {
+            return (struct slice){start, (size_t)(at + 1 - start)};
+        }
+    }
+    return (struct slice){end, 0};
+}
+
+static void forget_reply(struct snowflake_cursor *cursor)
+{
+    reader_release(&cursor->reader);
+    json_decref(cursor->envelope);
+    cursor->envelope = NULL;
+    http_response_release(&cursor->reply);
+    cursor->reply = (struct http_response){0};
+}
+
+static void open_envelope(struct snowflake_cursor *cursor)
+{
+    struct slice reply = buf_slice(&cursor->reply.body);
+    cursor->data = find_data(reply);
+    size_t before = (size_t)(cursor->data.ptr - reply.ptr);
+    SCOPED(buf_release) struct buf rest = {0};
+    buf_add(&rest, (struct slice){reply.ptr, before});
+    buf_add_text(&rest, cursor->data.len ? "[]" : "");
+    buf_add(&rest, slice_after(reply, before + cursor->data.len));
+    struct error ignored; /* a proxy's error page, say, which the status explains */
+    cursor->envelope = document_parse(buf_slice(&rest), "reply", &ignored);
+}
+
+static const char *reply_text(const struct snowflake_cursor *cursor, const char *key, const char *fallback)
+{
+    return json_string_value(json_object_get(cursor->envelope, key)) ?: fallback;
+}
+
+/* Each call gets a new token, so that none runs out during a long pull. */
+static bool call_once(struct snowflake_cursor *cursor, struct http_request request, const char *path,
+                      struct error *err)
+{
+    const struct snowflake_config *config = config_of(cursor);
+    EVP_PKEY *key = CONTAINER_OF(cursor->base.connection, struct snowflake_connection, base)->key;
+    SCOPED(buf_release) struct buf authorization = {0};
+    buf_add_text(&authorization, "Authorization: Bearer ");
+    forget_reply(cursor);
+    if (!snowflake_add_token(&authorization, config, key, err))
+        return false;
+    const char *headers[] = {buf_text(&authorization), "X-Snowflake-Authorization-Token-Type: KEYPAIR_JWT",
+                             "Content-Type: application/json", "Accept: application/json"};
+    memcpy(request.headers, headers, sizeof headers);
+    SCOPED(heap_release) char *url = must_printf("%s%s", config->url, path);
+    request.url = url;
+    request.ca_file = config->ca_file;
+    request.decompress = true;
+    request.most_body_bytes = MOST_REPLY_BYTES;
+    if (!http_send(&request, &cursor->reply, err))
+        return false;
+    open_envelope(cursor);
+    return true;
+}
+
+static bool judge_reply(const struct snowflake_cursor *cursor, struct error *err)
+{
+    long status = cursor->reply.status;
+    const char *message = reply_text(cursor, "message", "no reason given");
+    if (status == HTTP_OK || status == HTTP_STILL_RUNNING)
+        return cursor->envelope || fail(err, ERROR_UNAVAILABLE, "Snowflake's reply is not JSON");
+    if (status == HTTP_SQL_ERROR)
+        return database_fail(err, reply_text(cursor, "sqlState", "HY000"), message);
+    if (status == 401 || status == 403)
+        return fail(err, ERROR_INVALID, "Snowflake refused the account, user or private key (HTTP %ld): %s",
+                    status, message);
+    return fail(err, status == 429 || status >= 500 ? ERROR_UNAVAILABLE : ERROR_INVALID,
+                "Snowflake answered HTTP %ld: %s", status, message);
+}
+
+/* A repeated POST is marked as one, so that its statement does not run twice. */
+static bool call(struct snowflake_cursor *cursor, const char *path, struct slice body, struct error *err)
+{
+    struct http_request request = {.method = body.len ? "POST" : NULL,
+                                   .body.bytes = body,
+                                   .timeout_ms = CALL_TIMEOUT_MS,
+                                   .cancel = cursor->base.connection->cancel};
+    SCOPED(heap_release) char *again = must_printf("%s%s", path, body.len ? "&retry=true" : "");
+    for (unsigned tries = 1;; tries++) {
+        if (call_once(cursor, request, tries == 1 ? path : again, err) && judge_reply(cursor, err))
+            return true;
+        if (err->kind != ERROR_UNAVAILABLE || cursor->reply.status == HTTP_SQL_ERROR || tries == MOST_TRIES ||
+            !pause_for(cursor, backoff_ms(tries - 1, 250, 10 * SECOND_MS), err))
+            return false;
+    }
+}
+
+static json_t *statement_request(const struct snowflake_config *config, const struct query *query)
+{
+    json_t *bindings = query->parameter_count ? json_object() : NULL;
+    for (size_t i = 0; i < query->parameter_count; i++) {
+        char number[24];
+        snprintf(number, sizeof number, "%zu", i + 1);
+        json_object_set_new(bindings, number,
+                            json_pack("{s:s, s:s}", "type", query->parameters[i].is_integer ? "FIXED" : "TEXT",
+                                      "value", query->parameters[i].text));
+    }
+    return json_pack("{s:o, s:I, s:s*, s:s*, s:s*, s:s*, s:o*, s:{s:s}}", "statement", document_text(query->sql),
+                     "timeout", (json_int_t)(config->timeout_ms / SECOND_MS), "warehouse", config->warehouse,
+                     "database", config->database, "schema", config->schema, "role", config->role, "bindings",
+                     bindings, "parameters", "timezone", "UTC");
+}
+
+/* Asynchronously, as a statement can be cancelled only once its handle is known. */
+static bool submit(struct snowflake_cursor *cursor, const struct query *query, struct error *err)
+{
+    struct arena *arena = &cursor->base.arena;
+    json_auto_t *request = statement_request(config_of(cursor), query);
+    SCOPED(buf_release) struct buf body = {0}, path = {0};
+    document_write(&body, request);
+    const char *target = arena_printf(arena, "?requestId=%s&async=true", uuid_new(clock_now_ms()).text);
+    if (!buf_check(&body, err) || !call(cursor, target, buf_slice(&body), err))
+        return false;
+    buf_add_char(&path, '/');
+    percent_encode(&path, slice_of(reply_text(cursor, "statementHandle", "")));
+    cursor->path = arena_text(arena, buf_slice(&path));
+    return true;
+}
+
+static bool await_result(struct snowflake_cursor *cursor, struct error *err)
+{
+    int64_t deadline_ms = clock_steady_ms() + config_of(cursor)->timeout_ms + MINUTE_MS;
+    for (unsigned polls = 0; (cursor->running = cursor->reply.status == HTTP_STILL_RUNNING); polls++) {
+        if (clock_steady_ms() > deadline_ms)
+            return fail(err, ERROR_UNAVAILABLE, "the query is still running after its timeout");
+        if (!pause_for(cursor, backoff_ms(polls, 50, 2 * SECOND_MS), err) ||
+            !call(cursor, cursor->path, SLICE(""), err)) {
+            cursor->running = cursor->reply.status != HTTP_SQL_ERROR;
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool describe(struct snowflake_cursor *cursor, struct error *err)
+{
+    json_t *metadata = json_object_get(cursor->envelope, "resultSetMetaData"), *column;
+    json_t *columns = json_object_get(metadata, "rowType"), *row_count = json_object_get(metadata, "numRows");
+    if (strcmp(reply_text(cursor, "code", ""), "391908") == 0)
+        return fail(err, ERROR_INVALID, "the result is too large for Snowflake to send; ask for fewer rows");
+    if (!json_is_integer(row_count))
+        return fail(err, ERROR_UNAVAILABLE, "Snowflake's reply does not describe its rows");
+    cursor->row_count = json_integer_value(row_count);
+    cursor->partition_count = json_array_size(json_object_get(metadata, "partitionInfo"));
+    cursor->next_partition = 1;
+    cursor_set_width(&cursor->base, json_array_size(columns));
+    cursor->times = arena_alloc(&cursor->base.arena, json_array_size(columns) * sizeof *cursor->times);
+    size_t i;
+    json_array_foreach (columns, i, column)
+        cursor->base.columns[i] = (struct column){
+            arena_text(&cursor->base.arena, slice_of(json_string_value(json_object_get(column, "name")))),
+            snowflake_type(column), !json_is_false(json_object_get(column, "nullable"))};
+    return true;
+}
+
+static void start_partition(struct snowflake_cursor *cursor)
+{
+    static const struct reader_options options = {.most_depth = 2};
+    cursor->reader = cursor->data.len ? reader_open(cursor->data, &options) : NULL;
+}
+
+static bool snowflake_execute(struct cursor *base, const struct query *query, struct error *err)
+{
+    struct snowflake_cursor *cursor = CONTAINER_OF(base, struct snowflake_cursor, base);
+    if (!submit(cursor, query, err) || !await_result(cursor, err) || !describe(cursor, err))
+        return false;
+    start_partition(cursor);
+    return true;
+}
+
+static bool take_row(struct snowflake_cursor *cursor, const struct node *row, struct error *err)
+{
+    if (row->type != NODE_ARRAY || row->length != cursor->base.rows.column_count || row->span != row->length + 1)
+        return fail(err, ERROR_UNAVAILABLE, "Snowflake sent a row that does not match its columns");
+    for (size_t i = 0; i < row->length; i++) {
+        const struct column *column = &cursor->base.columns[i];
+        const struct node *cell = row + 1 + i;
+        struct value *value = &cursor->base.values[i];
+        *value = cell->type == NODE_NULL ? (struct value){VALUE_NULL, SLICE("")}
+                                         : (struct value){column->type, node_text(cell)};
+        if (!snowflake_spell_time(value, cursor->times[i]))
+            return fail(err, ERROR_INVALID, "column \"%s\" holds a time in an unknown form", column->name);
+    }
+    cursor->rows_read++;
+    return true;
+}
+
+static bool fetch_partition(struct snowflake_cursor *cursor, struct error *err)
+{
+    SCOPED(heap_release) char *path = must_printf("%s?partition=%zu", cursor->path, cursor->next_partition++);
+    if (!call(cursor, path, SLICE(""), err))
+        return false;
+    start_partition(cursor);
+    return true;
+}
+
+static enum fetch_result snowflake_fetch(struct cursor *base, struct error *err)
+{
+    struct snowflake_cursor *cursor = CONTAINER_OF(base, struct snowflake_cursor, base);
+    struct record record;
+    enum read_result result;
+    while ((result = cursor->reader ? reader_next(cursor->reader, &record, err) : READ_END) == READ_END &&
+           cursor->next_partition < cursor->partition_count)
+        if (!fetch_partition(cursor, err))
+            return FETCH_FAILED;
+    if (result == READ_RECORD)
+        return take_row(cursor, record.root, err) ? FETCH_ROW : FETCH_FAILED;
+    if (result != READ_END)
+        fail_within(err, "cannot read Snowflake's reply");
+    else if (cursor->rows_read != cursor->row_count)
+        fail(err, ERROR_UNAVAILABLE, "Snowflake announced %lld rows and sent %lld", (long long)cursor->row_count,
+             (long long)cursor->rows_read);
+    else
+        return FETCH_END;
+    return FETCH_FAILED;
+}
+
+static void snowflake_finish(struct cursor *base)
+{
+    struct snowflake_cursor *cursor = CONTAINER_OF(base, struct snowflake_cursor, base);
+    struct error ignored; /* the statement's own timeout ends it otherwise */
+    if (cursor->running)
+        call_once(cursor, (struct http_request){.method = "POST", .timeout_ms = CANCEL_TIMEOUT_MS},
+                  arena_printf(&base->arena, "%s/cancel", cursor->path), &ignored);
+    forget_reply(cursor);
+}
+
+/* The API has no session, so a first query stands in for a login. This one wakes no warehouse. */
+static bool snowflake_connect(struct connection *connection, struct error *err)
+{
+    struct snowflake_connection *snowflake = CONTAINER_OF(connection, struct snowflake_connection, base);
+    snowflake->key = snowflake_load_key(connection->source->config, err);
+    if (!snowflake->key)
+        return false;
+    SCOPED(rows_release)
+    struct rows *rows = connection_query(connection, &(struct query){"SELECT CURRENT_VERSION()"}, err);
+    enum fetch_result result = rows ? rows_next(rows, err) : FETCH_FAILED;
+    struct slice version = result == FETCH_ROW ? rows->values[0].text : SLICE("");
+    snprintf(connection->product, sizeof connection->product, "Snowflake %.*s", SLICE_ARG(version));
+    return result != FETCH_FAILED;
+}
+
+static void snowflake_disconnect(struct connection *connection)
+{
+    EVP_PKEY_free(CONTAINER_OF(connection, struct snowflake_connection, base)->key);
+}
+
+static bool snowflake_list(struct connection *connection, struct relation_list *list, struct error *err)
+{
+    static const struct query query = {"SELECT table_schema, table_name, table_type FROM information_schema.tables"};
+    SCOPED(rows_release) struct rows *rows = connection_query(connection, &query, err);
+    if (rows && rows->column_count != 3)
+        return fail(err, ERROR_UNAVAILABLE, "Snowflake's list of tables has other columns than were asked for");
+    enum fetch_result result = FETCH_FAILED;
+    while (rows && (result = rows_next(rows, err)) == FETCH_ROW)
+        relations_add(list, rows->values[0].text, rows->values[1].text,
+                      slice_ends_with(rows->values[2].text, SLICE("VIEW")));
+    return result == FETCH_END;
+}
+
+const struct source_driver snowflake_driver = {
+    .name = "snowflake",
+    .options = snowflake_options,
+    .config_size = sizeof(struct snowflake_config),
+    .connection_size = sizeof(struct snowflake_connection),
+    .cursor_size = sizeof(struct snowflake_cursor),
+    .check = snowflake_check,
+    .connect = snowflake_connect,
+    .disconnect = snowflake_disconnect,
+    .list = snowflake_list,
+    .execute = snowflake_execute,
+    .fetch = snowflake_fetch,
+    .finish = snowflake_finish,
+};
