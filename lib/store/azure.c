@@ -104,8 +104,9 @@ static bool azure_list(struct store *store, struct listing *listing, struct aren
     return tree_list(&azure->tree, &azure->cloud, listing, arena, err);
 }
 
-static const struct fault_code azure_codes[] = {
+static const struct fault_rule azure_rules[] = {
     {"AuthenticationFailed", FAULT_CREDENTIAL},
+    {"AuthorizationFailure", FAULT_CREDENTIAL, .message_start = "Server failed to authenticate"},
     {"BlobAlreadyExists", FAULT_EXISTS},
     {"BlobNotFound", FAULT_NO_FILE},
     {"ConditionNotMet", FAULT_EXISTS},
@@ -118,7 +119,7 @@ static const struct fault_code azure_codes[] = {
 
 static const struct cloud_service azure_service = {
     .container_kind = "container",
-    .codes = azure_codes,
+    .rules = azure_rules,
     .authorize = azure_authorize,
     .prepare_put = azure_prepare_put,
 };

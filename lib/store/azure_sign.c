@@ -1,6 +1,5 @@
 /* Azure's signatures: on each request, and on download links. */
 #include <inttypes.h>
-#include <sys/stat.h>
 
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
@@ -44,13 +43,8 @@ static void add_canonical_headers(struct buf *text, const struct http_request *r
 static bool add_shared_key(struct cloud_call *call, struct http_request *attempt, struct error *err)
 {
     const struct azure *azure = azure_of(&call->cloud->store);
-    struct stat file = {0};
-    if (attempt->body.path && stat(attempt->body.path, &file) != 0)
-        return fail(err, ERROR_UNAVAILABLE, "cannot read %s: %m", attempt->body.path);
-
     SCOPED(buf_release) struct buf text = {0};
-    add_canonical_headers(&text, attempt,
-                          attempt->body.path ? (uint64_t)file.st_size : attempt->body.bytes.len);
+    add_canonical_headers(&text, attempt, call->body_size);
     buf_printf(&text, "/%s%s", azure->settings.account, call->path);
     for (struct slice rest = buf_slice(&call->query), pair, name;
          slice_split(&rest, '&', &pair) && slice_split(&pair, '=', &name);) {

@@ -36,9 +36,12 @@ enum fault {
     FAULT_PASSING, /* worth another try */
 };
 
-struct fault_code {
+/* A refusal fits a rule if it fits all that the rule gives. The first that fits counts. */
+struct fault_rule {
     const char *code;
     enum fault fault;
+    long status;
+    const char *message_start;
 };
 
 /* One operation. Start with cloud_call_begin(), and end with cloud_call_release(). */
@@ -54,19 +57,21 @@ struct cloud_call {
     struct credential credential; /* of the latest try */
     struct digest_hex body_hash;  /* the driver's, so that it is worked out once for all tries */
     enum fault fault;             /* after a failure */
-    bool renewed;
+    bool renewed, is_second_look;
+    uint64_t body_size;
     struct http_hooks hooks;
 };
 
 struct cloud_service {
     const char *container_kind;     /* "bucket" */
-    const struct fault_code *codes; /* ends at an empty entry */
+    const struct fault_rule *rules; /* ends at an empty entry */
 
     /* Signs one try with call->credential. */
     bool (*authorize)(struct cloud_call *call, struct http_request *attempt, struct error *err);
     /* Adds what an upload needs, above all the condition that keeps an existing file. */
     void (*prepare_put)(struct cloud_call *call, bool replace);
-    /* Optional, where a 404 does not say what is missing: FAULT_NO_FILE, or why that is not known. */
+    /* Optional, where a 404 does not say what is missing: FAULT_NO_FILE, or why that is not known.
+     * Its own calls set is_second_look. */
     enum fault (*explain_absence)(struct cloud *cloud);
 };
 
@@ -111,6 +116,9 @@ bool cloud_send(struct cloud_call *call, struct error *err);
 
 /* For a 2xx whose content makes no sense. Returns false. */
 bool cloud_fail_garbled(struct cloud_call *call, struct error *err);
+
+/* What cloud_put() does. Returns whether the service said that the file was there. */
+bool cloud_upload(struct cloud *cloud, struct put *put);
 
 /* For a driver's table. */
 void cloud_put(struct store *store, struct put *put);

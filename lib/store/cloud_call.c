@@ -47,11 +47,18 @@ const char *cloud_url(struct cloud_call *call)
                         call->query.len ? "?" : "", buf_text(&call->query));
 }
 
+static bool fits(const struct fault_rule *rule, long status, struct reason reason)
+{
+    return (!rule->code || strcmp(rule->code, reason.code) == 0) &&
+           (!rule->status || rule->status == status) &&
+           slice_starts_with(slice_of(reason.message), slice_of(rule->message_start));
+}
+
 static enum fault fault_of(const struct cloud_service *service, long status, struct reason reason)
 {
-    for (const struct fault_code *known = service->codes; known->code; known++)
-        if (strcmp(known->code, reason.code) == 0)
-            return known->fault;
+    for (const struct fault_rule *rule = service->rules; rule->fault; rule++)
+        if (fits(rule, status, reason))
+            return rule->fault;
     if (status == 401)
         return FAULT_CREDENTIAL;
     if (status == 403)
@@ -115,7 +122,7 @@ static bool fail_refused(struct cloud_call *call, struct error *err)
     long status = call->response.status;
     struct reason reason = reply_reason(&call->response, &call->arena);
     call->fault = fault_of(service, status, reason);
-    if (call->fault == FAULT_NO_FILE && service->explain_absence)
+    if (call->fault == FAULT_NO_FILE && service->explain_absence && !call->is_second_look)
         call->fault = service->explain_absence(call->cloud);
 
     enum error_kind kind = call->fault == FAULT_NO_FILE     ? ERROR_NOT_FOUND
@@ -124,6 +131,13 @@ static bool fail_refused(struct cloud_call *call, struct error *err)
     const char *secrets[] = {call->credential.token, call->credential.secret, call->credential.id};
     error_set(err, kind, "%s (%s)", diagnosis_of(call),
               reason_text(status, reason, secrets, COUNT_OF(secrets), &call->arena));
+    return fail_call(call, err);
+}
+
+static bool fail_unanswered(const struct cloud_call *call, struct error *err)
+{
+    if (call->fault == FAULT_ADDRESS && !call->response.status)
+        error_prefix(err, "the address is wrong or the service is down");
     return fail_call(call, err);
 }
 
@@ -187,13 +201,12 @@ bool cloud_send(struct cloud_call *call, struct error *err)
     call->fault = FAULT_ADDRESS; /* until a reply, or a failure to sign, says otherwise */
     bool answered = http_send(&call->request, &call->response, err);
     long status = call->response.status;
-    if (!answered) {
-        if (call->fault == FAULT_ADDRESS && !status)
-            error_prefix(err, "the address is wrong or the service is down");
-        fail_call(call, err);
-    } else if (!http_succeeded(&call->response)) {
-        fail_refused(call, err);
-    }
-    report_back(cloud, &admission, !status || status == 429 || status >= 500 ? err : NULL);
-    return answered && http_succeeded(&call->response);
+    bool is_outage = !status || status == 429 || status >= 500;
+    if (!is_outage)
+        report_back(cloud, &admission, NULL);
+    bool succeeded =
+        answered ? http_succeeded(&call->response) || fail_refused(call, err) : fail_unanswered(call, err);
+    if (is_outage)
+        report_back(cloud, &admission, err);
+    return succeeded;
 }

@@ -1,7 +1,10 @@
 /* The operations on one file, which are the same in every cloud. */
 #include <inttypes.h>
+#include <sys/stat.h>
 
 #include "lib/store/cloud.h"
+
+enum { MOST_FILE_MIB = 5000 }; /* what all three take in one request */
 
 static struct cloud *cloud_of(struct store *store)
 {
@@ -15,16 +18,25 @@ static bool is_web_page(const struct http_response *response)
            slice_starts_with(http_response_header(response, "Content-Type"), SLICE("text/html"));
 }
 
-void cloud_put(struct store *store, struct put *put)
+static bool measure(struct content content, uint64_t *size, struct error *err)
 {
-    SCOPED(cloud_call_release)
-    struct cloud_call call = cloud_call_begin(cloud_of(store), "PUT", "write", put->key);
+    struct stat file;
+    if (content.path && stat(content.path, &file) != 0)
+        return fail(err, ERROR_UNAVAILABLE, "cannot read %s: %m", content.path);
+    *size = content.path ? (uint64_t)file.st_size : content.bytes.len;
+    return *size <= (uint64_t)MOST_FILE_MIB << 20 ||
+           fail(err, ERROR_TOO_LARGE, "a file may have at most %d MiB", MOST_FILE_MIB);
+}
+
+bool cloud_upload(struct cloud *cloud, struct put *put)
+{
+    SCOPED(cloud_call_release) struct cloud_call call = cloud_call_begin(cloud, "PUT", "write", put->key);
     call.request.body = put->content;
     http_add_header(&call.request, "Content-Type: application/octet-stream");
     call.cloud->service->prepare_put(&call, put->replace);
 
     put->result = PUT_FAILED;
-    if (cloud_send(&call, &put->error)) {
+    if (measure(put->content, &call.body_size, &put->error) && cloud_send(&call, &put->error)) {
         if (is_web_page(&call.response))
             cloud_fail_garbled(&call, &put->error);
         else
@@ -35,6 +47,12 @@ void cloud_put(struct store *store, struct put *put)
     } else if (call.fault == FAULT_NO_FILE) {
         put->error.kind = ERROR_UNAVAILABLE;
     }
+    return put->result != PUT_FAILED && call.fault == FAULT_EXISTS;
+}
+
+void cloud_put(struct store *store, struct put *put)
+{
+    cloud_upload(cloud_of(store), put);
 }
 
 struct download {

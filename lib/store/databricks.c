@@ -60,6 +60,7 @@ static enum fault explain_absence(struct cloud *cloud)
 {
     SCOPED(cloud_call_release) struct cloud_call call = cloud_call_begin(cloud, "HEAD", "find", "the root");
     call.path = arena_printf(&call.arena, DIRECTORIES "%s", databricks_of(&cloud->store)->volume_path);
+    call.is_second_look = true;
     struct error ignored;
     if (cloud_send(&call, &ignored))
         return FAULT_NO_FILE;
@@ -70,8 +71,8 @@ static enum fault explain_absence(struct cloud *cloud)
 static void databricks_put(struct store *store, struct put *put)
 {
     struct store_entry entry;
-    cloud_put(store, put);
-    if (put->result == PUT_EXISTED && !cloud_stat(store, put->key, &entry, &put->error)) {
+    bool was_in_the_way = cloud_upload(&databricks_of(store)->cloud, put);
+    if (was_in_the_way && !cloud_stat(store, put->key, &entry, &put->error)) {
         put->result = PUT_FAILED;
         if (put->error.kind == ERROR_NOT_FOUND)
             error_set(&put->error, ERROR_UNAVAILABLE, "cannot write %s: something else is in its place",
@@ -130,15 +131,19 @@ static bool databricks_list(struct store *store, struct listing *listing, struct
     return tree_list(&databricks->tree, &databricks->cloud, listing, arena, err);
 }
 
-static const struct fault_code databricks_codes[] = {
-    {"ALREADY_EXISTS", FAULT_EXISTS},          {"NOT_FOUND", FAULT_NO_FILE},
-    {"RESOURCE_ALREADY_EXISTS", FAULT_EXISTS}, {"RESOURCE_DOES_NOT_EXIST", FAULT_NO_FILE},
-    {"UNAUTHENTICATED", FAULT_CREDENTIAL},     {0},
+static const struct fault_rule databricks_rules[] = {
+    {"ENDPOINT_NOT_FOUND", FAULT_ADDRESS},
+    {NULL, FAULT_CREDENTIAL, 403, "Invalid access token"},
+    {NULL, FAULT_CREDENTIAL, 403, "Token is expired"},
+    {NULL, FAULT_NO_FILE, 404},
+    {"ABORTED", FAULT_PASSING},
+    {NULL, FAULT_EXISTS, 409},
+    {0},
 };
 
 static const struct cloud_service databricks_service = {
     .container_kind = "volume",
-    .codes = databricks_codes,
+    .rules = databricks_rules,
     .authorize = databricks_authorize,
     .prepare_put = databricks_prepare_put,
     .explain_absence = explain_absence,

@@ -131,7 +131,7 @@ static bool s3_sign(struct store *store, const char *key, int64_t *expires_ms, s
     return buf_check(&call.query, err) && buf_check(url, err);
 }
 
-static const struct fault_code s3_codes[] = {
+static const struct fault_rule s3_rules[] = {
     {"AuthorizationHeaderMalformed", FAULT_ADDRESS}, /* the wrong region */
     {"ConditionalRequestConflict", FAULT_PASSING},
     {"EntityTooLarge", FAULT_TOO_LARGE},
@@ -152,7 +152,7 @@ static const struct fault_code s3_codes[] = {
 
 static const struct cloud_service s3_service = {
     .container_kind = "bucket",
-    .codes = s3_codes,
+    .rules = s3_rules,
     .authorize = s3_authorize,
     .prepare_put = s3_prepare_put,
 };

@@ -1,6 +1,5 @@
 """The HTTP client and the credential cache, seen through stores that talk to mocks on loopback."""
 
-import threading
 import time
 
 import pytest
@@ -93,6 +92,17 @@ def test_a_download_that_is_cut_short_fails(open_store):
     assert len(server.requests) == 1, "a second try would repeat the first bytes"
 
 
+def test_what_no_store_would_take_is_refused_without_a_request(open_store, tmp_path):
+    with (tmp_path / "sparse").open("wb") as huge, Stub(lambda _: STORED) as server:
+        huge.truncate(5000 * 2**20 + 1)
+        tool = open_store(s3_at(server.url))
+        with pytest.raises(StoreError, match="^too_large"):
+            tool.call("put", key="t/a", path=huge.name)
+        with pytest.raises(StoreError, match="^invalid"):
+            tool.put("t/" * 512 + "a")
+    assert server.requests == []
+
+
 def test_a_certificate_must_come_from_a_trusted_ca(open_store, tmp_path):
     certificate = make_certificate(tmp_path)
     with Stub(lambda _: STORED, certificate) as server:
@@ -150,19 +160,18 @@ def test_a_token_is_renewed_before_it_expires_while_other_calls_go_on(workspace,
     workspace.token_seconds = 8
     tool = open_store(workspace.principal)
     tool.put("t/a")
-    served, others_went_on = workspace.respond, threading.Event()
+    served, first = workspace.respond, token_requests(workspace)[0]
 
     def renew_slowly(request):
         if request.method == "POST":
-            seen = len(workspace.requests)
-            wait_for(lambda: len(workspace.requests) > seen, "another call", timeout=2)
-            others_went_on.set()
+            wait_for(lambda: len(workspace.files) == 4, "the other three calls", timeout=3)
         return served(request)
 
     workspace.respond = renew_slowly
-    wait_for(lambda: tool.at_once([put_call("t/a")] * 4) and others_went_on.is_set(), "the renewal")
-    first, second, *_ = token_requests(workspace)
-    assert 3 < second.time - first.time < 8
+    wait_for(lambda: time.monotonic() > first.time + 4.1, "half of the token's life")
+    assert tool.at_once([put_call(f"t/{number}") for number in range(4)]) == ["created"] * 4
+    assert len(token_requests(workspace)) == 2
+    assert workspace.requests[-1].headers["Authorization"] == f"Bearer {list(workspace.tokens)[-1]}"
 
 
 def test_a_good_token_outlasts_an_outage_of_the_identity_service(workspace, open_store):
@@ -188,6 +197,16 @@ def test_a_wrong_secret_is_named_and_causes_no_stampede(workspace, open_store):
         "credential" in reply["message"] and "401 invalid_client" in reply["message"] for reply in replies
     )
     assert len(token_requests(workspace)) < 5
+
+
+def test_databricks_is_understood_when_its_errors_have_no_body(workspace, open_store):
+    served = workspace.respond
+    workspace.respond = lambda request: (served(request)[0], {}, b"")
+    tool = open_store(workspace.settings | {"token": TOKEN})
+    assert tool.keys("t") == []
+    with pytest.raises(StoreError, match="^not_found"):
+        tool.get("t/a")
+    assert [tool.put("t/a"), tool.put("t/a")] == ["created", "existed"]
 
 
 def test_databricks_settings_may_be_pasted_as_they_are_found(workspace, open_store):

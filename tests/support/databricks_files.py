@@ -42,6 +42,8 @@ class Workspace(Stub):
 
     def respond(self, request):
         with self.lock:
+            if request.path == "/.well-known/databricks-config":
+                return 200, {}, {"oidc_endpoint": f"{self.url}/oidc"}
             if request.path == "/oidc/.well-known/oauth-authorization-server":
                 base = f"{self.url}/oidc/v1"
                 return (

@@ -1,4 +1,4 @@
-"""Calls the C stores directly, through tests/unit/store_tool.c."""
+"""Calls the C stores directly, through tests/unit/store_tool.c. PYTEST_DONT_REWRITE"""
 
 import base64
 import contextlib

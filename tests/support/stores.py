@@ -3,7 +3,7 @@
 A test module says `pytest_plugins = ["support.stores"]`, and takes `store` (each of the four in turn),
 `cloud_store` (each but the local one) or `new_store(kind)`. A server starts when it is first needed.
 
-Keys are relative to the sink's root, as in "incoming/meal/<id>.json"."""
+Keys are relative to the sink's root, as in "incoming/meal/<id>.json". PYTEST_DONT_REWRITE"""
 
 import base64
 import contextlib
