@@ -3,6 +3,7 @@
 
 #include "lib/catalog/gateway.h"
 
+struct pull_job;
 struct usage;
 
 /* Reads "sources" and "pulls", which may be absent, and touches no file or network. The gateway must
@@ -17,3 +18,11 @@ bool pulls_start(struct pulls *pulls, struct error *err);
 
 /* Ends running jobs promptly; they carry on from their checkpoints next time. NULL is fine. */
 void pulls_close(struct pulls *pulls);
+
+/* Threads: any, for the rest. These two fail with ERROR_CONFIG for a name that the settings lack. */
+const struct pull_job *pulls_job(const struct pulls *pulls, const char *name, struct error *err);
+const struct source *pulls_source(const struct pulls *pulls, const char *name, struct error *err);
+
+/* {"pulls": [...]}, for one job or for NULL all of them. It brings their metrics up to date too. Blocks.
+ * Ownership: the caller's. */
+json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, struct error *err);

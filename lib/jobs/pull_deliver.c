@@ -1,0 +1,163 @@
+/* From a bucket's spool to the table's sinks. A part's id follows from its job, bucket and number, so that a
+ * second delivery finds its file there, or replaces its segment. */
+#include <fcntl.h>
+#include <zlib.h>
+
+#include "lib/jobs/pull_bucket.h"
+
+const char *bucket_spool_path(const struct pull_context *context, struct span bucket, struct arena *arena)
+{
+    return arena_printf(arena, "%s/%lld.json", context->spool_folder, (long long)bucket.start_ms);
+}
+
+uint32_t part_checksum(struct slice text)
+{
+    return (uint32_t)crc32_z(0, (const unsigned char *)text.ptr, text.len);
+}
+
+static struct uuid part_id(const struct pull_job *job, struct span bucket, size_t number)
+{
+    SCOPED(heap_release) char *seed = must_printf("pull/%s/%lld/%zu", job->name, (long long)bucket.start_ms, number);
+    return uuid_derive(bucket.start_ms, slice_of(seed));
+}
+
+/* Removes what an earlier fetch left under a part's id, from the table's sinks or from the quarantine. */
+static bool withdraw_part(const struct pull_context *context, struct span bucket, size_t number, enum zone zone,
+                          struct error *err)
+{
+    const struct pull_run *run = context->run;
+    const struct parcel parcel = {.id = part_id(run->job, bucket, number),
+                                  .time_ms = bucket.start_ms,
+                                  .zone = zone,
+                                  .table = context->table->name,
+                                  .version = context->version->name,
+                                  .client = run->job->client};
+    struct sink *const *sinks = zone == ZONE_INCOMING ? context->table->sinks : &run->gateway->quarantine_sink;
+    for (size_t i = 0; i < (zone == ZONE_INCOMING ? context->table->sink_count : 1); i++) {
+        struct sink *sink = sink_direct(sinks[i]);
+        if (sink->driver->withdraw && !sink->driver->withdraw(sink, &parcel, err))
+            return fail_within(err, "sink %s", sink->name);
+    }
+    return true;
+}
+
+static bool fail_as_invalid(const struct ingest *ingest, size_t rows_before, struct error *err)
+{
+    const struct ingest_result *result = &ingest->result;
+    if (result->violations.count) {
+        const struct violation *first = &result->violations.items[0];
+        fail(err, ERROR_INVALID, "row %zu: %.*s%s%s", rows_before + first->record + 1, SLICE_ARG(first->pointer),
+             first->pointer.len ? ": " : "", first->message);
+    } else {
+        fail(err, ERROR_INVALID, "%s", result->error.message);
+    }
+    if (result->kept)
+        return fail_within(err, "table %s refused rows, which are kept as %s", ingest->table->name, ingest->id.text);
+    return fail_within(err, "table %s refused rows", ingest->table->name);
+}
+
+bool part_ingest(const struct pull_context *context, struct bucket *bucket, size_t number, struct slice text,
+                 bool judge_only, struct error *err)
+{
+    const struct pull_run *run = context->run;
+    SCOPED(arena_release) struct arena arena = {0};
+    struct ingest ingest = {
+        .gateway = run->gateway,
+        .table = context->table,
+        .version = context->version,
+        .id = part_id(run->job, bucket->span, number),
+        .time_ms = bucket->span.start_ms,
+        .client = run->job->client,
+        .body = text,
+        .content_type = "application/x-ndjson",
+        .arena = &arena,
+        .dry_run = judge_only,
+        .direct = true,
+        .replace = !judge_only && number < bucket->parts_before,
+    };
+    if (ingest.replace && !withdraw_part(context, bucket->span, number, ZONE_BAD_RECORDS, err))
+        return false;
+    ingest_run(&ingest);
+    if (run->usage)
+        usage_record_ingest(run->usage, &ingest, USAGE_PULL);
+
+    const struct ingest_result *result = &ingest.result;
+    if (result->verdict == INGEST_FAILED) {
+        *err = result->error;
+        return false;
+    }
+    bool none_good = result->verdict == INGEST_INVALID;
+    if (result->verdict == INGEST_UNREADABLE || (none_good && context->table->on_invalid == ON_INVALID_REJECT))
+        return fail_as_invalid(&ingest, bucket->rows + bucket->rejected, err);
+    if (none_good && !judge_only && !result->kept)
+        return fail(err, ERROR_UNAVAILABLE, "the quarantine could not keep the rows that were refused");
+    if (none_good && ingest.replace && !withdraw_part(context, bucket->span, number, ZONE_INCOMING, err))
+        return false;
+    bucket->rows += result->accepted;
+    bucket->rejected += result->rejected;
+    return true;
+}
+
+static bool read_part(const char *path, const struct bucket *bucket, size_t number, struct buf *text)
+{
+    uint64_t offset = 0;
+    for (size_t i = 0; i < number; i++)
+        offset += bucket->parts[i].bytes;
+    const struct part *part = &bucket->parts[number];
+    SCOPED(fd_release) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    text->len = 0;
+    if (fd < 0 || !buf_reserve(text, part->bytes) || !fd_read_at(fd, text->ptr, part->bytes, offset))
+        return false;
+    text->len = part->bytes;
+    return part_checksum(buf_slice(text)) == part->checksum;
+}
+
+/* The spool goes first, since a crash after the checkpoint would leave it for ever. */
+static bool drop_spool(const struct pull_context *context, struct bucket *bucket, enum bucket_state state,
+                       struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    unlink(bucket_spool_path(context, bucket->span, &arena));
+    if (state == BUCKET_DONE || bucket->parts_before < bucket->part_count)
+        bucket->parts_before = bucket->part_count;
+    bucket->state = state;
+    bucket_release(bucket);
+    return ledger_save(context->ledger, bucket, err);
+}
+
+bool bucket_reopen(const struct pull_context *context, struct bucket *bucket, struct error *err)
+{
+    return drop_spool(context, bucket, BUCKET_OPEN, err);
+}
+
+static bool deliver_part(const struct pull_context *context, struct bucket *bucket, struct buf *text,
+                         struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    const char *path = bucket_spool_path(context, bucket->span, &arena);
+    if (latch_is_set(context->run->stop))
+        return fail(err, ERROR_UNAVAILABLE, "stopped");
+    if (!read_part(path, bucket, bucket->parts_delivered, text))
+        return bucket_reopen(context, bucket, err) && fail(err, ERROR_UNAVAILABLE, "%s is lost or damaged", path);
+    /* Rows that are refused now may yet be mended at the source, so they are not sent from here again. */
+    if (!part_ingest(context, bucket, bucket->parts_delivered, buf_slice(text), false, err)) {
+        if (err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE)
+            bucket_reopen(context, bucket, err);
+        return false;
+    }
+    bucket->parts_delivered++;
+    return bucket->parts_delivered == bucket->part_count || ledger_save(context->ledger, bucket, err);
+}
+
+bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, struct buf *text,
+                    struct error *err)
+{
+    while (bucket->parts_delivered < bucket->part_count)
+        if (!deliver_part(context, bucket, text, err))
+            return false;
+    for (size_t stale = bucket->part_count; stale < bucket->parts_before; stale++)
+        if (!withdraw_part(context, bucket->span, stale, ZONE_INCOMING, err) ||
+            !withdraw_part(context, bucket->span, stale, ZONE_BAD_RECORDS, err))
+            return false;
+    return drop_spool(context, bucket, BUCKET_DONE, err);
+}

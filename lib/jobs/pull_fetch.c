@@ -1,0 +1,162 @@
+/* From the source to a bucket's spool: one file of JSON Lines, which the manifest cuts into parts. */
+#include <fcntl.h>
+
+#include "lib/base/clock.h"
+#include "lib/jobs/pull_bucket.h"
+
+struct fetch {
+    struct pull_context *context;
+    const struct pull_job *job;
+    struct bucket *stored; /* as the ledger has it */
+    struct bucket fresh;
+    struct buf *text;
+    const char *path;
+    int fd;
+    size_t rows_at_end;
+};
+
+enum placement { ROW_INSIDE, ROW_AT_END, ROW_ASTRAY };
+
+/* A bound that names only a day, say, stands for all of that day. */
+static bool is_at(const struct time_style *style, int64_t time_ms, int64_t bound_ms)
+{
+    return time_ms == bound_ms ||
+           (style->kind != STYLE_ISO && time_ms > bound_ms &&
+            strcmp(time_style_write(style, time_ms).text, time_style_write(style, bound_ms).text) == 0);
+}
+
+/* A row from further afield is an error, for nothing shows that any other bucket would get it. */
+static enum placement place_row(const struct pull_job *job, struct span bucket, struct value time,
+                                struct error *err)
+{
+    int64_t time_ms;
+    if (time.type == VALUE_NULL)
+        fail(err, ERROR_INVALID, "the time_column \"%s\" is NULL in a row", job->time_column);
+    else if (!time_style_read(&job->style, time, &time_ms))
+        fail(err, ERROR_INVALID, "the time_column \"%s\" holds a value that is no time in this time_format",
+             job->time_column);
+    else if (time_ms >= bucket.start_ms && time_ms < bucket.end_ms)
+        return ROW_INSIDE;
+    else if (is_at(&job->style, time_ms, bucket.end_ms))
+        return ROW_AT_END;
+    else
+        fail(err, ERROR_INVALID,
+             "the query gave a row whose \"%s\" is outside $START to $END; check that it filters on the "
+             "time_column, and that the time_format is the column's own",
+             job->time_column);
+    return ROW_ASTRAY;
+}
+
+/* Rows at $END are left to the next bucket, which would never get them from a query that says "> $START", or
+ * that compares as text with a bound spelt another way. So once in a run, such a row is asked for again. */
+static bool check_handover(struct fetch *fetch, struct connection *connection, struct error *err)
+{
+    if (!fetch->rows_at_end || fetch->context->handover_checked)
+        return true;
+    int64_t end_ms = fetch->fresh.span.end_ms;
+    SCOPED(rows_release)
+    struct rows *rows = pull_job_query(fetch->job, connection, (struct span){end_ms, end_ms}, err);
+    enum fetch_result result = rows ? rows_next(rows, err) : FETCH_FAILED;
+    if (result == FETCH_END)
+        return fail(err, ERROR_INVALID,
+                    "the query gives rows at $END but not at $START, so no bucket would take them; write "
+                    "BETWEEN or >= $START, and make the time_format spell times as \"%s\" does",
+                    fetch->job->time_column);
+    if (result == FETCH_ROW)
+        fetch->context->handover_checked = true;
+    return result == FETCH_ROW;
+}
+
+/* The part is kept as the evidence. Its number is checkpointed first, so that a later fetch clears it away. */
+static void quarantine_part(struct fetch *fetch, size_t number, struct error *err)
+{
+    struct bucket *stored = fetch->stored;
+    stored->parts_before = stored->parts_before > number ? stored->parts_before : number + 1;
+    fetch->fresh.parts_before = stored->parts_before;
+    if (ledger_save(fetch->context->ledger, stored, err))
+        part_ingest(fetch->context, &fetch->fresh, number, buf_slice(fetch->text), false, err);
+}
+
+/* Under "reject" a bucket lands whole or not at all, so every part is judged before any is delivered. */
+static bool end_part(struct fetch *fetch, struct error *err)
+{
+    bool dry_run = fetch->context->run->dry_run;
+    struct slice text = buf_slice(fetch->text);
+    size_t number = fetch->fresh.part_count;
+    if (!buf_check(fetch->text, err))
+        return false;
+    if ((dry_run || fetch->context->table->on_invalid == ON_INVALID_REJECT) &&
+        !part_ingest(fetch->context, &fetch->fresh, number, text, true, err)) {
+        if (!dry_run && err->kind == ERROR_INVALID)
+            quarantine_part(fetch, number, err);
+        return false;
+    }
+    if (!dry_run && !fd_write(fetch->fd, text))
+        return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", fetch->path);
+    bucket_add_part(&fetch->fresh, (struct part){text.len, part_checksum(text)});
+    fetch->text->len = 0;
+    return true;
+}
+
+static bool take_rows(struct fetch *fetch, struct connection *connection, struct error *err)
+{
+    const struct pull_job *job = fetch->job;
+    SCOPED(rows_release) struct rows *rows = pull_job_query(job, connection, fetch->fresh.span, err);
+    size_t time_column;
+    if (!rows || !pull_job_find_time(job, rows, &time_column, err))
+        return false;
+    enum fetch_result result;
+    fetch->text->len = 0;
+    while ((result = rows_next(rows, err)) == FETCH_ROW) {
+        enum placement placement = place_row(job, fetch->fresh.span, rows->values[time_column], err);
+        if (placement == ROW_ASTRAY)
+            return false;
+        if (placement == ROW_AT_END) {
+            fetch->rows_at_end++;
+            continue;
+        }
+        rows_write_json(rows, fetch->text);
+        buf_add_char(fetch->text, '\n');
+        if (fetch->text->len >= (size_t)job->part_bytes && !end_part(fetch, err))
+            return false;
+    }
+    return result == FETCH_END && (fetch->text->len ? end_part(fetch, err) : buf_check(fetch->text, err));
+}
+
+static bool spool_rows(struct fetch *fetch, struct connection *connection, struct error *err)
+{
+    SCOPED(fd_release) int fd = fetch->fd = open(fetch->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", fetch->path);
+    if (!take_rows(fetch, connection, err) || !check_handover(fetch, connection, err))
+        return false;
+    if (fetch->fresh.part_count && fdatasync(fd) < 0)
+        return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", fetch->path);
+    fetch->fresh.rows = fetch->fresh.rejected = 0;
+    return folder_sync(fetch->context->spool_folder, err) && ledger_save(fetch->context->ledger, &fetch->fresh, err);
+}
+
+bool bucket_fetch(struct pull_context *context, struct connection *connection, struct bucket *bucket,
+                  struct buf *text, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct fetch fetch = {
+        .context = context,
+        .job = context->run->job,
+        .stored = bucket,
+        .fresh = {.span = bucket->span, .state = BUCKET_SPOOLED, .parts_before = bucket->parts_before},
+        .text = text,
+        .path = bucket_spool_path(context, bucket->span, &arena),
+    };
+    bool dry_run = context->run->dry_run;
+    if (dry_run ? take_rows(&fetch, connection, err) && check_handover(&fetch, connection, err)
+                : spool_rows(&fetch, connection, err)) {
+        bucket_release(bucket);
+        *bucket = fetch.fresh;
+        return true;
+    }
+    if (!dry_run)
+        unlink(fetch.path);
+    bucket_release(&fetch.fresh);
+    return false;
+}

@@ -1,0 +1,55 @@
+/* One job's checkpoints, in state/pull.db. Threads: any; every call blocks. */
+#pragma once
+
+#include "lib/jobs/pull_job.h"
+
+/* These numbers are stored. */
+enum bucket_state { BUCKET_OPEN = 0, BUCKET_SPOOLED = 1, BUCKET_DONE = 2 };
+
+/* A run of whole rows in a bucket's spool. It becomes one file or segment. */
+struct part {
+    size_t bytes;
+    uint32_t checksum;
+};
+
+/* End with bucket_release(). */
+struct bucket {
+    struct span span;
+    enum bucket_state state;
+    struct part *parts; /* the manifest; only a spooled bucket has one */
+    size_t part_count;
+    size_t parts_delivered;
+    size_t parts_before;   /* how many part numbers earlier fetches may have used, in sinks or the quarantine */
+    size_t rows, rejected; /* in the parts delivered */
+};
+
+void bucket_add_part(struct bucket *bucket, struct part part);
+void bucket_release(struct bucket *bucket);
+
+/* Ownership: ledger_release() the result. */
+struct ledger *ledger_open(const char *state_folder, const struct pull_job *job, struct error *err);
+void ledger_release(struct ledger **ledger);
+
+/* Fails if there are checkpoints for buckets that overlap those of the job's present settings. */
+bool ledger_check_buckets(struct ledger *ledger, struct error *err);
+
+/* Fills in the bucket whose span is set. One with no checkpoint is open. */
+bool ledger_load(struct ledger *ledger, struct bucket *bucket, struct error *err);
+bool ledger_save(struct ledger *ledger, const struct bucket *bucket, struct error *err);
+
+/* Keeps the reason for `status`, and moves no checkpoint. */
+bool ledger_note_failure(struct ledger *ledger, struct span bucket, const char *message, struct error *err);
+
+/* `failure` is NULL after a run in which nothing failed. */
+bool ledger_note_run(struct ledger *ledger, int64_t time_ms, const char *failure, struct error *err);
+
+struct spans {
+    struct span *items; /* free() them */
+    size_t count;
+};
+
+/* The stretches of `within` whose buckets are not done, in order. */
+bool ledger_gaps(struct ledger *ledger, struct span within, struct spans *out, struct error *err);
+
+/* The job as `pull status --json` prints it. Ownership: the caller's. */
+json_t *ledger_status(struct ledger *ledger, int64_t now_ms, struct error *err);

@@ -1,0 +1,212 @@
+#include "lib/jobs/pull_run.h"
+
+#include "lib/base/clock.h"
+#include "lib/jobs/pull_bucket.h"
+#include "lib/state/lock.h"
+
+/* With a sink down, going on would only copy the whole source into state/. */
+enum { MOST_UNDELIVERED_IN_A_ROW = 32 };
+
+struct crew {
+    struct pull_context context;
+    struct pull_run *run;
+
+    pthread_mutex_t mutex; /* guards these, and the run's tally */
+    struct spans due;
+    size_t next_span, undelivered_in_a_row;
+    struct error first_failure;
+
+    /* Logins go one at a time, so that a wrong password is tried once and locks no account. */
+    pthread_mutex_t login_mutex;
+    bool has_connected, source_is_down;
+    struct error login_failure;
+};
+
+struct worker {
+    struct crew *crew;
+    pthread_t thread;
+    struct connection *connection;
+    struct buf text;
+    bool cannot_connect; /* why the last attempt failed */
+};
+
+static bool claim_bucket(struct crew *crew, struct span *bucket)
+{
+    LOCKED(&crew->mutex);
+    if (crew->next_span == crew->due.count || latch_is_set(crew->run->stop) ||
+        crew->undelivered_in_a_row >= MOST_UNDELIVERED_IN_A_ROW)
+        return false;
+    struct span *span = &crew->due.items[crew->next_span];
+    *bucket = (struct span){span->start_ms, span->start_ms + crew->run->job->bucket_ms};
+    span->start_ms = bucket->end_ms;
+    crew->next_span += span->start_ms >= span->end_ms;
+    return true;
+}
+
+/* A source that has answered in this run is waited for, as it may be restarting. */
+static bool connect_worker(struct worker *worker, bool last_try, struct error *err)
+{
+    struct crew *crew = worker->crew;
+    LOCKED(&crew->login_mutex);
+    if (!crew->source_is_down) {
+        worker->connection = source_connect(crew->run->job->source, crew->run->stop, &crew->login_failure);
+        crew->has_connected |= worker->connection != NULL;
+        crew->source_is_down = !worker->connection && (last_try || !crew->has_connected);
+    }
+    worker->cannot_connect = !worker->connection && crew->source_is_down;
+    if (!worker->connection)
+        *err = crew->login_failure;
+    return worker->connection;
+}
+
+static bool fetch(struct worker *worker, struct bucket *bucket, bool last_try, struct error *err)
+{
+    struct pull_context *context = &worker->crew->context;
+    if (!worker->connection && !connect_worker(worker, last_try, err))
+        return false;
+    if (bucket->state == BUCKET_SPOOLED && !context->run->dry_run && !bucket_reopen(context, bucket, err))
+        return false;
+    if (bucket_fetch(context, worker->connection, bucket, &worker->text, err))
+        return true;
+    if (err->kind == ERROR_UNAVAILABLE)
+        connection_release(&worker->connection);
+    return false;
+}
+
+/* Each try starts from the ledger, just as a run does after a crash. */
+static bool pull_bucket(struct worker *worker, struct bucket *bucket, struct error *err)
+{
+    struct pull_context *context = &worker->crew->context;
+    const struct pull_run *run = context->run;
+    bool must_fetch = run->again || run->dry_run;
+    worker->cannot_connect = false;
+    for (unsigned retries = 0;; retries++) {
+        bool last_try = retries == run->job->retries;
+        if (!ledger_load(context->ledger, bucket, err))
+            return false;
+        if ((!must_fetch && bucket->state == BUCKET_SPOOLED) || fetch(worker, bucket, last_try, err)) {
+            must_fetch = false;
+            if (run->dry_run || bucket_deliver(context, bucket, &worker->text, err))
+                return true;
+        }
+        if (last_try || worker->cannot_connect || (err->kind != ERROR_UNAVAILABLE && err->kind != ERROR_BUSY) ||
+            latch_wait_for(run->stop, backoff_ms(retries, SECOND_MS, MINUTE_MS)))
+            return false;
+    }
+}
+
+static void count_bucket(struct crew *crew, const struct bucket *bucket, const struct error *failure)
+{
+    struct pull_tally *tally = &crew->run->tally;
+    LOCKED(&crew->mutex);
+    if (!failure) {
+        tally->done++;
+        tally->rows += bucket->rows;
+        tally->rejected += bucket->rejected;
+        crew->undelivered_in_a_row = 0;
+    } else {
+        if (!tally->failed++)
+            crew->first_failure = *failure;
+        crew->undelivered_in_a_row += bucket->state == BUCKET_SPOOLED;
+    }
+    crew->run->on_bucket(crew->run, bucket->span, failure);
+}
+
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    struct crew *crew = worker->crew;
+    SCOPED(bucket_release) struct bucket bucket = {0};
+    while (claim_bucket(crew, &bucket.span)) {
+        struct error why, ignored; /* the run's own note would meet the same trouble, and report it */
+        if (pull_bucket(worker, &bucket, &why)) {
+            count_bucket(crew, &bucket, NULL);
+        } else if (!worker->cannot_connect && !latch_is_set(crew->run->stop)) {
+            if (!crew->run->dry_run)
+                ledger_note_failure(crew->context.ledger, bucket.span, why.message, &ignored);
+            count_bucket(crew, &bucket, &why);
+        }
+    }
+    connection_release(&worker->connection);
+    buf_release(&worker->text);
+    return NULL;
+}
+
+/* This thread is the first worker. */
+static void work_in_parallel(struct crew *crew)
+{
+    size_t due = crew->run->tally.due, most = (size_t)crew->run->job->parallel, started = 1;
+    SCOPED(heap_release) struct worker *workers = must_alloc(most * sizeof *workers);
+    for (size_t i = 0; i < most; i++)
+        workers[i].crew = crew;
+    while (started < most && started < due &&
+           thread_try_start(&workers[started].thread, "pull", work, &workers[started]))
+        started++;
+    work(&workers[0]);
+    for (size_t i = 1; i < started; i++)
+        pthread_join(workers[i].thread, NULL);
+}
+
+static bool find_due(struct crew *crew, struct error *err)
+{
+    struct pull_run *run = crew->run;
+    struct span ripe = pull_job_ripe(run->job, run->wanted, clock_now_ms());
+    if (run->again) {
+        crew->due = (struct spans){must_alloc(sizeof ripe), ripe.start_ms < ripe.end_ms};
+        crew->due.items[0] = ripe;
+    } else if (!ledger_gaps(crew->context.ledger, ripe, &crew->due, err)) {
+        return false;
+    }
+    for (size_t i = 0; i < crew->due.count; i++)
+        run->tally.due += (size_t)((crew->due.items[i].end_ms - crew->due.items[i].start_ms) / run->job->bucket_ms);
+    return true;
+}
+
+static bool judge_run(const struct crew *crew, struct error *err)
+{
+    const struct pull_tally *tally = &crew->run->tally;
+    if (tally->done == tally->due)
+        return true;
+    if (latch_is_set(crew->run->stop))
+        return fail(err, ERROR_UNAVAILABLE, "stopped after %zu of %zu buckets", tally->done, tally->due);
+    if (crew->source_is_down) {
+        *err = crew->login_failure;
+        return false;
+    }
+    return fail(err, ERROR_INVALID, "%zu of %zu buckets failed; the first: %s", tally->failed, tally->due,
+                crew->first_failure.message);
+}
+
+static bool pull_due(struct pull_run *run, struct ledger *ledger, struct error *err)
+{
+    const struct pull_job *job = run->job;
+    SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(run->gateway);
+    SCOPED(heap_release) char *spool = must_printf("%s/spool/%s", run->gateway->settings->state, job->name);
+    const struct table *table = catalog_table(catalog, slice_of(job->table));
+    if (!table)
+        return fail(err, ERROR_CONFIG, "pulls.%s.table: there is no table \"%s\"; `landfall pull infer %s` drafts "
+                    "its schema", job->name, job->table, job->name);
+    struct crew crew = {.run = run, .context = {run, table, table_version(table, NULL, err), ledger, spool}};
+    bool ok = crew.context.version && ledger_check_buckets(ledger, err) &&
+              (run->dry_run || folder_make(spool, err)) && find_due(&crew, err);
+    if (ok)
+        work_in_parallel(&crew);
+    free(crew.due.items);
+    return ok && judge_run(&crew, err);
+}
+
+bool pull_run(struct pull_run *run, struct error *err)
+{
+    const char *state_folder = run->gateway->settings->state;
+    SCOPED(heap_release) char *lock_name = must_printf("pull-%s", run->job->name);
+    SCOPED(fd_release) int lock = run->dry_run ? -1 : lock_take(state_folder, lock_name, err);
+    if (lock < 0 && !run->dry_run)
+        return false;
+    SCOPED(ledger_release) struct ledger *ledger = ledger_open(state_folder, run->job, err);
+    if (!ledger)
+        return false;
+    bool ok = pull_due(run, ledger, err);
+    if (run->dry_run || latch_is_set(run->stop))
+        return ok;
+    return ledger_note_run(ledger, clock_now_ms(), ok ? NULL : err->message, err) && ok;
+}

@@ -1,0 +1,30 @@
+/* One run of a job: each bucket that is due is fetched to a spool, checkpointed, then delivered. */
+#pragma once
+
+#include "lib/jobs/pull_job.h"
+#include "lib/jobs/usage.h"
+
+/* Counts of buckets, then of rows. */
+struct pull_tally {
+    size_t due, done, failed;
+    size_t rows, rejected;
+};
+
+/* The caller fills in all but the tally. */
+struct pull_run {
+    struct gateway *gateway;
+    struct usage *usage; /* may be NULL */
+    const struct pull_job *job;
+    struct span wanted;
+    bool again;   /* take buckets that are done too, and replace what they delivered */
+    bool dry_run; /* fetch and judge the rows, and keep nothing */
+    struct latch *stop;
+
+    /* Called as each bucket ends, on the run's threads but one at a time. `failure` may be NULL. */
+    void (*on_bucket)(struct pull_run *run, struct span bucket, const struct error *failure);
+
+    struct pull_tally tally;
+};
+
+/* True if every bucket that was due is done. ERROR_CONFLICT while another run has the job. Blocks. */
+bool pull_run(struct pull_run *run, struct error *err);
