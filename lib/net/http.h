@@ -45,8 +45,9 @@ struct http_request {
     /* Further tries after a lost connection, 408, 429, 500, 502, 503 or 504, with jitter and as
      * Retry-After asks. Only for requests that are safe to repeat. */
     unsigned retries;
-    int64_t stall_ms;         /* gives up a try in which no byte has moved for this long; 0 never does */
-    bool bulky;               /* a transfer that keeps moving may outlast timeout_ms */
+    bool at_most_once; /* on a new connection, as libcurl may send again when a reused one dies unanswered */
+    int64_t stall_ms;  /* gives up a try in which no byte has moved for this long; 0 never does */
+    bool bulky;        /* a transfer that keeps moving may outlast timeout_ms */
     struct http_hooks *hooks; /* may be NULL */
 };
 

@@ -171,7 +171,7 @@ static bool set_form(struct transfer *transfer)
     return true;
 }
 
-/* No seek callback is given, so libcurl cannot send a body twice behind our back. */
+/* No seek callback is given, so a second try is always ours: counted, and signed afresh. */
 static bool set_body(struct transfer *transfer)
 {
     const struct content *body = &transfer->request->body;
@@ -213,6 +213,7 @@ static void set_options(struct transfer *transfer)
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L); /* or a stuck name lookup would outlast the deadline */
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)request->at_most_once);
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "landfall/" LANDFALL_VERSION);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->reason);
     curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, take_header);

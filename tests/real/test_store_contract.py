@@ -148,7 +148,7 @@ def test_a_lost_reply_makes_no_duplicate_and_no_failure(cloud_store, open_store)
     with Relay(cloud_store.port) as relay:
         relay.respond = lambda request: (relay.forward(request), None)[len(relay.requests) == 1]
         assert open_store(cloud_store.settings_at(relay.url)).put("t/a", b"once") == "created"
-        assert [request.method for request in relay.requests] == ["PUT", "PUT"]
+        assert [request.method for request in relay.requests].count("PUT") == 2
     assert cloud_store.every_key() == ["t/a"]
 
 

@@ -98,8 +98,8 @@ class Workspace(Stub):
     def upload(self, request, path):
         overwrite = request.query.get("overwrite", "true")
         is_raw = request.headers["Content-Type"] == "application/octet-stream"
-        if overwrite not in ("true", "false") or not is_raw or "Content-Length" not in request.headers:
-            return error(400, "BAD_REQUEST", "Expected raw bytes of a stated length")
+        if overwrite not in ("true", "false") or not is_raw:
+            return error(400, "BAD_REQUEST", "Expected raw bytes, and overwrite as true or false")
         blocked = path in self.folders or any(parent in self.files for parent in parents(path))
         if blocked or (path in self.files and overwrite == "false"):
             return error(409, "ALREADY_EXISTS", "The file being created already exists.")

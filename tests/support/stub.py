@@ -49,13 +49,23 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def read_body(self):
+        if self.headers["Transfer-Encoding"] != "chunked":
+            return self.read_exactly(int(self.headers.get("Content-Length", 0)))
+        body = b""
+        while chunk := self.read_exactly(int(self.rfile.readline(), 16) + 2)[:-2]:
+            body += chunk
+        return body
+
+    def read_exactly(self, length):
+        if len(content := self.rfile.read(length)) < length:
+            raise ConnectionError("the sender hung up")
+        return content
+
     def answer(self):
-        length = int(self.headers.get("Content-Length", 0))
-        request = Request(
-            self.command, self.path, self.headers, self.rfile.read(length), self.client_address[1]
-        )
+        request = Request(self.command, self.path, self.headers, self.read_body(), self.client_address[1])
         self.server.requests.append(request)
-        reply = self.server.respond(request) if len(request.body) == length else None
+        reply = self.server.respond(request)
         if reply is None:
             self.close_connection = True
             return
