@@ -188,7 +188,8 @@ static bool fill_record(struct avro_encoder *encoder, avro_value_t *value, const
         struct slice name = node_text(node_member(field, SLICE("name")));
         struct spot inner = spot_within(spot, node_member(spot->json, name), name, 0);
         avro_value_t child;
-        avro_value_get_by_index(value, index++, &child, NULL);
+        if (avro_value_get_by_index(value, index++, &child, NULL))
+            return misfit_at(encoder, &inner, "cannot be converted to Avro");
         used += inner.json != NULL;
         if (!inner.json) {
             inner.is_default = true;
