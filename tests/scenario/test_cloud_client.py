@@ -92,6 +92,20 @@ def test_a_download_that_is_cut_short_fails(open_store):
     assert len(server.requests) == 1, "a second try would repeat the first bytes"
 
 
+def test_a_download_may_outlast_the_timeout_only_while_it_keeps_up_its_pace(open_store):
+    def drip(request):
+        size = int(request.path.rpartition("/")[2])
+        pieces = (b"x" * size for _ in range(25) if not server.closing.wait(0.1))
+        return 200, {"Content-Length": 25 * size}, pieces
+
+    with Stub(drip) as server:
+        brisk, trickle = open_store(s3_at(server.url, timeout=2)).exchange(
+            [{"call": "get", "key": size} for size in ("30000", "1")]
+        )
+    assert len(brisk["result"]) == 25 * 30000 * 4 // 3
+    assert "timed out" in trickle["message"]
+
+
 def test_what_no_store_would_take_is_refused_without_a_request(open_store, tmp_path):
     with (tmp_path / "sparse").open("wb") as huge, Stub(lambda _: STORED) as server:
         huge.truncate(5000 * 2**20 + 1)

@@ -10,6 +10,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -70,7 +71,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         status, headers, body = reply
-        if not isinstance(body, bytes):
+        if not isinstance(body, bytes | Iterator):
             headers, body = {"Content-Type": "application/json"} | headers, json.dumps(body).encode()
         self.send_response_only(status)
         if not any(name.lower() == "content-length" for name in headers):
@@ -79,7 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(body)
+            self.wfile.writelines([body] if isinstance(body, bytes) else body)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = answer
 
@@ -92,7 +93,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Stub(ThreadingHTTPServer):
-    """respond(request) gives (status, headers, bytes or JSON), or None to hang up without a reply."""
+    """respond(request) gives (status, headers, body), or None to hang up without a reply.
+
+    The body is bytes, JSON, or an iterator of bytes whose Content-Length is among the headers."""
 
     request_queue_size = 512
 
