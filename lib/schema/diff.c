@@ -66,11 +66,18 @@ static bool share_a_value(const struct values *a, const struct values *b)
     return false;
 }
 
-/* Whether the tag keeps any object from matching two branches. */
+static bool requires_tag(const struct choice *choice, size_t index)
+{
+    struct flat_rule branch = flatten(choice->branches.items[index]);
+    const struct name *tag = branch.object ? names_find(&branch.object->properties, choice->tag) : NULL;
+    return branch.types == TYPE_OBJECT && tag && tag->required;
+}
+
+/* Whether the tag keeps any value from matching two branches. */
 static bool is_exclusive(const struct choice *choice)
 {
     for (size_t i = 0; i < choice->branches.count; i++) {
-        if (!choice->tag_values || !choice->tag_values[i])
+        if (!choice->tag_values || !choice->tag_values[i] || !requires_tag(choice, i))
             return false;
         for (size_t j = 0; j < i; j++)
             if (share_a_value(choice->tag_values[i], choice->tag_values[j]))

@@ -11,11 +11,14 @@ static const struct rule *anchor_named(const struct dynamic_anchor *anchors, str
     return anchors ? anchors->rule : NULL;
 }
 
-/* Every run starts in the root resource, so an anchor there always wins. */
+/* Every run comes through the root's resource first, so an anchor there always wins. */
 static void fix_dynamic_reference(const struct compiler *c, const struct pending *pending)
 {
     struct logic_rule *logic = pending->rule->logic;
-    const struct rule *target = anchor_named(c->root->dynamic_anchors, logic->dynamic_name);
+    const struct rule *root = c->schema->root;
+    for (int i = 0; root->same_as && i < MOST_CHAINED_RULES; i++)
+        root = root->same_as;
+    const struct rule *target = anchor_named(root->anchors, logic->dynamic_name);
     if (target) {
         logic->dynamic_ref = target;
         logic->dynamic_name = (struct slice){0};
