@@ -22,13 +22,22 @@ static const struct {
     [VALUE_JSON] = {.pinot_type = "JSON"},
 };
 
-static json_t *draft_property(const struct column *column)
+static struct column column_at(const struct rows *rows, size_t index)
 {
-    const typeof(drafts[0]) *draft = &drafts[column->type];
+    struct column column = rows->columns[index];
+    enum value_type seen = rows->values[index].type;
+    if (column.type == VALUE_TEXT && seen != VALUE_NULL)
+        column.type = seen == VALUE_INTEGER ? VALUE_DECIMAL : seen; /* the next may have a fraction */
+    return column;
+}
+
+static json_t *draft_property(struct column column)
+{
+    const typeof(drafts[0]) *draft = &drafts[column.type];
     json_t *property = json_object();
     if (draft->json_type)
         json_object_set_new(property, "type",
-                            column->nullable ? json_pack("[s, s]", draft->json_type, "null")
+                            column.nullable ? json_pack("[s, s]", draft->json_type, "null")
                                              : json_string(draft->json_type));
     if (draft->keyword)
         json_object_set_new(property, draft->keyword, json_string(draft->argument));
@@ -40,7 +49,7 @@ json_t *infer_json_schema(const struct pull_job *job, const struct rows *rows)
     json_t *properties = json_object(), *required = json_array();
     for (size_t i = 0; i < rows->column_count; i++) {
         json_t *name = document_text(rows->columns[i].name);
-        json_object_set_new(properties, json_string_value(name), draft_property(&rows->columns[i]));
+        json_object_set_new(properties, json_string_value(name), draft_property(column_at(rows, i)));
         json_array_append_new(required, name);
     }
     return json_pack("{s:s, s:o, s:s, s:o, s:o}", "$schema", "https://json-schema.org/draft/2020-12/schema",
@@ -48,21 +57,21 @@ json_t *infer_json_schema(const struct pull_job *job, const struct rows *rows)
                      required);
 }
 
-static json_t *draft_field(const struct column *column)
+static json_t *draft_field(struct column column)
 {
-    const char *type = drafts[column->type].pinot_type;
-    json_t *field = json_pack("{s:o, s:s}", "name", document_text(column->name), "dataType", type);
-    if (strcmp(type, "STRING") == 0 || column->type == VALUE_JSON || column->type == VALUE_BINARY)
+    const char *type = drafts[column.type].pinot_type;
+    json_t *field = json_pack("{s:o, s:s}", "name", document_text(column.name), "dataType", type);
+    if (strcmp(type, "STRING") == 0 || column.type == VALUE_JSON || column.type == VALUE_BINARY)
         json_object_set_new(field, "maxLength", json_integer(PINOT_MOST_LENGTH));
     return field;
 }
 
-static json_t *draft_time_field(const struct time_style *style, const struct column *column)
+static json_t *draft_time_field(const struct time_style *style, struct column column)
 {
-    bool is_timestamp = column->type == VALUE_TIMESTAMP || column->type == VALUE_INSTANT;
+    bool is_timestamp = column.type == VALUE_TIMESTAMP || column.type == VALUE_INSTANT;
     SCOPED(buf_release) struct buf format = {0};
     const char *type = "STRING", *unit = "MILLISECONDS";
-    if (column->type == VALUE_DATE) {
+    if (column.type == VALUE_DATE) {
         unit = "DAYS";
         buf_add_text(&format, "SIMPLE_DATE_FORMAT:yyyy-MM-dd");
     } else if (is_timestamp || style->kind == STYLE_ISO) {
@@ -75,7 +84,7 @@ static json_t *draft_time_field(const struct time_style *style, const struct col
         buf_add_text(&format, "SIMPLE_DATE_FORMAT:");
         time_style_describe(style, &format);
     }
-    return json_pack("{s:o, s:s, s:o, s:o}", "name", document_text(column->name), "dataType", type, "format",
+    return json_pack("{s:o, s:s, s:o, s:o}", "name", document_text(column.name), "dataType", type, "format",
                      json_sprintf("1:%s:%s", unit, buf_text(&format)), "granularity", json_sprintf("1:%s", unit));
 }
 
@@ -87,9 +96,9 @@ json_t *infer_pinot(const struct pull_job *job, const struct rows *rows, struct 
     json_t *dimensions = json_array(), *times = json_array();
     for (size_t i = 0; i < rows->column_count; i++)
         if (i == time_column)
-            json_array_append_new(times, draft_time_field(&job->style, &rows->columns[i]));
+            json_array_append_new(times, draft_time_field(&job->style, column_at(rows, i)));
         else
-            json_array_append_new(dimensions, draft_field(&rows->columns[i]));
+            json_array_append_new(dimensions, draft_field(column_at(rows, i)));
     json_t *time_name = json_object_get(json_array_get(times, 0), "name");
     json_t *schema = json_pack("{s:o, s:b, s:o, s:o}", "schemaName", document_text(job->table),
                                "enableColumnBasedNullHandling", true, "dimensionFieldSpecs", dimensions,

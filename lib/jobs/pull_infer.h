@@ -1,4 +1,5 @@
-/* Drafts from a query's columns. Ownership: the caller's. */
+/* Drafts from a query's columns and, where SQLite leaves one untyped, from its current row if it has one.
+ * Ownership: the caller's. */
 #pragma once
 
 #include "lib/jobs/pull_job.h"

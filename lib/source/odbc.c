@@ -53,27 +53,44 @@ bool odbc_check(const struct odbc_connection *odbc, SQLRETURN result, struct err
     return false;
 }
 
+/* `number` is where the driver will find an integer. */
 static bool bind_parameter(struct odbc_connection *odbc, size_t index, const struct parameter *parameter,
-                           struct error *err)
+                           int64_t *number, struct error *err)
 {
-    size_t length = strlen(parameter->text);
-    return odbc_check(odbc,
-                      SQLBindParameter(odbc->statement, (SQLUSMALLINT)(index + 1), SQL_PARAM_INPUT, SQL_C_CHAR,
-                                       parameter->is_integer ? SQL_BIGINT : SQL_VARCHAR, length, 0,
-                                       (SQLPOINTER)parameter->text, (SQLLEN)length + 1, NULL),
-                      err);
+    struct slice text = slice_of(parameter->text);
+    bool is_number = parameter->is_integer && slice_to_int(text, number);
+    SQLRETURN result = SQLBindParameter(
+        odbc->statement, (SQLUSMALLINT)(index + 1), SQL_PARAM_INPUT, is_number ? SQL_C_SBIGINT : SQL_C_CHAR,
+        is_number ? SQL_BIGINT : SQL_VARCHAR, text.len, 0, is_number ? (SQLPOINTER)number : (SQLPOINTER)text.ptr,
+        (SQLLEN)text.len + 1, NULL);
+    return odbc_check(odbc, result, err);
 }
 
 bool odbc_run(struct odbc_connection *odbc, const char *sql, const struct query *query, struct error *err)
 {
     SQLFreeStmt(odbc->statement, SQL_CLOSE);
     SQLFreeStmt(odbc->statement, SQL_RESET_PARAMS);
-    for (size_t i = 0; query && i < query->parameter_count; i++)
-        if (!bind_parameter(odbc, i, &query->parameters[i], err))
+    size_t count = query ? query->parameter_count : 0;
+    SCOPED(heap_release) int64_t *numbers = must_realloc(NULL, count + 1, sizeof *numbers);
+    for (size_t i = 0; i < count; i++)
+        if (!bind_parameter(odbc, i, &query->parameters[i], &numbers[i], err))
             return false;
     SQLRETURN result = SQLExecDirect(odbc->statement, (SQLCHAR *)sql, SQL_NTS);
     return result == SQL_NO_DATA || odbc_check(odbc, result, err);
 }
+
+static bool standard_execute(struct odbc_cursor *cursor, const struct query *query, struct error *err)
+{
+    return odbc_run(odbc_connection_of(cursor), query->sql, query, err) && odbc_describe(cursor, err) &&
+           odbc_bind(cursor, err);
+}
+
+static const struct odbc_dialect standard_dialect = {
+    .relation_kinds = "TABLE,VIEW",
+    .can_cancel = true,
+    .execute = standard_execute,
+    .fetch = odbc_fetch,
+};
 
 static bool log_in(struct odbc_connection *odbc, const char *connection, struct error *err)
 {
@@ -103,9 +120,9 @@ static void learn_dialect(struct odbc_connection *odbc)
     snprintf(odbc->base.product, sizeof odbc->base.product, "%s %s", name, version);
     odbc->base.quote = quote[0] == '`' ? '`' : '"';
     odbc->rereads_bound_columns = extensions & SQL_GD_BOUND;
-    odbc->dialect = strcmp(name, "PostgreSQL") == 0 ? DIALECT_POSTGRES
-                    : strcmp(name, "SQLite") == 0   ? DIALECT_SQLITE
-                                                    : DIALECT_STANDARD;
+    odbc->dialect = strcmp(name, postgres_dialect.product) == 0 ? &postgres_dialect
+                    : strcmp(name, sqlite_dialect.product) == 0 ? &sqlite_dialect
+                                                                : &standard_dialect;
 }
 
 /* A driver's calls block, and only another thread can cut one short. */
@@ -125,10 +142,9 @@ static bool odbc_connect(struct connection *connection, struct error *err)
     learn_dialect(odbc);
     SQLSetStmtAttr(odbc->statement, SQL_ATTR_QUERY_TIMEOUT,
                    as_attribute((uintptr_t)(config->timeout_ms / SECOND_MS)), 0);
-    /* SQLite's driver is not safe to call from two threads. */
-    if (connection->cancel && odbc->dialect != DIALECT_SQLITE)
+    if (connection->cancel && odbc->dialect->can_cancel)
         odbc->watcher = ticker_start("odbc-cancel", WATCH_PERIOD_MS, watch_for_cancel, odbc);
-    return odbc->dialect != DIALECT_POSTGRES || postgres_set_up(odbc, err);
+    return !odbc->dialect->after_login || odbc_run(odbc, odbc->dialect->after_login, NULL, err);
 }
 
 static void odbc_disconnect(struct connection *connection)
@@ -151,7 +167,7 @@ static bool odbc_list(struct connection *connection, struct relation_list *list,
     struct odbc_connection *odbc = CONTAINER_OF(connection, struct odbc_connection, base);
     struct odbc_cell cells[KIND + 1] = {0};
     SQLFreeStmt(odbc->statement, SQL_CLOSE);
-    const char *kinds = odbc->dialect == DIALECT_POSTGRES ? "TABLE,VIEW,MATVIEW,FOREIGN TABLE" : "TABLE,VIEW";
+    const char *kinds = odbc->dialect->relation_kinds;
     bool ok = odbc_check(
         odbc, SQLTables(odbc->statement, NULL, 0, NULL, 0, (SQLCHAR *)"%", SQL_NTS, (SQLCHAR *)kinds, SQL_NTS),
         err);
@@ -173,25 +189,23 @@ static bool odbc_list(struct connection *connection, struct relation_list *list,
 static bool odbc_execute(struct cursor *base, const struct query *query, struct error *err)
 {
     struct odbc_cursor *cursor = CONTAINER_OF(base, struct odbc_cursor, base);
-    struct odbc_connection *odbc = odbc_connection_of(cursor);
-    if (odbc->dialect == DIALECT_POSTGRES)
-        return postgres_execute(cursor, query, err);
-    return odbc_run(odbc, query->sql, query, err) && odbc_describe(cursor, err) && odbc_bind(cursor, err);
+    return odbc_connection_of(cursor)->dialect->execute(cursor, query, err);
 }
 
 static enum fetch_result odbc_next(struct cursor *base, struct error *err)
 {
     struct odbc_cursor *cursor = CONTAINER_OF(base, struct odbc_cursor, base);
-    return odbc_connection_of(cursor)->dialect == DIALECT_POSTGRES ? postgres_fetch(cursor, err)
-                                                                   : odbc_fetch(cursor, err);
+    return odbc_connection_of(cursor)->dialect->fetch(cursor, err);
 }
 
 static void odbc_finish(struct cursor *base)
 {
     struct odbc_cursor *cursor = CONTAINER_OF(base, struct odbc_cursor, base);
+    struct odbc_connection *odbc = odbc_connection_of(cursor);
+    struct error ignored; /* whatever it is fails the next query too */
     odbc_unbind(cursor);
-    if (odbc_connection_of(cursor)->dialect == DIALECT_POSTGRES)
-        postgres_finish(cursor);
+    if (odbc->dialect->after_query)
+        odbc_run(odbc, odbc->dialect->after_query, NULL, &ignored);
 }
 
 const struct source_driver odbc_driver = {

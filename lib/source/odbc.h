@@ -6,7 +6,19 @@
 
 #include "lib/source/driver.h"
 
-enum odbc_dialect { DIALECT_STANDARD, DIALECT_POSTGRES, DIALECT_SQLITE };
+struct odbc_cursor;
+
+/* How one database's driver is made to stream exact values. */
+struct odbc_dialect {
+    const char *product;                     /* as SQL_DBMS_NAME gives it */
+    const char *relation_kinds;              /* for SQLTables() */
+    const char *after_login, *after_query;   /* optional SQL */
+    bool can_cancel;
+    bool (*execute)(struct odbc_cursor *cursor, const struct query *query, struct error *err);
+    enum fetch_result (*fetch)(struct odbc_cursor *cursor, struct error *err);
+};
+
+extern const struct odbc_dialect postgres_dialect, sqlite_dialect;
 
 struct odbc_connection {
     struct connection base;
@@ -15,13 +27,13 @@ struct odbc_connection {
     SQLHSTMT statement; /* one for the connection's whole life, so that the watcher can cancel it at any time */
     bool connected;
     bool rereads_bound_columns;
-    enum odbc_dialect dialect;
+    const struct odbc_dialect *dialect;
     struct ticker *watcher;
 };
 
 /* Where the driver leaves one column's value. */
 struct odbc_cell {
-    struct buf bytes, hex;
+    struct buf bytes, respelt;
     SQLSMALLINT c_type;
     SQLLEN length;
     bool bound;
@@ -53,8 +65,7 @@ bool odbc_bind(struct odbc_cursor *cursor, struct error *err);
 enum fetch_result odbc_fetch(struct odbc_cursor *cursor, struct error *err);
 void odbc_unbind(struct odbc_cursor *cursor);
 
-/* The same, in PostgreSQL's way. */
-bool postgres_set_up(struct odbc_connection *odbc, struct error *err);
-bool postgres_execute(struct odbc_cursor *cursor, const struct query *query, struct error *err);
-enum fetch_result postgres_fetch(struct odbc_cursor *cursor, struct error *err);
-void postgres_finish(struct odbc_cursor *cursor);
+/* For dialects that wrap a query: append it in brackets, run what was built, and describe it unrun. */
+void odbc_add_subquery(struct buf *sql, const struct query *query);
+bool odbc_run_built(struct odbc_cursor *cursor, struct buf *sql, const struct query *query, struct error *err);
+bool odbc_describe_query(struct odbc_cursor *cursor, const struct query *query, struct error *err);

@@ -47,35 +47,13 @@ static const struct conversion *conversion_for(struct slice type_name)
     return slice_ends_with(type_name, SLICE("[]")) ? &array : &other;
 }
 
-bool postgres_set_up(struct odbc_connection *odbc, struct error *err)
-{
-    return odbc_run(odbc, session_settings, NULL, err);
-}
-
-/* The query as a table whose columns are c0, c1 and so on. The line end closes any final comment. */
+/* The query as a table whose columns are c0, c1 and so on. */
 static void add_subquery(struct buf *sql, const struct query *query, size_t column_count)
 {
-    struct slice text = slice_trim(slice_of(query->sql));
-    while (slice_ends_with(text, SLICE(";")))
-        text = slice_trim((struct slice){text.ptr, text.len - 1});
-    buf_printf(sql, "(%.*s\n) AS query", SLICE_ARG(text));
+    odbc_add_subquery(sql, query);
     for (size_t i = 0; i < column_count; i++)
-        buf_printf(sql, "%sc%zu%s", i ? ", " : "(", i, i + 1 == column_count ? ")" : "");
-}
-
-static bool run_built(struct odbc_cursor *cursor, struct buf *sql, const struct query *query, struct error *err)
-{
-    const char *text = buf_text(sql);
-    return buf_check(sql, err) && odbc_run(odbc_connection_of(cursor), text, query, err);
-}
-
-static bool learn_names(struct odbc_cursor *cursor, const struct query *query, struct error *err)
-{
-    SCOPED(buf_release) struct buf sql = {0};
-    buf_add_text(&sql, "SELECT * FROM ");
-    add_subquery(&sql, query, 0);
-    buf_add_text(&sql, " LIMIT 0");
-    return run_built(cursor, &sql, query, err) && odbc_describe(cursor, err);
+        buf_printf(sql, "%sc%zu", i ? ", " : "(", i);
+    buf_add_char(sql, ')');
 }
 
 /* Leaves the statement on one row that holds each column's type. COALESCE sees through a domain. */
@@ -89,7 +67,7 @@ static bool learn_types(struct odbc_cursor *cursor, const struct query *query, s
     buf_add_text(&sql, " FROM (SELECT 1) AS one LEFT JOIN (SELECT * FROM ");
     add_subquery(&sql, query, count);
     buf_add_text(&sql, " LIMIT 0) AS nothing ON true");
-    return run_built(cursor, &sql, query, err) && odbc_check(odbc, SQLFetch(odbc->statement), err);
+    return odbc_run_built(cursor, &sql, query, err) && odbc_check(odbc, SQLFetch(odbc->statement), err);
 }
 
 static bool declare_cursor(struct odbc_cursor *cursor, const struct query *query, struct error *err)
@@ -108,7 +86,7 @@ static bool declare_cursor(struct odbc_cursor *cursor, const struct query *query
     }
     buf_add_text(&sql, " FROM ");
     add_subquery(&sql, query, count);
-    return run_built(cursor, &sql, query, err);
+    return odbc_run_built(cursor, &sql, query, err);
 }
 
 static bool fetch_batch(struct odbc_cursor *cursor, size_t rows, struct error *err)
@@ -120,9 +98,9 @@ static bool fetch_batch(struct odbc_cursor *cursor, size_t rows, struct error *e
     return odbc_run(odbc_connection_of(cursor), sql, NULL, err);
 }
 
-bool postgres_execute(struct odbc_cursor *cursor, const struct query *query, struct error *err)
+static bool postgres_execute(struct odbc_cursor *cursor, const struct query *query, struct error *err)
 {
-    if (!odbc_run(odbc_connection_of(cursor), "BEGIN READ ONLY", NULL, err) || !learn_names(cursor, query, err))
+    if (!odbc_run(odbc_connection_of(cursor), "BEGIN READ ONLY", NULL, err) || !odbc_describe_query(cursor, query, err))
         return false;
     return !cursor->base.rows.column_count ||
            (learn_types(cursor, query, err) && declare_cursor(cursor, query, err) &&
@@ -137,7 +115,7 @@ static size_t next_batch_rows(const struct odbc_cursor *cursor)
     return rows < MOST_BATCH_ROWS ? rows : MOST_BATCH_ROWS;
 }
 
-enum fetch_result postgres_fetch(struct odbc_cursor *cursor, struct error *err)
+static enum fetch_result postgres_fetch(struct odbc_cursor *cursor, struct error *err)
 {
     if (cursor->rows_read == cursor->batch_rows && !fetch_batch(cursor, next_batch_rows(cursor), err))
         return FETCH_FAILED;
@@ -146,8 +124,12 @@ enum fetch_result postgres_fetch(struct odbc_cursor *cursor, struct error *err)
     return result;
 }
 
-void postgres_finish(struct odbc_cursor *cursor)
-{
-    struct error ignored; /* a lost link fails the next query too */
-    odbc_run(odbc_connection_of(cursor), "ROLLBACK", NULL, &ignored);
-}
+const struct odbc_dialect postgres_dialect = {
+    .product = "PostgreSQL",
+    .relation_kinds = "TABLE,VIEW,MATVIEW,FOREIGN TABLE",
+    .after_login = session_settings,
+    .after_query = "ROLLBACK",
+    .can_cancel = true,
+    .execute = postgres_execute,
+    .fetch = postgres_fetch,
+};

@@ -154,10 +154,10 @@ static bool take_value(struct odbc_cursor *cursor, size_t column, struct error *
     value->text = buf_slice(&cell->bytes);
     if (cell->c_type != SQL_C_BINARY)
         return true;
-    cell->hex.len = 0;
-    hex_encode(&cell->hex, value->text);
-    value->text = buf_slice(&cell->hex);
-    return buf_check(&cell->hex, err);
+    cell->respelt.len = 0;
+    hex_encode(&cell->respelt, value->text);
+    value->text = buf_slice(&cell->respelt);
+    return buf_check(&cell->respelt, err);
 }
 
 enum fetch_result odbc_fetch(struct odbc_cursor *cursor, struct error *err)
@@ -178,6 +178,29 @@ void odbc_unbind(struct odbc_cursor *cursor)
     SQLFreeStmt(odbc_connection_of(cursor)->statement, SQL_UNBIND);
     for (size_t i = 0; i < cursor->base.rows.column_count; i++) {
         buf_release(&cursor->cells[i].bytes);
-        buf_release(&cursor->cells[i].hex);
+        buf_release(&cursor->cells[i].respelt);
     }
+}
+
+void odbc_add_subquery(struct buf *sql, const struct query *query)
+{
+    struct slice text = slice_trim(slice_of(query->sql));
+    while (slice_ends_with(text, SLICE(";")))
+        text = slice_trim((struct slice){text.ptr, text.len - 1});
+    buf_printf(sql, "(%.*s\n) AS query", SLICE_ARG(text)); /* the line end closes any final comment */
+}
+
+bool odbc_run_built(struct odbc_cursor *cursor, struct buf *sql, const struct query *query, struct error *err)
+{
+    const char *text = buf_text(sql);
+    return buf_check(sql, err) && odbc_run(odbc_connection_of(cursor), text, query, err);
+}
+
+bool odbc_describe_query(struct odbc_cursor *cursor, const struct query *query, struct error *err)
+{
+    SCOPED(buf_release) struct buf sql = {0};
+    buf_add_text(&sql, "SELECT * FROM ");
+    odbc_add_subquery(&sql, query);
+    buf_add_text(&sql, " LIMIT 0");
+    return odbc_run_built(cursor, &sql, query, err) && odbc_describe(cursor, err);
 }

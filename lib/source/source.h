@@ -29,7 +29,7 @@ struct column {
 };
 
 /* Its type is its column's, or VALUE_NULL, or VALUE_TEXT for what does not fit the column's form: NaN in a
- * column of numbers, infinity in one of dates, or whatever SQLite was given. */
+ * column of numbers, or infinity in one of dates. SQLite types each value by itself. */
 struct value {
     enum value_type type;
     struct slice text;
