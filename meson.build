@@ -36,3 +36,4 @@ cmocka = dependency('cmocka', required: get_option('tests'))
 foreach file : run_command('sh', '-c', 'find tests/unit -name "test_*.c"', check: true).stdout().split()
   test(fs.stem(file), executable(fs.stem(file), file, link_with: core, dependencies: [deps, cmocka], link_args: loose, pie: false, build_by_default: false))
 endforeach
+executable('store_tool', 'tests/unit/store_tool.c', link_with: core, dependencies: deps, link_args: loose, pie: false)

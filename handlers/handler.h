@@ -60,7 +60,7 @@ struct stream {
     void (*end)(struct stream *stream, bool whole);
 };
 
-enum { REPLY_MOST_HEADERS = 12 };
+enum { REPLY_MOST_HEADERS = 20 };
 
 struct reply {
     unsigned status;

@@ -30,3 +30,4 @@ bool reply_problem(struct request *request, enum problem problem, const char *de
 
 /* The problem for an error's kind. What may name a path or a host goes to the log and to admins only. */
 bool reply_error(struct request *request, const struct error *err);
+bool reply_error_with(struct request *request, const struct error *err, json_t *extra);

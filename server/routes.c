@@ -34,4 +34,9 @@ const struct route routes[] = {
     {"GET",    "/published/{name...}",           ACCESS_PUBLIC,   handle_published,      true,  "Download a published extract by its signed link"},
     {0},
 };
+
+const struct route metrics_routes[] = {
+    {"GET",    "/metrics",                       ACCESS_PUBLIC,   handle_metrics,        true,  "Get Prometheus metrics"},
+    {0},
+};
 // clang-format on

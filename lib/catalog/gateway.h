@@ -42,3 +42,6 @@ struct catalog *gateway_catalog(struct gateway *gateway);
 
 /* NULL if there is none of that name. */
 struct sink *gateway_sink(const struct gateway *gateway, const char *name);
+
+/* Where data goes when the settings do not say: the sink named "landing", or else the only one, or NULL. */
+struct sink *gateway_default_sink(const struct gateway *gateway);

@@ -2,6 +2,12 @@
 #pragma once
 
 #include "lib/config/options.h"
+#include "lib/schema/schema.h"
+
+#define DEFAULT_SINK "landing"
+
+/* Parsed records count their lengths in 32 bits. */
+#define MOST_BODY_BYTES (INT64_C(2) << 30)
 
 struct limits {
     int64_t body_bytes, depth, memory_bytes, connections;
@@ -29,6 +35,9 @@ struct settings {
     const char *metrics_listen;
     const char *swagger_ui; /* a folder that holds a copy, for closed networks */
     const char *quarantine; /* a sink's name */
+
+    const struct schema_mapping *mappings; /* from "refs" */
+    size_t mapping_count;
 
     /* Sections that their own modules read; NULL when absent. */
     json_t *sinks, *refs, *defaults, *tables, *usage, *sources, *pulls, *publish;

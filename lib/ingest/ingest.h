@@ -15,9 +15,10 @@ enum ingest_verdict {
 
 struct ingest_result {
     enum ingest_verdict verdict;
-    size_t accepted, rejected; /* records. Under INGEST_INVALID, `rejected` counts those at fault. */
+    size_t accepted, rejected; /* records. Under INGEST_INVALID, all count as rejected. */
     size_t bytes;              /* of the accepted records */
     bool kept;                 /* whether what was refused is in the quarantine */
+    bool over_cap;             /* it is not, because the client has filled its share */
     struct violations violations;
     struct error error;
 };
@@ -48,6 +49,7 @@ struct ingest {
     void *context;
 
     struct ingest_result result;
+    struct latch *finished; /* ingest_run()'s own */
 };
 
 /* Never blocks: a large body is read on a worker. */

@@ -5,7 +5,13 @@
 
 /* Touches no file. The sink is borrowed. `client_bytes` caps what each client may have kept; 0 is no cap. */
 struct quarantine *quarantine_open(struct sink *sink, const char *state_folder, int64_t client_bytes);
-void quarantine_close(struct quarantine *quarantine);
+void quarantine_close(struct quarantine *quarantine); /* NULL is fine */
+
+/* For the server: reads what each client has kept so far, for the cap. */
+void quarantine_start(struct quarantine *quarantine);
+
+/* NULL, with ERROR_NOT_FOUND, for a quarantine that keeps no files. */
+struct reject_index *quarantine_index(struct quarantine *quarantine, struct error *err);
 
 /* The caller owns it, and keeps all that it points to until `done`. */
 struct reject {
@@ -17,11 +23,12 @@ struct reject {
     void (*done)(struct reject *reject); /* once, on any thread, perhaps within the call; must not block */
 
     bool kept;
-    struct error error; /* why not */
+    struct error error; /* why not: ERROR_THROTTLED is the cap */
 
     /* The quarantine's own. */
     struct quarantine *quarantine;
     struct delivery delivery;
+    const char *stem;
 };
 
 /* Never blocks. */

@@ -10,3 +10,7 @@ struct sink *files_open(const struct store_driver *driver, json_t *settings, con
  * parcel, and the one under which all of a table's files in a zone lie. */
 const char *files_folder(struct sink *sink, const struct parcel *parcel, struct arena *arena);
 const char *files_table_folder(struct sink *sink, enum zone zone, const char *table, struct arena *arena);
+
+/* What follows the id in the names of a quarantined body and its reason. */
+#define BODY_SUFFIX ".body"
+#define REASON_SUFFIX ".reason.json"

@@ -71,6 +71,7 @@ struct sink {
     const char *name;
     struct store *store;  /* NULL unless the sink keeps files */
     struct sink *wrapped; /* for a buffer, the sink behind it */
+    _Atomic int64_t next_complaint_ms;
 };
 
 /* Threads: any. */
@@ -103,6 +104,9 @@ static inline struct sink *sink_direct(struct sink *sink)
 {
     return sink->wrapped ? sink->wrapped : sink;
 }
+
+/* As the "type" setting names it. */
+const char *sink_type(struct sink *sink);
 
 /* For drivers: sets the outcome, counts and logs a failure, and calls `done`. */
 void delivery_finish(struct sink *sink, struct delivery *delivery, enum outcome outcome);

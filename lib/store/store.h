@@ -33,6 +33,7 @@ struct listing {
     const char *folder; /* with no final slash */
     const char *cursor; /* NULL at first; replaced with the next page's, or NULL after the last */
     size_t most;        /* 0 is 1000. A page may be short, even empty, and not be the last. */
+    bool keys_only;     /* a store may then leave sizes and times out */
 
     struct store_entry *entries; /* these and the cursor live in the arena */
     size_t count;
@@ -83,10 +84,12 @@ bool store_remove(struct store *store, const char *key, struct error *err);
 bool store_sign(struct store *store, const char *key, int64_t *expires_ms, struct buf *url,
                 struct error *err);
 
-/* Calls visit() on every file under a folder, page after page, until it returns false. */
-bool store_walk(struct store *store, const char *folder,
-                bool (*visit)(void *context, const struct store_entry *entry, struct error *err),
-                void *context, struct error *err);
+/* Call visit() on every file under a folder, page after page, until it fails. The second is `keys_only`. */
+typedef bool store_visitor(void *context, const struct store_entry *entry, struct error *err);
+bool store_walk(struct store *store, const char *folder, store_visitor *visit, void *context,
+                struct error *err);
+bool store_walk_keys(struct store *store, const char *folder, store_visitor *visit, void *context,
+                     struct error *err);
 
 /* Writes, lists and deletes a file under "_probe", and says which step failed. */
 bool store_probe(struct store *store, struct error *err);

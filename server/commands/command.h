@@ -16,6 +16,11 @@ struct flag {
         "json", NULL, "Print JSON." \
     }
 
+struct given_flag {
+    const char *name, *value;
+    struct given_flag *next;
+};
+
 /* A command line, checked against its command. */
 struct call {
     const struct command *command;

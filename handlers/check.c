@@ -1,0 +1,28 @@
+/* GET /api/check, /healthz and /readyz */
+#include "handlers/handlers.h"
+#include "lib/catalog/health.h"
+
+bool handle_check(struct request *request, struct error *err)
+{
+    (void)err;
+    json_t *report = health_of_sinks(request->app->health);
+    bool ok = strcmp(json_string_value(json_object_get(report, "status")), "ok") == 0;
+    if (!client_is_admin(request->caller.client))
+        json_object_del(report, "sinks");
+    return reply_json(request, ok ? 200 : 503, report);
+}
+
+bool handle_alive(struct request *request, struct error *err)
+{
+    (void)err;
+    return reply_bytes(request, 200, "application/json", SLICE("{\"status\":\"ok\"}\n"));
+}
+
+bool handle_ready(struct request *request, struct error *err)
+{
+    if (request->app->stopping)
+        return fail(err, ERROR_BUSY, "this replica is stopping");
+    if (!health_can_write_state(request->app->health))
+        return fail(err, ERROR_BUSY, "this replica cannot write its state folder");
+    return handle_alive(request, err);
+}

@@ -1,0 +1,97 @@
+#include "handlers/handler.h"
+
+#include <assert.h>
+#include <strings.h>
+
+#include "lib/base/clock.h"
+#include "lib/config/document.h"
+
+const char *request_header(const struct request *request, const char *name)
+{
+    for (size_t i = 0; i < request->headers.count; i++)
+        if (strcasecmp(request->headers.items[i].name, name) == 0)
+            return request->headers.items[i].value;
+    return NULL;
+}
+
+const char *request_query(const struct request *request, const char *name)
+{
+    for (size_t i = 0; i < request->query.count; i++)
+        if (strcmp(request->query.items[i].name, name) == 0)
+            return request->query.items[i].value;
+    return NULL;
+}
+
+bool request_query_bool(const struct request *request, const char *name, bool *out, struct error *err)
+{
+    const char *value = request_query(request, name);
+    if (!value)
+        return true;
+    *out = !*value || strcasecmp(value, "true") == 0 || strcmp(value, "1") == 0;
+    return *out || strcasecmp(value, "false") == 0 || strcmp(value, "0") == 0 ||
+           fail(err, ERROR_INVALID, "%s must be true or false", name);
+}
+
+bool request_query_int(const struct request *request, const char *name, int64_t least, int64_t most,
+                       int64_t *out, struct error *err)
+{
+    const char *value = request_query(request, name);
+    return !value || (slice_to_int(slice_of(value), out) && *out >= least && *out <= most) ||
+           fail(err, ERROR_INVALID, "%s must be a whole number from %lld to %lld", name, (long long)least,
+                (long long)most);
+}
+
+bool request_query_time(const struct request *request, const char *name, int64_t *out, struct error *err)
+{
+    const char *value = request_query(request, name);
+    return !value || time_parse(slice_of(value), out) ||
+           fail(err, ERROR_INVALID,
+                "%s must be a time such as 2026-03-01T08:00:00Z (in a query, write + as %%2B)", name);
+}
+
+json_t *request_json(struct request *request, struct error *err)
+{
+    json_t *json = document_keep(&request->arena, request->body.len
+                                                      ? document_parse(buf_slice(&request->body), "body", err)
+                                                      : json_object());
+    if (json_is_object(json))
+        return json;
+    fail(err, ERROR_INVALID, "%s", json ? "the body must be a JSON object" : err->message);
+    return NULL;
+}
+
+void request_defer(struct request *request, handler_fn *next, void *state)
+{
+    request->resume_with = next;
+    request->handler_state = state;
+}
+
+void request_resume(struct request *request)
+{
+    request->wake(request);
+}
+
+bool reply_bytes(struct request *request, unsigned status, const char *content_type, struct slice body)
+{
+    request->reply.status = status;
+    request->reply.content_type = content_type;
+    request->reply.body.len = 0;
+    buf_add(&request->reply.body, body);
+    return true;
+}
+
+bool reply_json(struct request *request, unsigned status, json_t *body)
+{
+    reply_bytes(request, status, "application/json", SLICE(""));
+    document_write(&request->reply.body, body);
+    buf_add_char(&request->reply.body, '\n');
+    json_decref(body);
+    return true;
+}
+
+void reply_header(struct request *request, const char *name, const char *value)
+{
+    struct reply *reply = &request->reply;
+    assert(reply->header_count < REPLY_MOST_HEADERS);
+    reply->headers[reply->header_count++] = (struct field){name, value};
+}

@@ -1,0 +1,146 @@
+/* POST /api/{table} */
+#include "handlers/handlers.h"
+#include "handlers/problem.h"
+#include "lib/ingest/idempotency.h"
+#include "lib/jobs/usage.h"
+
+enum { MOST_KEY_BYTES = 255 };
+
+struct upload {
+    struct ingest ingest;
+    enum idempotency_outcome idempotency;
+    size_t quota_taken;
+};
+
+static bool take_quota(struct ingest *ingest, size_t records, struct error *err)
+{
+    struct request *request = ingest->context;
+    if (!guard_take_quota(ingest->gateway->guard, &request->caller, records, err))
+        return false;
+    CONTAINER_OF(ingest, struct upload, ingest)->quota_taken += records;
+    return true;
+}
+
+static void wake_request(struct ingest *ingest)
+{
+    request_resume(ingest->context);
+}
+
+/* Written by hand, as this is the reply to nearly every request. Its names need no escaping. */
+static bool reply_accepted(struct request *request, const struct ingest *ingest, unsigned status)
+{
+    struct buf *body = &request->reply.body;
+    reply_bytes(request, status, "application/json", SLICE("{\"id\":\""));
+    buf_add_text(body, ingest->id.text);
+    buf_add(body, SLICE("\",\"table\":\""));
+    buf_add_text(body, ingest->table->name);
+    buf_add(body, SLICE("\",\"accepted\":"));
+    buf_add_int(body, (int64_t)ingest->result.accepted);
+    buf_add(body, SLICE(",\"rejected\":0,\"schema_version\":\""));
+    buf_add_text(body, ingest->version->name);
+    buf_add_text(body, ingest->dry_run ? "\",\"dry_run\":true}\n" : "\"}\n");
+    return true;
+}
+
+static bool reply_refused(struct request *request, const struct ingest *ingest, enum problem problem)
+{
+    const struct ingest_result *result = &ingest->result;
+    json_t *extra = json_pack("{s:s, s:s, s:I, s:I, s:b, s:o*, s:o*}", "table", ingest->table->name,
+                              "schema_version", ingest->version->name, "accepted",
+                              (json_int_t)result->accepted, "rejected", (json_int_t)result->rejected, "kept",
+                              result->kept, "dry_run", ingest->dry_run ? json_true() : NULL, "errors",
+                              problem == PROBLEM_UNREADABLE ? NULL : violations_to_json(&result->violations));
+    const char *detail = result->error.message;
+    if (!result->kept && !ingest->dry_run)
+        detail = arena_printf(&request->arena, "%s; the body was not kept, because %s", detail,
+                              result->over_cap ? "this client has filled its share of the quarantine"
+                                               : "the quarantine is unavailable");
+    return reply_problem(request, problem, detail, extra);
+}
+
+static void account(struct request *request, const struct upload *upload)
+{
+    const struct ingest *ingest = &upload->ingest;
+    request->id = ingest->id; /* a retry goes by its first try's id */
+    request->accepted = ingest->result.accepted;
+    request->rejected = ingest->result.rejected;
+    if (upload->quota_taken > ingest->result.accepted)
+        guard_return_quota(ingest->gateway->guard, &request->caller,
+                           upload->quota_taken - ingest->result.accepted);
+    if (upload->idempotency == IDEMPOTENCY_FRESH)
+        usage_record_ingest(request->app->usage, ingest, USAGE_UPLOAD);
+}
+
+static bool answer(struct request *request, struct error *err)
+{
+    (void)err;
+    const struct upload *upload = request->handler_state;
+    const struct ingest *ingest = &upload->ingest;
+    account(request, upload);
+    if (upload->idempotency == IDEMPOTENCY_KEY_REUSED)
+        return reply_problem(
+            request, PROBLEM_KEY_REUSED,
+            "this Idempotency-Key was used for a different body; send a new key with new data",
+            json_pack("{s:b}", "kept", false));
+    if (upload->idempotency == IDEMPOTENCY_REPEATED)
+        reply_header(request, "Idempotent-Replayed", "true");
+    switch (ingest->result.verdict) {
+    case INGEST_STORED:
+        return reply_accepted(request, ingest, 200);
+    case INGEST_BUFFERED:
+        return reply_accepted(request, ingest, 202);
+    case INGEST_SPLIT:
+        return reply_refused(request, ingest, PROBLEM_PARTLY_REFUSED);
+    case INGEST_UNREADABLE:
+        return reply_refused(request, ingest, PROBLEM_UNREADABLE);
+    case INGEST_INVALID:
+        return reply_refused(request, ingest, PROBLEM_INVALID);
+    case INGEST_FAILED:
+        break;
+    }
+    bool lost_rejects = ingest->result.violations.count && !ingest->result.kept;
+    return reply_error_with(request, &ingest->result.error,
+                            lost_rejects ? json_pack("{s:b}", "kept", false) : NULL);
+}
+
+static bool read_idempotency_key(const struct request *request, struct slice *key, struct error *err)
+{
+    const char *header = request_header(request, "Idempotency-Key");
+    *key = slice_of(header);
+    if (key->len >= 2 && key->ptr[0] == '"' && key->ptr[key->len - 1] == '"')
+        *key = (struct slice){key->ptr + 1, key->len - 2};
+    return !header || (key->len && key->len <= MOST_KEY_BYTES) ||
+           fail(err, ERROR_INVALID, "Idempotency-Key must be from 1 to %d characters", MOST_KEY_BYTES);
+}
+
+bool handle_ingest(struct request *request, struct error *err)
+{
+    struct upload *upload = arena_alloc(&request->arena, sizeof *upload);
+    struct ingest *ingest = &upload->ingest;
+    struct slice key;
+    ingest->version = table_version(request->table, request_query(request, "schema_version"), err);
+    if (!ingest->version || !request_query_bool(request, "dry_run", &ingest->dry_run, err) ||
+        !read_idempotency_key(request, &key, err))
+        return false;
+    if (!buf_reserve(&request->body, 0)) /* even an empty body needs its padding */
+        return buf_check(&request->body, err);
+    ingest->gateway = request->app->gateway;
+    ingest->table = request->table;
+    ingest->id = request->id;
+    ingest->time_ms = request->time_ms;
+    ingest->client = client_name(request->caller.client);
+    ingest->body = buf_slice(&request->body);
+    ingest->content_type = request_header(request, "Content-Type");
+    ingest->content_encoding = request_header(request, "Content-Encoding");
+    ingest->arena = &request->arena;
+    ingest->admit = take_quota;
+    ingest->done = wake_request;
+    ingest->context = request;
+
+    request_defer(request, answer, upload);
+    if (key.len && !ingest->dry_run)
+        idempotency_start(request->app->idempotency, ingest, key, &upload->idempotency);
+    else
+        ingest_start(ingest);
+    return true;
+}

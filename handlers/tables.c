@@ -1,0 +1,35 @@
+/* GET /api */
+#include "handlers/handlers.h"
+
+static json_t *describe(const struct table *table, unsigned grants)
+{
+    static const struct {
+        enum grant grant;
+        const char *name;
+    } rights[] = {{GRANT_WRITE, "write"}, {GRANT_READ, "read"}, {GRANT_DOWNLOAD, "download"}};
+    json_t *granted = json_array(), *versions = json_array();
+    for (size_t i = 0; i < COUNT_OF(rights); i++)
+        if (grants & rights[i].grant)
+            json_array_append_new(granted, json_string(rights[i].name));
+    for (size_t i = 0; i < table->version_count; i++)
+        json_array_append_new(versions, json_string(table->versions[i].name));
+    return json_pack("{s:s, s:o, s:o, s:s, s:I}", "name", table->name, "grants", granted, "versions",
+                     versions, "on_invalid", table->on_invalid == ON_INVALID_SPLIT ? "split" : "reject",
+                     "body_bytes", (json_int_t)table->body_bytes);
+}
+
+bool handle_tables(struct request *request, struct error *err)
+{
+    (void)err;
+    const struct client *client = request->caller.client;
+    json_t *tables = json_array();
+    for (size_t i = 0; i < request->catalog->table_count; i++) {
+        const struct table *table = &request->catalog->tables[i];
+        unsigned grants = client_grants(client, slice_of(table->name));
+        if (grants)
+            json_array_append_new(tables, describe(table, grants));
+    }
+    return reply_json(request, 200,
+                      json_pack("{s:s, s:b, s:o}", "client", client_name(client), "admin",
+                                client_is_admin(client), "tables", tables));
+}

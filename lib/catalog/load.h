@@ -1,0 +1,18 @@
+/* Builds a snapshot from the gateway's folder. */
+#pragma once
+
+#include "lib/catalog/gateway.h"
+
+struct load {
+    const struct gateway *gateway;
+    const struct settings *settings;  /* the source of "defaults" and "tables" */
+    struct catalog *previous;         /* the source of last good versions; may be NULL */
+    bool keep_schemas, keep_policies; /* they are known not to have changed since `previous` */
+    struct reporter *reporter;
+};
+
+/* Fails only for broken settings. A broken schema or policy is reported, and holds up no other. */
+struct catalog *catalog_load(const struct load *load, struct error *err);
+
+/* The previous snapshot's tables, with the policies read afresh. Never fails. */
+struct catalog *catalog_with_new_policies(const struct load *load);

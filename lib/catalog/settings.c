@@ -1,0 +1,113 @@
+#include "lib/catalog/settings.h"
+
+#include "lib/base/clock.h"
+#include "lib/config/document.h"
+#include "lib/config/secrets.h"
+
+static const struct option_spec limit_options[] = {
+    {OPTION(struct limits, body_bytes, OPTION_BYTES), .fallback = "256MiB", .least = 1,
+     .most = MOST_BODY_BYTES},
+    {OPTION(struct limits, depth, OPTION_COUNT), .fallback = "128", .least = 1, .most = 512},
+    {OPTION(struct limits, memory_bytes, OPTION_BYTES), .fallback = "2GiB", .least = 1},
+    {OPTION(struct limits, connections, OPTION_COUNT), .fallback = "10000", .least = 1, .most = 1000000},
+    {OPTION_AS("header_timeout", struct limits, header_timeout_ms, OPTION_DURATION), .fallback = "10s",
+     .least = 1},
+    {OPTION_AS("body_timeout", struct limits, body_timeout_ms, OPTION_DURATION), .fallback = "30s",
+     .least = 1},
+    {OPTION_AS("idle_timeout", struct limits, idle_timeout_ms, OPTION_DURATION), .fallback = "75s",
+     .least = SECOND_MS},
+    {OPTION_AS("body_rate", struct limits, least_body_rate, OPTION_BYTES), .fallback = "16KiB", .least = 1},
+    {OPTION(struct limits, quarantine_bytes, OPTION_BYTES)},
+    {0},
+};
+
+static const struct option_spec tls_options[] = {
+    {OPTION(struct tls_settings, certificate, OPTION_PATH)},
+    {OPTION(struct tls_settings, key, OPTION_PATH)},
+    {0},
+};
+
+static const struct option_spec options[] = {
+    {OPTION(struct settings, listen, OPTION_STRING), .fallback = "127.0.0.1:8080"},
+    {OPTION(struct settings, public_url, OPTION_STRING)},
+    {OPTION(struct settings, schemas, OPTION_PATH), .fallback = "schemas"},
+    {OPTION(struct settings, policies, OPTION_PATH), .fallback = "policies"},
+    {OPTION(struct settings, state, OPTION_PATH), .fallback = "state"},
+    {OPTION(struct settings, loops, OPTION_COUNT), .most = 256},
+    {OPTION(struct settings, limits, OPTION_GROUP), .group = limit_options},
+    {OPTION(struct settings, tls, OPTION_GROUP), .group = tls_options},
+    {OPTION(struct settings, trusted_proxies, OPTION_STRINGS)},
+    {OPTION_AS("jwt_leeway", struct settings, jwt_leeway_ms, OPTION_DURATION), .fallback = "60s"},
+    {OPTION_AS("idempotency_ttl", struct settings, idempotency_ttl_ms, OPTION_DURATION), .fallback = "24h",
+     .least = 1},
+    {OPTION(struct settings, metrics_listen, OPTION_STRING)},
+    {OPTION(struct settings, swagger_ui, OPTION_PATH)},
+    {OPTION(struct settings, quarantine, OPTION_STRING)},
+    {OPTION(struct settings, sinks, OPTION_OBJECT)},
+    {OPTION(struct settings, refs, OPTION_OBJECT)},
+    {OPTION(struct settings, defaults, OPTION_OBJECT)},
+    {OPTION(struct settings, tables, OPTION_OBJECT)},
+    {OPTION(struct settings, usage, OPTION_JSON)},
+    {OPTION(struct settings, sources, OPTION_OBJECT)},
+    {OPTION(struct settings, pulls, OPTION_OBJECT)},
+    {OPTION(struct settings, publish, OPTION_OBJECT)},
+    {0},
+};
+
+static bool read_refs(struct settings *settings, struct error *err)
+{
+    struct option_scope scope = option_scope_enter(&settings->scope, "refs");
+    struct schema_mapping *mappings =
+        arena_alloc(scope.arena, json_object_size(settings->refs) * sizeof *mappings);
+    settings->mappings = mappings;
+    const char *prefix;
+    json_t *folder;
+    json_object_foreach (settings->refs, prefix, folder) {
+        if (!json_string_length(folder))
+            return option_fail(&scope, prefix, err, "must name a folder");
+        mappings[settings->mapping_count++] =
+            (struct schema_mapping){prefix, path_join(scope.arena, scope.folder, json_string_value(folder))};
+    }
+    return true;
+}
+
+static bool read_settings(struct settings *settings, const char *path, struct error *err)
+{
+    struct arena *arena = &settings->arena;
+    settings->scope =
+        (struct option_scope){arena, arena_text(arena, slice_of(path)), path_parent(arena, path)};
+    const struct option_scope *scope = &settings->scope;
+    settings->document = document_keep(arena, document_load(path, err));
+    if (!settings->document && err->kind == ERROR_NOT_FOUND)
+        return fail(err, ERROR_CONFIG, "there is no %s: run `landfall init`, or name one with --config",
+                    path);
+    if (!settings->document || !secrets_expand(scope, settings->document, err) ||
+        !options_read(scope, settings->document, options, settings, err))
+        return false;
+    if (!settings->tls.certificate != !settings->tls.key)
+        return option_fail(scope, "tls", err, "needs both \"certificate\" and \"key\"");
+    const char *url = settings->public_url;
+    if (url && strncmp(url, "http://", strlen("http://")) != 0 &&
+        strncmp(url, "https://", strlen("https://")) != 0)
+        return option_fail(scope, "public_url", err, "must start with http:// or https://");
+    if (!settings->sinks)
+        settings->sinks = document_keep(arena, json_pack("{s:{s:s}}", DEFAULT_SINK, "type", "local"));
+    return read_refs(settings, err);
+}
+
+struct settings *settings_load(const char *path, struct error *err)
+{
+    struct settings *settings = must_alloc(sizeof *settings);
+    if (read_settings(settings, path, err))
+        return settings;
+    err->kind = ERROR_CONFIG;
+    settings_free(settings);
+    return NULL;
+}
+
+void settings_free(struct settings *settings)
+{
+    if (settings)
+        arena_release(&settings->arena);
+    free(settings);
+}

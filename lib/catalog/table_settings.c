@@ -1,0 +1,130 @@
+#include "lib/catalog/table_settings.h"
+
+#include <strings.h>
+
+#include "lib/base/name.h"
+#include "lib/catalog/remote_schema.h"
+#include "lib/record/transform.h"
+
+/* "defaults" is read into this, and then the table's own entry over it. */
+struct table_config {
+    struct table table;
+    struct strings sinks;
+    json_t *transform, *schema;
+};
+
+static const char *const on_invalid_names[] = {
+    [ON_INVALID_REJECT] = "reject", [ON_INVALID_SPLIT] = "split", NULL};
+
+#define TABLE_OPTION(key, field, kind) OPTION_AS(key, struct table_config, field, kind)
+
+enum { OPTIONS_OF_ONE_TABLE = 2 }; /* the first rows make no sense as defaults */
+
+static const struct option_spec options[] = {
+    {TABLE_OPTION("path", table.path, OPTION_STRING)},
+    {TABLE_OPTION("schema", schema, OPTION_JSON)},
+    {TABLE_OPTION("sinks", sinks, OPTION_STRINGS)},
+    {TABLE_OPTION("on_invalid", table.on_invalid, OPTION_CHOICE), .choices = on_invalid_names},
+    {TABLE_OPTION("formats", table.validation.formats, OPTION_BOOL)},
+    {TABLE_OPTION("naive_times", table.validation.naive_times, OPTION_BOOL)},
+    {TABLE_OPTION("key", table.key, OPTION_STRING)},
+    {TABLE_OPTION("body_bytes", table.body_bytes, OPTION_BYTES), .least = 1, .most = MOST_BODY_BYTES},
+    {TABLE_OPTION("expect_every", table.expect_every_ms, OPTION_DURATION)},
+    {TABLE_OPTION("reject_retention", table.reject_retention_ms, OPTION_DURATION)},
+    {TABLE_OPTION("transform", transform, OPTION_OBJECT)},
+    {0},
+};
+
+static bool find_sinks(struct table *table, struct strings names, const struct gateway *gateway,
+                       const struct option_scope *scope, struct error *err)
+{
+    if (names.count == 0 || names.count > TABLE_MOST_SINKS)
+        return option_fail(scope, "sinks", err, "must name from 1 to %d sinks", TABLE_MOST_SINKS);
+    for (table->sink_count = 0; table->sink_count < names.count; table->sink_count++) {
+        const char *name = names.items[table->sink_count];
+        struct sink *sink = gateway_sink(gateway, name);
+        if (!sink)
+            return option_fail(scope, "sinks", err, "there is no sink \"%s\" (a new one needs a restart)",
+                               name);
+        for (size_t i = 0; i < table->sink_count; i++)
+            if (table->sinks[i] == sink)
+                return option_fail(scope, "sinks", err, "names \"%s\" twice", name);
+        table->sinks[table->sink_count] = sink;
+    }
+    return true;
+}
+
+static bool read_layer(struct table_config *config, const struct gateway *gateway,
+                       const struct option_scope *scope, json_t *object, const struct option_spec *specs,
+                       struct error *err)
+{
+    struct table *table = &config->table;
+    config->sinks = (struct strings){0};
+    config->transform = NULL;
+    if (!options_read(scope, object, specs, config, err) ||
+        (config->sinks.items && !find_sinks(table, config->sinks, gateway, scope, err)))
+        return false;
+    if (table->key && !pointer_is_valid(slice_of(table->key)))
+        return option_fail(scope, "key", err, "must be a JSON Pointer, such as \"/user_id\"");
+    if (table->path &&
+        (table->path[0] != '/' || strlen(table->path) > NAME_MOST_LENGTH || strpbrk(table->path, "?#% ")))
+        return option_fail(scope, "path", err, "must be a plain path that starts with \"/\"");
+    if (!config->transform)
+        return true;
+    struct option_scope inner = option_scope_enter(scope, "transform");
+    table->transform = transform_read(config->transform, &inner, err);
+    return table->transform != NULL;
+}
+
+static bool read_defaults(struct table_config *config, const struct gateway *gateway,
+                          const struct settings *settings, const struct option_scope *top, struct error *err)
+{
+    config->table.validation.formats = true;
+    config->table.body_bytes = gateway->settings->limits.body_bytes;
+    config->table.sinks[0] = gateway_default_sink(gateway);
+    config->table.sink_count = config->table.sinks[0] != NULL;
+    struct option_scope scope = option_scope_enter(top, "defaults");
+    return read_layer(config, gateway, &scope, settings->defaults, options + OPTIONS_OF_ONE_TABLE, err);
+}
+
+static json_t *own_entry(const struct settings *settings, const char *table)
+{
+    json_t *entry = json_object_get(settings->tables, table);
+    const char *name;
+    if (!entry) {
+        json_object_foreach (settings->tables, name, entry)
+            if (strcasecmp(name, table) == 0)
+                return entry;
+        return NULL;
+    }
+    return entry;
+}
+
+bool table_configure(struct table *table, const struct gateway *gateway, const struct settings *settings,
+                     struct arena *arena, struct error *err)
+{
+    struct option_scope top = {arena, arena_text(arena, slice_of(settings->scope.file)),
+                               arena_text(arena, slice_of(settings->scope.folder))};
+    struct option_scope tables = option_scope_enter(&top, "tables");
+    struct option_scope scope = option_scope_enter(&tables, table->name);
+    struct table_config config = {*table};
+    if (!read_defaults(&config, gateway, settings, &top, err) ||
+        !read_layer(&config, gateway, &scope, own_entry(settings, table->name), options, err))
+        return false;
+    *table = config.table;
+    if (!table->sink_count)
+        return option_fail(&scope, "sinks", err, "name this table's sinks here or in \"defaults\"");
+    if (!config.schema)
+        return true;
+    struct option_scope inner = option_scope_enter(&scope, "schema");
+    table->remote = remote_schema_read(config.schema, &inner, table->name, gateway->settings->state, err);
+    return table->remote != NULL;
+}
+
+bool table_check_defaults(const struct gateway *gateway, const struct settings *settings, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct option_scope top = {&arena, settings->scope.file, settings->scope.folder};
+    struct table_config config = {0};
+    return read_defaults(&config, gateway, settings, &top, err);
+}

@@ -1,0 +1,11 @@
+/* The "defaults" and "tables" settings. */
+#pragma once
+
+#include "lib/catalog/gateway.h"
+
+/* Fills in all but the versions of a table that has its name. What it reads lives in the arena. */
+bool table_configure(struct table *table, const struct gateway *gateway, const struct settings *settings,
+                     struct arena *arena, struct error *err);
+
+/* Checks "defaults" by itself, so that a mistake there shows before any table exists. */
+bool table_check_defaults(const struct gateway *gateway, const struct settings *settings, struct error *err);

@@ -1,0 +1,31 @@
+/* Looking through the quarantine, and clearing it out. All of this blocks. Threads: any. */
+#pragma once
+
+#include "lib/catalog/gateway.h"
+#include "lib/quarantine/index.h"
+
+struct selection {
+    struct reject_filter filter;
+    struct strings ids; /* when there are any, only these, and each must exist */
+    bool replayed_only;
+    struct latch *cancel; /* may be NULL */
+};
+
+/* Refreshes the index, then visits what is selected, oldest first, until visit() fails. */
+typedef bool reject_visitor(void *context, const struct reject_entry *entry, struct error *err);
+bool rejects_each(struct gateway *gateway, const struct selection *selection, reject_visitor *visit,
+                  void *context, struct error *err);
+
+/* {"rejects": [...], "causes": [...], "next": cursor or null}, newest first, from the index as it stands.
+ * Ownership: the caller's, as for the next. NULL on failure. */
+json_t *rejects_page(struct gateway *gateway, const struct reject_filter *filter, size_t most,
+                     struct error *err);
+
+/* The reason for the filter's id. The start of its body, or with `most_bytes` of 0 all of it, goes to *body.
+ */
+json_t *rejects_show(struct gateway *gateway, const struct reject_filter *filter, size_t most_bytes,
+                     struct buf *body, struct error *err);
+
+/* Adds to *count as it goes, so that a failure still says how far it got. */
+bool rejects_purge(struct gateway *gateway, const struct selection *selection, bool dry_run, size_t *count,
+                   struct error *err);

@@ -1,0 +1,143 @@
+#include "lib/quarantine/quarantine.h"
+
+#include "lib/base/clock.h"
+#include "lib/config/document.h"
+#include "lib/quarantine/index.h"
+#include "lib/sink/files.h"
+
+enum { REASON_FORMAT = 1 };
+
+struct quarantine {
+    struct sink *sink;
+    struct reject_index *index; /* NULL if the sink keeps no files */
+    int64_t client_bytes;
+};
+
+struct quarantine *quarantine_open(struct sink *sink, const char *state_folder, int64_t client_bytes)
+{
+    struct quarantine *quarantine = must_alloc(sizeof *quarantine);
+    *quarantine =
+        (struct quarantine){sink, sink->store ? index_open(sink, state_folder) : NULL, client_bytes};
+    return quarantine;
+}
+
+void quarantine_start(struct quarantine *quarantine)
+{
+    if (quarantine->index && quarantine->client_bytes)
+        index_track_totals(quarantine->index);
+}
+
+void quarantine_close(struct quarantine *quarantine)
+{
+    if (quarantine)
+        index_close(quarantine->index);
+    free(quarantine);
+}
+
+struct reject_index *quarantine_index(struct quarantine *quarantine, struct error *err)
+{
+    if (!quarantine->index)
+        fail(err, ERROR_NOT_FOUND,
+             "the quarantine is a dead-letter topic, which cannot be listed or replayed");
+    return quarantine->index;
+}
+
+static struct slice write_reason(const struct reject *reject)
+{
+    const struct parcel *parcel = &reject->parcel;
+    struct time_text time = time_format_ms(parcel->time_ms);
+    json_auto_t *reason =
+        json_pack("{s:i, s:s, s:s, s:s, s:s, s:s?, s:s, s:o, s:o*, s:I, s:o, s:o}", "format", REASON_FORMAT,
+                  "id", parcel->id.text, "time", time.text, "client", parcel->client, "table", parcel->table,
+                  "schema_version", parcel->version, "zone", zone_names[parcel->zone], "content_type",
+                  document_text(reject->content_type), "content_encoding",
+                  reject->content_encoding ? document_text(reject->content_encoding) : NULL, "bytes",
+                  (json_int_t)parcel->content.bytes.len, "detail", document_text(reject->detail), "errors",
+                  reject->violations ? violations_to_json(reject->violations) : json_array());
+    SCOPED(buf_release) struct buf text = {0};
+    document_write(&text, reason);
+    buf_add_char(&text, '\n');
+    return (struct slice){arena_text(reject->arena, buf_slice(&text)), text.len};
+}
+
+static bool charge(const struct reject *reject, int64_t sign)
+{
+    const struct quarantine *quarantine = reject->quarantine;
+    const struct parcel *parcel = &reject->parcel;
+    return !quarantine->index || !quarantine->client_bytes ||
+           index_charge(quarantine->index, parcel->client,
+                        sign * (int64_t)(parcel->content.bytes.len + parcel->reason.len),
+                        quarantine->client_bytes);
+}
+
+static void on_delivered(struct delivery *delivery)
+{
+    struct reject *reject = CONTAINER_OF(delivery, struct reject, delivery);
+    reject->kept = delivery->outcome != OUTCOME_RETRY && delivery->outcome != OUTCOME_REFUSED;
+    if (!reject->kept) {
+        reject->error = delivery->error;
+        reject->error.kind = ERROR_UNAVAILABLE;
+        charge(reject, -1);
+    } else if (reject->stem) {
+        index_note(reject->quarantine->index, reject->stem, reject->parcel.reason);
+    }
+    reject->done(reject);
+}
+
+static void note_refusal(struct delivery *delivery, size_t record, struct slice pointer, const char *keyword,
+                         const char *message)
+{
+    (void)record, (void)pointer, (void)keyword;
+    fail(&delivery->error, ERROR_UNAVAILABLE, "%s", message);
+    delivery->outcome = OUTCOME_REFUSED;
+}
+
+void quarantine_keep(struct quarantine *quarantine, struct reject *reject)
+{
+    struct sink *sink = quarantine->sink;
+    struct parcel *parcel = &reject->parcel;
+    struct delivery *delivery = &reject->delivery;
+    reject->quarantine = quarantine;
+    reject->kept = false;
+    parcel->reason = write_reason(reject);
+    if (!charge(reject, 1)) {
+        fail(&reject->error, ERROR_THROTTLED, "this client has filled limits.quarantine_bytes (%lld)",
+             (long long)quarantine->client_bytes);
+        reject->done(reject);
+        return;
+    }
+    reject->stem = NULL;
+    if (quarantine->index)
+        reject->stem =
+            arena_printf(reject->arena, "%s/%s", files_folder(sink, parcel, reject->arena), parcel->id.text);
+    *delivery = (struct delivery){
+        .parcel = parcel, .arena = reject->arena, .done = on_delivered, .refuse = note_refusal};
+    fail(&delivery->error, ERROR_UNAVAILABLE, "the sink is not ready");
+    if ((sink->driver->prepare && sink->driver->prepare(sink, delivery) != PREPARED) ||
+        delivery->outcome == OUTCOME_REFUSED)
+        delivery_finish(sink, delivery, OUTCOME_RETRY);
+    else
+        sink->driver->submit(sink, delivery);
+}
+
+struct waiting_reject {
+    struct reject reject;
+    struct latch finished;
+};
+
+static void wake_waiter(struct reject *reject)
+{
+    latch_set(&CONTAINER_OF(reject, struct waiting_reject, reject)->finished);
+}
+
+bool quarantine_keep_now(struct quarantine *quarantine, struct reject *reject)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct waiting_reject waiting = {*reject};
+    waiting.reject.arena = &arena;
+    waiting.reject.done = wake_waiter;
+    quarantine_keep(quarantine, &waiting.reject);
+    latch_wait(&waiting.finished);
+    reject->error = waiting.reject.error;
+    return reject->kept = waiting.reject.kept;
+}

@@ -1,0 +1,91 @@
+/* Answers from the index. */
+#include "lib/config/document.h"
+#include "lib/quarantine/index_private.h"
+
+#define MATCHING \
+    " table_name = ?1 AND id > ?2 AND id < ?3 AND (?4 IS NULL OR id = ?4) AND (?5 IS NULL OR client = ?5)" \
+    " AND time >= ?6 AND time < ?7 "
+
+/* The eighth value is the statement's own. */
+static struct db_rows query_matching(sqlite3 *db, const char *sql, const struct reject_filter *filter,
+                                     struct db_value eighth)
+{
+    /* An id narrows the range too, so that finding one does not read them all. */
+    SCOPED(heap_release) char *before_id = must_printf("%.*s", UUID_LENGTH - 1, filter->id ? filter->id : "");
+    SCOPED(heap_release) char *after_id = must_printf("%s~", before_id);
+    const char *above = filter->past_id && filter->oldest_first ? filter->past_id : before_id;
+    const char *below = filter->past_id && !filter->oldest_first ? filter->past_id : after_id;
+    return db_query(db, sql,
+                    DB_ARGS(DB_TEXT(filter->table), DB_TEXT(above), DB_TEXT(below), DB_TEXT(filter->id),
+                            DB_TEXT(filter->client), DB_INT(filter->since_ms ? filter->since_ms : INT64_MIN),
+                            DB_INT(filter->until_ms ? filter->until_ms : INT64_MAX), eighth));
+}
+
+static json_t *parse_column(const struct db_rows *rows, int column)
+{
+    struct slice text = db_blob(rows, column);
+    return json_loadb(text.ptr, text.len, JSON_ALLOW_NUL, NULL);
+}
+
+bool index_select(struct reject_index *index, const struct reject_filter *filter, size_t most,
+                  struct arena *arena, struct reject_page *out, struct error *err)
+{
+    LOCKED(&index->db_mutex);
+    sqlite3 *db = index_settle(index, err);
+    if (!db)
+        return false;
+    const char *sql =
+        arena_printf(arena,
+                     "SELECT id, stem, client, replayed, reason FROM rejects INDEXED BY by_id WHERE" MATCHING
+                     "ORDER BY id %s LIMIT ?8",
+                     filter->oldest_first ? "ASC" : "DESC");
+    SCOPED(db_rows_release) struct db_rows rows = query_matching(db, sql, filter, DB_INT(most + 1));
+    *out = (struct reject_page){arena_alloc(arena, most * sizeof *out->entries)};
+    while ((out->more = db_next(&rows)) && out->count < most) {
+        struct reject_entry *entry = &out->entries[out->count++];
+        uuid_parse(db_blob(&rows, 0), &entry->id);
+        entry->stem = arena_text(arena, db_blob(&rows, 1));
+        entry->client = arena_text(arena, db_blob(&rows, 2));
+        entry->replayed = db_int(&rows, 3);
+        entry->reason = document_keep(arena, parse_column(&rows, 4));
+    }
+    return db_rows_check(&rows, err);
+}
+
+static json_t *newest_ids(sqlite3 *db, const struct reject_filter *filter, const char *cause)
+{
+    SCOPED(db_rows_release)
+    struct db_rows rows = query_matching(db,
+                                         "SELECT id FROM rejects INDEXED BY by_cause WHERE" MATCHING
+                                         "AND replayed = 0 AND cause = ?8 ORDER BY id DESC LIMIT 100",
+                                         filter, DB_TEXT(cause));
+    json_t *ids = json_array();
+    while (db_next(&rows))
+        json_array_append_new(ids, json_string(db_text(&rows, 0)));
+    return ids;
+}
+
+json_t *index_causes(struct reject_index *index, const struct reject_filter *filter, struct error *err)
+{
+    enum { MOST_CAUSES = 20 };
+    struct reject_filter all_pages = *filter;
+    all_pages.past_id = NULL;
+    LOCKED(&index->db_mutex);
+    sqlite3 *db = index_settle(index, err);
+    if (!db)
+        return NULL;
+    SCOPED(db_rows_release)
+    struct db_rows rows =
+        query_matching(db,
+                       "SELECT cause, count(*) FROM rejects INDEXED BY by_cause WHERE" MATCHING
+                       "AND replayed = 0 GROUP BY cause ORDER BY 2 DESC, 1 LIMIT ?8",
+                       &all_pages, DB_INT(MOST_CAUSES));
+    json_auto_t *causes = json_array();
+    while (db_next(&rows)) {
+        json_t *cause = parse_column(&rows, 0);
+        json_object_set_new(cause, "count", json_integer(db_int(&rows, 1)));
+        json_object_set_new(cause, "ids", newest_ids(db, &all_pages, db_text(&rows, 0)));
+        json_array_append_new(causes, cause);
+    }
+    return db_rows_check(&rows, err) ? json_incref(causes) : NULL;
+}

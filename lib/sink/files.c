@@ -1,0 +1,243 @@
+#include "lib/sink/files.h"
+
+#include "lib/base/clock.h"
+#include "lib/base/pool.h"
+#include "lib/sink/layout.h"
+
+enum { MOST_QUEUED = 16384, MOST_IN_GROUP = 256, MOST_GROUP_BYTES = 8 << 20 };
+
+/* When a store hangs, those queued behind its writers are told to retry rather than each waiting its turn. */
+#define MOST_QUEUED_MS (20 * SECOND_MS)
+
+struct job {
+    struct delivery *delivery;
+    struct job *next;
+    int64_t queued_ms;
+    struct put file;
+    const char *reason_key;
+};
+
+/* Works the queue until it is empty. */
+struct writer {
+    struct task task;
+    struct files_sink *files;
+};
+
+struct files_sink {
+    struct sink sink;
+    const char *layout;
+    struct pool *threads;
+
+    pthread_mutex_t mutex; /* for the rest */
+    struct job *first, *last;
+    size_t queued, writing;
+};
+
+static const char *layout_of(struct sink *sink)
+{
+    return ((struct files_sink *)sink_direct(sink))->layout;
+}
+
+static const char *key_of(struct sink *sink, const struct parcel *parcel, const char *suffix,
+                          struct arena *arena)
+{
+    SCOPED(buf_release) struct buf key = {0};
+    layout_add_folder(&key, layout_of(sink), parcel);
+    if (suffix) {
+        buf_add_char(&key, '/');
+        buf_add_text(&key, parcel->id.text);
+        buf_add_text(&key, suffix);
+    }
+    return arena_text(arena, buf_slice(&key));
+}
+
+static const char *suffix_of(const struct parcel *parcel)
+{
+    if (parcel->zone != ZONE_INCOMING)
+        return BODY_SUFFIX;
+    return parcel->suffix ? parcel->suffix : ".json";
+}
+
+const char *files_folder(struct sink *sink, const struct parcel *parcel, struct arena *arena)
+{
+    return key_of(sink, parcel, NULL, arena);
+}
+
+const char *files_table_folder(struct sink *sink, enum zone zone, const char *table, struct arena *arena)
+{
+    SCOPED(buf_release) struct buf folder = {0};
+    layout_add_table_folder(&folder, layout_of(sink), zone, table);
+    return arena_text(arena, buf_slice(&folder));
+}
+
+static void put_all(struct store *store, struct put *const *puts, size_t count)
+{
+    if (count > 1)
+        store->driver->put_group(store, puts, count);
+    else if (count)
+        store_put(store, puts[0]);
+}
+
+/* A reason follows its body, so that whoever finds a reason can count on the body. */
+static void put_reasons(struct store *store, struct job *const *jobs, size_t count)
+{
+    struct put *puts[MOST_IN_GROUP];
+    const char *body_keys[MOST_IN_GROUP];
+    size_t reasons = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct put *put = &jobs[i]->file;
+        if (jobs[i]->reason_key && put->result != PUT_FAILED) {
+            body_keys[reasons] = put->result == PUT_CREATED ? put->key : NULL;
+            put->key = jobs[i]->reason_key;
+            put->content = (struct content){.bytes = jobs[i]->delivery->parcel->reason};
+            puts[reasons++] = put;
+        }
+    }
+    put_all(store, puts, reasons);
+    struct error ignored;
+    for (size_t i = 0; i < reasons; i++)
+        if (puts[i]->result == PUT_FAILED && body_keys[i])
+            store_remove(store, body_keys[i], &ignored);
+}
+
+static enum outcome outcome_of(const struct put *put)
+{
+    if (put->result != PUT_FAILED)
+        return put->result == PUT_CREATED ? OUTCOME_STORED : OUTCOME_ALREADY_THERE;
+    return put->error.kind == ERROR_INVALID || put->error.kind == ERROR_TOO_LARGE ? OUTCOME_REFUSED
+                                                                                  : OUTCOME_RETRY;
+}
+
+static void write_jobs(struct files_sink *files, struct job *const *jobs, size_t count)
+{
+    struct put *puts[MOST_IN_GROUP];
+    size_t fresh = 0;
+    int64_t now = clock_steady_ms();
+    for (size_t i = 0; i < count; i++) {
+        if (now - jobs[i]->queued_ms < MOST_QUEUED_MS)
+            puts[fresh++] = &jobs[i]->file;
+        else
+            fail(&jobs[i]->file.error, ERROR_UNAVAILABLE, "the store is not keeping up");
+    }
+    put_all(files->sink.store, puts, fresh);
+    put_reasons(files->sink.store, jobs, count);
+    for (size_t i = 0; i < count; i++) {
+        if (jobs[i]->file.result == PUT_FAILED)
+            jobs[i]->delivery->error = jobs[i]->file.error;
+        delivery_finish(&files->sink, jobs[i]->delivery, outcome_of(&jobs[i]->file));
+    }
+}
+
+/* Taking none retires the writer, under the same lock that lets a submit start another. */
+static size_t take_jobs(struct files_sink *files, struct job **jobs)
+{
+    size_t count = 0, bytes = 0, most = files->sink.store->driver->put_group ? MOST_IN_GROUP : 1;
+    LOCKED(&files->mutex);
+    for (; files->first && count < most; files->first = files->first->next) {
+        const struct content *content = &files->first->file.content;
+        bytes += content->path ? MOST_GROUP_BYTES : content->bytes.len;
+        if (count && bytes > MOST_GROUP_BYTES)
+            break;
+        jobs[count++] = files->first;
+    }
+    files->queued -= count;
+    files->writing -= count == 0;
+    return count;
+}
+
+static void run_writer(struct task *task)
+{
+    struct writer *writer = CONTAINER_OF(task, struct writer, task);
+    struct job *jobs[MOST_IN_GROUP];
+    for (size_t count; (count = take_jobs(writer->files, jobs));)
+        write_jobs(writer->files, jobs, count);
+    free(writer);
+}
+
+static bool enqueue(struct files_sink *files, struct job *job)
+{
+    LOCKED(&files->mutex);
+    if (files->writing < files->sink.store->driver->writers) {
+        struct writer *writer = must_alloc(sizeof *writer);
+        *writer = (struct writer){{run_writer}, files};
+        if (pool_submit(files->threads, &writer->task))
+            files->writing++;
+        else
+            free(writer);
+    }
+    if (!files->writing || files->queued >= MOST_QUEUED)
+        return false;
+    *(files->first ? &files->last->next : &files->first) = job;
+    files->last = job;
+    files->queued++;
+    return true;
+}
+
+static void files_submit(struct sink *sink, struct delivery *delivery)
+{
+    const struct parcel *parcel = delivery->parcel;
+    struct job *job = arena_alloc(delivery->arena, sizeof *job);
+    job->delivery = delivery;
+    job->queued_ms = clock_steady_ms();
+    job->file.key = key_of(sink, parcel, suffix_of(parcel), delivery->arena);
+    job->file.content = parcel->content;
+    job->file.replace = parcel->replace;
+    if (parcel->zone != ZONE_INCOMING)
+        job->reason_key = key_of(sink, parcel, REASON_SUFFIX, delivery->arena);
+    if (!enqueue((struct files_sink *)sink, job)) {
+        fail(&delivery->error, ERROR_BUSY, "too many files are waiting to be written");
+        delivery_finish(sink, delivery, OUTCOME_RETRY);
+    }
+}
+
+static bool files_probe(struct sink *sink, json_t *details, struct error *err)
+{
+    (void)details;
+    return store_probe(sink->store, err);
+}
+
+static bool files_withdraw(struct sink *sink, const struct parcel *parcel, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    return (parcel->zone == ZONE_INCOMING ||
+            store_remove(sink->store, key_of(sink, parcel, REASON_SUFFIX, &arena), err)) &&
+           store_remove(sink->store, key_of(sink, parcel, suffix_of(parcel), &arena), err);
+}
+
+static void files_close(struct sink *sink)
+{
+    pool_free(((struct files_sink *)sink)->threads);
+    sink->store->driver->close(sink->store);
+    free(sink);
+}
+
+static const struct sink_driver files_driver = {
+    .name = "files",
+    .close = files_close,
+    .submit = files_submit,
+    .probe = files_probe,
+    .withdraw = files_withdraw,
+};
+
+struct sink *files_open(const struct store_driver *driver, json_t *settings, const struct option_scope *scope,
+                        struct error *err)
+{
+    static const struct option_spec layout_option[] = {
+        {.name = "layout", .type = OPTION_STRING, .fallback = "{zone}/{table}"}, {0}};
+    const char *layout;
+    json_t *rest;
+    void *config = arena_alloc(scope->arena, driver->config_size);
+    if (!options_read_some(scope, settings, layout_option, &layout, &rest, err) ||
+        !layout_check(layout, scope, err) || !options_read(scope, rest, driver->options, config, err))
+        return NULL;
+    struct store *store = driver->open(config, scope, err);
+    if (!store)
+        return NULL;
+    store->driver = driver;
+    struct files_sink *files = must_alloc(sizeof *files);
+    files->sink.driver = &files_driver;
+    files->sink.store = store;
+    files->layout = layout;
+    files->threads = pool_new("writer", driver->writers, driver->writers);
+    return &files->sink;
+}

@@ -1,0 +1,10 @@
+/* A layout, such as "{zone}/{table}/date={date}", says which folder a parcel's file goes to. */
+#pragma once
+
+#include "lib/sink/sink.h"
+
+bool layout_check(const char *layout, const struct option_scope *scope, struct error *err);
+
+/* Both append, and take a layout that has been checked. The second stops after {table}. */
+void layout_add_folder(struct buf *out, const char *layout, const struct parcel *parcel);
+void layout_add_table_folder(struct buf *out, const char *layout, enum zone zone, const char *table);

@@ -1,0 +1,22 @@
+/* What the two halves of the local store share: local.c reads, and local_put.c writes. */
+#pragma once
+
+#include "lib/base/map.h"
+#include "lib/store/store.h"
+
+struct local_store {
+    struct store store;
+    const char *root;
+
+    pthread_mutex_t mutex;      /* for the two below */
+    struct map lasting_folders; /* those known to survive a power cut */
+    struct arena folder_names;
+
+    _Atomic int64_t next_sweep_ms;
+    _Atomic int64_t lone_sync_us;        /* what syncing one file has lately cost */
+    _Atomic int64_t shared_sync_from_us; /* syncfs is avoided until then */
+};
+
+void local_put_group(struct store *store, struct put *const *puts, size_t count);
+
+extern const struct store_driver local_driver;

@@ -1,0 +1,250 @@
+/* How files reach a disk for good: written to a staging folder, synced, moved into place without replacing,
+ * and their folder synced. The files of a group share their syncs. */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/utsname.h>
+
+#include "lib/base/clock.h"
+#include "lib/base/uuid.h"
+#include "lib/store/local.h"
+
+/* Spark skips a folder whose name starts with an underscore. */
+#define STAGING "_staging"
+
+/* Another process may share the folder, so only a file that nobody has written to for a while is stale. */
+#define STALE_AFTER_MS (10 * MINUTE_MS)
+
+enum { LEAST_TO_SHARE_A_SYNC = 3, MOST_REMEMBERED_FOLDERS = 4096 };
+
+struct staged {
+    struct put *put;
+    struct uuid name;
+    const char *path, *folder;
+    bool failed;
+};
+
+struct group {
+    struct local_store *local;
+    struct arena arena;
+    int staging;
+    struct staged *files;
+    size_t count;
+};
+
+#define EACH_LIVE_FILE(file, group) \
+    for (struct staged *file = (group)->files; file < (group)->files + (group)->count; file++) \
+        if (!file->failed)
+
+static void give_up(struct staged *file, const char *verb)
+{
+    fail(&file->put->error, ERROR_UNAVAILABLE, "cannot %s %s: %m", verb, file->path);
+    file->put->result = PUT_FAILED;
+    file->failed = true;
+}
+
+static void sweep(struct group *group, const char *staging_path)
+{
+    int64_t due = group->local->next_sweep_ms, now = clock_steady_ms();
+    struct strings names;
+    struct error ignored;
+    if (now < due)
+        return;
+    group->local->next_sweep_ms = now + STALE_AFTER_MS;
+    if (!folder_list(staging_path, &group->arena, &names, &ignored))
+        return;
+    for (size_t i = 0; i < names.count; i++) {
+        struct stat status;
+        if (fstatat(group->staging, names.items[i], &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+            status.st_mtime * SECOND_MS < clock_now_ms() - STALE_AFTER_MS)
+            unlinkat(group->staging, names.items[i], 0);
+    }
+}
+
+static bool open_staging(struct group *group, struct error *err)
+{
+    const char *path = arena_printf(&group->arena, "%s/" STAGING, group->local->root);
+    const int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
+    group->staging = open(path, flags);
+    if (group->staging < 0 && !folder_make(path, err))
+        return false;
+    if (group->staging < 0 && (group->staging = open(path, flags)) < 0)
+        return fail(err, ERROR_UNAVAILABLE, "cannot open %s: %m", path);
+    sweep(group, path);
+    return true;
+}
+
+/* Linux reports write errors through syncfs from 5.8 on, and on a network or FUSE mount it may do nothing. */
+static bool can_trust_syncfs(int fd)
+{
+    struct utsname system;
+    struct statfs mount;
+    return uname(&system) == 0 && strverscmp(system.release, "5.8") >= 0 && fstatfs(fd, &mount) == 0 &&
+           (mount.f_type == EXT4_SUPER_MAGIC || mount.f_type == XFS_SUPER_MAGIC);
+}
+
+static bool should_share_sync(const struct group *group)
+{
+    return group->count >= LEAST_TO_SHARE_A_SYNC && group->local->lone_sync_us &&
+           clock_steady_us() >= group->local->shared_sync_from_us && can_trust_syncfs(group->staging);
+}
+
+static bool write_content(int fd, const struct content *content)
+{
+    if (!content->path)
+        return fd_write(fd, content->bytes);
+    SCOPED(fd_release) int source = open(content->path, O_RDONLY | O_CLOEXEC);
+    ssize_t copied = -1;
+    while (source >= 0 && (copied = TEMP_FAILURE_RETRY(sendfile(fd, source, NULL, 1 << 30))) > 0)
+        continue;
+    return copied == 0;
+}
+
+static bool sync_alone(struct local_store *local, int fd)
+{
+    int64_t start = clock_steady_us();
+    bool synced = fsync(fd) == 0;
+    local->lone_sync_us = (local->lone_sync_us * 3 + clock_steady_us() - start) / 4 + 1;
+    return synced;
+}
+
+static void stage(struct group *group, struct staged *file, bool sync)
+{
+    int fd = openat(group->staging, file->name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0 || !write_content(fd, &file->put->content) || (sync && !sync_alone(group->local, fd)))
+        give_up(file, "write");
+    if (fd >= 0 && close(fd) < 0 && !file->failed)
+        give_up(file, "write");
+}
+
+static void sync_together(struct group *group)
+{
+    int64_t start = clock_steady_us();
+    if (syncfs(group->staging) < 0) {
+        EACH_LIVE_FILE (file, group)
+            give_up(file, "sync");
+    }
+    /* syncfs also waits for what other programs have written. When that makes it the slower way, rest it. */
+    int64_t end = clock_steady_us();
+    int64_t excess = end - start - 2 * (int64_t)group->count * group->local->lone_sync_us;
+    if (excess > 20000)
+        group->local->shared_sync_from_us = end + 4 * excess;
+}
+
+/* That a folder exists does not show that it would outlast a power cut: whoever made it may not have synced
+ * its parent yet. So the first use of each syncs the whole chain. */
+static bool make_lasting_folder(struct group *group, const char *folder, bool again, struct error *err)
+{
+    struct local_store *local = group->local;
+    {
+        LOCKED(&local->mutex);
+        if (!again && map_get(&local->lasting_folders, slice_of(folder)))
+            return true;
+    }
+    if (!folder_make(folder, err))
+        return false;
+    for (const char *at = folder; strlen(at) > strlen(local->root);) {
+        at = path_parent(&group->arena, at);
+        if (!folder_sync(at, err))
+            return false;
+    }
+    LOCKED(&local->mutex);
+    if (local->lasting_folders.count >= MOST_REMEMBERED_FOLDERS) {
+        map_release(&local->lasting_folders);
+        arena_release(&local->folder_names);
+    }
+    if (!map_get(&local->lasting_folders, slice_of(folder)))
+        map_put(&local->lasting_folders, slice_of(arena_text(&local->folder_names, slice_of(folder))), local);
+    return true;
+}
+
+static int move(const struct group *group, const struct staged *file)
+{
+    const char *name = file->name.text;
+    if (renameat2(group->staging, name, AT_FDCWD, file->path, file->put->replace ? 0 : RENAME_NOREPLACE) == 0)
+        return 0;
+    /* NFS lacks the flag, but a hard link refuses to replace just as well. */
+    if (errno != EINVAL || linkat(group->staging, name, AT_FDCWD, file->path, 0) < 0)
+        return -1;
+    unlinkat(group->staging, name, 0);
+    return 0;
+}
+
+static void place(struct group *group, struct staged *file)
+{
+    for (bool again = false;; again = true) {
+        if (!make_lasting_folder(group, file->folder, again, &file->put->error)) {
+            file->failed = true;
+            return;
+        }
+        if (move(group, file) == 0)
+            file->put->result = PUT_CREATED;
+        else if (errno == EEXIST)
+            file->put->result = PUT_EXISTED;
+        else if (errno == ENOENT && !again)
+            continue; /* someone has cleared the folder away */
+        else
+            give_up(file, "create");
+        return;
+    }
+}
+
+/* Also for a file that was there already, whose writer may have died before this step. */
+static void sync_folders(struct group *group)
+{
+    SCOPED(map_release) struct map tried = {0};
+    EACH_LIVE_FILE (first, group) {
+        struct error err;
+        if (map_put(&tried, slice_of(first->folder), first) || folder_sync(first->folder, &err))
+            continue;
+        EACH_LIVE_FILE (file, group) {
+            if (strcmp(file->folder, first->folder) != 0)
+                continue;
+            /* Left in place, it would pass for durable when the sender retries. */
+            if (file->put->result == PUT_CREATED && !file->put->replace)
+                unlink(file->path);
+            file->put->result = PUT_FAILED;
+            file->put->error = err;
+            file->failed = true;
+        }
+    }
+}
+
+static void write_group(struct group *group)
+{
+    bool shared = should_share_sync(group);
+    EACH_LIVE_FILE (file, group)
+        stage(group, file, !shared);
+    if (shared)
+        sync_together(group);
+    EACH_LIVE_FILE (file, group)
+        place(group, file);
+    for (size_t i = 0; i < group->count; i++)
+        if (group->files[i].put->result != PUT_CREATED)
+            unlinkat(group->staging, group->files[i].name.text, 0);
+    sync_folders(group);
+}
+
+void local_put_group(struct store *store, struct put *const *puts, size_t count)
+{
+    struct group group = {.local = (struct local_store *)store, .count = count};
+    group.files = arena_alloc(&group.arena, count * sizeof *group.files);
+    int64_t now = clock_now_ms();
+    struct error err;
+    bool ready = open_staging(&group, &err);
+    for (size_t i = 0; i < count; i++) {
+        const char *path = arena_printf(&group.arena, "%s/%s", group.local->root, puts[i]->key);
+        group.files[i] = (struct staged){puts[i], uuid_new(now), path, path_parent(&group.arena, path)};
+        puts[i]->result = PUT_FAILED;
+        if (!ready)
+            puts[i]->error = err;
+    }
+    if (ready)
+        write_group(&group);
+    fd_release(&group.staging);
+    arena_release(&group.arena);
+}

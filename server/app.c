@@ -1,0 +1,73 @@
+#include "server/app.h"
+
+#include "lib/catalog/health.h"
+#include "lib/catalog/remote_schema.h"
+#include "lib/ingest/idempotency.h"
+#include "lib/jobs/publish.h"
+#include "lib/jobs/pull.h"
+#include "lib/jobs/retention.h"
+#include "lib/jobs/usage.h"
+#include "server/routes.h"
+
+/* With the parts that no handler needs. */
+struct whole_app {
+    struct app app;
+    char *public_url;
+    struct schema_fetcher *fetcher;
+    struct retention *retention;
+};
+
+static bool open_jobs(struct app *app, struct error *err)
+{
+    if (!(app->usage = usage_open(app->gateway, err)) || !(app->pulls = pulls_open(app->gateway, err)))
+        return false;
+    pulls_count_in(app->pulls, app->usage);
+    app->publisher = publisher_open(app->gateway, app->public_url, err);
+    return app->publisher != NULL;
+}
+
+struct app *app_open(struct gateway *gateway, const char *own_url, struct error *err)
+{
+    struct whole_app *whole = must_alloc(sizeof *whole);
+    struct app *app = &whole->app;
+    whole->public_url = must_strdup(gateway->settings->public_url ? gateway->settings->public_url : own_url);
+    for (size_t end = strlen(whole->public_url); end && whole->public_url[end - 1] == '/';)
+        whole->public_url[--end] = '\0';
+    app->public_url = whole->public_url;
+    app->gateway = gateway;
+    app->routes = routes;
+    if (!open_jobs(app, err))
+        app_release(&app);
+    return app;
+}
+
+bool app_start(struct app *app, struct error *err)
+{
+    struct whole_app *whole = CONTAINER_OF(app, struct whole_app, app);
+    if (!(app->idempotency = idempotency_open(app->gateway, err)) || !gateway_start(app->gateway, err))
+        return false;
+    app->health = health_start(app->gateway);
+    whole->fetcher = schema_fetcher_start(app->gateway);
+    whole->retention = retention_start(app->gateway);
+    return usage_start(app->usage, err) && pulls_start(app->pulls, err) &&
+           publisher_start(app->publisher, err);
+}
+
+void app_release(struct app **reference)
+{
+    struct app *app = *reference;
+    *reference = NULL;
+    if (!app)
+        return;
+    struct whole_app *whole = CONTAINER_OF(app, struct whole_app, app);
+    publisher_close(app->publisher);
+    pulls_close(app->pulls);
+    retention_stop(whole->retention);
+    schema_fetcher_stop(whole->fetcher);
+    health_stop(app->health);
+    usage_close(app->usage);
+    idempotency_close(app->idempotency);
+    gateway_release(&app->gateway);
+    free(whole->public_url);
+    free(whole);
+}

@@ -1,0 +1,14 @@
+/* Wires lib together: opens a gateway and everything that runs beside it. */
+#pragma once
+
+#include "handlers/handler.h"
+
+/* Reads and checks every setting, and starts nothing. `own_url` stands in for an unset public_url.
+ * Takes the gateway, also on failure. Ownership: app_release() the result. */
+struct app *app_open(struct gateway *gateway, const char *own_url, struct error *err);
+
+/* Starts the background work. */
+bool app_start(struct app *app, struct error *err);
+
+/* Once no request is in flight. For SCOPED(); NULL is fine. */
+void app_release(struct app **app);

@@ -1,0 +1,84 @@
+/* What a command asks of its command line. */
+#include "lib/base/clock.h"
+#include "server/commands/command.h"
+
+const char *call_value(const struct call *call, const char *flag)
+{
+    const char *value = NULL;
+    for (const struct given_flag *given = call->flags; given; given = given->next)
+        if (strcmp(given->name, flag) == 0)
+            value = given->value;
+    return value;
+}
+
+bool call_has(const struct call *call, const char *flag)
+{
+    return call_value(call, flag) != NULL;
+}
+
+struct strings call_values(struct call *call, const char *flag)
+{
+    size_t most = 0;
+    for (const struct given_flag *given = call->flags; given; given = given->next)
+        most++;
+    struct strings values = {arena_alloc(&call->arena, most * sizeof *values.items)};
+    for (const struct given_flag *given = call->flags; given; given = given->next)
+        if (strcmp(given->name, flag) == 0)
+            values.items[values.count++] = given->value;
+    return values;
+}
+
+bool call_int(const struct call *call, const char *flag, int64_t least, int64_t most, int64_t *out,
+              struct error *err)
+{
+    const char *value = call_value(call, flag);
+    return !value || (slice_to_int(slice_of(value), out) && *out >= least && *out <= most) ||
+           fail(err, ERROR_CONFIG, "--%s must be a whole number from %lld to %lld", flag, (long long)least,
+                (long long)most);
+}
+
+bool call_duration(const struct call *call, const char *flag, int64_t *out, struct error *err)
+{
+    const char *value = call_value(call, flag);
+    return !value || duration_parse(slice_of(value), out) ||
+           fail(err, ERROR_CONFIG, "--%s must be a duration such as 90s, 24h or 7d", flag);
+}
+
+bool call_time(const struct call *call, const char *flag, int64_t *out, struct error *err)
+{
+    const char *value = call_value(call, flag);
+    return !value || time_parse(slice_of(value), out) ||
+           fail(err, ERROR_CONFIG, "--%s must be a time such as 2026-03-01 or 2026-03-01T08:00:00Z", flag);
+}
+
+static void print_error(struct reporter *reporter, bool is_error, const char *message)
+{
+    (void)reporter;
+    if (is_error)
+        print_line(stderr, "landfall: warning: %s", message);
+}
+
+struct gateway *call_gateway(const struct call *call, struct error *err)
+{
+    return gateway_open(call->config, &(struct reporter){print_error}, err);
+}
+
+const struct table *call_table(const struct catalog *catalog, const char *name, struct error *err)
+{
+    const struct table *table = catalog_table(catalog, slice_of(name));
+    if (table)
+        return table;
+    SCOPED(buf_release) struct buf known = {0};
+    for (size_t i = 0; i < catalog->table_count; i++)
+        buf_printf(&known, "%s%s", i ? ", " : "", catalog->tables[i].name);
+    fail(err, ERROR_CONFIG, "there is no table \"%s\"; the tables are: %s", name,
+         known.len ? buf_text(&known) : "none");
+    return NULL;
+}
+
+enum exit_code call_failed(const struct error *err)
+{
+    progress_end();
+    print_line(stderr, "landfall: %s", err->message);
+    return err->kind == ERROR_CONFIG ? EXIT_USAGE : EXIT_FAILED;
+}

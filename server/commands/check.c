@@ -1,0 +1,116 @@
+/* landfall check */
+#include "lib/catalog/health.h"
+#include "lib/config/document.h"
+#include "lib/record/transform.h"
+#include "server/app.h"
+#include "server/commands/command.h"
+#include "server/http/listener.h"
+#include "server/tls.h"
+
+struct findings {
+    struct reporter reporter;
+    json_t *errors, *warnings;
+};
+
+static void collect(struct reporter *reporter, bool is_error, const char *message)
+{
+    struct findings *findings = CONTAINER_OF(reporter, struct findings, reporter);
+    json_array_append_new(is_error ? findings->errors : findings->warnings, document_text(message));
+}
+
+static void check_server_settings(const struct settings *settings, struct reporter *reporter)
+{
+    struct error err;
+    if (!listener_check(settings->listen, &err))
+        report_error(reporter, "%s: listen: %s", settings->scope.file, err.message);
+    if (settings->metrics_listen && !listener_check(settings->metrics_listen, &err))
+        report_error(reporter, "%s: metrics_listen: %s", settings->scope.file, err.message);
+    struct tls *tls = settings->tls.certificate ? tls_open(&settings->tls, &err) : NULL;
+    if (settings->tls.certificate && !tls)
+        report_error(reporter, "%s", err.message);
+    tls_close(tls);
+}
+
+static void check_tables(const struct catalog *catalog, struct reporter *reporter)
+{
+    for (const struct table *table = catalog->tables;
+         catalog->tables && table < catalog->tables + catalog->table_count; table++)
+        if (table->transform && transform_hides_data(table->transform) && !table->reject_retention_ms)
+            report_warning(
+                reporter,
+                "table %s has a transform but no reject_retention: the quarantine keeps its records "
+                "untransformed, for ever",
+                table->name);
+}
+
+static void check_sinks(struct gateway *gateway, json_t *report, struct reporter *reporter)
+{
+    json_auto_t *probed = health_probe_sinks(gateway);
+    json_t *sinks = json_object_get(probed, "sinks"), *sink;
+    size_t i;
+    json_array_foreach (sinks, i, sink)
+        if (!json_is_true(json_object_get(sink, "ok")))
+            report_error(reporter, "sink %s: %s", json_string_value(json_object_get(sink, "name")),
+                         json_string_value(json_object_get(sink, "error")));
+    json_object_set(report, "sinks", sinks);
+}
+
+static enum exit_code examine(const struct call *call, json_t *report, struct reporter *reporter)
+{
+    struct error err;
+    struct gateway *gateway = gateway_open(call->config, reporter, &err);
+    SCOPED(app_release) struct app *app = gateway ? app_open(gateway, "http://localhost", &err) : NULL;
+    if (!app) {
+        report_error(reporter, "%s", err.message);
+        return EXIT_USAGE;
+    }
+    SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(gateway);
+    json_object_set_new(report, "tables", json_integer((json_int_t)catalog->table_count));
+    json_object_set_new(report, "clients", json_integer((json_int_t)policy_set_count(catalog->policies)));
+    check_server_settings(gateway->settings, reporter);
+    check_tables(catalog, reporter);
+    bool is_broken = reporter->errors;
+    if (call_has(call, "connect"))
+        check_sinks(gateway, report, reporter);
+    return is_broken ? EXIT_USAGE : reporter->errors ? EXIT_FAILED : EXIT_OK;
+}
+
+static void print_each(const json_t *messages, const char *label)
+{
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        print_line(stderr, "%s: %s", label, json_string_value(json_array_get(messages, i)));
+}
+
+static enum exit_code run(struct call *call)
+{
+    struct findings findings = {{collect}, json_array(), json_array()};
+    json_auto_t *report =
+        json_pack("{s:b, s:o, s:o}", "ok", false, "errors", findings.errors, "warnings", findings.warnings);
+    enum exit_code code = examine(call, report, &findings.reporter);
+    json_object_set_new(report, "ok", json_boolean(code == EXIT_OK));
+    if (call_has(call, "json")) {
+        print_json(json_incref(report));
+        return code;
+    }
+    print_each(findings.warnings, "warning");
+    print_each(findings.errors, "error");
+    if (json_object_get(report, "sinks"))
+        print_table(json_object_get(report, "sinks"), (const char *[]){"name", "type", "ok", NULL});
+    if (code == EXIT_OK)
+        print_line(stdout, "OK: %lld tables, %lld clients",
+                   json_integer_value(json_object_get(report, "tables")),
+                   json_integer_value(json_object_get(report, "clients")));
+    return code;
+}
+
+const struct command check_command = {
+    .name = "check",
+    .summary = "Check the settings, schemas and policies.",
+    .description =
+        "Exits 2 if any of them is broken, and 1 if only a sink fails its probe. Warnings do not fail it.",
+    .example = "landfall check --connect",
+    .flags = (const struct flag[]){{"connect", NULL, "Also probe every sink: write, list and delete."},
+                                   FLAG_JSON,
+                                   {0}},
+    .run = run,
+};

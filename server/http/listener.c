@@ -1,0 +1,217 @@
+#include "server/http/listener.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
+#include "lib/base/clock.h"
+#include "lib/base/log.h"
+#include "server/http/respond.h"
+
+/* Descriptors that connections may not take, so that those who are connected can still be served. */
+enum { RESERVED_DESCRIPTORS = 512 };
+
+struct listener {
+    int fd, stop_fd;
+    int spare_fd; /* given up for a moment to turn a client away when none is left */
+    char address[NI_MAXHOST + NI_MAXSERV + 3];
+    bool is_loopback;
+
+    const struct site *site;
+    struct loop **loops;
+    size_t loop_count, most_connections;
+    pthread_t thread;
+    bool accepting;
+    int64_t next_complaint_ms;
+};
+
+static void addresses_release(struct addrinfo **found)
+{
+    if (*found)
+        freeaddrinfo(*found);
+}
+
+static bool resolve(const char *address, struct addrinfo **found, struct error *err)
+{
+    const char *colon = strrchr(address, ':');
+    int64_t port;
+    if (!colon || !slice_to_int(slice_of(colon + 1), &port) || port < 0 || port > UINT16_MAX)
+        return fail(err, ERROR_CONFIG, "\"%s\" is not an address such as 127.0.0.1:8080 or [::]:8080",
+                    address);
+    struct slice host = {address, (size_t)(colon - address)};
+    if (slice_starts_with(host, SLICE("[")) && slice_ends_with(host, SLICE("]")))
+        host = (struct slice){host.ptr + 1, host.len - 2};
+    SCOPED(heap_release) char *name = must_printf("%.*s", SLICE_ARG(host));
+    struct addrinfo hints = {.ai_flags = AI_PASSIVE | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    int status = getaddrinfo(*name ? name : NULL, colon + 1, &hints, found);
+    return status == 0 || fail(err, ERROR_CONFIG, "cannot listen on %s: %s", address, gai_strerror(status));
+}
+
+bool listener_check(const char *address, struct error *err)
+{
+    SCOPED(addresses_release) struct addrinfo *found = NULL;
+    return resolve(address, &found, err);
+}
+
+static void describe(struct listener *listener)
+{
+    struct sockaddr_storage bound = {0};
+    socklen_t length = sizeof bound;
+    char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
+    getsockname(listener->fd, (struct sockaddr *)&bound, &length);
+    getnameinfo((struct sockaddr *)&bound, length, host, sizeof host, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    snprintf(listener->address, sizeof listener->address, bound.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s",
+             host, port);
+    listener->is_loopback = slice_starts_with(slice_of(host), SLICE("127.")) || strcmp(host, "::1") == 0;
+}
+
+struct listener *listener_open(const char *address, struct error *err)
+{
+    SCOPED(addresses_release) struct addrinfo *found = NULL;
+    if (!resolve(address, &found, err))
+        return NULL;
+    int fd = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    const int on = 1;
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) < 0 ||
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) < 0 ||
+        bind(fd, found->ai_addr, found->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0) {
+        fail(err, ERROR_CONFIG, "cannot listen on %s: %m", address);
+        fd_release(&fd);
+        return NULL;
+    }
+    struct listener *listener = must_alloc(sizeof *listener);
+    *listener = (struct listener){fd, eventfd(0, EFD_CLOEXEC), eventfd(0, EFD_CLOEXEC)};
+    describe(listener);
+    return listener;
+}
+
+const char *listener_address(const struct listener *listener)
+{
+    return listener->address;
+}
+
+bool listener_is_loopback(const struct listener *listener)
+{
+    return listener->is_loopback;
+}
+
+static void turn_away(struct listener *listener, int fd, const char *why)
+{
+    if (!listener->site->tls)
+        respond_to_unwanted_connection(fd, why);
+    close(fd);
+    int64_t now = clock_steady_ms();
+    if (now >= listener->next_complaint_ms) {
+        listener->next_complaint_ms = now + SECOND_MS;
+        log_event(LOG_WARNING, "connection_refused", LOG_TEXT("message", why));
+    }
+}
+
+/* To the least busy loop. Left to the kernel, a few long-lived clients often all land on one. */
+static void deal(struct listener *listener, const struct newcomer *newcomer)
+{
+    struct loop *idlest = listener->loops[0];
+    size_t total = 0;
+    for (size_t i = 0; i < listener->loop_count; i++) {
+        total += loop_connections(listener->loops[i]);
+        if (loop_connections(listener->loops[i]) < loop_connections(idlest))
+            idlest = listener->loops[i];
+    }
+    if (total < listener->most_connections)
+        loop_adopt(idlest, newcomer);
+    else
+        turn_away(listener, newcomer->fd, "there are as many connections as limits.connections allows");
+}
+
+/* False when nobody is waiting, or nothing can be done for them now. */
+static bool accept_one(struct listener *listener)
+{
+    struct newcomer newcomer = {.address_length = sizeof newcomer.address};
+    newcomer.fd = accept4(listener->fd, (struct sockaddr *)&newcomer.address, &newcomer.address_length,
+                          SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (newcomer.fd >= 0) {
+        deal(listener, &newcomer);
+        return true;
+    }
+    if (errno != EMFILE && errno != ENFILE)
+        return errno == ECONNABORTED || errno == EINTR;
+    fd_release(&listener->spare_fd);
+    int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0)
+        turn_away(listener, fd, "the gateway has no file descriptors left");
+    listener->spare_fd = eventfd(0, EFD_CLOEXEC);
+    return fd >= 0;
+}
+
+static void *accept_all(void *context)
+{
+    enum { TURN_OF_ACCEPTS = SOMAXCONN, PAUSE_MS = 10 };
+    struct listener *listener = context;
+    struct pollfd watched[] = {{listener->stop_fd, POLLIN}, {listener->fd, POLLIN}};
+    while (!watched[0].revents) {
+        poll(watched, COUNT_OF(watched), -1);
+        /* Also on the last turn: those in the backlog believe that they are connected. */
+        int accepted = 0;
+        while (accepted < TURN_OF_ACCEPTS && accept_one(listener))
+            accepted++;
+        if (!accepted)
+            poll(watched, 1, PAUSE_MS); /* accept is failing, and would at once again */
+    }
+    return NULL;
+}
+
+static size_t allow_connections(size_t wanted)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0)
+        return wanted;
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+    size_t room = files.rlim_cur > 2 * RESERVED_DESCRIPTORS ? files.rlim_cur - RESERVED_DESCRIPTORS
+                                                            : files.rlim_cur / 2;
+    if (room < wanted)
+        log_event(LOG_WARNING, "connections_limited", LOG_NUMBER("connections", room),
+                  LOG_TEXT("message", "the limit on open files is too low for limits.connections"));
+    return room < wanted ? room : wanted;
+}
+
+bool listener_start(struct listener *listener, const struct site *site, size_t count, struct error *err)
+{
+    listener->site = site;
+    listener->most_connections = allow_connections((size_t)site->app->gateway->settings->limits.connections);
+    listener->loops = must_alloc(count * sizeof(struct loop *));
+    for (; listener->loop_count < count; listener->loop_count++)
+        if (!(listener->loops[listener->loop_count] = loop_start(site, err)))
+            return false;
+    listener->thread = thread_start("accept", accept_all, listener);
+    listener->accepting = true;
+    return true;
+}
+
+void listener_release(struct listener **reference)
+{
+    struct listener *listener = *reference;
+    *reference = NULL;
+    if (!listener)
+        return;
+    if (listener->accepting) {
+        eventfd_write(listener->stop_fd, 1);
+        pthread_join(listener->thread, NULL);
+    }
+    fd_release(&listener->fd);
+    for (size_t i = 0; i < listener->loop_count; i++)
+        loop_wind_down(listener->loops[i]);
+    for (size_t i = 0; i < listener->loop_count; i++)
+        loop_join(listener->loops[i]);
+    fd_release(&listener->stop_fd);
+    fd_release(&listener->spare_fd);
+    free(listener->loops);
+    free(listener);
+}

@@ -1,0 +1,181 @@
+#include "server/http/router.h"
+
+#include "handlers/handlers.h"
+#include "handlers/problem.h"
+#include "server/http/head.h"
+
+/* For the routes that take settings rather than records. */
+enum { MOST_OTHER_BODY_BYTES = 1 << 20 };
+
+struct match {
+    struct slice table, name; /* still encoded */
+};
+
+/* Empty segments are passed over: a base URL that ends in a slash gives "//api/meal". */
+static bool next_segment(struct slice *path, struct slice *segment)
+{
+    while (slice_split(path, '/', segment))
+        if (segment->len)
+            return true;
+    return false;
+}
+
+static bool fits(const char *pattern, struct slice path, struct match *match)
+{
+    struct slice wanted = slice_of(pattern), part, segment;
+    *match = (struct match){SLICE(""), SLICE("")};
+    const char *end = path.ptr + path.len;
+    while (next_segment(&wanted, &part)) {
+        if (!next_segment(&path, &segment))
+            return false;
+        if (part.ptr[0] != '{') {
+            if (!slice_equal_nocase(part, segment))
+                return false;
+        } else if (slice_equal(part, SLICE("{name...}"))) {
+            match->name = (struct slice){segment.ptr, (size_t)(end - segment.ptr)};
+            return true;
+        } else {
+            *(slice_equal(part, SLICE("{table}")) ? &match->table : &match->name) = segment;
+        }
+    }
+    return !next_segment(&path, &segment);
+}
+
+/* A proxy may send the whole URL. */
+static struct slice path_of(const char *url)
+{
+    const char *authority = url[0] == '/' ? NULL : strstr(url, "://");
+    return slice_of(authority ? strchrnul(authority + strlen("://"), '/') : url);
+}
+
+static const struct route *first_fit(const struct route *routes, struct slice path, struct match *match)
+{
+    for (const struct route *route = routes; route->path; route++)
+        if (fits(route->path, path, match))
+            return route;
+    return NULL;
+}
+
+static const struct route *with_method(const struct route *first, const char *method)
+{
+    method = strcmp(method, "HEAD") == 0 ? "GET" : method;
+    for (const struct route *route = first; first && route->path; route++)
+        if (strcmp(route->method, method) == 0 && strcmp(route->path, first->path) == 0)
+            return route;
+    return NULL;
+}
+
+static bool match_alias(struct exchange *exchange, struct slice path)
+{
+    struct request *request = &exchange->request;
+    while (slice_starts_with(path, SLICE("/")))
+        path = slice_after(path, 1);
+    while (slice_ends_with(path, SLICE("/")))
+        path.len--;
+    const struct table *table = catalog_table_at(request->catalog, path);
+    for (const struct route *route = exchange->connection->site->routes; table && route->path; route++) {
+        if (route->handle == handle_ingest) {
+            request->route = route;
+            exchange->table_name = slice_of(table->name);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void refuse_method(struct request *request, const struct route *first)
+{
+    const char *allowed = first->method;
+    for (const struct route *route = first + 1; route->path; route++)
+        if (strcmp(route->path, first->path) == 0)
+            allowed = arena_printf(&request->arena, "%s, %s", allowed, route->method);
+    reply_header(request, "Allow", allowed);
+    reply_problem(request, PROBLEM_WRONG_METHOD, arena_printf(&request->arena, "this path takes %s", allowed),
+                  NULL);
+}
+
+bool router_match(struct exchange *exchange, const char *url)
+{
+    struct request *request = &exchange->request;
+    struct slice path = path_of(url);
+    struct match match;
+    const struct route *first = first_fit(exchange->connection->site->routes, path, &match);
+    request->route = with_method(first, exchange->method);
+    bool names_a_table = request->route && catalog_table(request->catalog, match.table);
+    if (!names_a_table && strcmp(exchange->method, "POST") == 0 && match_alias(exchange, path))
+        return true;
+    if (!request->route) {
+        if (first)
+            refuse_method(request, first);
+        else
+            reply_problem(request, PROBLEM_NOT_FOUND,
+                          "there is no such route; records go to POST /api/{table}", NULL);
+        return false;
+    }
+    const char *table = head_decode(&request->arena, match.table);
+    request->name = head_decode(&request->arena, match.name);
+    exchange->table_name = slice_of(table);
+    if (!table || !request->name)
+        reply_problem(request, PROBLEM_BAD_REQUEST, "the path holds a malformed %-escape or a NUL", NULL);
+    return table && request->name;
+}
+
+static bool check_rights(struct exchange *exchange, struct error *err)
+{
+    static const struct {
+        enum grant grant;
+        const char *name;
+    } needs[ACCESS_ADMIN + 1] = {[ACCESS_WRITE] = {GRANT_WRITE, "write"},
+                                 [ACCESS_READ] = {GRANT_READ, "read"},
+                                 [ACCESS_DOWNLOAD] = {GRANT_DOWNLOAD, "download"}};
+    struct request *request = &exchange->request;
+    const struct client *client = request->caller.client;
+    enum access access = request->route->access;
+    const struct table *table = catalog_table(request->catalog, exchange->table_name);
+    bool is_unknown = exchange->table_name.len && !table;
+    bool granted = access == ACCESS_OPTIONAL || access == ACCESS_CLIENT ||
+                   (access == ACCESS_ADMIN && client_is_admin(client)) ||
+                   (table && (client_grants(client, slice_of(table->name)) & needs[access].grant));
+    /* Which tables exist is told only to those who could use any of them. */
+    if (is_unknown && (client_is_admin(client) || (access != ACCESS_ADMIN && client_has_wildcard(client))))
+        return fail(err, ERROR_NOT_FOUND, "there is no such table; GET /api lists them");
+    request->table = table;
+    if (granted)
+        return true;
+    request->caller.refusal = "not_granted";
+    if (!needs[access].name)
+        return fail(err, ERROR_DENIED, "only an admin may do this");
+    return fail(err, ERROR_DENIED, "this client has no \"%s\" grant on that table", needs[access].name);
+}
+
+static bool check_declared_size(struct exchange *exchange, struct error *err)
+{
+    const struct request *request = &exchange->request;
+    exchange->most_bytes = request->route->handle == handle_ingest ? (uint64_t)request->table->body_bytes
+                           : request->caller.client                ? MOST_OTHER_BODY_BYTES
+                                                                   : 0;
+    if (exchange->declared_bytes > exchange->most_bytes)
+        return exchange_fail_too_large(exchange, err);
+    if (exchange->declared_bytes > request->lease.budget->limit)
+        return lease_fail(&(struct lease){request->lease.budget, .could_never_fit = true}, err);
+    return true;
+}
+
+enum admission router_admit(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    enum access access = request->route->access;
+    bool anonymous =
+        access == ACCESS_PUBLIC || (access == ACCESS_OPTIONAL && exchange->attempt.kind == CREDENTIAL_NONE);
+    struct error err;
+    enum admission admission = ADMITTED;
+    if (!anonymous)
+        admission = guard_admit(request->app->gateway->guard, request->catalog->policies, &exchange->attempt,
+                                &request->caller, &err);
+    if (admission == ADMITTED &&
+        !((anonymous || check_rights(exchange, &err)) && check_declared_size(exchange, &err)))
+        admission = ADMISSION_REFUSED;
+    if (admission == ADMISSION_REFUSED)
+        reply_error(request, &err);
+    return admission;
+}
