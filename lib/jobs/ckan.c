@@ -75,6 +75,7 @@ json_t *ckan_call(const struct ckan *ckan, const char *action, json_t *arguments
         .ca_file = ckan->ca_file,
         .timeout_ms = ckan->timeout_ms + (upload ? HOUR_MS : 0),
         .cancel = ckan->cancel,
+        .at_most_once = true,
     };
     SCOPED(http_response_release) struct http_response response = {0};
     if (http_send(&request, &response, err))
