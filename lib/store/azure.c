@@ -61,7 +61,7 @@ static bool read_page(struct cloud *cloud, struct blob_page *page, struct entrie
     if (!cloud_send_listing(&call, page->marker, err))
         return false;
 
-    const xmlNode *result = reply_xml(&call.response, &call.arena);
+    const xmlNode *result = store_reply_xml(&call.response, &call.arena);
     if (!element_is(result, "EnumerationResults"))
         return cloud_fail_garbled(&call, err);
     const xmlNode *blobs = element_child(result, "Blobs");

@@ -103,7 +103,7 @@ bool azure_fetch_delegation(struct credential_source *source, struct arena *aren
         *out = (struct credential){.expires_ms = now_ms + MINUTE_MS};
         return call.fault == FAULT_PERMISSION; /* a plain no, remembered as a credential with no key */
     }
-    const xmlNode *key = reply_xml(&call.response, &call.arena);
+    const xmlNode *key = store_reply_xml(&call.response, &call.arena);
     *out = (struct credential){"", element_text(key, "Value", arena),
                                .expires_ms = now_ms + DELEGATION_REUSE_MS};
     for (size_t i = 0; i < COUNT_OF(delegation_fields); i++)

@@ -82,7 +82,8 @@ static bool wants_retry(struct http_hooks *hooks, const struct http_response *re
     struct cloud_call *call = CONTAINER_OF(hooks, struct cloud_call, hooks);
     if (http_succeeded(response))
         return false;
-    enum fault fault = fault_of(call->cloud->service, response->status, reply_reason(response, &call->arena));
+    enum fault fault =
+        fault_of(call->cloud->service, response->status, store_reply_reason(response, &call->arena));
     if (fault != FAULT_CREDENTIAL || call->renewed)
         return fault == FAULT_PASSING;
     call->renewed = true;
@@ -120,7 +121,7 @@ static bool fail_refused(struct cloud_call *call, struct error *err)
 {
     const struct cloud_service *service = call->cloud->service;
     long status = call->response.status;
-    struct reason reason = reply_reason(&call->response, &call->arena);
+    struct reason reason = store_reply_reason(&call->response, &call->arena);
     call->fault = fault_of(service, status, reason);
     if (call->fault == FAULT_NO_FILE && service->explain_absence && !call->is_second_look)
         call->fault = service->explain_absence(call->cloud);

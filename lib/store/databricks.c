@@ -103,7 +103,7 @@ static bool read_page(struct cloud *cloud, const char *folder, const char **toke
     *token = NULL;
     if (!cloud_send(&call, err))
         return call.fault == FAULT_NO_FILE;
-    const json_t *page = reply_json(&call.response, &call.arena);
+    const json_t *page = store_reply_json(&call.response, &call.arena);
     if (!json_is_object(page))
         return cloud_fail_garbled(&call, err);
     const json_t *contents = json_object_get(page, "contents");

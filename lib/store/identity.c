@@ -18,7 +18,7 @@ bool identity_ask(const struct cloud *cloud, struct http_request request, const 
     struct url url = {.host = "the identity service"};
     url_parse(request.url, arena, &url);
     return fail(err, ERROR_UNAVAILABLE, "%s answered %s", url.host,
-                reason_text(response->status, reply_reason(response, arena), &secret, 1, arena));
+                reason_text(response->status, store_reply_reason(response, arena), &secret, 1, arena));
 }
 
 /* Azure gives its numbers as strings. */
@@ -40,7 +40,7 @@ bool identity_ask_token(const struct cloud *cloud, struct http_request request, 
     int64_t asked_ms = clock_now_ms(), life_ms = UNSTATED_LIFE_MS;
     if (!identity_ask(cloud, request, secret, arena, &response, err))
         return false;
-    const json_t *reply = reply_json(&response, arena);
+    const json_t *reply = store_reply_json(&response, arena);
     out->token = member_text(reply, "access_token");
     if (!out->token)
         return fail(err, ERROR_UNAVAILABLE, "the identity service's reply holds no access_token");

@@ -10,7 +10,7 @@ static void free_document(void *document)
     xmlFreeDoc(document);
 }
 
-const xmlNode *reply_xml(const struct http_response *response, struct arena *arena)
+const xmlNode *store_reply_xml(const struct http_response *response, struct arena *arena)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, xmlInitParser);
@@ -24,7 +24,7 @@ const xmlNode *reply_xml(const struct http_response *response, struct arena *are
     return document->intSubset ? NULL : xmlDocGetRootElement(document);
 }
 
-const json_t *reply_json(const struct http_response *response, struct arena *arena)
+const json_t *store_reply_json(const struct http_response *response, struct arena *arena)
 {
     struct error ignored;
     return document_keep(arena, document_parse(buf_slice(&response->body), "the reply", &ignored));
@@ -65,14 +65,14 @@ static const char *first_member(const json_t *object, const char *const *names)
     return text ?: "";
 }
 
-struct reason reply_reason(const struct http_response *response, struct arena *arena)
+struct reason store_reply_reason(const struct http_response *response, struct arena *arena)
 {
     static const char *const codes[] = {"error_code", "error", "Code", "code", NULL};
     static const char *const messages[] = {"message", "error_description", "Message", NULL};
-    const json_t *json = reply_json(response, arena);
+    const json_t *json = store_reply_json(response, arena);
     if (json)
         return (struct reason){first_member(json, codes), first_member(json, messages)};
-    const xmlNode *root = reply_xml(response, arena);
+    const xmlNode *root = store_reply_xml(response, arena);
     const xmlNode *error = element_child(root, "Error") ?: root;
     /* The header is all that Azure's reply to a HEAD has. */
     const char *code = element_text(error, "Code", arena)

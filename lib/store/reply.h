@@ -8,8 +8,8 @@
 #include "lib/net/http.h"
 
 /* The root, or NULL if the body is something else. */
-const xmlNode *reply_xml(const struct http_response *response, struct arena *arena);
-const json_t *reply_json(const struct http_response *response, struct arena *arena);
+const xmlNode *store_reply_xml(const struct http_response *response, struct arena *arena);
+const json_t *store_reply_json(const struct http_response *response, struct arena *arena);
 
 /* Namespaces are ignored. A NULL node is fine, and gives false or NULL, as a missing or empty child does. */
 bool element_is(const xmlNode *node, const char *name);
@@ -24,7 +24,7 @@ struct reason {
     const char *code, *message; /* "" if absent */
 };
 
-struct reason reply_reason(const struct http_response *response, struct arena *arena);
+struct reason store_reply_reason(const struct http_response *response, struct arena *arena);
 
 /* "403 AccessDenied: Access Denied.", less any of the secrets that the service echoed. NULLs are skipped. */
 const char *reason_text(long status, struct reason reason, const char *const *secrets, size_t secret_count,

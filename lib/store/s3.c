@@ -98,7 +98,7 @@ static bool s3_list(struct store *store, struct listing *listing, struct arena *
     if (!cloud_send_listing(&call, listing->cursor, err))
         return false;
 
-    const xmlNode *result = reply_xml(&call.response, &call.arena);
+    const xmlNode *result = store_reply_xml(&call.response, &call.arena);
     bool goes_on = slice_equal(slice_of(element_text(result, "IsTruncated", &call.arena)), SLICE("true"));
     const char *cursor = goes_on ? element_text(result, "NextContinuationToken", arena) : NULL;
     if (!element_is(result, "ListBucketResult") || (goes_on && !cursor))

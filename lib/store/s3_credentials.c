@@ -34,7 +34,8 @@ static bool fetch_by_web_identity(struct credential_source *source, struct arena
                       err))
         return false;
 
-    const xmlNode *result = element_child(reply_xml(&response, arena), "AssumeRoleWithWebIdentityResult");
+    const xmlNode *result =
+        element_child(store_reply_xml(&response, arena), "AssumeRoleWithWebIdentityResult");
     const xmlNode *keys = element_child(result, "Credentials");
     out->id = element_text(keys, "AccessKeyId", arena);
     out->secret = element_text(keys, "SecretAccessKey", arena);
@@ -56,7 +57,7 @@ static bool ask_for_keys(const struct s3 *s3, struct http_request request, const
     SCOPED(http_response_release) struct http_response response = {0};
     if (!identity_ask(&s3->cloud, request, token, arena, &response, err))
         return false;
-    const json_t *keys = reply_json(&response, arena);
+    const json_t *keys = store_reply_json(&response, arena);
     out->id = member_text(keys, "AccessKeyId");
     out->secret = member_text(keys, "SecretAccessKey");
     out->token = member_text(keys, "Token");
