@@ -1,5 +1,4 @@
 #include "lib/jobs/send_batch.h"
-#include "lib/record/body.h"
 #include "lib/record/reader.h"
 #include "lib/schema/infer.h"
 #include "server/commands/schema.h"
@@ -32,23 +31,16 @@ static bool sample_batch(struct batcher *batcher, const struct batch *batch, str
 {
     struct sampler *sampler = CONTAINER_OF(batcher, struct sampler, batcher);
     const struct mark *first = batch->marks, *end = batch->marks + batch->count;
-    if (first->is_comma)
-        batch->text[first->offset] = '[';
-    if (end->is_comma)
-        batch->text[end->offset] = ']';
     struct reader_options options = {
         .most_depth = MOST_SAMPLE_DEPTH,
         .array_is_record = !first->is_comma && first->line > 1,
     };
     SCOPED(reader_release)
-    struct reader *reader = reader_open(
-        (struct slice){batch->text + first->offset, end->offset - first->offset + end->is_comma}, &options);
+    struct reader *reader = reader_open(batch_body(batch, first, end), &options);
     struct record record;
     enum read_result result;
     for (; (result = reader_next(reader, &record, err)) == READ_RECORD; sampler->records++)
         inference_add(sampler->inference, record.root);
-    if (end->is_comma)
-        batch->text[end->offset] = ',';
     progress_show(sampler->path, send_input_position(sampler->input),
                   (uint64_t)sampler->input->status.st_size);
     return result == READ_END || place_in_file(first, err);
@@ -68,22 +60,9 @@ static bool sample_file(struct sampler *sampler, const char *path, const char *c
     return done || fail_within(err, "%s", path);
 }
 
-/* The batcher asks a schema how to read XML and arrays, and this one leaves both to it. */
-static struct schema *open_schema(struct error *err)
-{
-    const struct schema_loader_options options = {0};
-    struct schema_loader *loader = schema_loader_new(&options);
-    struct schema *schema = schema_compile_text(loader, SLICE("true"), "/", err);
-    schema_loader_free(loader);
-    return schema;
-}
-
 static bool infer(struct call *call, struct buf *out, struct error *err)
 {
-    SCOPED(schema_release) struct schema *anything = open_schema(err);
-    struct sampler sampler = {{anything, SIZE_MAX, BATCH_BYTES, sample_batch}, inference_new(&call->arena)};
-    if (!anything)
-        return false;
+    struct sampler sampler = {{NULL, SIZE_MAX, BATCH_BYTES, sample_batch}, inference_new(&call->arena)};
     for (size_t i = 0; i < call->arguments.count; i++)
         if (!sample_file(&sampler, call->arguments.items[i], slice_of(call_value(call, "charset")).ptr, err))
             return false;

@@ -3,6 +3,7 @@
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
 #include "lib/ingest/ingest.h"
+#include "lib/jobs/send_batch.h"
 #include "lib/record/body.h"
 #include "lib/record/reader.h"
 #include "server/commands/schema_flags.h"
@@ -25,21 +26,15 @@ struct verdict {
     struct violations violations;
 };
 
-static bool has_ending(const char *path, const char *ending)
+static bool is_packed(const char *path)
 {
-    struct slice name = slice_of(path), wanted = slice_of(ending);
-    return name.len >= wanted.len && slice_equal_nocase(slice_after(name, name.len - wanted.len), wanted);
+    const char *ending = strrchr(path, '.');
+    return ending && slice_equal_nocase(slice_of(ending), SLICE(".gz"));
 }
 
 static const char *content_type_of(const char *path, const char *charset, struct arena *arena)
 {
-    if (has_ending(path, ".gz"))
-        path = arena_text(arena, (struct slice){path, strlen(path) - strlen(".gz")});
-    const char *type = "application/json";
-    if (has_ending(path, ".jsonl") || has_ending(path, ".ndjson"))
-        type = "application/x-ndjson";
-    else if (has_ending(path, ".xml"))
-        type = "application/xml";
+    const char *type = content_type_of_file(path);
     return charset ? arena_printf(arena, "%s; charset=%s", type, charset) : type;
 }
 
@@ -76,7 +71,7 @@ static bool judge_as_post(const struct judge *judge, const char *path, struct ve
         .client = "validate",
         .body = buf_slice(&body),
         .content_type = content_type_of(path, call_value(judge->call, "charset"), arena),
-        .content_encoding = has_ending(path, ".gz") ? "gzip" : NULL,
+        .content_encoding = is_packed(path) ? "gzip" : NULL,
         .arena = arena,
         .dry_run = true,
     };
@@ -96,12 +91,12 @@ static bool judge_as_instance(const struct judge *judge, const char *path, struc
 {
     SCOPED(buf_release) struct buf raw = {0};
     SCOPED(buf_release) struct buf inflated = {0};
-    bool is_packed = has_ending(path, ".gz");
     if (!read_input(path, MOST_INSTANCE_BYTES, &raw, err) ||
-        (is_packed && !body_inflate(buf_slice(&raw), ENCODING_GZIP, MOST_INSTANCE_BYTES, &inflated, err)))
+        (is_packed(path) &&
+         !body_inflate(buf_slice(&raw), ENCODING_GZIP, MOST_INSTANCE_BYTES, &inflated, err)))
         return false;
     const struct node *instance = node_parse(
-        verdict->violations.arena, buf_slice(is_packed ? &inflated : &raw), MOST_INSTANCE_DEPTH, err);
+        verdict->violations.arena, buf_slice(is_packed(path) ? &inflated : &raw), MOST_INSTANCE_DEPTH, err);
     if (!instance)
         return false;
     const struct validate_options options = {.formats = !call_has(judge->call, "no-formats")};
