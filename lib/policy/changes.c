@@ -24,11 +24,12 @@ static void log_key_changes(const struct client *before, const struct client *af
         if (!same_key_in(after, &before->policy->keys[i]))
             log_change(LOG_INFO, before, "key_removed", before->policy->keys[i].id);
     for (size_t i = 0; after && i < after->policy->key_count; i++) {
-        const struct api_key *key = &after->policy->keys[i], *was = same_key_in(before, key);
+        struct api_key key = after->policy->keys[i];
+        const struct api_key *was = same_key_in(before, &key);
         if (!was)
-            log_change(LOG_INFO, after, "key_added", key->id);
-        else if (was->expires_ms != key->expires_ms || was->not_before_ms != key->not_before_ms)
-            log_change(LOG_INFO, after, "key_dates_changed", key->id);
+            log_change(LOG_INFO, after, "key_added", key.id);
+        else if (was->expires_ms != key.expires_ms || was->not_before_ms != key.not_before_ms)
+            log_change(LOG_INFO, after, "key_dates_changed", key.id);
     }
 }
 

@@ -73,6 +73,8 @@ static bool check_shape(struct policy_edit *edit, struct error *err)
     json_t *document = current(edit, err);
     if (!document)
         return false;
+    if (strlen(buf_text(&edit->text)) != edit->text.len) /* jansson lets one pass after a number */
+        return option_fail(&edit->scope, NULL, err, "invalid JSON: holds a NUL byte");
     const json_t *keys = json_object_get(document, "keys"), *grants = json_object_get(document, "grants");
     bool fits =
         json_is_object(document) && (!keys || json_is_array(keys)) && (!grants || json_is_object(grants));

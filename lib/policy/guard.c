@@ -19,7 +19,7 @@ struct guard *guard_new(const struct guard_config *config, struct error *err)
     guard->leeway_ms = config->jwt_leeway_ms;
     guard->keyring = keyring_new();
     guard->tokens = token_cache_new();
-    guard->ledger = ledger_new(config->state_folder);
+    guard->accounts = accounts_new(config->state_folder);
     struct option_scope scope = {.arena = &guard->arena, .file = "settings"};
     if (networks_read(&scope, "trusted_proxies", config->trusted_proxies, &guard->proxies, err))
         return guard;
@@ -31,7 +31,7 @@ static void save(void *context)
 {
     struct guard *guard = context;
     struct error err;
-    bool saved = ledger_save(guard->ledger, &err);
+    bool saved = accounts_save(guard->accounts, &err);
     if (!saved && !guard->save_is_failing)
         log_event(LOG_ERROR, "access_state_unsaved", LOG_TEXT("message", err.message));
     guard->save_is_failing = !saved;
@@ -39,7 +39,7 @@ static void save(void *context)
 
 bool guard_recall(struct guard *guard, struct error *err)
 {
-    return ledger_load(guard->ledger, err);
+    return accounts_load(guard->accounts, err);
 }
 
 bool guard_start(struct guard *guard, struct error *err)
@@ -59,7 +59,7 @@ void guard_free(struct guard *guard)
         ticker_stop(guard->saver);
         save(guard);
     }
-    ledger_free(guard->ledger);
+    accounts_free(guard->accounts);
     keyring_free(guard->keyring);
     free(guard->tokens);
     arena_release(&guard->arena);
@@ -73,7 +73,7 @@ static void adopt_keys(struct guard *guard, struct client *client)
         const struct api_key *key = &policy->keys[i];
         /* By hash and not by id, so that a new key under an old id starts unused. */
         client->uses[i] =
-            ledger_last_use(guard->ledger, hmac_sha256(slice_of(policy->name), digest_slice(&key->hash)));
+            accounts_last_use(guard->accounts, hmac_sha256(slice_of(policy->name), digest_slice(&key->hash)));
         if (key->expires_ms != NEVER)
             series_set(metric_series(&key_expiry, LABELS(policy->name, key->id)),
                        key->expires_ms / SECOND_MS);
@@ -86,7 +86,7 @@ static void adopt_rules(struct guard *guard, struct client *client, uint64_t edi
     for (size_t i = 0; i < policy->rule_count; i++) {
         const struct token_rule *rule = &policy->rules[i];
         SCOPED(heap_release) char *name = must_printf("%s %s %s", policy->name, rule->id, rule->issuer);
-        client->uses[policy->key_count + i] = ledger_last_use(guard->ledger, sha256(slice_of(name)));
+        client->uses[policy->key_count + i] = accounts_last_use(guard->accounts, sha256(slice_of(name)));
         if (rule->jwks.url)
             client->feeds[i] = keyring_feed(guard->keyring, rule, edition);
     }
@@ -97,7 +97,7 @@ void guard_adopt(struct guard *guard, struct policy_set *policies)
     metric_hide_all(&key_expiry);
     for (struct client *client = policies->clients; client < policies->clients + policies->count; client++) {
         const struct policy *policy = client->policy;
-        client->account = ledger_account(guard->ledger, policy->name);
+        client->account = accounts_find(guard->accounts, policy->name);
         account_set_rate(client->account, policy->rate);
         client->uses =
             arena_alloc(&policies->arena, (policy->key_count + policy->rule_count) * sizeof *client->uses);

@@ -1,8 +1,8 @@
 /* The inside of the guard, for the rest of lib/policy and its tests. */
 #pragma once
 
+#include "lib/policy/accounts.h"
 #include "lib/policy/guard.h"
-#include "lib/policy/ledger.h"
 #include "lib/policy/policy_private.h"
 
 enum { FAILURE_BUCKETS = 1 << 14 };
@@ -13,7 +13,7 @@ struct guard {
     int64_t leeway_ms;
     struct keyring *keyring;
     struct token_cache *tokens;
-    struct ledger *ledger;
+    struct accounts *accounts;
     struct ticker *saver;
     bool save_is_failing;
 

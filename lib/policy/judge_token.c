@@ -80,8 +80,10 @@ static const char *find_owner(struct trial *trial, const struct rule_holder *can
             continue;
         }
         enum signature signature = verify_by_rule(trial, holder);
-        if (signature == SIGNATURE_GOOD && *owner)
+        if (signature == SIGNATURE_GOOD && *owner) {
+            *owner = NULL;
             return "contested_credential";
+        }
         if (signature == SIGNATURE_GOOD)
             *owner = holder;
         best = signature > best ? signature : best;
@@ -118,7 +120,7 @@ static struct verdict judge_afresh(struct guard *guard, const struct policy_set 
     const struct rule_holder *owner = NULL;
     verdict.refusal = find_owner(&trial, issuer_rules(issuer, text_claim(&token, "sub")), &owner);
     verdict.lacks_keys &= !owner;
-    if (verdict.refusal || verdict.must_wait)
+    if (!owner || verdict.must_wait)
         return verdict;
     name_owner(&verdict, owner);
     int64_t ends_ms;

@@ -1,5 +1,5 @@
 /* Changes one value in a JSON text and leaves every other byte alone: a person's layout, their spelling of
- * numbers and their line ends. The text must be valid JSON.
+ * numbers and their line ends. The text must be valid JSON, with no NUL.
  * A path is like "keys/0/expires", and all but its last step must exist. */
 #pragma once
 

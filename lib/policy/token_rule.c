@@ -1,10 +1,10 @@
 #include "lib/policy/token_rule.h"
 
 #include <arpa/inet.h>
-#include <curl/curl.h>
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
+#include "lib/net/url.h"
 
 struct rule_form {
     struct token_rule rule;
@@ -28,29 +28,25 @@ static const struct option_spec rule_options[] = {
     {0},
 };
 
-static bool host_is_loopback(const char *host)
+static bool is_loopback(struct arena *arena, const struct url *url)
 {
+    struct slice rest = slice_of(url->host), host = rest;
+    slice_split(&rest, ':', &host);
     struct in_addr ipv4;
-    if (inet_pton(AF_INET, host, &ipv4) == 1)
+    if (inet_pton(AF_INET, arena_text(arena, host), &ipv4) == 1)
         return ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    return strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
+    return slice_equal_nocase(host, SLICE("localhost")) ||
+           slice_starts_with(slice_of(url->host), SLICE("[::1]"));
 }
 
-/* With the parser that will fetch it, so that the two cannot disagree about the host. */
 static bool check_origin(const struct option_scope *scope, struct key_origin *origin, struct error *err)
 {
-    CURLU *url = must_have(curl_url());
-    char *scheme = NULL, *host = NULL;
-    bool parsed = curl_url_set(url, CURLUPART_URL, origin->url, 0) == CURLUE_OK &&
-                  curl_url_get(url, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
-                  curl_url_get(url, CURLUPART_HOST, &host, 0) == CURLUE_OK;
-    origin->is_loopback = parsed && host_is_loopback(host);
-    bool safe =
-        parsed && (strcmp(scheme, "https") == 0 || (strcmp(scheme, "http") == 0 && origin->is_loopback));
-    curl_free(scheme);
-    curl_free(host);
-    curl_url_cleanup(url);
-    return safe ||
+    struct url url;
+    bool parsed = url_parse(origin->url, scope->arena, &url);
+    origin->is_loopback = parsed && is_loopback(scope->arena, &url);
+    struct slice text = slice_of(origin->url);
+    return (parsed && slice_starts_with(text, SLICE("https://"))) ||
+           (origin->is_loopback && slice_starts_with(text, SLICE("http://"))) ||
            option_fail(scope, "jwks_url", err, "must be an https:// URL; http:// is for loopback only");
 }
 

@@ -38,7 +38,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!json_is_object(document))
         return 0;
     json_auto_t *copy = json_deep_copy(document);
-    edit(text, copy);
+    if (!memchr(data, 0, size))
+        edit(text, copy);
 
     /* No input may name a file of this machine, which is also why secrets are not put in place. */
     const json_t *rules = json_object_get(document, "jwt");

@@ -143,6 +143,7 @@ def test_a_key_is_taken_in_as_people_save_it_but_never_twice(folder):
 def test_a_wrong_call_names_its_cause_and_changes_nothing(folder):
     new_key(folder, "add", "acme")
     folder.write("policies/torn.json", '{"keys": [')
+    folder.write("policies/holed.json", '{"quota": {"records_per_day": 4\0}}')
     before = {path: path.read_bytes() for path in (folder.folder / "policies").iterdir()}
     for call, words in {
         "add ../acme": "client's name",
@@ -152,6 +153,7 @@ def test_a_wrong_call_names_its_cause_and_changes_nothing(folder):
         "add acme --expires soon": "--expires",
         "add acme --expires 2020-01-01": "never work",
         "add torn": "torn.json:1",
+        "add holed": "NUL",
         "rotate nobody": "no client nobody",
         "rotate acme k7": "no key k7",
         "rotate acme --grace long": "--grace",

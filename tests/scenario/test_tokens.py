@@ -258,6 +258,7 @@ def test_check_names_what_is_wrong_with_a_rule_and_never_its_secret(folder):
         ({"jwks_url": "http://127.0.0.1@login.example/keys"}, "https://"),
         ({"jwks_url": "http://localhost.example/keys"}, "https://"),
         ({"jwks_url": "file:///keys.json"}, "https://"),
+        ({"jwks_url": "login.example/keys"}, "https://"),
     ]
     for i, (settings, _) in enumerate(cases):
         trust(folder, rule(subject=f"s{i}", **settings), client=f"case{i}")

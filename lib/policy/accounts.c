@@ -1,4 +1,4 @@
-#include "lib/policy/ledger.h"
+#include "lib/policy/accounts.h"
 
 #include "lib/base/arena.h"
 #include "lib/base/map.h"
@@ -12,51 +12,51 @@ static const char *const migrations[] = {
     NULL,
 };
 
-struct ledger {
+struct accounts {
     pthread_mutex_t mutex; /* over the maps and the arena; never held while the disk is used */
-    struct map accounts, uses;
+    struct map by_client, uses;
     struct arena arena;
     const char *folder;
     sqlite3 *db; /* opened when first needed */
 };
 
-struct ledger *ledger_new(const char *state_folder)
+struct accounts *accounts_new(const char *state_folder)
 {
-    struct ledger *ledger = must_alloc(sizeof *ledger);
-    ledger->folder = arena_text(&ledger->arena, slice_of(state_folder));
-    return ledger;
+    struct accounts *accounts = must_alloc(sizeof *accounts);
+    accounts->folder = arena_text(&accounts->arena, slice_of(state_folder));
+    return accounts;
 }
 
-void ledger_free(struct ledger *ledger)
+void accounts_free(struct accounts *accounts)
 {
-    sqlite3_close(ledger->db);
-    map_release(&ledger->accounts);
-    map_release(&ledger->uses);
-    arena_release(&ledger->arena);
-    free(ledger);
+    sqlite3_close(accounts->db);
+    map_release(&accounts->by_client);
+    map_release(&accounts->uses);
+    arena_release(&accounts->arena);
+    free(accounts);
 }
 
-struct account *ledger_account(struct ledger *ledger, const char *client)
+struct account *accounts_find(struct accounts *accounts, const char *client)
 {
     struct slice name = slice_of(client);
-    LOCKED(&ledger->mutex);
-    struct account *account = map_get(&ledger->accounts, name);
+    LOCKED(&accounts->mutex);
+    struct account *account = map_get(&accounts->by_client, name);
     if (!account) {
-        account = arena_alloc(&ledger->arena, sizeof *account + name.len + 1);
+        account = arena_alloc(&accounts->arena, sizeof *account + name.len + 1);
         memcpy(account->client, name.ptr, name.len);
-        map_put(&ledger->accounts, slice_of(account->client), account);
+        map_put(&accounts->by_client, slice_of(account->client), account);
     }
     return account;
 }
 
-struct last_use *ledger_last_use(struct ledger *ledger, struct digest credential)
+struct last_use *accounts_last_use(struct accounts *accounts, struct digest credential)
 {
-    LOCKED(&ledger->mutex);
-    struct last_use *use = map_get(&ledger->uses, digest_slice(&credential));
+    LOCKED(&accounts->mutex);
+    struct last_use *use = map_get(&accounts->uses, digest_slice(&credential));
     if (!use) {
-        use = arena_alloc(&ledger->arena, sizeof *use);
+        use = arena_alloc(&accounts->arena, sizeof *use);
         use->credential = credential;
-        map_put(&ledger->uses, digest_slice(&use->credential), use);
+        map_put(&accounts->uses, digest_slice(&use->credential), use);
     }
     return use;
 }
@@ -99,44 +99,44 @@ int64_t account_records(struct account *account, int64_t day)
     return tally.day == day ? tally.records : 0;
 }
 
-static bool open_db(struct ledger *ledger, struct error *err)
+static bool open_db(struct accounts *accounts, struct error *err)
 {
-    if (!ledger->db)
-        ledger->db = db_open(ledger->folder, DB_NAME, migrations, err);
-    return ledger->db;
+    if (!accounts->db)
+        accounts->db = db_open(accounts->folder, DB_NAME, migrations, err);
+    return accounts->db;
 }
 
-static bool load_accounts(struct ledger *ledger, struct error *err)
+static bool load_accounts(struct accounts *accounts, struct error *err)
 {
     SCOPED(db_rows_release)
-    struct db_rows rows = db_query(ledger->db, "SELECT client, day, records FROM quota", NULL);
+    struct db_rows rows = db_query(accounts->db, "SELECT client, day, records FROM quota", NULL);
     while (db_next(&rows)) {
-        struct account *account = ledger_account(ledger, db_text(&rows, 0));
+        struct account *account = accounts_find(accounts, db_text(&rows, 0));
         LOCKED(&account->mutex);
         account->tally = account->saved = (struct tally){db_int(&rows, 1), db_int(&rows, 2)};
     }
     return db_rows_check(&rows, err);
 }
 
-static bool load_uses(struct ledger *ledger, struct error *err)
+static bool load_uses(struct accounts *accounts, struct error *err)
 {
     SCOPED(db_rows_release)
     struct db_rows rows =
-        db_query(ledger->db, "SELECT credential, time FROM last_use WHERE length(credential) = 32", NULL);
+        db_query(accounts->db, "SELECT credential, time FROM last_use WHERE length(credential) = 32", NULL);
     while (db_next(&rows)) {
         struct digest credential;
         memcpy(credential.bytes, db_blob(&rows, 0).ptr, sizeof credential.bytes);
-        struct last_use *use = ledger_last_use(ledger, credential);
+        struct last_use *use = accounts_last_use(accounts, credential);
         use->time_s = use->saved_s = db_int(&rows, 1);
     }
     return db_rows_check(&rows, err);
 }
 
-bool ledger_load(struct ledger *ledger, struct error *err)
+bool accounts_load(struct accounts *accounts, struct error *err)
 {
-    SCOPED(heap_release) char *path = must_printf("%s/" DB_NAME ".db", ledger->folder);
+    SCOPED(heap_release) char *path = must_printf("%s/" DB_NAME ".db", accounts->folder);
     return access(path, F_OK) != 0 ||
-           (open_db(ledger, err) && load_accounts(ledger, err) && load_uses(ledger, err));
+           (open_db(accounts, err) && load_accounts(accounts, err) && load_uses(accounts, err));
 }
 
 /* An account or a last use, as it was when a save began. */
@@ -148,19 +148,19 @@ struct unsaved {
 };
 
 /* Ownership: free() *out. */
-static size_t collect_unsaved(struct ledger *ledger, struct unsaved **out)
+static size_t collect_unsaved(struct accounts *accounts, struct unsaved **out)
 {
-    LOCKED(&ledger->mutex);
-    struct unsaved *list = must_alloc((ledger->accounts.count + ledger->uses.count + 1) * sizeof *list);
+    LOCKED(&accounts->mutex);
+    struct unsaved *list = must_alloc((accounts->by_client.count + accounts->uses.count + 1) * sizeof *list);
     size_t count = 0, position = 0;
-    for (const struct map_entry *entry; (entry = map_next(&ledger->accounts, &position));) {
+    for (const struct map_entry *entry; (entry = map_next(&accounts->by_client, &position));) {
         struct account *account = entry->value;
         struct tally tally = account_tally(account);
         if (tally.day != account->saved.day || tally.records != account->saved.records)
             list[count++] = (struct unsaved){.account = account, .tally = tally};
     }
     position = 0;
-    for (const struct map_entry *entry; (entry = map_next(&ledger->uses, &position));) {
+    for (const struct map_entry *entry; (entry = map_next(&accounts->uses, &position));) {
         struct last_use *use = entry->value;
         if (use->time_s != use->saved_s)
             list[count++] = (struct unsaved){.use = use, .time_s = use->time_s};
@@ -180,18 +180,18 @@ static bool write_unsaved(sqlite3 *db, const struct unsaved *item, struct error 
                   DB_ARGS(DB_BLOB(digest_slice(&item->use->credential)), DB_INT(item->time_s)), err);
 }
 
-bool ledger_save(struct ledger *ledger, struct error *err)
+bool accounts_save(struct accounts *accounts, struct error *err)
 {
     SCOPED(heap_release) struct unsaved *list = NULL;
-    size_t count = collect_unsaved(ledger, &list);
+    size_t count = collect_unsaved(accounts, &list);
     if (count == 0)
         return true;
-    if (!open_db(ledger, err))
+    if (!open_db(accounts, err))
         return false;
-    bool ok = db_begin(ledger->db, err);
+    bool ok = db_begin(accounts->db, err);
     for (size_t i = 0; ok && i < count; i++)
-        ok = write_unsaved(ledger->db, &list[i], err);
-    if (!db_end(ledger->db, ok, err))
+        ok = write_unsaved(accounts->db, &list[i], err);
+    if (!db_end(accounts->db, ok, err))
         return false;
     for (size_t i = 0; i < count; i++) {
         if (list[i].account)

@@ -1,5 +1,5 @@
 /* What each client has used, across reloads. Quotas and last uses also cross restarts, in state/access.db.
- * Accounts and last uses stay put until the ledger is freed. Threads: any. */
+ * Accounts and last uses stay put until accounts_free(). Threads: any. */
 #pragma once
 
 #include "lib/base/digest.h"
@@ -14,7 +14,7 @@ struct tally {
 struct account {
     struct pace pace;
 
-    /* The ledger's own. */
+    /* Private. */
     pthread_mutex_t mutex;
     struct rate rate;
     struct tally tally, saved;
@@ -24,21 +24,21 @@ struct account {
 struct last_use {
     _Atomic int64_t time_s; /* 0 is never */
 
-    /* The ledger's own. */
+    /* Private. */
     int64_t saved_s;
     struct digest credential;
 };
 
-struct ledger *ledger_new(const char *state_folder);
-void ledger_free(struct ledger *ledger);
+struct accounts *accounts_new(const char *state_folder);
+void accounts_free(struct accounts *accounts);
 
 /* Both block, and serve one thread at a time. Loading makes no file. */
-bool ledger_load(struct ledger *ledger, struct error *err);
-bool ledger_save(struct ledger *ledger, struct error *err);
+bool accounts_load(struct accounts *accounts, struct error *err);
+bool accounts_save(struct accounts *accounts, struct error *err);
 
 /* These find or make. */
-struct account *ledger_account(struct ledger *ledger, const char *client);
-struct last_use *ledger_last_use(struct ledger *ledger, struct digest credential);
+struct account *accounts_find(struct accounts *accounts, const char *client);
+struct last_use *accounts_last_use(struct accounts *accounts, struct digest credential);
 
 /* A new rate starts with a full burst; the same rate changes nothing. */
 void account_set_rate(struct account *account, struct rate rate);
