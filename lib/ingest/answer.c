@@ -4,13 +4,15 @@
 
 const char *answer_write(const struct ingest_result *result, struct arena *arena)
 {
-    SCOPED(buf_release) struct buf errors = {0};
-    json_auto_t *list = violations_to_json(&result->violations);
-    document_write(&errors, list);
-    return arena_printf(arena,
-                        "{\"accepted\":%zu,\"rejected\":%zu,\"bytes\":%zu,\"buffered\":%s,\"errors\":%s}",
-                        result->accepted, result->rejected, result->bytes,
-                        result->verdict == INGEST_BUFFERED ? "true" : "false", buf_text(&errors));
+    json_auto_t *document =
+        must_have(json_pack("{s:I, s:I, s:I, s:b, s:o, s:o}", "accepted", (json_int_t)result->accepted,
+                            "rejected", (json_int_t)result->rejected, "bytes", (json_int_t)result->bytes,
+                            "buffered", result->verdict == INGEST_BUFFERED, "detail",
+                            document_text(result->rejected ? result->error.message : ""), "errors",
+                            violations_to_json(&result->violations)));
+    char *text = must_have(json_dumps(document, JSON_COMPACT));
+    arena_defer(arena, free, text);
+    return text;
 }
 
 static bool read_violation(json_t *error, struct violations *list)
@@ -35,8 +37,10 @@ bool answer_read(const char *answer, struct arena *arena, struct ingest_result *
     json_t *errors = NULL;
     json_int_t accepted = 0, rejected = 0, bytes = 0;
     int buffered = false;
-    bool ok = json_unpack(document, "{s:I, s:I, s:I, s:b, s:o}", "accepted", &accepted, "rejected", &rejected,
-                          "bytes", &bytes, "buffered", &buffered, "errors", &errors) == 0;
+    const char *detail = "";
+    bool ok =
+        json_unpack(document, "{s:I, s:I, s:I, s:b, s:s, s:o}", "accepted", &accepted, "rejected", &rejected,
+                    "bytes", &bytes, "buffered", &buffered, "detail", &detail, "errors", &errors) == 0;
     struct violations violations = {.arena = arena};
     for (size_t i = 0; ok && i < json_array_size(errors); i++)
         ok = read_violation(json_array_get(errors, i), &violations);
@@ -52,5 +56,6 @@ bool answer_read(const char *answer, struct arena *arena, struct ingest_result *
         .kept = rejected > 0,
         .violations = violations,
     };
+    error_set(&out->error, ERROR_INVALID, "%s", detail);
     return true;
 }

@@ -1,12 +1,12 @@
 /* A retry is safe because it runs under the first try's id and time: a file finds its name taken, and a
- * buffer learns from the ledger that its log has had the request. So the id must be durable before any
+ * buffer learns from the keybook that its log has had the request. So the id must be durable before any
  * write. A lone buffer needs no such claim, since the receipt in its log is one. */
 #include "lib/ingest/idempotency.h"
 
 #include "lib/buffer/buffer.h"
 #include "lib/ingest/answer.h"
 #include "lib/record/body.h"
-#include "lib/state/ledger.h"
+#include "lib/state/keybook.h"
 
 /* A larger body would hold up the loop while it is hashed. */
 enum { MOST_INLINE_BYTES = 32 << 10 };
@@ -14,7 +14,7 @@ enum { MOST_INLINE_BYTES = 32 << 10 };
 struct idempotency {
     struct receipt_keeper keeper;
     struct gateway *gateway;
-    struct ledger *ledger;
+    struct keybook *keybook;
     pthread_mutex_t mutex;
     struct map in_flight; /* key digest to keyed run */
 };
@@ -27,7 +27,7 @@ struct keyed_run {
     enum idempotency_outcome *outcome;
     struct digest key, body;
     struct task task;
-    struct ledger_job job;
+    struct keybook_job job;
     bool has_claimed, may_have_landed;
 };
 
@@ -37,7 +37,7 @@ struct receipt_head {
     struct digest key, body;
 };
 
-static bool read_receipt(const struct parcel *parcel, struct ledger_entry *out)
+static bool read_receipt(const struct parcel *parcel, struct keybook_entry *out)
 {
     struct receipt_head head;
     struct slice receipt = parcel->receipt;
@@ -45,7 +45,7 @@ static bool read_receipt(const struct parcel *parcel, struct ledger_entry *out)
         return false;
     memcpy(&head, receipt.ptr, sizeof head);
     const char *answer = receipt.ptr + sizeof head;
-    *out = (struct ledger_entry){head.key, head.body, parcel->id, parcel->time_ms, *answer ? answer : NULL};
+    *out = (struct keybook_entry){head.key, head.body, parcel->id, parcel->time_ms, *answer ? answer : NULL};
     return true;
 }
 
@@ -74,38 +74,39 @@ static struct idempotency *keys_of(struct receipt_keeper *keeper)
 
 static void note_receipt(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel)
 {
-    struct ledger_entry entry;
+    struct keybook_entry entry;
     if (read_receipt(parcel, &entry)) {
         entry.held_by = sink;
-        ledger_note(keys_of(keeper)->ledger, &entry);
+        keybook_note(keys_of(keeper)->keybook, &entry);
     }
 }
 
 static bool receipt_was_noted(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel)
 {
     struct idempotency *keys = keys_of(keeper);
-    struct ledger_entry entry;
+    struct keybook_entry entry;
     if (!read_receipt(parcel, &entry))
         return false;
     LOCKED(&keys->mutex);
     const struct keyed_run *keyed = map_get(&keys->in_flight, digest_slice(&entry.key));
-    return keyed && ledger_entry_is_held_by(&keyed->job.entry, sink);
+    return keyed && keybook_entry_is_held_by(&keyed->job.entry, sink);
 }
 
 static bool save_receipts(struct receipt_keeper *keeper, struct error *err)
 {
-    return ledger_save(keys_of(keeper)->ledger, err);
+    return keybook_save(keys_of(keeper)->keybook, err);
 }
 
 struct idempotency *idempotency_open(struct gateway *gateway, struct error *err)
 {
-    struct ledger *ledger = ledger_open(gateway->settings->state, gateway->settings->idempotency_ttl_ms, err);
-    if (!ledger)
+    struct keybook *keybook =
+        keybook_open(gateway->settings->state, gateway->settings->idempotency_ttl_ms, err);
+    if (!keybook)
         return NULL;
     struct idempotency *keys = must_alloc(sizeof *keys);
     keys->keeper = (struct receipt_keeper){note_receipt, receipt_was_noted, save_receipts};
     keys->gateway = gateway;
-    keys->ledger = ledger;
+    keys->keybook = keybook;
     for (size_t i = 0; i < gateway->sink_count; i++)
         if (gateway->sinks[i]->wrapped)
             buffer_keep_receipts(gateway->sinks[i], &keys->keeper);
@@ -120,7 +121,7 @@ void idempotency_close(struct idempotency *keys)
     for (size_t i = 0; i < keys->gateway->sink_count; i++)
         if (keys->gateway->sinks[i]->wrapped)
             buffer_stop_draining(keys->gateway->sinks[i]);
-    ledger_close(keys->ledger);
+    keybook_close(keys->keybook);
     map_release(&keys->in_flight);
     free(keys);
 }
@@ -143,22 +144,22 @@ static void finish(struct keyed_run *keyed)
 }
 
 /* Whether or not this commit worked, the result stands: a retry would find the claim, and store nothing. */
-static void on_recorded(struct ledger_job *job)
+static void on_recorded(struct keybook_job *job)
 {
     finish(CONTAINER_OF(job, struct keyed_run, job));
 }
 
-static void submit_job(struct keyed_run *keyed, enum ledger_action action, const char *answer,
-                       void (*done)(struct ledger_job *job))
+static void submit_job(struct keyed_run *keyed, enum keybook_action action, const char *answer,
+                       void (*done)(struct keybook_job *job))
 {
     const struct ingest *request = keyed->request;
-    keyed->job = (struct ledger_job){
+    keyed->job = (struct keybook_job){
         .action = action,
         .entry = {keyed->key, keyed->body, request->id, request->time_ms, answer},
         .arena = request->arena,
         .done = done,
     };
-    ledger_submit(keyed->keys->ledger, &keyed->job);
+    keybook_submit(keyed->keys->keybook, &keyed->job);
 }
 
 static void on_ingested(struct ingest *run)
@@ -169,9 +170,9 @@ static void on_ingested(struct ingest *run)
     bool succeeded = verdict == INGEST_STORED || verdict == INGEST_BUFFERED || verdict == INGEST_SPLIT;
     bool log_has_answer = has_lone_buffer(run) && run->result.accepted > 0;
     if (succeeded && !log_has_answer)
-        submit_job(keyed, LEDGER_MERGE, answer_write(&run->result, run->arena), on_recorded);
-    else if (!succeeded && keyed->has_claimed && (verdict != INGEST_FAILED || !keyed->may_have_landed))
-        submit_job(keyed, LEDGER_FORGET, NULL, on_recorded); /* the key is free for a corrected body */
+        submit_job(keyed, KEYBOOK_MERGE, answer_write(&run->result, run->arena), on_recorded);
+    else if (!succeeded && keyed->has_claimed && !keyed->may_have_landed)
+        submit_job(keyed, KEYBOOK_FORGET, NULL, on_recorded); /* the key is free for a corrected body */
     else
         finish(keyed);
 }
@@ -197,7 +198,7 @@ static void run_pipeline(struct keyed_run *keyed)
     ingest_start(&keyed->run);
 }
 
-static void on_looked_up(struct ledger_job *job)
+static void on_looked_up(struct keybook_job *job)
 {
     struct keyed_run *keyed = CONTAINER_OF(job, struct keyed_run, job);
     struct ingest *request = keyed->request;
@@ -210,7 +211,7 @@ static void on_looked_up(struct ledger_job *job)
     } else {
         request->id = job->entry.id;
         request->time_ms = job->entry.time_ms;
-        keyed->has_claimed = job->action == LEDGER_CLAIM && !job->found;
+        keyed->has_claimed = job->action == KEYBOOK_CLAIM && !job->found;
         if (!job->entry.answer) {
             run_pipeline(keyed);
             return;
@@ -219,6 +220,14 @@ static void on_looked_up(struct ledger_job *job)
             *keyed->outcome = IDEMPOTENCY_REPEATED;
     }
     finish(keyed);
+}
+
+static struct digest digest_within(const char *scope, struct slice bytes)
+{
+    EVP_MD_CTX *state = sha256_begin();
+    sha256_add(state, slice_of(scope));
+    sha256_add(state, bytes);
+    return sha256_end(state);
 }
 
 /* Of the inflated body, since gzip stamps the time on its output and a retry may compress afresh. A body
@@ -231,7 +240,8 @@ static bool digest_body(const struct ingest *request, struct digest *out, struct
     bool inflated = body_encoding_parse(request->content_encoding, &encoding, &why) &&
                     encoding != ENCODING_NONE &&
                     body_inflate(request->body, encoding, (size_t)request->table->body_bytes, &plain, &why);
-    *out = sha256(inflated ? buf_slice(&plain) : request->body);
+    *out = digest_within(arena_printf(request->arena, "%s/", request->version->name),
+                         inflated ? buf_slice(&plain) : request->body);
     return buf_check(&plain, err);
 }
 
@@ -242,18 +252,9 @@ static void look_up(struct task *task)
     /* Under "split", the rejects are a write of their own. */
     bool must_claim = !has_lone_buffer(request) || request->table->on_invalid == ON_INVALID_SPLIT;
     if (digest_body(request, &keyed->body, &request->result.error))
-        submit_job(keyed, must_claim ? LEDGER_CLAIM : LEDGER_FIND, NULL, on_looked_up);
+        submit_job(keyed, must_claim ? KEYBOOK_CLAIM : KEYBOOK_FIND, NULL, on_looked_up);
     else
         finish(keyed);
-}
-
-static struct digest digest_key(const struct ingest *request, struct slice key)
-{
-    EVP_MD_CTX *state = sha256_begin();
-    sha256_add(state,
-               slice_of(arena_printf(request->arena, "%s/%s/", request->client, request->table->name)));
-    sha256_add(state, key);
-    return sha256_end(state);
 }
 
 void idempotency_start(struct idempotency *keys, struct ingest *ingest, struct slice key,
@@ -261,11 +262,12 @@ void idempotency_start(struct idempotency *keys, struct ingest *ingest, struct s
 {
     *outcome = IDEMPOTENCY_FRESH;
     ingest->result = (struct ingest_result){.verdict = INGEST_FAILED, .violations.arena = ingest->arena};
+    const char *scope = arena_printf(ingest->arena, "%s/%s/", ingest->client, ingest->table->name);
     struct keyed_run *keyed = arena_alloc(ingest->arena, sizeof *keyed);
     *keyed = (struct keyed_run){.keys = keys,
                                 .request = ingest,
                                 .outcome = outcome,
-                                .key = digest_key(ingest, key),
+                                .key = digest_within(scope, key),
                                 .task.run = look_up};
     if (!enter(keyed)) {
         error_set(&ingest->result.error, ERROR_CONFLICT,

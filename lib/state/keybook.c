@@ -1,4 +1,4 @@
-#include "lib/state/ledger.h"
+#include "lib/state/keybook.h"
 
 #include <stdatomic.h>
 
@@ -14,10 +14,10 @@ static const char *const migrations[] = {
 };
 
 struct job_list {
-    struct ledger_job *first, *last;
+    struct keybook_job *first, *last;
 };
 
-struct ledger {
+struct keybook {
     char *folder;
     int64_t ttl_ms;
     pthread_t thread;
@@ -31,9 +31,9 @@ struct ledger {
     bool closing;
 };
 
-/* A job with no `done`, which the ledger owns. */
+/* A job with no `done`, which the keybook owns. */
 struct note {
-    struct ledger_job job;
+    struct keybook_job job;
     char *answer, *held_by;
 };
 
@@ -45,14 +45,14 @@ struct transaction {
     size_t stored;
 };
 
-static void append(struct job_list *list, struct ledger_job *job)
+static void append(struct job_list *list, struct keybook_job *job)
 {
     job->next = NULL;
     *(list->first ? &list->last->next : &list->first) = job;
     list->last = job;
 }
 
-bool ledger_entry_is_held_by(const struct ledger_entry *entry, const char *sink)
+bool keybook_entry_is_held_by(const struct keybook_entry *entry, const char *sink)
 {
     for (struct slice rest = slice_of(entry->held_by), name; slice_split(&rest, ',', &name);)
         if (slice_equal(name, slice_of(sink)))
@@ -66,7 +66,7 @@ static const char *copy_text(struct arena *arena, const char *text)
 }
 
 /* Looks up entry->key, and leaves the entry alone if there is nothing. */
-static bool find(struct transaction *work, struct ledger_entry *entry, struct arena *arena, bool *found,
+static bool find(struct transaction *work, struct keybook_entry *entry, struct arena *arena, bool *found,
                  struct error *err)
 {
     struct db_rows *rows = &work->find;
@@ -83,7 +83,7 @@ static bool find(struct transaction *work, struct ledger_entry *entry, struct ar
     return db_rows_check(rows, err);
 }
 
-static bool store(struct transaction *work, const struct ledger_entry *entry, struct error *err)
+static bool store(struct transaction *work, const struct keybook_entry *entry, struct error *err)
 {
     db_rebind(&work->store, DB_ARGS(DB_BLOB(digest_slice(&entry->key)), DB_BLOB(digest_slice(&entry->body)),
                                     DB_TEXT(entry->id.text), DB_INT(entry->time_ms), DB_TEXT(entry->answer),
@@ -94,9 +94,9 @@ static bool store(struct transaction *work, const struct ledger_entry *entry, st
 }
 
 /* A log repeats its notes after a restart, so one may be known already, expired, or of the key's last use. */
-static bool merge(struct transaction *work, const struct ledger_entry *news, struct error *err)
+static bool merge(struct transaction *work, const struct keybook_entry *news, struct error *err)
 {
-    struct ledger_entry known = *news;
+    struct keybook_entry known = *news;
     bool found;
     if (news->time_ms <= work->expired_ms)
         return true;
@@ -106,7 +106,7 @@ static bool merge(struct transaction *work, const struct ledger_entry *news, str
         return known.time_ms > news->time_ms || store(work, news, err);
 
     bool adds_answer = news->answer && !known.answer;
-    bool adds_sink = news->held_by && !ledger_entry_is_held_by(&known, news->held_by);
+    bool adds_sink = news->held_by && !keybook_entry_is_held_by(&known, news->held_by);
     if (adds_answer)
         known.answer = news->answer;
     if (adds_sink)
@@ -115,20 +115,20 @@ static bool merge(struct transaction *work, const struct ledger_entry *news, str
     return !(adds_answer || adds_sink) || store(work, &known, err);
 }
 
-static bool run_job(struct transaction *work, struct ledger_job *job, struct error *err)
+static bool run_job(struct transaction *work, struct keybook_job *job, struct error *err)
 {
     switch (job->action) {
-    case LEDGER_FIND:
+    case KEYBOOK_FIND:
         return find(work, &job->entry, job->arena, &job->found, err);
-    case LEDGER_CLAIM:
+    case KEYBOOK_CLAIM:
         return find(work, &job->entry, job->arena, &job->found, err) &&
                (job->found || store(work, &job->entry, err));
-    case LEDGER_MERGE:
+    case KEYBOOK_MERGE:
         return merge(work, &job->entry, err);
-    case LEDGER_FORGET:
+    case KEYBOOK_FORGET:
         return db_run(work->db, "DELETE FROM keys WHERE key = ? AND id = ?",
                       DB_ARGS(DB_BLOB(digest_slice(&job->entry.key)), DB_TEXT(job->entry.id.text)), err);
-    case LEDGER_WAIT:
+    case KEYBOOK_WAIT:
         break;
     }
     return true;
@@ -150,16 +150,16 @@ static void transaction_release(struct transaction *work)
     arena_release(&work->arena);
 }
 
-static bool run_jobs(struct ledger *ledger, struct ledger_job *jobs, struct error *err)
+static bool run_jobs(struct keybook *keybook, struct keybook_job *jobs, struct error *err)
 {
     SCOPED(transaction_release)
     struct transaction work = {
-        .db = ledger->db,
-        .find = db_query(ledger->db,
+        .db = keybook->db,
+        .find = db_query(keybook->db,
                          "SELECT body, id, time_ms, answer, held_by FROM keys WHERE key = ? AND time_ms > ?",
                          NULL),
-        .store = db_query(ledger->db, "INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?)", NULL),
-        .expired_ms = clock_now_ms() - ledger->ttl_ms,
+        .store = db_query(keybook->db, "INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?)", NULL),
+        .expired_ms = clock_now_ms() - keybook->ttl_ms,
     };
     for (; jobs; jobs = jobs->next)
         if (!run_job(&work, jobs, err))
@@ -167,14 +167,14 @@ static bool run_jobs(struct ledger *ledger, struct ledger_job *jobs, struct erro
     return purge_some(&work, err);
 }
 
-static bool connect_db(struct ledger *ledger, struct error *err)
+static bool connect_db(struct keybook *keybook, struct error *err)
 {
-    if (!ledger->db)
-        ledger->db = db_open(ledger->folder, "idempotency", migrations, err);
-    return ledger->db != NULL;
+    if (!keybook->db)
+        keybook->db = db_open(keybook->folder, "idempotency", migrations, err);
+    return keybook->db != NULL;
 }
 
-static void note_free(struct ledger_job *job)
+static void note_free(struct keybook_job *job)
 {
     struct note *note = CONTAINER_OF(job, struct note, job);
     free(note->answer);
@@ -182,23 +182,23 @@ static void note_free(struct ledger_job *job)
     free(note);
 }
 
-static void commit(struct ledger *ledger, struct ledger_job *jobs)
+static void commit(struct keybook *keybook, struct keybook_job *jobs)
 {
-    if (ledger->owed.first) {
-        ledger->owed.last->next = jobs;
-        jobs = ledger->owed.first;
-        ledger->owed.first = NULL;
+    if (keybook->owed.first) {
+        keybook->owed.last->next = jobs;
+        jobs = keybook->owed.first;
+        keybook->owed.first = NULL;
     }
     struct error err;
-    bool ok = connect_db(ledger, &err) && db_begin(ledger->db, &err) &&
-              db_end(ledger->db, run_jobs(ledger, jobs, &err), &err);
+    bool ok = connect_db(keybook, &err) && db_begin(keybook->db, &err) &&
+              db_end(keybook->db, run_jobs(keybook, jobs, &err), &err);
     if (!ok) {
         /* A connection that was opened on a read-only disk would stay read-only. */
-        sqlite3_close(ledger->db);
-        ledger->db = NULL;
+        sqlite3_close(keybook->db);
+        keybook->db = NULL;
         err.kind = ERROR_UNAVAILABLE;
     }
-    for (struct ledger_job *job = jobs, *next; job; job = next) {
+    for (struct keybook_job *job = jobs, *next; job; job = next) {
         next = job->next;
         job->ok = ok;
         if (!ok)
@@ -207,96 +207,96 @@ static void commit(struct ledger *ledger, struct ledger_job *jobs)
             job->done(job);
         } else if (ok) {
             note_free(job);
-            ledger->unsaved--;
+            keybook->unsaved--;
         } else {
-            append(&ledger->owed, job);
+            append(&keybook->owed, job);
         }
     }
 }
 
-static struct ledger_job *take_jobs(struct ledger *ledger)
+static struct keybook_job *take_jobs(struct keybook *keybook)
 {
-    LOCKED(&ledger->mutex);
-    while (!ledger->queue.first && !ledger->closing)
-        pthread_cond_wait(&ledger->changed, &ledger->mutex);
-    struct ledger_job *jobs = ledger->queue.first;
-    ledger->queue.first = NULL;
+    LOCKED(&keybook->mutex);
+    while (!keybook->queue.first && !keybook->closing)
+        pthread_cond_wait(&keybook->changed, &keybook->mutex);
+    struct keybook_job *jobs = keybook->queue.first;
+    keybook->queue.first = NULL;
     return jobs;
 }
 
-static void *run_ledger(void *ledger)
+static void *run_keybook(void *keybook)
 {
-    for (struct ledger_job *jobs; (jobs = take_jobs(ledger));)
-        commit(ledger, jobs);
+    for (struct keybook_job *jobs; (jobs = take_jobs(keybook));)
+        commit(keybook, jobs);
     return NULL;
 }
 
-struct ledger *ledger_open(const char *state_folder, int64_t ttl_ms, struct error *err)
+struct keybook *keybook_open(const char *state_folder, int64_t ttl_ms, struct error *err)
 {
-    struct ledger *ledger = must_alloc(sizeof *ledger);
-    ledger->folder = must_strdup(state_folder);
-    ledger->ttl_ms = ttl_ms;
-    bool is_readable = connect_db(ledger, err) || err->kind != ERROR_CONFIG;
-    ledger->thread = thread_start("idempotency", run_ledger, ledger);
+    struct keybook *keybook = must_alloc(sizeof *keybook);
+    keybook->folder = must_strdup(state_folder);
+    keybook->ttl_ms = ttl_ms;
+    bool is_readable = connect_db(keybook, err) || err->kind != ERROR_CONFIG;
+    keybook->thread = thread_start("idempotency", run_keybook, keybook);
     if (is_readable)
-        return ledger;
-    ledger_close(ledger);
+        return keybook;
+    keybook_close(keybook);
     return NULL;
 }
 
-void ledger_close(struct ledger *ledger)
+void keybook_close(struct keybook *keybook)
 {
-    if (!ledger)
+    if (!keybook)
         return;
     {
-        LOCKED(&ledger->mutex);
-        ledger->closing = true;
-        pthread_cond_signal(&ledger->changed);
+        LOCKED(&keybook->mutex);
+        keybook->closing = true;
+        pthread_cond_signal(&keybook->changed);
     }
-    pthread_join(ledger->thread, NULL);
+    pthread_join(keybook->thread, NULL);
     /* Their logs still have these, and will note them again. */
-    for (struct ledger_job *job = ledger->owed.first, *next; job; job = next) {
+    for (struct keybook_job *job = keybook->owed.first, *next; job; job = next) {
         next = job->next;
         note_free(job);
     }
-    sqlite3_close(ledger->db);
-    free(ledger->folder);
-    free(ledger);
+    sqlite3_close(keybook->db);
+    free(keybook->folder);
+    free(keybook);
 }
 
-void ledger_submit(struct ledger *ledger, struct ledger_job *job)
+void keybook_submit(struct keybook *keybook, struct keybook_job *job)
 {
-    LOCKED(&ledger->mutex);
-    append(&ledger->queue, job);
-    pthread_cond_signal(&ledger->changed);
+    LOCKED(&keybook->mutex);
+    append(&keybook->queue, job);
+    pthread_cond_signal(&keybook->changed);
 }
 
-void ledger_note(struct ledger *ledger, const struct ledger_entry *entry)
+void keybook_note(struct keybook *keybook, const struct keybook_entry *entry)
 {
     struct note *note = must_alloc(sizeof *note);
-    note->job = (struct ledger_job){.action = LEDGER_MERGE, .entry = *entry};
+    note->job = (struct keybook_job){.action = KEYBOOK_MERGE, .entry = *entry};
     note->job.entry.answer = note->answer = entry->answer ? must_strdup(entry->answer) : NULL;
     note->job.entry.held_by = note->held_by = entry->held_by ? must_strdup(entry->held_by) : NULL;
-    ledger->unsaved++;
-    ledger_submit(ledger, &note->job);
+    keybook->unsaved++;
+    keybook_submit(keybook, &note->job);
 }
 
 struct wait {
-    struct ledger_job job;
+    struct keybook_job job;
     struct latch over;
 };
 
-static void end_wait(struct ledger_job *job)
+static void end_wait(struct keybook_job *job)
 {
     latch_set(&CONTAINER_OF(job, struct wait, job)->over);
 }
 
-bool ledger_save(struct ledger *ledger, struct error *err)
+bool keybook_save(struct keybook *keybook, struct error *err)
 {
-    if (!ledger->unsaved)
+    if (!keybook->unsaved)
         return true;
-    struct wait wait = {.job = {.action = LEDGER_WAIT, .done = end_wait}};
-    ledger_submit(ledger, &wait.job);
+    struct wait wait = {.job = {.action = KEYBOOK_WAIT, .done = end_wait}};
+    keybook_submit(keybook, &wait.job);
     latch_wait(&wait.over);
     if (!wait.job.ok)
         *err = wait.job.error;

@@ -1,0 +1,48 @@
+/* What is remembered of each Idempotency-Key, in state/idempotency.db. One thread does the jobs in the order
+ * in which they came, and those that wait together share a commit. Threads: any. */
+#pragma once
+
+#include "lib/base/arena.h"
+#include "lib/base/digest.h"
+#include "lib/base/uuid.h"
+
+struct keybook_entry {
+    struct digest key, body;
+    struct uuid id; /* of the first try, like the time */
+    int64_t time_ms;
+    const char *answer;  /* NULL until the request is known to be wholly durable */
+    const char *held_by; /* the sinks whose logs have taken it, with commas between; may be NULL */
+};
+
+/* The caller owns it, and keeps all that it points to until `done`. */
+struct keybook_job {
+    enum keybook_action {
+        KEYBOOK_FIND,  /* replaces `entry` with what is remembered under its key, if anything is */
+        KEYBOOK_CLAIM, /* the same, and otherwise stores it */
+        KEYBOOK_MERGE, /* stores it, or adds its answer and its one sink to what is there */
+        KEYBOOK_FORGET,
+        KEYBOOK_WAIT, /* only for the jobs before it */
+    } action;
+    struct keybook_entry entry;
+    struct arena *arena;                   /* for what is found */
+    void (*done)(struct keybook_job *job); /* once it is durable, or has failed; must not block */
+
+    bool ok, found;
+    struct error error;
+    struct keybook_job *next;
+};
+
+/* Fails only for a file from a later release. A disk that fails now is tried again for each job. */
+struct keybook *keybook_open(const char *state_folder, int64_t ttl_ms, struct error *err);
+void keybook_close(struct keybook *keybook); /* finishes its jobs first; NULL is fine */
+
+/* Never blocks. A request has one job at a time, so the limit on connections bounds the queue. */
+void keybook_submit(struct keybook *keybook, struct keybook_job *job);
+
+/* A KEYBOOK_MERGE of a copy, which nobody waits for. If it fails, no later job succeeds without it. */
+void keybook_note(struct keybook *keybook, const struct keybook_entry *entry);
+
+/* Blocks until all notes so far are durable. */
+bool keybook_save(struct keybook *keybook, struct error *err);
+
+bool keybook_entry_is_held_by(const struct keybook_entry *entry, const char *sink);
