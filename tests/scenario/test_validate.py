@@ -34,7 +34,7 @@ def test_a_table_judges_files_as_a_post_would_and_stores_nothing(new_gateway):
     found = verdicts(gateway.run("validate", "meal", "--json", *names, code=1))
 
     assert [(each["file"], each["valid"]) for each in found] == list(
-        zip(names, [True, False, True, True, False])
+        zip(names, [True, False, True, True, False], strict=True)
     )
     assert found[1]["errors"] == [
         {"record": 1, "line": 3, "pointer": "/kcal", "keyword": "minimum", "message": "must be at least 0"}
