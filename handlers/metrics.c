@@ -2,6 +2,7 @@
 #include "handlers/handlers.h"
 
 #include "lib/base/metrics.h"
+#include "lib/jobs/publish.h"
 #include "lib/jobs/usage.h"
 
 bool handle_metrics(struct request *request, struct error *err)
@@ -12,6 +13,7 @@ bool handle_metrics(struct request *request, struct error *err)
     LOCKED(&scraping);
     usage_set_gauges(request->app->usage, request->catalog);
     metrics_export(&text);
+    publisher_export_metrics(request->app->publisher, &text);
     return buf_check(&text, err) &&
            reply_bytes(request, 200, "text/plain; version=0.0.4; charset=utf-8", buf_slice(&text));
 }

@@ -5,8 +5,8 @@ const SOON_SECONDS = 14 * 86400;
 const secondsLeft = (key) => (key.expires ? secondsUntil(key.expires) : Infinity);
 
 function keyBadge(key) {
-  if (secondsLeft(key) <= 0) return badge("bad", "Expired");
-  if (key.not_before && secondsUntil(key.not_before) > 0) return badge("plain", "Not yet valid");
+  if (key.status === "expired") return badge("bad", "Expired");
+  if (key.status === "pending") return badge("plain", "Not yet valid");
   return secondsLeft(key) < SOON_SECONDS ? badge("warn", "Expires soon") : badge("good", "Active");
 }
 
@@ -26,14 +26,20 @@ function rights({ admin, grants }) {
   return list.length ? el("span.row.tight", list) : muted("None");
 }
 
+function keyName(key) {
+  if (!key) return muted("No keys");
+  return key.issuer ? ["Tokens of ", el("code", key.issuer)] : el("code", key.id);
+}
+
 function render({ overview }) {
-  const rows = overview.clients.flatMap((client) =>
-    (client.keys.length ? client.keys : [null]).map((key, i) => ({ client, key, isFirst: i === 0 })),
-  );
+  const rows = overview.clients.flatMap((client) => {
+    const keys = [...client.keys, ...(client.jwt ?? [])];
+    return (keys.length ? keys : [null]).map((key, i) => ({ client, key, isFirst: i === 0 }));
+  });
   const columns = [
     { title: "Client", cell: (row) => row.isFirst && el("span.name", row.client.client) },
     { title: "Rights", cell: (row) => row.isFirst && rights(row.client) },
-    { title: "Key", cell: ({ key }) => (key ? el("code", key.id) : muted("No keys")) },
+    { title: "Key", cell: ({ key }) => keyName(key) },
     { title: "State", cell: ({ client, key }) => (client.suspended ? badge("bad", "Suspended") : key && keyBadge(key)) },
     { title: "Expires", cell: ({ key }) => key && when(key.expires) },
     { title: "Last used", cell: ({ key }) => key && when(key.last_used) },

@@ -1,6 +1,6 @@
 import { send } from "./api.js";
 import { registerView } from "./shell.js";
-import { badge, bytes, card, count, duration, el, facts, notice } from "./ui.js";
+import { badge, bytes, card, duration, el, facts, notice } from "./ui.js";
 
 // A failing sink makes this a 503, whose body is still the report.
 async function check() {
@@ -16,23 +16,26 @@ export async function sinkWarnings() {
   return sinks.filter((sink) => !sink.ok).map(warning);
 }
 
-/** Each kind of sink adds facts of its own, whose names end in their unit. */
+/** Each kind of sink may add facts of its own. */
 function describe([key, value]) {
-  const words = key.replace(/_seconds$/, "").replaceAll("_", " ");
-  const show = key.endsWith("bytes") ? bytes : key.endsWith("seconds") ? duration : count;
-  return [words[0].toUpperCase() + words.slice(1), typeof value === "number" ? show(value) : String(value)];
+  return [key[0].toUpperCase() + key.slice(1).replaceAll("_", " "), String(value)];
 }
 
-const flatten = (object) =>
-  Object.entries(object).flatMap(([key, value]) => (value?.constructor === Object ? flatten(value) : [[key, value]]));
+function backlogFacts(backlog) {
+  if (!backlog) return [["Backlog", "None: it is written directly"]];
+  return [
+    ["Backlog", `${bytes(backlog.bytes)} of ${bytes(backlog.max_bytes)}`],
+    ["Oldest has waited", backlog.bytes ? duration(backlog.age_seconds) : "Nothing waits"],
+    ["Buffer", backlog.accepting ? "Taking uploads" : "Refusing uploads"],
+  ];
+}
 
-function sinkCard({ name, ok, error, ...details }, overview) {
+function sinkCard({ name, ok, error, backlog, ...others }, overview) {
   const tables = overview.tables.filter((each) => each.sinks.includes(name)).map((each) => each.name);
-  const known = flatten(details).filter(([, value]) => value !== null);
   return card(
     [name, ok ? badge("good", "Healthy") : badge("bad", "Failing")],
     error && notice("bad", error),
-    facts([...known.map(describe), ["Tables", tables.join(", ") || "None"]]),
+    facts([...Object.entries(others).map(describe), ["Tables", tables.join(", ") || "None"], ...backlogFacts(backlog)]),
   );
 }
 

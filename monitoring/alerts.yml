@@ -1,0 +1,111 @@
+# Alert rules for Landfall. They expect a scrape job named "landfall". docs/monitoring.md describes each.
+groups:
+  - name: landfall
+    rules:
+      - alert: LandfallDown
+        expr: up{job="landfall"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+
+      - alert: LandfallServerErrors
+        expr: |
+          sum by (job) (rate(landfall_requests_total{route="/api/{table}", status=~"5.."}[5m]))
+            / sum by (job) (rate(landfall_requests_total{route="/api/{table}"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 5% of uploads are answered with a 5xx."
+
+      - alert: LandfallSlowUploads
+        expr: |
+          histogram_quantile(0.99,
+            sum by (job, le) (rate(landfall_request_duration_seconds_bucket{route="/api/{table}"}[5m]))) > 2.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of uploads take longer than 2.5 seconds."
+
+      - alert: LandfallSinkFailing
+        expr: rate(landfall_sink_errors_total[5m]) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The sink {{ $labels.sink }} keeps failing. Run `landfall check`."
+
+      - alert: LandfallBacklogOld
+        expr: landfall_buffer_age_seconds > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Data has waited over 15 minutes in the buffer of {{ $labels.sink }}."
+
+      # A counter may first appear at 1, which increase() does not see. Hence the `unless` in these three.
+      - alert: LandfallBufferSetAside
+        expr: |
+          increase(landfall_buffer_set_aside_bytes_total[1h]) > 0
+            or (landfall_buffer_set_aside_bytes_total > 0 unless landfall_buffer_set_aside_bytes_total offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: "The buffer of {{ $labels.sink }} has set aside data that it cannot deliver."
+
+      - alert: LandfallReloadFailed
+        expr: |
+          increase(landfall_reload_failures_total[15m]) > 0
+            or (landfall_reload_failures_total > 0 unless landfall_reload_failures_total offset 15m)
+        labels: {severity: warning}
+        annotations:
+          summary: "A schema, a policy or the settings are broken. Run `landfall check`."
+
+      - alert: LandfallUsageEventsLost
+        expr: |
+          increase(landfall_usage_events_lost_total[1h]) > 0
+            or (landfall_usage_events_lost_total > 0 unless landfall_usage_events_lost_total offset 1h)
+        labels: {severity: warning}
+        annotations:
+          summary: "Usage events were dropped, so the statistics are too low."
+
+      - alert: LandfallUsageStalled
+        expr: increase(landfall_usage_failures_total[10m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Usage events cannot be stored or rolled up."
+
+      # The least over the replicas, since one that has seen a delivery knows best.
+      - alert: LandfallDeliveryOverdue
+        expr: min by (job, table) (landfall_table_overdue) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nothing has come for {{ $labels.table }} within its expect_every."
+
+      - alert: LandfallManyRejects
+        expr: |
+          sum by (job, table) (rate(landfall_uploads_total{outcome=~"invalid|unreadable|split"}[15m]))
+            / sum by (job, table) (rate(landfall_uploads_total[15m])) > 0.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 20% of the uploads to {{ $labels.table }} hold refused data."
+
+      - alert: LandfallKeyExpiring
+        expr: min by (job, client, key_id) (landfall_key_expiry_timestamp_seconds) - time() > 0 < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The key {{ $labels.key_id }} of {{ $labels.client }} expires within 14 days."
+
+      - alert: LandfallPublishFailing
+        expr: max by (job, dataset) (landfall_publish_failing) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The last attempt to publish {{ $labels.dataset }} failed."
+
+      - alert: LandfallPullFailing
+        expr: max by (job, pull) (landfall_pull_last_run_failed) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The last run of the pull job {{ $labels.pull }} failed."
