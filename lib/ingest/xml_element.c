@@ -50,6 +50,14 @@ static bool has_declared_child(const struct xml_element *parent, const struct sh
     return false;
 }
 
+static bool has_declared_attribute(const struct xml_element *element, const struct shape *shape)
+{
+    for (const struct xml_element *child = element->first; child && child->is_attribute; child = child->next)
+        if (is_declared(child, shape))
+            return true;
+    return false;
+}
+
 /* An element with parts is not the field of its name if that field is plain, as in <items><item><item>. */
 static bool is_field(const struct xml_element *element, struct shape *shape)
 {
@@ -69,7 +77,7 @@ bool xml_wraps_records(const struct xml_element *root, bool first_repeats, struc
     if (first_repeats)
         return true;
     bool is_plural = slice_starts_with(slice_of(root->name), slice_of(first->name));
-    return is_plural || (has_declared_child(first, shape) && !has_declared_child(root, shape));
+    return is_plural || (has_declared_child(first, shape) && !has_declared_attribute(root, shape));
 }
 
 /* XML Schema also allows +5, 007, .5 and 5. Writes nothing if `text` is no number. */

@@ -13,8 +13,8 @@ indexer *indexer_take(void)
     if (spare)
         return spare.release();
     std::unique_ptr<indexer> made(new (std::nothrow) indexer);
-    if (!made || simdjson::get_active_implementation()->create_dom_parser_implementation(SIMD_WINDOW_BYTES, 1,
-                                                                                         made->stage))
+    if (!made || simdjson::get_active_implementation()->create_dom_parser_implementation(
+                     SIMD_WINDOW_BYTES + 1, 1, made->stage))
         return nullptr;
     return made.release();
 }

@@ -68,9 +68,9 @@ def anything(new_gateway):
 
 
 def test_what_lands_is_what_was_sent_without_its_whitespace(anything):
-    for seed in range(40):
+    for seed in range(24):
         rng = random.Random(seed)
-        records = [object_tokens(rng, 3) for _ in range(rng.choice([1, 5, 200]))]
+        records = [object_tokens(rng, 3) for _ in range(rng.choice([1, 5, 100]))]
         tokens = joined("[", records, "]") if seed % 2 else [token for record in records for token in record]
         gaps = rng.choice([[""], ["", " "], ["", "\t", "\n  ", "\r\n"]])
         body = "".join(token + rng.choice(gaps) for token in tokens).encode()

@@ -1,0 +1,173 @@
+/* GET /openapi.json. Paths, methods, summaries and access come from the route table, and request bodies from
+ * the live schemas. openapi/base.json adds each route's parameters and replies. */
+#include "handlers/handlers.h"
+
+#include <ctype.h>
+
+#include "lib/base/embed.h"
+#include "lib/config/document.h"
+#include "lib/schema/components.h"
+
+EMBED(openapi_base, "handlers/openapi/base.json");
+
+struct description {
+    struct request *request;
+    const json_t *operations; /* by method and path, as the route table has them */
+    json_t *paths;
+    struct buf schemas; /* as text, because jansson would respell their numbers */
+};
+
+static const char *replace(struct arena *arena, const char *text, const char *old, const char *with)
+{
+    const char *found = strstr(text, old);
+    return found ? arena_printf(arena, "%.*s%s%s", (int)(found - text), text, with, found + strlen(old))
+                 : text;
+}
+
+static bool may_call(const struct client *client, const struct route *route, const struct table *table)
+{
+    static const unsigned needed[] = {
+        [ACCESS_WRITE] = GRANT_WRITE, [ACCESS_READ] = GRANT_READ, [ACCESS_DOWNLOAD] = GRANT_DOWNLOAD};
+    switch (route->access) {
+    case ACCESS_NOBODY:
+        return false;
+    case ACCESS_ADMIN:
+        return client && client_is_admin(client);
+    case ACCESS_WRITE:
+    case ACCESS_READ:
+    case ACCESS_DOWNLOAD:
+        return client && table && client_grants(client, slice_of(table->name)) & needed[route->access];
+    default:
+        return true;
+    }
+}
+
+/* Turns each reply that is given as a component's name into a reference, and adds those of the dispatcher. */
+static void complete_responses(json_t *operation, const struct route *route)
+{
+    json_t *responses = json_object_get(operation, "responses"), *response;
+    json_object_update_missing_new(responses,
+                                   json_pack("{ss, ss}", "400", "BadRequest", "503", "Unavailable"));
+    if (route->access != ACCESS_PUBLIC)
+        json_object_update_missing_new(responses, json_pack("{ss, ss, ss}", "401", "Unauthenticated", "403",
+                                                            "Forbidden", "429", "Throttled"));
+    if (strchr(route->path, '{'))
+        json_object_update_missing_new(responses, json_pack("{ss}", "404", "NotFound"));
+    const char *status;
+    json_object_foreach (responses, status, response)
+        if (json_is_string(response))
+            json_object_set_new(
+                responses, status,
+                json_pack("{ss+}", "$ref", "#/components/responses/", json_string_value(response)));
+}
+
+static json_t *request_body(const struct table *table, const struct schema *schema)
+{
+    json_auto_t *record = json_pack("{ss+}", "$ref", COMPONENT_PREFIX, table->name);
+    json_t *json = schema && schema_wants_array(schema)
+                       ? json_incref(record)
+                       : json_pack("{s[O, {ss, sO}]}", "anyOf", record, "type", "array", "items", record);
+    return json_pack("{sb, s{s{so}, s{s{ss, ss}}, s{s{ss, ss}}}}", "required", true, "content",
+                     "application/json", "schema", json, "application/x-ndjson", "schema", "type", "string",
+                     "description", "One record a line.", "application/xml", "schema", "type", "string",
+                     "description", "One record, or a root that wraps many.");
+}
+
+static void describe_records(struct description *description, json_t *operation, const struct table *table)
+{
+    struct error unusable;
+    const struct table_version *current = table_version(table, NULL, &unusable);
+    if (current)
+        schema_write_components(current->schema, table->name, &description->schemas);
+    else
+        buf_printf(&description->schemas, ",\"%s\":{\"description\":\"There is no current schema.\"}",
+                   table->name);
+    json_object_set_new(operation, "requestBody", request_body(table, current ? current->schema : NULL));
+}
+
+static void list_versions(json_t *operation, const struct table *table)
+{
+    json_t *parameter;
+    size_t i;
+    json_array_foreach (json_object_get(operation, "parameters"), i, parameter) {
+        if (!slice_equal(slice_of(json_string_value(json_object_get(parameter, "name"))),
+                         SLICE("schema_version")))
+            continue;
+        json_t *names = json_array();
+        for (size_t v = 0; v < table->version_count; v++)
+            json_array_append_new(names, document_text(table->versions[v].name));
+        json_object_set_new(json_object_get(parameter, "schema"), "enum", names);
+    }
+}
+
+/* `table` is NULL for a route that has none. */
+static void describe_operation(struct description *description, const struct route *route,
+                               const struct table *table)
+{
+    struct arena *arena = &description->request->arena;
+    const json_t *base =
+        json_object_get(description->operations, arena_printf(arena, "%s %s", route->method, route->path));
+    if (!base || !may_call(description->request->caller.client, route, table))
+        return;
+    json_t *operation = json_deep_copy(base);
+    json_object_set_new(operation, "summary", json_string(route->summary));
+    complete_responses(operation, route);
+    if (route->access == ACCESS_PUBLIC)
+        json_object_set_new(operation, "security", json_array());
+
+    const char *path = replace(arena, route->path, "...", "");
+    if (table) {
+        path = replace(arena, path, "{table}", table->name);
+        const char *id = json_string_value(json_object_get(base, "operationId"));
+        json_object_update_new(
+            operation, json_pack("{ss++, s[s]}", "operationId", table->name, ".", id, "tags", table->name));
+        list_versions(operation, table);
+    }
+    if (table && route->handle == handle_ingest)
+        describe_records(description, operation, table);
+
+    char *method = arena_text(arena, slice_of(route->method));
+    for (char *c = method; *c; c++)
+        *c = (char)tolower(*c);
+    if (!json_object_get(description->paths, path))
+        json_object_set_new(description->paths, path, json_object());
+    json_object_set_new(json_object_get(description->paths, path), method, operation);
+}
+
+static void describe_routes(struct description *description, const struct table *table)
+{
+    for (const struct route *route = description->request->app->routes; route->path; route++)
+        if (!strstr(route->path, "{table}") == !table)
+            describe_operation(description, route, table);
+}
+
+bool handle_openapi(struct request *request, struct error *err)
+{
+    json_auto_t *document = document_parse(EMBEDDED(openapi_base), "base.json", err);
+    if (!document)
+        return false;
+    struct description description = {
+        .request = request,
+        .operations = json_object_get(document, "x-operations"),
+        .paths = json_object_get(document, "paths"),
+        .schemas = {.lease = &request->lease},
+    };
+    for (size_t i = 0; i < request->catalog->table_count; i++)
+        describe_routes(&description, &request->catalog->tables[i]);
+    describe_routes(&description, NULL);
+    json_object_del(document, "x-operations");
+    json_object_set_new(json_object_get(document, "info"), "version", json_string(LANDFALL_VERSION));
+    json_array_append_new(json_object_get(document, "servers"),
+                          json_pack("{so}", "url", document_text(request->app->public_url)));
+
+    /* The document ends with components.schemas, so the tables' go in before its last three brackets. */
+    SCOPED(buf_release) struct buf schemas = description.schemas, text = {.lease = &request->lease};
+    document_write(&text, document);
+    if (!buf_check(&text, err) || !buf_check(&schemas, err))
+        return false;
+    text.len -= strlen("}}}");
+    buf_add(&text, buf_slice(&schemas));
+    buf_add_text(&text, "}}}");
+    reply_header(request, "Cache-Control", "no-store");
+    return buf_check(&text, err) && reply_bytes(request, 200, "application/json", buf_slice(&text));
+}
