@@ -1,5 +1,5 @@
-"""Input that is meant to cost too much. Each kind is answered, within caps on the server's memory and processor
-time, while a well-behaved client goes on landing records."""
+"""Input that is meant to cost too much. Each kind is answered, within caps on the server's memory and
+processor time, while a well-behaved client goes on landing records."""
 
 import gzip
 import json

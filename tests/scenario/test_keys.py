@@ -116,6 +116,7 @@ def test_add_makes_a_key_that_a_running_server_takes_in(gateway):
         "grants": {"Meal": ["write"], "walking": ["read", "download"], "*": ["read", "download"]},
     }
     wait_for(lambda: post(gateway, keyed(key)).status == 200, "the new key")
+    gateway.stop()
     assert changes(gateway) == [("zenith", "added", None), ("zenith", "key_added", "k1")]
 
 

@@ -81,3 +81,12 @@ def test_a_pair_that_does_not_fit_fails_check_and_stops_a_start(secure, pairs):
     for command in ("check", "serve"):
         done = secure.run(command, code=2)
         assert "server.key must be a PEM certificate and its unencrypted key" in done.stdout + done.stderr
+
+
+def test_only_a_public_address_without_tls_draws_a_warning(new_gateway, secure):
+    (secure.folder / "policies/acme.json").unlink()  # no credential works on the two that are in the open
+    secure.configure(listen="0.0.0.0:0")
+    gateways = [new_gateway(listen="0.0.0.0:0"), new_gateway(), secure]
+    for each in gateways:
+        each.start().stop()
+    assert [len(each.events("no_tls")) for each in gateways] == [1, 0, 0]
