@@ -10,9 +10,9 @@ import pytest
 from support.disk import (
     PATIENT,
     PROMPT,
+    FaultyDisk,
     Outage,
     drained_ids,
-    faulty_disk,  # noqa: F401
     landed_ids,
     local_sink,
     meal_gateway,
@@ -194,10 +194,10 @@ def test_damage_is_set_aside_and_reported_and_the_rest_delivered(new_gateway):
 @pytest.mark.parametrize(
     "moment", [("sync", "*/incoming/meal"), ("unlink", "*.log")], ids=["midway", "at the end"]
 )
-def test_a_crash_in_mid_drain_makes_no_duplicate(new_gateway, faulty_disk, moment, afterwards):  # noqa: F811
+def test_a_crash_in_mid_drain_makes_no_duplicate(new_gateway, moment, afterwards):
     gateway = meal_gateway(new_gateway, PATIENT)
     gateway.add_table("snack")
-    disk = faulty_disk(gateway)
+    disk = FaultyDisk(gateway)
     gateway.start()
     post_each(gateway.acme, [1, 2])
     post_each(gateway.acme, [3], "snack")

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -31,6 +31,8 @@ class Load:
         self.numbers = itertools.count()
         self.acknowledged = []
         self.interrupted = []
+        self.serving = threading.Event()
+        self.serving.set()
         self.stopping = threading.Event()
         self.abandoned = threading.Event()
 
@@ -42,20 +44,29 @@ class Load:
                 pass
 
     def try_once(self, ids):
-        body = [{"id": number, "item": "x" * 200} for number in ids]
-        try:
-            reply = self.gateway.acme.post(
-                "meal", body, {"Idempotency-Key": str(ids[0])} if self.with_keys else {}
-            )
-        except ConnectionRefusedError:
-            self.abandoned.wait(0.02)
+        body = json.dumps([{"id": number, "item": "x" * 200} for number in ids]).encode()
+        headers = {"X-API-Key": self.gateway.acme.key}
+        if self.with_keys:
+            headers["Idempotency-Key"] = str(ids[0])
+        if not self.serving.wait(0.5):
             return False
+        try:
+            with closing(self.gateway.connect()) as connection:
+                connection.request("POST", "/api/meal", body, headers)
+                response = connection.getresponse()
+                reply = response.read()
         except (OSError, http.client.HTTPException):
             self.interrupted.append(ids)
             return False
-        assert (reply.status, reply.json.get("accepted")) in [(200, len(ids)), (202, len(ids))], reply.body
+        assert response.status in (200, 202) and json.loads(reply)["accepted"] == len(ids), reply
         self.acknowledged.extend(ids)
         return True
+
+    def crash_and_restart(self):
+        self.serving.clear()  # the old port is no longer ours
+        self.gateway.kill()
+        self.gateway.start()
+        self.serving.set()
 
     @contextmanager
     def running(self):
@@ -81,8 +92,7 @@ def crash_under_load(gateway, rounds, with_keys):
                 before = len(load.acknowledged)
                 wait_for(lambda before=before: len(load.acknowledged) > before, "progress")
                 time.sleep(chance.uniform(0, 0.15))
-            gateway.kill()
-            gateway.start()
+            load.crash_and_restart()
     assert load.interrupted, "no kill met a request in flight"
     return load.acknowledged
 

@@ -11,9 +11,9 @@ import pytest
 from support.disk import (
     PATIENT,
     PROMPT,
+    FaultyDisk,
     Outage,
     drained_ids,
-    faulty_disk,  # noqa: F401
     landed_ids,
     local_sink,
     meal_gateway,
@@ -41,9 +41,9 @@ def files_under(folder):
 
 
 @pytest.mark.parametrize(("call", "cause"), WRITES_AND_SYNCS)
-def test_a_file_that_failed_is_never_acknowledged_or_left_behind(new_gateway, faulty_disk, call, cause):  # noqa: F811
+def test_a_file_that_failed_is_never_acknowledged_or_left_behind(new_gateway, call, cause):
     gateway = meal_gateway(new_gateway)
-    disk = faulty_disk(gateway)
+    disk = FaultyDisk(gateway)
     assert gateway.start().acme.post("meal", {"id": 1}).status == 200
     before = files_under(gateway.folder / "landing")
     disk.on(call, f"{gateway.folder}/landing*", cause)
@@ -57,9 +57,9 @@ def test_a_file_that_failed_is_never_acknowledged_or_left_behind(new_gateway, fa
     assert sorted(landed_ids(gateway)) == [1, 2]
 
 
-def test_a_file_whose_folder_could_not_be_synced_is_never_acknowledged(new_gateway, faulty_disk):  # noqa: F811
+def test_a_file_whose_folder_could_not_be_synced_is_never_acknowledged(new_gateway):
     gateway = meal_gateway(new_gateway)
-    disk = faulty_disk(gateway)
+    disk = FaultyDisk(gateway)
     gateway.start()
     disk.on("sync", "*/incoming/meal", errno.EIO)
     key = {"Idempotency-Key": "lunch"}
@@ -70,9 +70,9 @@ def test_a_file_whose_folder_could_not_be_synced_is_never_acknowledged(new_gatew
 
 
 @pytest.mark.parametrize(("call", "cause"), WRITES_AND_SYNCS)
-def test_a_log_entry_that_failed_is_never_acknowledged_or_delivered(new_gateway, faulty_disk, call, cause):  # noqa: F811
+def test_a_log_entry_that_failed_is_never_acknowledged_or_delivered(new_gateway, call, cause):
     gateway = meal_gateway(new_gateway, PATIENT)
-    disk = faulty_disk(gateway)
+    disk = FaultyDisk(gateway)
     outage = Outage(gateway.folder / "landing")
     assert gateway.start().acme.post("meal", {"id": 1}).status == 202
     disk.on(call, "*.v1.log", cause)
@@ -86,9 +86,9 @@ def test_a_log_entry_that_failed_is_never_acknowledged_or_delivered(new_gateway,
     assert not list(gateway.folder.glob("state/buffers/landing/set-aside/*"))
 
 
-def test_a_segment_whose_name_could_not_be_synced_is_never_acknowledged(new_gateway, faulty_disk):  # noqa: F811
+def test_a_segment_whose_name_could_not_be_synced_is_never_acknowledged(new_gateway):
     gateway = meal_gateway(new_gateway, PATIENT)
-    disk = faulty_disk(gateway)
+    disk = FaultyDisk(gateway)
     gateway.start()
     disk.on("sync", "*/buffers/landing", errno.EIO)
     assert_all_refused(gateway)
@@ -107,9 +107,9 @@ def test_a_segment_whose_name_could_not_be_synced_is_never_acknowledged(new_gate
     ],
     ids=["plan", "spool", "file", "removal"],
 )
-def test_a_step_of_the_drain_that_failed_is_tried_again(new_gateway, faulty_disk, step):  # noqa: F811
+def test_a_step_of_the_drain_that_failed_is_tried_again(new_gateway, step):
     gateway = meal_gateway(new_gateway, PROMPT)
-    disk = faulty_disk(gateway)
+    disk = FaultyDisk(gateway)
     disk.on(*step, errno.EIO)
     assert gateway.start().acme.post("meal", [{"id": 1}, {"id": 2}]).status == 202
     wait_for(lambda: gateway.events("buffer_drain_failed"))
@@ -118,7 +118,7 @@ def test_a_step_of_the_drain_that_failed_is_tried_again(new_gateway, faulty_disk
 
 
 class SmallDisk:
-    """Starts the gateway with a real file system of 2 MiB at `small/`, which only that process has mounted."""
+    """Starts the gateway with a real file system of 2 MiB at `small/`, mounted for that process alone."""
 
     def __init__(self, gateway):
         self.gateway = gateway

@@ -10,9 +10,9 @@ import pytest
 
 from support.disk import (
     PATIENT,
+    FaultyDisk,
     Outage,
     drained_ids,
-    faulty_disk,  # noqa: F401
     landed_ids,
     local_sink,
     meal_gateway,
@@ -120,9 +120,9 @@ def test_a_key_expires_and_is_then_removed(new_gateway):
 
 
 @direct_and_buffered
-def test_a_twin_in_flight_is_told_to_wait(new_gateway, faulty_disk, buffer):  # noqa: F811
+def test_a_twin_in_flight_is_told_to_wait(new_gateway, buffer):
     gateway = meal_gateway(new_gateway, buffer)
-    disk = faulty_disk(gateway)
+    disk = FaultyDisk(gateway)
     gateway.start()
     disk.on("sync", "*.v1.log" if buffer else "*/incoming/meal", "hang")
     with ThreadPoolExecutor() as pool:
@@ -137,11 +137,9 @@ def test_a_twin_in_flight_is_told_to_wait(new_gateway, faulty_disk, buffer):  # 
 
 @direct_and_buffered
 @pytest.mark.parametrize("drained_first", [False, True], ids=["restarted", "drained first"])
-def test_a_crash_between_storing_and_replying_makes_no_duplicate(
-    new_gateway, faulty_disk, buffer, drained_first
-):  # noqa: F811
+def test_a_crash_between_storing_and_replying_makes_no_duplicate(new_gateway, buffer, drained_first):
     gateway = meal_gateway(new_gateway, buffer)
-    disk = faulty_disk(gateway)
+    disk = FaultyDisk(gateway)
     gateway.start()
     disk.on("sync", "*.v1.log" if buffer else "*/incoming/meal", "kill")
     with pytest.raises(ConnectionError):
@@ -175,9 +173,9 @@ def test_a_retry_completes_only_the_missing_sink(new_gateway, buffer):
     assert [path.stem for path in gateway.folder.glob("mirror/incoming/meal/*")] == [retry.json["id"]]
 
 
-def test_nothing_is_written_under_a_key_that_could_not_be_synced(new_gateway, faulty_disk):  # noqa: F811
+def test_nothing_is_written_under_a_key_that_could_not_be_synced(new_gateway):
     gateway = meal_gateway(new_gateway)
-    disk = faulty_disk(gateway)
+    disk = FaultyDisk(gateway)
     gateway.start()
     disk.on("sync", "*/idempotency.db*", errno.EIO)
     assert gateway.acme.post("meal", {"id": 1}, KEY).status == 503
@@ -187,9 +185,9 @@ def test_nothing_is_written_under_a_key_that_could_not_be_synced(new_gateway, fa
     assert sorted(landed_ids(gateway)) == [1, 2]
 
 
-def test_a_log_keeps_its_keys_until_they_are_safe_elsewhere(new_gateway, faulty_disk):  # noqa: F811
+def test_a_log_keeps_its_keys_until_they_are_safe_elsewhere(new_gateway):
     gateway = meal_gateway(new_gateway, {"file_bytes": 1})
-    disk = faulty_disk(gateway)
+    disk = FaultyDisk(gateway)
     gateway.start()
     disk.on("sync", "*/idempotency.db*", errno.EIO)
     first = gateway.acme.post("meal", {"id": 1}, KEY)

@@ -1,11 +1,13 @@
 """Gateways with a disk buffer, and a disk that goes wrong on demand."""
 
+import atexit
+import functools
 import os
+import shutil
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
-
-import pytest
 
 from support.gateway import environment, wait_for, write_atomically
 
@@ -55,14 +57,24 @@ class Outage:
         self.folder.unlink()
 
 
+@functools.cache
+def fault_library():
+    library = Path(tempfile.mkdtemp(prefix="landfall-faults-"), "faults.so")
+    atexit.register(shutil.rmtree, library.parent)
+    source = Path(__file__).with_name("faults.c")
+    compiler = os.environ.get("CC", "cc").split()
+    subprocess.run([*compiler, "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
+    return library
+
+
 class FaultyDisk:
     """Make it before the gateway starts. Calls are `write`, `sync` and `unlink`; paths are patterns."""
 
-    def __init__(self, gateway, library):
+    def __init__(self, gateway):
         self.gateway = gateway
         self.rules = gateway.folder / "faults"
         self.mark = gateway.folder / "faults.struck"
-        gateway.env |= {"LD_PRELOAD": str(library), "DISK_FAULTS": str(self.rules)}
+        gateway.env |= {"LD_PRELOAD": str(fault_library()), "DISK_FAULTS": str(self.rules)}
         add_sanitizer_option(gateway, "verify_asan_link_order=0")
 
     def on(self, call, path, action):
@@ -80,13 +92,3 @@ class FaultyDisk:
         assert self.gateway.process.wait(60) == -signal.SIGKILL
         self.gateway.process = None
         self.mend()
-
-
-@pytest.fixture(scope="session")
-def faulty_disk(tmp_path_factory):
-    """faulty_disk(gateway) gives that gateway a FaultyDisk."""
-    library = tmp_path_factory.mktemp("faults") / "faults.so"
-    source = Path(__file__).with_name("faults.c")
-    compiler = os.environ.get("CC", "cc").split()
-    subprocess.run([*compiler, "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
-    return lambda gateway: FaultyDisk(gateway, library)
