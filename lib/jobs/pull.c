@@ -10,14 +10,16 @@
 /* Buckets ripen, and commands run, without this process being told. */
 #define METRICS_PERIOD_MS (30 * SECOND_MS)
 
-static struct metric buckets_metric = {"landfall_pull_buckets", "A pull job's buckets that are due, by state.",
-                                       METRIC_GAUGE, {"pull", "state"}};
-static struct metric rows_metric = {"landfall_pull_rows", "Rows in a pull job's finished buckets.", METRIC_GAUGE,
-                                    {"pull", "outcome"}};
+static struct metric buckets_metric = {
+    "landfall_pull_buckets", "A pull job's buckets that are due, by state.", METRIC_GAUGE, {"pull", "state"}};
+static struct metric rows_metric = {
+    "landfall_pull_rows", "Rows in a pull job's finished buckets.", METRIC_GAUGE, {"pull", "outcome"}};
 static struct metric success_metric = {"landfall_pull_last_success_timestamp_seconds",
-                                       "When a pull job last ran with no failure, or 0.", METRIC_GAUGE, {"pull"}};
-static struct metric failed_metric = {"landfall_pull_last_run_failed", "1 if a pull job's last run failed.",
-                                      METRIC_GAUGE, {"pull"}};
+                                       "When a pull job last ran with no failure, or 0.",
+                                       METRIC_GAUGE,
+                                       {"pull"}};
+static struct metric failed_metric = {
+    "landfall_pull_last_run_failed", "1 if a pull job's last run failed.", METRIC_GAUGE, {"pull"}};
 
 struct entry {
     struct pull_job job;
@@ -115,7 +117,8 @@ const struct source *pulls_source(const struct pulls *pulls, const char *name, s
 {
     const struct source *source = map_get(&pulls->sources, slice_of(name));
     if (!source)
-        option_fail(&pulls->gateway->settings->scope, "sources", err, "there is no source named \"%s\"", name);
+        option_fail(&pulls->gateway->settings->scope, "sources", err, "there is no source named \"%s\"",
+                    name);
     return source;
 }
 
@@ -144,8 +147,9 @@ json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, str
         const struct pull_job *job = &pulls->entries[i].job;
         if (only && job != only)
             continue;
-        SCOPED(ledger_release) struct ledger *ledger = ledger_open(pulls->gateway->settings->state, job, err);
-        json_t *status = ledger ? ledger_status(ledger, clock_now_ms(), err) : NULL;
+        SCOPED(pull_ledger_release)
+        struct pull_ledger *ledger = pull_ledger_open(pulls->gateway->settings->state, job, err);
+        json_t *status = ledger ? pull_ledger_status(ledger, clock_now_ms(), err) : NULL;
         if (!status)
             return NULL;
         export_status(job->name, status);
@@ -166,7 +170,8 @@ static void log_failed_bucket(struct pull_run *run, struct span bucket, const st
 {
     if (failure)
         log_event(LOG_WARNING, "pull_bucket_failed", LOG_TEXT("pull", run->job->name),
-                  LOG_TEXT("bucket", time_format(bucket.start_ms).text), LOG_TEXT("message", failure->message));
+                  LOG_TEXT("bucket", time_format(bucket.start_ms).text),
+                  LOG_TEXT("message", failure->message));
 }
 
 static void run_on_schedule(void *context, struct latch *stop)

@@ -9,7 +9,7 @@ struct pull_context {
     const struct pull_run *run;
     const struct table *table;
     const struct table_version *version;
-    struct ledger *ledger;
+    struct pull_ledger *ledger;
     const char *spool_folder;
     _Atomic bool handover_checked; /* see check_handover() */
 };

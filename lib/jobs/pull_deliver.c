@@ -17,13 +17,14 @@ uint32_t part_checksum(struct slice text)
 
 static struct uuid part_id(const struct pull_job *job, struct span bucket, size_t number)
 {
-    SCOPED(heap_release) char *seed = must_printf("pull/%s/%lld/%zu", job->name, (long long)bucket.start_ms, number);
+    SCOPED(heap_release)
+    char *seed = must_printf("pull/%s/%lld/%zu", job->name, (long long)bucket.start_ms, number);
     return uuid_derive(bucket.start_ms, slice_of(seed));
 }
 
 /* Removes what an earlier fetch left under a part's id, from the table's sinks or from the quarantine. */
-static bool withdraw_part(const struct pull_context *context, struct span bucket, size_t number, enum zone zone,
-                          struct error *err)
+static bool withdraw_part(const struct pull_context *context, struct span bucket, size_t number,
+                          enum zone zone, struct error *err)
 {
     const struct pull_run *run = context->run;
     const struct parcel parcel = {.id = part_id(run->job, bucket, number),
@@ -32,7 +33,8 @@ static bool withdraw_part(const struct pull_context *context, struct span bucket
                                   .table = context->table->name,
                                   .version = context->version->name,
                                   .client = run->job->client};
-    struct sink *const *sinks = zone == ZONE_INCOMING ? context->table->sinks : &run->gateway->quarantine_sink;
+    struct sink *const *sinks =
+        zone == ZONE_INCOMING ? context->table->sinks : &run->gateway->quarantine_sink;
     for (size_t i = 0; i < (zone == ZONE_INCOMING ? context->table->sink_count : 1); i++) {
         struct sink *sink = sink_direct(sinks[i]);
         if (sink->driver->withdraw && !sink->driver->withdraw(sink, &parcel, err))
@@ -46,13 +48,14 @@ static bool fail_as_invalid(const struct ingest *ingest, size_t rows_before, str
     const struct ingest_result *result = &ingest->result;
     if (result->violations.count) {
         const struct violation *first = &result->violations.items[0];
-        fail(err, ERROR_INVALID, "row %zu: %.*s%s%s", rows_before + first->record + 1, SLICE_ARG(first->pointer),
-             first->pointer.len ? ": " : "", first->message);
+        fail(err, ERROR_INVALID, "row %zu: %.*s%s%s", rows_before + first->record + 1,
+             SLICE_ARG(first->pointer), first->pointer.len ? ": " : "", first->message);
     } else {
         fail(err, ERROR_INVALID, "%s", result->error.message);
     }
     if (result->kept)
-        return fail_within(err, "table %s refused rows, which are kept as %s", ingest->table->name, ingest->id.text);
+        return fail_within(err, "table %s refused rows, which are kept as %s", ingest->table->name,
+                           ingest->id.text);
     return fail_within(err, "table %s refused rows", ingest->table->name);
 }
 
@@ -87,7 +90,8 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
         return false;
     }
     bool none_good = result->verdict == INGEST_INVALID;
-    if (result->verdict == INGEST_UNREADABLE || (none_good && context->table->on_invalid == ON_INVALID_REJECT))
+    if (result->verdict == INGEST_UNREADABLE ||
+        (none_good && context->table->on_invalid == ON_INVALID_REJECT))
         return fail_as_invalid(&ingest, bucket->rows + bucket->rejected, err);
     if (none_good && !judge_only && !result->kept)
         return fail(err, ERROR_UNAVAILABLE, "the quarantine could not keep the rows that were refused");
@@ -122,7 +126,7 @@ static bool drop_spool(const struct pull_context *context, struct bucket *bucket
         bucket->parts_before = bucket->part_count;
     bucket->state = state;
     bucket_release(bucket);
-    return ledger_save(context->ledger, bucket, err);
+    return pull_ledger_save(context->ledger, bucket, err);
 }
 
 bool bucket_reopen(const struct pull_context *context, struct bucket *bucket, struct error *err)
@@ -138,7 +142,8 @@ static bool deliver_part(const struct pull_context *context, struct bucket *buck
     if (latch_is_set(context->run->stop))
         return fail(err, ERROR_UNAVAILABLE, "stopped");
     if (!read_part(path, bucket, bucket->parts_delivered, text))
-        return bucket_reopen(context, bucket, err) && fail(err, ERROR_UNAVAILABLE, "%s is lost or damaged", path);
+        return bucket_reopen(context, bucket, err) &&
+               fail(err, ERROR_UNAVAILABLE, "%s is lost or damaged", path);
     /* Rows that are refused now may yet be mended at the source, so they are not sent from here again. */
     if (!part_ingest(context, bucket, bucket->parts_delivered, buf_slice(text), false, err)) {
         if (err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE)
@@ -146,7 +151,7 @@ static bool deliver_part(const struct pull_context *context, struct bucket *buck
         return false;
     }
     bucket->parts_delivered++;
-    return bucket->parts_delivered == bucket->part_count || ledger_save(context->ledger, bucket, err);
+    return bucket->parts_delivered == bucket->part_count || pull_ledger_save(context->ledger, bucket, err);
 }
 
 bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, struct buf *text,

@@ -67,13 +67,14 @@ static bool check_handover(struct fetch *fetch, struct connection *connection, s
     return result == FETCH_ROW;
 }
 
-/* The part is kept as the evidence. Its number is checkpointed first, so that a later fetch clears it away. */
+/* The part is kept as the evidence. Its number is checkpointed first, so that a later fetch clears it away.
+ */
 static void quarantine_part(struct fetch *fetch, size_t number, struct error *err)
 {
     struct bucket *stored = fetch->stored;
     stored->parts_before = stored->parts_before > number ? stored->parts_before : number + 1;
     fetch->fresh.parts_before = stored->parts_before;
-    if (ledger_save(fetch->context->ledger, stored, err))
+    if (pull_ledger_save(fetch->context->ledger, stored, err))
         part_ingest(fetch->context, &fetch->fresh, number, buf_slice(fetch->text), false, err);
 }
 
@@ -133,7 +134,8 @@ static bool spool_rows(struct fetch *fetch, struct connection *connection, struc
     if (fetch->fresh.part_count && fdatasync(fd) < 0)
         return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", fetch->path);
     fetch->fresh.rows = fetch->fresh.rejected = 0;
-    return folder_sync(fetch->context->spool_folder, err) && ledger_save(fetch->context->ledger, &fetch->fresh, err);
+    return folder_sync(fetch->context->spool_folder, err) &&
+           pull_ledger_save(fetch->context->ledger, &fetch->fresh, err);
 }
 
 bool bucket_fetch(struct pull_context *context, struct connection *connection, struct bucket *bucket,

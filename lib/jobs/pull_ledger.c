@@ -17,7 +17,7 @@ static const char *const migrations[] = {
     NULL,
 };
 
-struct ledger {
+struct pull_ledger {
     pthread_mutex_t mutex;
     sqlite3 *db;
     const struct pull_job *job;
@@ -38,17 +38,17 @@ void bucket_release(struct bucket *bucket)
     bucket->part_count = 0;
 }
 
-struct ledger *ledger_open(const char *state_folder, const struct pull_job *job, struct error *err)
+struct pull_ledger *pull_ledger_open(const char *state_folder, const struct pull_job *job, struct error *err)
 {
     sqlite3 *db = db_open(state_folder, "pull", migrations, err);
     if (!db)
         return NULL;
-    struct ledger *ledger = must_alloc(sizeof *ledger);
-    *ledger = (struct ledger){.db = db, .job = job};
+    struct pull_ledger *ledger = must_alloc(sizeof *ledger);
+    *ledger = (struct pull_ledger){.db = db, .job = job};
     return ledger;
 }
 
-void ledger_release(struct ledger **ledger)
+void pull_ledger_release(struct pull_ledger **ledger)
 {
     if (*ledger)
         db_release(&(*ledger)->db);
@@ -56,26 +56,28 @@ void ledger_release(struct ledger **ledger)
     *ledger = NULL;
 }
 
-bool ledger_check_buckets(struct ledger *ledger, struct error *err)
+bool pull_ledger_check_buckets(struct pull_ledger *ledger, struct error *err)
 {
     const struct pull_job *job = ledger->job;
     LOCKED(&ledger->mutex);
     const struct db_value *args = DB_ARGS(DB_TEXT(job->name), DB_INT(job->start_ms), DB_INT(job->bucket_ms));
-#define MISFITS "FROM buckets WHERE job = ?1 AND end_ms > ?2 AND (end_ms - start_ms != ?3 OR (start_ms - ?2) % ?3)"
+#define MISFITS \
+    "FROM buckets WHERE job = ?1 AND end_ms > ?2 AND (end_ms - start_ms != ?3 OR (start_ms - ?2) % ?3)"
     /* A bucket that only ever failed left nothing behind. */
     if (!db_run(ledger->db, "DELETE " MISFITS " AND state = 0 AND parts_before = 0", args, err))
         return false;
     SCOPED(db_rows_release)
     struct db_rows rows = db_query(ledger->db, "SELECT start_ms, end_ms " MISFITS " ORDER BY 1 DESC", args);
     if (db_next(&rows))
-        return fail(err, ERROR_CONFIG,
-                    "pulls.%s: its start or bucket has changed, and rows would be taken twice; put them back, "
-                    "or set start to %s or later",
-                    job->name, time_format(db_int(&rows, 1)).text);
+        return fail(
+            err, ERROR_CONFIG,
+            "pulls.%s: its start or bucket has changed, and rows would be taken twice; put them back, "
+            "or set start to %s or later",
+            job->name, time_format(db_int(&rows, 1)).text);
     return db_rows_check(&rows, err);
 }
 
-bool ledger_load(struct ledger *ledger, struct bucket *bucket, struct error *err)
+bool pull_ledger_load(struct pull_ledger *ledger, struct bucket *bucket, struct error *err)
 {
     LOCKED(&ledger->mutex);
     bucket_release(bucket);
@@ -99,7 +101,7 @@ bool ledger_load(struct ledger *ledger, struct bucket *bucket, struct error *err
 }
 
 /* A manifest is written once, with the checkpoint that comes before any of its parts is delivered. */
-static bool save_manifest(struct ledger *ledger, const struct bucket *bucket, struct error *err)
+static bool save_manifest(struct pull_ledger *ledger, const struct bucket *bucket, struct error *err)
 {
     bool spooled = bucket->state == BUCKET_SPOOLED;
     if (spooled && bucket->parts_delivered)
@@ -114,20 +116,21 @@ static bool save_manifest(struct ledger *ledger, const struct bucket *bucket, st
     return ok;
 }
 
-bool ledger_save(struct ledger *ledger, const struct bucket *bucket, struct error *err)
+bool pull_ledger_save(struct pull_ledger *ledger, const struct bucket *bucket, struct error *err)
 {
     LOCKED(&ledger->mutex);
     bool ok = db_begin(ledger->db, err) &&
               db_run(ledger->db, "REPLACE INTO buckets VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-                     DB_ARGS(BUCKET_KEY(ledger, bucket->span), DB_INT(bucket->span.end_ms), DB_INT(bucket->state),
-                             DB_INT(bucket->parts_delivered), DB_INT(bucket->parts_before), DB_INT(bucket->rows),
-                             DB_INT(bucket->rejected)),
+                     DB_ARGS(BUCKET_KEY(ledger, bucket->span), DB_INT(bucket->span.end_ms),
+                             DB_INT(bucket->state), DB_INT(bucket->parts_delivered),
+                             DB_INT(bucket->parts_before), DB_INT(bucket->rows), DB_INT(bucket->rejected)),
                      err) &&
               save_manifest(ledger, bucket, err);
     return db_end(ledger->db, ok, err);
 }
 
-bool ledger_note_failure(struct ledger *ledger, struct span bucket, const char *message, struct error *err)
+bool pull_ledger_note_failure(struct pull_ledger *ledger, struct span bucket, const char *message,
+                              struct error *err)
 {
     LOCKED(&ledger->mutex);
     return db_run(ledger->db,
@@ -136,7 +139,7 @@ bool ledger_note_failure(struct ledger *ledger, struct span bucket, const char *
                   DB_ARGS(BUCKET_KEY(ledger, bucket), DB_INT(bucket.end_ms), DB_TEXT(message)), err);
 }
 
-bool ledger_note_run(struct ledger *ledger, int64_t time_ms, const char *failure, struct error *err)
+bool pull_ledger_note_run(struct pull_ledger *ledger, int64_t time_ms, const char *failure, struct error *err)
 {
     LOCKED(&ledger->mutex);
     return db_run(ledger->db,
@@ -154,21 +157,22 @@ static void add_gap(struct spans *gaps, int64_t start_ms, int64_t end_ms)
 }
 
 /* What lies between the buckets that are done, and if asked those that have failed. */
-static bool find_gaps(struct ledger *ledger, struct span within, bool without_failed, struct spans *out,
+static bool find_gaps(struct pull_ledger *ledger, struct span within, bool without_failed, struct spans *out,
                       struct error *err)
 {
     SCOPED(db_rows_release)
-    struct db_rows rows = db_query(ledger->db,
-                                   "SELECT start_ms, end_ms FROM buckets WHERE job = ? AND start_ms >= ? AND "
-                                   "start_ms < ? AND (state = 2 OR (? AND error IS NOT NULL)) ORDER BY 1",
-                                   DB_ARGS(BUCKET_KEY(ledger, within), DB_INT(within.end_ms), DB_INT(without_failed)));
+    struct db_rows rows =
+        db_query(ledger->db,
+                 "SELECT start_ms, end_ms FROM buckets WHERE job = ? AND start_ms >= ? AND "
+                 "start_ms < ? AND (state = 2 OR (? AND error IS NOT NULL)) ORDER BY 1",
+                 DB_ARGS(BUCKET_KEY(ledger, within), DB_INT(within.end_ms), DB_INT(without_failed)));
     for (; db_next(&rows); within.start_ms = db_int(&rows, 1))
         add_gap(out, within.start_ms, db_int(&rows, 0));
     add_gap(out, within.start_ms, within.end_ms);
     return db_rows_check(&rows, err);
 }
 
-bool ledger_gaps(struct ledger *ledger, struct span within, struct spans *out, struct error *err)
+bool pull_ledger_gaps(struct pull_ledger *ledger, struct span within, struct spans *out, struct error *err)
 {
     LOCKED(&ledger->mutex);
     return find_gaps(ledger, within, false, out, err);
@@ -181,44 +185,46 @@ static json_t *time_or_null(int64_t time_ms)
 
 static json_t *list_span(json_t *list, int64_t start_ms, int64_t end_ms)
 {
-    json_t *item = json_pack("{s:s, s:s}", "start", time_format(start_ms).text, "end", time_format(end_ms).text);
+    json_t *item =
+        json_pack("{s:s, s:s}", "start", time_format(start_ms).text, "end", time_format(end_ms).text);
     json_array_append_new(list, item);
     return item;
 }
 
-static bool describe_runs(struct ledger *ledger, json_t *status, struct error *err)
+static bool describe_runs(struct pull_ledger *ledger, json_t *status, struct error *err)
 {
     SCOPED(db_rows_release)
     struct db_rows rows =
         db_query(ledger->db, "SELECT max(last_ms), success_ms, error FROM runs WHERE job = ?",
                  DB_ARGS(DB_TEXT(ledger->job->name)));
     if (db_next(&rows))
-        json_object_update_new(status, json_pack("{s:o, s:o, s:o}", "last_run", time_or_null(db_int(&rows, 0)),
-                                                 "last_success", time_or_null(db_int(&rows, 1)), "error",
-                                                 document_text(db_text(&rows, 2))));
+        json_object_update_new(
+            status, json_pack("{s:o, s:o, s:o}", "last_run", time_or_null(db_int(&rows, 0)), "last_success",
+                              time_or_null(db_int(&rows, 1)), "error", document_text(db_text(&rows, 2))));
     return db_rows_check(&rows, err);
 }
 
-static bool describe_done(struct ledger *ledger, json_t *status, struct error *err)
+static bool describe_done(struct pull_ledger *ledger, json_t *status, struct error *err)
 {
     SCOPED(db_rows_release)
-    struct db_rows rows =
-        db_query(ledger->db, "SELECT count(*), sum(landed), sum(rejected) FROM buckets WHERE job = ? AND state = 2",
-                 DB_ARGS(DB_TEXT(ledger->job->name)));
+    struct db_rows rows = db_query(
+        ledger->db, "SELECT count(*), sum(landed), sum(rejected) FROM buckets WHERE job = ? AND state = 2",
+        DB_ARGS(DB_TEXT(ledger->job->name)));
     if (db_next(&rows))
-        json_object_update_new(status, json_pack("{s:I, s:I, s:I}", "done", (json_int_t)db_int(&rows, 0), "rows",
-                                                 (json_int_t)db_int(&rows, 1), "rejected",
+        json_object_update_new(status, json_pack("{s:I, s:I, s:I}", "done", (json_int_t)db_int(&rows, 0),
+                                                 "rows", (json_int_t)db_int(&rows, 1), "rejected",
                                                  (json_int_t)db_int(&rows, 2)));
     return db_rows_check(&rows, err);
 }
 
-static bool describe_failed(struct ledger *ledger, struct span ripe, json_t *status, struct error *err)
+static bool describe_failed(struct pull_ledger *ledger, struct span ripe, json_t *status, struct error *err)
 {
     SCOPED(db_rows_release)
-    struct db_rows rows = db_query(ledger->db,
-                                   "SELECT start_ms, end_ms, error FROM buckets WHERE job = ? AND start_ms >= ? "
-                                   "AND state != 2 AND error IS NOT NULL ORDER BY 1",
-                                   DB_ARGS(BUCKET_KEY(ledger, ripe)));
+    struct db_rows rows =
+        db_query(ledger->db,
+                 "SELECT start_ms, end_ms, error FROM buckets WHERE job = ? AND start_ms >= ? "
+                 "AND state != 2 AND error IS NOT NULL ORDER BY 1",
+                 DB_ARGS(BUCKET_KEY(ledger, ripe)));
     json_t *list = json_array();
     json_int_t count = 0;
     while (db_next(&rows))
@@ -229,7 +235,7 @@ static bool describe_failed(struct ledger *ledger, struct span ripe, json_t *sta
     return db_rows_check(&rows, err);
 }
 
-static bool describe_missing(struct ledger *ledger, struct span ripe, json_t *status, struct error *err)
+static bool describe_missing(struct pull_ledger *ledger, struct span ripe, json_t *status, struct error *err)
 {
     struct spans gaps = {0};
     bool ok = find_gaps(ledger, ripe, true, &gaps, err);
@@ -245,14 +251,15 @@ static bool describe_missing(struct ledger *ledger, struct span ripe, json_t *st
     return ok;
 }
 
-json_t *ledger_status(struct ledger *ledger, int64_t now_ms, struct error *err)
+json_t *pull_ledger_status(struct pull_ledger *ledger, int64_t now_ms, struct error *err)
 {
     const struct pull_job *job = ledger->job;
     int64_t next_ms = 0;
     if (job->schedule)
         cron_next(&job->cron, now_ms, &next_ms);
-    json_auto_t *status = json_pack("{s:s, s:s, s:s, s:s?, s:o}", "job", job->name, "table", job->table, "source",
-                                    job->source_name, "schedule", job->schedule, "next_run", time_or_null(next_ms));
+    json_auto_t *status =
+        json_pack("{s:s, s:s, s:s, s:s?, s:o}", "job", job->name, "table", job->table, "source",
+                  job->source_name, "schedule", job->schedule, "next_run", time_or_null(next_ms));
     struct span ripe = pull_job_ripe(job, ALL_TIME, now_ms);
     LOCKED(&ledger->mutex);
     /* One transaction, so that the counts add up while a run moves them. */

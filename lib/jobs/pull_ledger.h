@@ -19,29 +19,31 @@ struct bucket {
     struct part *parts; /* the manifest; only a spooled bucket has one */
     size_t part_count;
     size_t parts_delivered;
-    size_t parts_before;   /* how many part numbers earlier fetches may have used, in sinks or the quarantine */
+    size_t parts_before; /* how many part numbers earlier fetches may have used, in sinks or the quarantine */
     size_t rows, rejected; /* in the parts delivered */
 };
 
 void bucket_add_part(struct bucket *bucket, struct part part);
 void bucket_release(struct bucket *bucket);
 
-/* Ownership: ledger_release() the result. */
-struct ledger *ledger_open(const char *state_folder, const struct pull_job *job, struct error *err);
-void ledger_release(struct ledger **ledger);
+/* Ownership: pull_ledger_release() the result. */
+struct pull_ledger *pull_ledger_open(const char *state_folder, const struct pull_job *job, struct error *err);
+void pull_ledger_release(struct pull_ledger **ledger);
 
 /* Fails if there are checkpoints for buckets that overlap those of the job's present settings. */
-bool ledger_check_buckets(struct ledger *ledger, struct error *err);
+bool pull_ledger_check_buckets(struct pull_ledger *ledger, struct error *err);
 
 /* Fills in the bucket whose span is set. One with no checkpoint is open. */
-bool ledger_load(struct ledger *ledger, struct bucket *bucket, struct error *err);
-bool ledger_save(struct ledger *ledger, const struct bucket *bucket, struct error *err);
+bool pull_ledger_load(struct pull_ledger *ledger, struct bucket *bucket, struct error *err);
+bool pull_ledger_save(struct pull_ledger *ledger, const struct bucket *bucket, struct error *err);
 
 /* Keeps the reason for `status`, and moves no checkpoint. */
-bool ledger_note_failure(struct ledger *ledger, struct span bucket, const char *message, struct error *err);
+bool pull_ledger_note_failure(struct pull_ledger *ledger, struct span bucket, const char *message,
+                              struct error *err);
 
 /* `failure` is NULL after a run in which nothing failed. */
-bool ledger_note_run(struct ledger *ledger, int64_t time_ms, const char *failure, struct error *err);
+bool pull_ledger_note_run(struct pull_ledger *ledger, int64_t time_ms, const char *failure,
+                          struct error *err);
 
 struct spans {
     struct span *items; /* free() them */
@@ -49,7 +51,7 @@ struct spans {
 };
 
 /* The stretches of `within` whose buckets are not done, in order. */
-bool ledger_gaps(struct ledger *ledger, struct span within, struct spans *out, struct error *err);
+bool pull_ledger_gaps(struct pull_ledger *ledger, struct span within, struct spans *out, struct error *err);
 
 /* The job as `pull status --json` prints it. Ownership: the caller's. */
-json_t *ledger_status(struct ledger *ledger, int64_t now_ms, struct error *err);
+json_t *pull_ledger_status(struct pull_ledger *ledger, int64_t now_ms, struct error *err);

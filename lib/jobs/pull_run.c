@@ -82,14 +82,15 @@ static bool pull_bucket(struct worker *worker, struct bucket *bucket, struct err
     worker->cannot_connect = false;
     for (unsigned retries = 0;; retries++) {
         bool last_try = retries == run->job->retries;
-        if (!ledger_load(context->ledger, bucket, err))
+        if (!pull_ledger_load(context->ledger, bucket, err))
             return false;
         if ((!must_fetch && bucket->state == BUCKET_SPOOLED) || fetch(worker, bucket, last_try, err)) {
             must_fetch = false;
             if (run->dry_run || bucket_deliver(context, bucket, &worker->text, err))
                 return true;
         }
-        if (last_try || worker->cannot_connect || (err->kind != ERROR_UNAVAILABLE && err->kind != ERROR_BUSY) ||
+        if (last_try || worker->cannot_connect ||
+            (err->kind != ERROR_UNAVAILABLE && err->kind != ERROR_BUSY) ||
             latch_wait_for(run->stop, backoff_ms(retries, SECOND_MS, MINUTE_MS)))
             return false;
     }
@@ -123,7 +124,7 @@ static void *work(void *argument)
             count_bucket(crew, &bucket, NULL);
         } else if (!worker->cannot_connect && !latch_is_set(crew->run->stop)) {
             if (!crew->run->dry_run)
-                ledger_note_failure(crew->context.ledger, bucket.span, why.message, &ignored);
+                pull_ledger_note_failure(crew->context.ledger, bucket.span, why.message, &ignored);
             count_bucket(crew, &bucket, &why);
         }
     }
@@ -154,11 +155,12 @@ static bool find_due(struct crew *crew, struct error *err)
     if (run->again) {
         crew->due = (struct spans){must_alloc(sizeof ripe), ripe.start_ms < ripe.end_ms};
         crew->due.items[0] = ripe;
-    } else if (!ledger_gaps(crew->context.ledger, ripe, &crew->due, err)) {
+    } else if (!pull_ledger_gaps(crew->context.ledger, ripe, &crew->due, err)) {
         return false;
     }
     for (size_t i = 0; i < crew->due.count; i++)
-        run->tally.due += (size_t)((crew->due.items[i].end_ms - crew->due.items[i].start_ms) / run->job->bucket_ms);
+        run->tally.due +=
+            (size_t)((crew->due.items[i].end_ms - crew->due.items[i].start_ms) / run->job->bucket_ms);
     return true;
 }
 
@@ -177,17 +179,19 @@ static bool judge_run(const struct crew *crew, struct error *err)
                 crew->first_failure.message);
 }
 
-static bool pull_due(struct pull_run *run, struct ledger *ledger, struct error *err)
+static bool pull_due(struct pull_run *run, struct pull_ledger *ledger, struct error *err)
 {
     const struct pull_job *job = run->job;
     SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(run->gateway);
     SCOPED(heap_release) char *spool = must_printf("%s/spool/%s", run->gateway->settings->state, job->name);
     const struct table *table = catalog_table(catalog, slice_of(job->table));
     if (!table)
-        return fail(err, ERROR_CONFIG, "pulls.%s.table: there is no table \"%s\"; `landfall pull infer %s` drafts "
-                    "its schema", job->name, job->table, job->name);
+        return fail(err, ERROR_CONFIG,
+                    "pulls.%s.table: there is no table \"%s\"; `landfall pull infer %s` drafts "
+                    "its schema",
+                    job->name, job->table, job->name);
     struct crew crew = {.run = run, .context = {run, table, table_version(table, NULL, err), ledger, spool}};
-    bool ok = crew.context.version && ledger_check_buckets(ledger, err) &&
+    bool ok = crew.context.version && pull_ledger_check_buckets(ledger, err) &&
               (run->dry_run || folder_make(spool, err)) && find_due(&crew, err);
     if (ok)
         work_in_parallel(&crew);
@@ -202,11 +206,11 @@ bool pull_run(struct pull_run *run, struct error *err)
     SCOPED(fd_release) int lock = run->dry_run ? -1 : lock_take(state_folder, lock_name, err);
     if (lock < 0 && !run->dry_run)
         return false;
-    SCOPED(ledger_release) struct ledger *ledger = ledger_open(state_folder, run->job, err);
+    SCOPED(pull_ledger_release) struct pull_ledger *ledger = pull_ledger_open(state_folder, run->job, err);
     if (!ledger)
         return false;
     bool ok = pull_due(run, ledger, err);
     if (run->dry_run || latch_is_set(run->stop))
         return ok;
-    return ledger_note_run(ledger, clock_now_ms(), ok ? NULL : err->message, err) && ok;
+    return pull_ledger_note_run(ledger, clock_now_ms(), ok ? NULL : err->message, err) && ok;
 }
