@@ -113,7 +113,7 @@ def test_what_no_store_would_take_is_refused_without_a_request(open_store, tmp_p
         with pytest.raises(StoreError, match="^too_large"):
             tool.call("put", key="t/a", path=huge.name)
         with pytest.raises(StoreError, match="^invalid"):
-            tool.put("t/" * 512 + "a")
+            open_store(s3_at(server.url, prefix="p" * 600)).put("k" * 600)
     assert server.requests == []
 
 

@@ -147,17 +147,20 @@ static struct store *open_store(const char *text, struct arena *arena, struct er
 {
     struct option_scope scope = {arena, "settings", "."};
     json_t *settings = document_keep(arena, document_parse(slice_of(text), scope.file, err));
-    for (const struct store_driver *const *driver = store_drivers; settings && *driver; driver++) {
-        if (!slice_equal(slice_of(json_string_value(json_object_get(settings, "type"))),
-                         slice_of((*driver)->name)))
-            continue;
-        json_object_del(settings, "type");
-        void *config = arena_alloc(arena, (*driver)->config_size);
-        return options_read(&scope, settings, (*driver)->options, config, err)
-                   ? (*driver)->open(config, &scope, err)
-                   : NULL;
-    }
-    return NULL;
+    struct slice type = slice_of(json_string_value(json_object_get(settings, "type")));
+    const struct store_driver *const *driver = store_drivers;
+    while (*driver && !slice_equal(type, slice_of((*driver)->name)))
+        driver++;
+    if (!*driver)
+        return NULL;
+    json_object_del(settings, "type");
+    void *config = arena_alloc(arena, (*driver)->config_size);
+    if (!options_read(&scope, settings, (*driver)->options, config, err))
+        return NULL;
+    struct store *store = (*driver)->open(config, &scope, err);
+    if (store)
+        store->driver = *driver;
+    return store;
 }
 
 int main(int argc, char **argv)
