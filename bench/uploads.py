@@ -8,6 +8,7 @@ import re
 import subprocess
 import threading
 import urllib.request
+from asyncio import StreamReader, StreamWriter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -19,20 +20,18 @@ CLIENTS, DELAY_SECONDS = 256, 0.05
 ACCESS_KEY, SECRET_KEY = "landfall", "landfall-test-secret"
 MINIO = harness.ROOT / "tests" / "servers" / "minio"
 
-Reader, Writer = asyncio.StreamReader, asyncio.StreamWriter
 
-
-async def discard_uploads(reader: Reader, writer: Writer) -> None:
+async def discard_uploads(reader: StreamReader, writer: StreamWriter) -> None:
     while length := re.search(rb"(?i)content-length: (\d+)", await reader.readuntil(b"\r\n\r\n")):
         await reader.readexactly(int(length[1]))
         await asyncio.sleep(DELAY_SECONDS)
         writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
 
 
-async def relay_slowly(port: int, reader: Reader, writer: Writer) -> None:
+async def relay_slowly(port: int, reader: StreamReader, writer: StreamWriter) -> None:
     """The reply to an upload comes in one piece, so each is delayed once."""
 
-    async def copy(source: Reader, target: Writer, delay: float) -> None:
+    async def copy(source: StreamReader, target: StreamWriter, delay: float) -> None:
         try:
             while piece := await source.read(1 << 16):
                 await asyncio.sleep(delay)
@@ -46,10 +45,10 @@ async def relay_slowly(port: int, reader: Reader, writer: Writer) -> None:
     )
 
 
-def listen(converse: Callable[[Reader, Writer], Awaitable[None]]) -> str:
+def listen(converse: Callable[[StreamReader, StreamWriter], Awaitable[None]]) -> str:
     """Serves on loopback until the benchmark ends, and gives the address."""
 
-    async def serve_one(reader: Reader, writer: Writer) -> None:
+    async def serve_one(reader: StreamReader, writer: StreamWriter) -> None:
         with suppress(ConnectionError, asyncio.IncompleteReadError):
             await converse(reader, writer)
         writer.close()
