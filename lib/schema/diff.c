@@ -26,6 +26,23 @@ void note_change(struct differ *d, unsigned effect, const char *format, ...)
     d->last = &change->next;
 }
 
+struct pair {
+    const struct rule *before, *after;
+    uintptr_t context;
+};
+
+static struct slice pair_key(const struct pair *pair)
+{
+    return (struct slice){(const char *)pair, sizeof *pair};
+}
+
+static void add_pair(struct map *pairs, struct arena *arena, struct pair pair)
+{
+    struct pair *kept = arena_alloc(arena, sizeof *kept);
+    *kept = pair;
+    map_put(pairs, pair_key(kept), kept);
+}
+
 static void differ_release(struct differ *d)
 {
     buf_release(&d->pointer);
@@ -39,9 +56,17 @@ bool rules_differ(struct differ *d, const struct rule *before, const struct rule
         return d->first != NULL;
     }
     SCOPED(arena_release) struct arena arena = {0};
-    SCOPED(differ_release) struct differ probe = {.arena = &arena, .only_probing = true};
+    SCOPED(differ_release)
+    struct differ probe = {.arena = &arena, .unchanged = d->unchanged, .only_probing = true};
     probe.last = &probe.first;
-    return rules_differ(&probe, before, after);
+    if (rules_differ(&probe, before, after))
+        return true;
+    const struct map_entry *entry;
+    for (size_t position = 0; (entry = map_next(&probe.compared, &position));) {
+        const struct pair *pair = entry->value;
+        add_pair(d->unchanged, d->arena, (struct pair){pair->before, pair->after});
+    }
+    return false;
 }
 
 void compare_opaque(struct differ *d, const char *keyword, const struct rule *before,
@@ -224,11 +249,11 @@ static void compare_types(struct differ *d, unsigned before, unsigned after)
 
 static bool is_new_pair(struct differ *d, const struct rule *before, const struct rule *after)
 {
-    const uintptr_t pair[] = {(uintptr_t)before, (uintptr_t)after, d->doubts, d->maybe_closed};
-    struct slice key = {(const char *)pair, sizeof pair};
-    if (map_get(&d->compared, key))
+    const struct pair pair = {before, after, d->doubts << 1 | d->maybe_closed};
+    if (map_get(&d->compared, pair_key(&pair)) ||
+        map_get(d->unchanged, pair_key(&(struct pair){before, after})))
         return false;
-    map_put(&d->compared, (struct slice){arena_text(d->arena, key), key.len}, d);
+    add_pair(&d->compared, d->arena, pair);
     return true;
 }
 
@@ -271,7 +296,8 @@ void compare_rules(struct differ *d, const struct rule *before, const struct rul
 const struct schema_change *schema_diff(const struct schema *before, const struct schema *after,
                                         struct arena *arena)
 {
-    SCOPED(differ_release) struct differ d = {.arena = arena};
+    SCOPED(map_release) struct map unchanged = {0};
+    SCOPED(differ_release) struct differ d = {.arena = arena, .unchanged = &unchanged};
     d.last = &d.first;
     compare_rules(&d, before->root, after->root);
     return d.first;

@@ -18,7 +18,8 @@ enum effect {
 struct differ {
     struct arena *arena;
     struct buf pointer;
-    struct map compared; /* pairs of rules, so that recursion ends and a shared definition is listed once */
+    struct map compared;   /* pairs of rules, so that recursion ends and a shared definition is listed once */
+    struct map *unchanged; /* pairs that a finished probe found alike */
     unsigned depth;
     unsigned doubts;   /* added to each effect, where a change in one branch bears on the others */
     bool maybe_closed; /* an "unevaluatedProperties" may refuse what this place does not declare */

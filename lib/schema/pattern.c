@@ -11,7 +11,9 @@
 enum {
     SHORT_TEXT_BYTES = 256,
     SHORT_MATCH_LIMIT = 500,
+    UNMETERED_MATCH_LIMIT = 1000000,
     BYTES_SCANNED_A_STEP = 8,
+    PATTERN_BYTES_A_SHARE = 32,
     MOST_BACKTRACK_BYTES = 64 << 20,
     MOST_CHECKED_BYTES = 32 << 10,
 };
@@ -25,7 +27,7 @@ struct pattern {
 struct matcher {
     pcre2_match_data *data;
     pcre2_match_context *quick, *metered;
-    int64_t *work;
+    int64_t steps_left;
     size_t position;
 };
 
@@ -50,10 +52,10 @@ static int count_step(pcre2_callout_block *step, void *context)
 {
     struct matcher *matcher = context;
     size_t at = step->current_position;
-    *matcher->work -=
+    matcher->steps_left -=
         1 + (int64_t)(at > matcher->position ? at - matcher->position : 0) / BYTES_SCANNED_A_STEP;
     matcher->position = at;
-    return *matcher->work < 0 ? PCRE2_ERROR_CALLOUT : 0;
+    return matcher->steps_left < 0 ? PCRE2_ERROR_CALLOUT : 0;
 }
 
 static struct matcher *matcher_of_thread(void)
@@ -66,7 +68,6 @@ static struct matcher *matcher_of_thread(void)
     matcher->quick = must_have(pcre2_match_context_create(NULL));
     matcher->metered = must_have(pcre2_match_context_create(NULL));
     pcre2_set_match_limit(matcher->quick, SHORT_MATCH_LIMIT);
-    pcre2_set_match_limit(matcher->metered, UINT32_MAX);
     pcre2_set_heap_limit(matcher->metered, MOST_BACKTRACK_BYTES / 1024);
     pcre2_set_callout(matcher->metered, count_step, matcher);
     if (pthread_setspecific(matcher_key, matcher) != 0)
@@ -114,7 +115,7 @@ const struct pattern *pattern_compile(struct arena *arena, struct slice source, 
         error_set(err, ERROR_CONFIG, "is not a usable regular expression: %s", (const char *)why);
         return NULL;
     }
-    /* Reporting takes room, so a pattern of many kilobytes has no second copy. */
+    /* Reporting takes room, so a pattern of many kilobytes has no second copy, and only PCRE2's limit. */
     pattern->metered = compile(buf_slice(&translated), PCRE2_AUTO_CALLOUT, &code);
     /* Where executable memory is forbidden these fail, and the interpreter does the matching. */
     pcre2_jit_compile(pattern->quick, PCRE2_JIT_COMPLETE);
@@ -134,16 +135,30 @@ static int match(const pcre2_code *code, struct slice text, struct matcher *matc
     return pcre2_match(code, (PCRE2_SPTR)text.ptr, text.len, 0, PCRE2_NO_UTF_CHECK, matcher->data, context);
 }
 
-static int match_metered(const struct pattern *pattern, struct slice text, struct matcher *matcher)
+static int match_with_room(const pcre2_code *code, struct slice text, struct matcher *matcher)
 {
-    int result = match(pattern->metered, text, matcher, matcher->metered);
+    int result = match(code, text, matcher, matcher->metered);
     if (result != PCRE2_ERROR_JIT_STACKLIMIT)
         return result;
     pcre2_jit_stack *stack = pcre2_jit_stack_create(64 << 10, MOST_BACKTRACK_BYTES, NULL);
     pcre2_jit_stack_assign(matcher->metered, NULL, stack);
-    result = match(pattern->metered, text, matcher, matcher->metered);
+    result = match(code, text, matcher, matcher->metered);
     pcre2_jit_stack_assign(matcher->metered, NULL, NULL);
     pcre2_jit_stack_free(stack);
+    return result;
+}
+
+static int match_metered(const struct pattern *pattern, struct slice text, struct matcher *matcher,
+                         int64_t *work)
+{
+    /* A long pattern, such as a list of words, honestly takes many steps at each position. */
+    int64_t shares = 1 + (int64_t)(pattern->source.len / PATTERN_BYTES_A_SHARE);
+    if (__builtin_mul_overflow(*work, shares, &matcher->steps_left))
+        matcher->steps_left = INT64_MAX;
+    matcher->position = 0;
+    pcre2_set_match_limit(matcher->metered, pattern->metered ? UINT32_MAX : UNMETERED_MATCH_LIMIT);
+    int result = match_with_room(pattern->metered ? pattern->metered : pattern->quick, text, matcher);
+    *work = matcher->steps_left < 0 ? -1 : matcher->steps_left / shares;
     return result;
 }
 
@@ -153,11 +168,8 @@ enum pattern_result pattern_search(const struct pattern *pattern, struct slice t
     int result = PCRE2_ERROR_MATCHLIMIT;
     if (text.len <= SHORT_TEXT_BYTES)
         result = match(pattern->quick, text, matcher, matcher->quick);
-    if (result < PCRE2_ERROR_NOMATCH && pattern->metered) {
-        matcher->work = work;
-        matcher->position = 0;
-        result = match_metered(pattern, text, matcher);
-    }
+    if (result < PCRE2_ERROR_NOMATCH)
+        result = match_metered(pattern, text, matcher, work);
     if (result < PCRE2_ERROR_NOMATCH)
         return PATTERN_GAVE_UP;
     return result == PCRE2_ERROR_NOMATCH ? PATTERN_MISSES : PATTERN_MATCHES;

@@ -73,6 +73,14 @@ def test_keys_that_keep_changing_become_a_dictionary():
     }
 
 
+def test_xml_samples_give_a_schema_that_takes_them(new_gateway):
+    gateway = new_gateway()
+    meals = "<meal><id>007</id><tag>a</tag><tag>b</tag></meal><meal><id>8</id><tag>c</tag></meal>"
+    write_atomically(gateway.folder / "meals.xml", f"<meals>{meals}</meals>")
+    gateway.add_table("meal", gateway.run("schema", "infer", "meals.xml").stdout)
+    assert "2 records are valid" in gateway.run("validate", "meal", "meals.xml").stdout
+
+
 def test_every_way_of_saving_the_samples_gives_the_same_schema(tmp_path):
     records = [{"id": n, "item": "crêpe" * 20} for n in range(4000)] + [{"id": 0.5}]
     forms = {
@@ -177,10 +185,10 @@ def test_no_webhook_schema_differs_from_itself_but_a_shared_definition_is_follow
     original = public_data / "github-webhooks/schemas"
     for path in original.rglob("*.json"):
         write_atomically(tmp_path / path.relative_to(original), path.read_bytes())
-    everything = {"properties": {path.stem: {"$ref": path.name} for path in sorted(original.glob("*.json"))}}
-    write_atomically(tmp_path / "all.json", everything)
-    call = ["schema", "diff", "--json", tmp_path / "old.json", tmp_path / "all.json"]
-    write_atomically(tmp_path / "old.json", everything | {"$id": (original / "all.json").resolve().as_uri()})
+    for name, folder in (("old.json", original.resolve()), ("new.json", tmp_path)):
+        events = {path.stem: {"$ref": (folder / path.name).as_uri()} for path in original.glob("*.json")}
+        write_atomically(tmp_path / name, {"properties": events})
+    call = ["schema", "diff", "--json", tmp_path / "old.json", tmp_path / "new.json"]
     assert json.loads(landfall(*call).stdout)["changes"] == []
 
     user = json.loads((original / "common/user.schema.json").read_text())

@@ -244,6 +244,9 @@ static void large_honest_records_stay_within_the_limits(void **state)
 {
     (void)state;
     assert_valid("{'pattern':'^(a|b)*$'}", repeated("'", "ab", 200000, "'"));
+    const char *prose = repeated("'", "wow ", 5000, "w7x'");
+    assert_valid(repeated("{'pattern':'", "w#x|", 200, "zz'}"), prose);
+    assert_valid(repeated("{'pattern':'", "w#x|", 3000, "zz'}"), prose);
     assert_valid("{'uniqueItems':true}", repeated("[", "{'id':#},", 100000, "0]"));
     assert_has(judge("{'uniqueItems':true}", repeated("[", "#,", 100000, "5e1]")), "item 100000 repeats");
     const char *members = repeated("", "'k#':1,", 100000, "");
