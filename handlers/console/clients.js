@@ -16,7 +16,14 @@ export function keyWarnings(clients) {
     const last = [...keys].sort((a, b) => secondsLeft(a) - secondsLeft(b) || 0).at(-1);
     if (!last || Math.abs(secondsLeft(last)) >= SOON_SECONDS) return null;
     const verb = secondsLeft(last) > 0 ? " expires " : " expired ";
-    return notice("warn", "The last key of ", el("a", { href: "#/clients" }, client), verb, when(last.expires), ".");
+    return notice(
+      "warn",
+      "The last key of ",
+      el("a", { href: "#/clients" }, client),
+      verb,
+      when(last.expires),
+      ".",
+    );
   });
 }
 
@@ -40,7 +47,10 @@ function render({ overview }) {
     { title: "Client", cell: (row) => row.isFirst && el("span.name", row.client.client) },
     { title: "Rights", cell: (row) => row.isFirst && rights(row.client) },
     { title: "Key", cell: ({ key }) => keyName(key) },
-    { title: "State", cell: ({ client, key }) => (client.suspended ? badge("bad", "Suspended") : key && keyBadge(key)) },
+    {
+      title: "State",
+      cell: ({ client, key }) => (client.suspended ? badge("bad", "Suspended") : key && keyBadge(key)),
+    },
     { title: "Expires", cell: ({ key }) => key && when(key.expires) },
     { title: "Last used", cell: ({ key }) => key && when(key.last_used) },
   ];

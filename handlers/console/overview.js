@@ -2,7 +2,16 @@ import { url } from "./api.js";
 import { keyWarnings } from "./clients.js";
 import { sinkWarnings } from "./sinks.js";
 import { registerView } from "./shell.js";
-import { byDay, byMonth, charts, deliveryBadge, measureColumns, overdueNotice, sparkline, tiles } from "./traffic.js";
+import {
+  byDay,
+  byMonth,
+  charts,
+  deliveryBadge,
+  measureColumns,
+  overdueNotice,
+  sparkline,
+  tiles,
+} from "./traffic.js";
 import { card, el, later, notice, table, when } from "./ui.js";
 
 function tableList(overview) {
@@ -14,7 +23,9 @@ function tableList(overview) {
     { title: "30 days", cell: (row) => sparkline(byDay(overview, [row.table])) },
     ...measureColumns,
   ];
-  const advice = overview.admin ? "No tables yet. Put a JSON Schema in schemas/ to make one." : "You have no tables yet.";
+  const advice = overview.admin
+    ? "No tables yet. Put a JSON Schema in schemas/ to make one."
+    : "You have no tables yet.";
   return card("Tables this month", table(columns, rows, advice));
 }
 

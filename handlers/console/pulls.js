@@ -34,7 +34,16 @@ function pullCard(pull) {
 
 async function render() {
   const { pulls } = await api("/api/_pulls");
-  return pulls.length ? pulls.map(pullCard) : empty("No pull jobs. Add them under ", el("code", "pulls"), " in landfall.json.");
+  return pulls.length
+    ? pulls.map(pullCard)
+    : empty("No pull jobs. Add them under ", el("code", "pulls"), " in landfall.json.");
 }
 
-registerView({ id: "pulls", rank: 6, title: "Pulls", shown: (overview) => overview.admin, live: true, render });
+registerView({
+  id: "pulls",
+  rank: 6,
+  title: "Pulls",
+  shown: (overview) => overview.admin,
+  live: true,
+  render,
+});

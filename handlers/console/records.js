@@ -1,10 +1,18 @@
 // What the views of rejects and of trials share.
 import { el, field, muted, select, table } from "./ui.js";
 
-export const writableTables = (overview) => overview.tables.filter((each) => each.may_write).map((each) => each.name);
+export const writableTables = (overview) =>
+  overview.tables.filter((each) => each.may_write).map((each) => each.name);
 
 export const tableChooser = (names, chosen, onchange) =>
-  field("Table", select(names.map((name) => [name, name]), chosen, onchange));
+  field(
+    "Table",
+    select(
+      names.map((name) => [name, name]),
+      chosen,
+      onchange,
+    ),
+  );
 
 export const pointer = (text) => (text ? el("code", text) : muted("(the whole)"));
 

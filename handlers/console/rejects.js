@@ -2,7 +2,21 @@ import { api, url } from "./api.js";
 import { errorTable, pointer, tableChooser, writableTables } from "./records.js";
 import { registerView } from "./shell.js";
 import { bar } from "./traffic.js";
-import { action, badge, bytes, card, count, el, facts, fill, load, notice, plural, table, when } from "./ui.js";
+import {
+  action,
+  badge,
+  bytes,
+  card,
+  count,
+  el,
+  facts,
+  fill,
+  load,
+  notice,
+  plural,
+  table,
+  when,
+} from "./ui.js";
 
 function replaySummary(outcome, isTrial) {
   const parts = [
@@ -87,7 +101,13 @@ function drawList(page) {
     { title: "Size", number: true, cell: (reject) => bytes(reject.bytes) },
     { title: "Body", number: true, cell: opener },
   ];
-  fill(page.list, table(columns, page.rejects.filter((reject) => !ids || ids.has(reject.id))));
+  fill(
+    page.list,
+    table(
+      columns,
+      page.rejects.filter((reject) => !ids || ids.has(reject.id)),
+    ),
+  );
 }
 
 function drawBodies(page) {
@@ -137,7 +157,12 @@ async function readMore(page) {
   addCauses(page, reply.causes);
   if (!page.rejects.length && !page.next) return notice("good", `Nothing refused is kept for ${page.name}.`);
   drawBodies(page);
-  const more = page.next && el("div.row", action("button", "Load more", page.slot, () => readMore(page)));
+  const more =
+    page.next &&
+    el(
+      "div.row",
+      action("button", "Load more", page.slot, () => readMore(page)),
+    );
   return [causesCard(page), page.bodies, more, page.dialog];
 }
 
@@ -161,4 +186,10 @@ function render({ overview, parts }) {
   return [el("div.row", tableChooser(names, first, open)), slot];
 }
 
-registerView({ id: "rejects", rank: 2, title: "Rejects", shown: (overview) => writableTables(overview).length, render });
+registerView({
+  id: "rejects",
+  rank: 2,
+  title: "Rejects",
+  shown: (overview) => writableTables(overview).length,
+  render,
+});

@@ -5,14 +5,16 @@ import { badge, bytes, card, duration, el, facts, notice } from "./ui.js";
 // A failing sink makes this a 503, whose body is still the report.
 async function check() {
   const { status, body } = await send("/api/check");
-  if (body.status !== "ok" && body.status !== "failing") throw new Error(body.detail ?? `The gateway answered ${status}.`);
+  if (body.status !== "ok" && body.status !== "failing")
+    throw new Error(body.detail ?? `The gateway answered ${status}.`);
   return body;
 }
 
 export async function sinkWarnings() {
   const { status, sinks } = await check();
   if (!sinks) return status !== "ok" && notice("bad", "The gateway cannot reach some of its storage.");
-  const warning = (sink) => notice("bad", "The sink ", el("a", { href: "#/sinks" }, sink.name), " is failing.");
+  const warning = (sink) =>
+    notice("bad", "The sink ", el("a", { href: "#/sinks" }, sink.name), " is failing.");
   return sinks.filter((sink) => !sink.ok).map(warning);
 }
 
@@ -35,10 +37,21 @@ function sinkCard({ name, ok, error, backlog, ...others }, overview) {
   return card(
     [name, ok ? badge("good", "Healthy") : badge("bad", "Failing")],
     error && notice("bad", error),
-    facts([...Object.entries(others).map(describe), ["Tables", tables.join(", ") || "None"], ...backlogFacts(backlog)]),
+    facts([
+      ...Object.entries(others).map(describe),
+      ["Tables", tables.join(", ") || "None"],
+      ...backlogFacts(backlog),
+    ]),
   );
 }
 
 const render = async ({ overview }) => (await check()).sinks.map((sink) => sinkCard(sink, overview));
 
-registerView({ id: "sinks", rank: 4, title: "Sinks", shown: (overview) => overview.admin, live: true, render });
+registerView({
+  id: "sinks",
+  rank: 4,
+  title: "Sinks",
+  shown: (overview) => overview.admin,
+  live: true,
+  render,
+});

@@ -22,7 +22,10 @@ function clientsCard(shown) {
     { title: "Last delivery", cell: (row) => when(row.last_delivery) },
     ...measureColumns,
   ];
-  return card("Clients, over these 13 months", table(columns, shown.by_client, "Nothing has been sent or fetched."));
+  return card(
+    "Clients, over these 13 months",
+    table(columns, shown.by_client, "Nothing has been sent or fetched."),
+  );
 }
 
 function monthsCard(shown, months) {

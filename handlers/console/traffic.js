@@ -2,7 +2,13 @@
 import { url } from "./api.js";
 import { badge, bytes, card, count, duration, el, fill, notice, select, short, when } from "./ui.js";
 
-const MEASURES = { records: "Records", uploads: "Uploads", bytes: "Bytes", rejected: "Rejected", downloads: "Downloads" };
+const MEASURES = {
+  records: "Records",
+  uploads: "Uploads",
+  bytes: "Bytes",
+  rejected: "Rejected",
+  downloads: "Downloads",
+};
 
 const exact = (measure, value) => (measure === "bytes" ? bytes(value) : count(value));
 const rough = (measure, value) => (measure === "bytes" ? bytes(value) : short(value));
@@ -33,7 +39,11 @@ export function byMonth(overview, tables) {
     const title = dateText(date, { month: "long", year: "numeric" });
     return { name: date.toISOString().slice(0, 7), label: dateText(date, { month: "short" }), title };
   });
-  return total(months, tables.flatMap((table) => table.months), "month");
+  return total(
+    months,
+    tables.flatMap((table) => table.months),
+    "month",
+  );
 }
 
 /** Today and the 29 days before it, oldest first. */
@@ -41,9 +51,13 @@ export function byDay(overview, tables) {
   const days = Array.from({ length: 30 }, (_, i) => {
     const date = new Date(Date.parse(overview.time) - (29 - i) * 86_400_000);
     const title = dateText(date, { month: "short", day: "numeric" });
-    return { name: date.toISOString().slice(0, 10), label: i % 7 === 1 && title, title };
+    return { name: date.toISOString().slice(0, 10), label: i % 7 === 0 && title, title };
   });
-  return total(days, tables.flatMap((table) => table.days), "day");
+  return total(
+    days,
+    tables.flatMap((table) => table.days),
+    "day",
+  );
 }
 
 export function tiles(months) {
@@ -51,7 +65,7 @@ export function tiles(months) {
   const tile = ([measure, title]) =>
     el(
       "div.card.tile",
-      el("span", title),
+      el("span", `${title} in ${now.label}`),
       el("strong", { title: count(now[measure]) }, rough(measure, now[measure])),
       el("span.muted", `${rough(measure, before[measure])} in ${before.label}`),
     );
@@ -67,7 +81,7 @@ export function bar(share, side = "height") {
 /** A round number at or above the largest value, whose half is whole too. */
 function scaleTop(periods, measure) {
   const most = Math.max(2, ...periods.map((period) => period[measure]));
-  const step = Math.max(2, 10 ** Math.floor(Math.log10(most)));
+  const step = Math.max(2, 2 * 10 ** Math.floor(Math.log10(most / 4)));
   return Math.ceil(most / step) * step;
 }
 
@@ -78,7 +92,11 @@ function chart(name, periods, measure) {
     const label = period.label && el("span.label", period.label);
     return el("div", { role: "img", "aria-label": text, title: text }, bar(period[measure] / top), label);
   };
-  const axis = el("div.axis", { "aria-hidden": "true" }, [top, top / 2, 0].map((tick) => el("span", rough(measure, tick))));
+  const axis = el(
+    "div.axis",
+    { "aria-hidden": "true" },
+    [top, top / 2, 0].map((tick) => el("span", rough(measure, tick))),
+  );
   return el(`figure.chart.${measure}`, el("figcaption", name), axis, el("div.columns", periods.map(column)));
 }
 
@@ -98,7 +116,11 @@ export function charts(months, days) {
 
 export function sparkline(days) {
   const most = Math.max(1, ...days.map((day) => day.records));
-  return el("span.sparkline", { "aria-hidden": "true" }, days.map((day) => bar(day.records / most)));
+  return el(
+    "span.sparkline",
+    { "aria-hidden": "true" },
+    days.map((day) => bar(day.records / most)),
+  );
 }
 
 export function deliveryBadge(table) {
@@ -109,6 +131,7 @@ export function deliveryBadge(table) {
 
 export function overdueNotice(table) {
   const link = el("a", { href: url`#/table/${table.name}` }, table.name);
+  const period = duration(table.expect_every_seconds).replace(/^1 /, "");
   const last = table.last_delivery && [" The last came ", when(table.last_delivery), "."];
-  return notice("bad", link, ` is overdue: a delivery is expected every ${duration(table.expect_every_seconds)}.`, last);
+  return notice("bad", link, ` is overdue: a delivery is expected every ${period}.`, last);
 }

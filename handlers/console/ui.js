@@ -33,14 +33,22 @@ export const notice = (tone, ...children) => el(`p.notice.${tone}`, children);
 export const empty = (...children) => el("p.empty", children);
 export const muted = (text) => el("span.muted", text);
 export const field = (label, control) => el("label", label, control);
-export const facts = (pairs) => el("dl", pairs.map(([name, value]) => el("div", el("dt", name), el("dd", value))));
+export const facts = (pairs) =>
+  el(
+    "dl",
+    pairs.map(([name, value]) => el("div", el("dt", name), el("dd", value))),
+  );
 
 /** Each column is {title, cell(row), number?}. */
 export function table(columns, rows, ifEmpty = "Nothing yet.") {
   if (!rows.length) return empty(ifEmpty);
   const align = (column) => (column.number ? ".number" : "");
   const head = columns.map((column) => el(`th${align(column)}`, { scope: "col" }, column.title));
-  const line = (row) => el("tr", columns.map((column) => el(`td${align(column)}`, column.cell(row))));
+  const line = (row) =>
+    el(
+      "tr",
+      columns.map((column) => el(`td${align(column)}`, column.cell(row))),
+    );
   return el("div.scroll", el("table", el("thead", el("tr", head)), el("tbody", rows.map(line))));
 }
 
@@ -78,7 +86,8 @@ export function action(selector, text, slot, work) {
 }
 
 export const count = (number) => number.toLocaleString("en");
-export const short = (number) => number.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
+export const short = (number) =>
+  number.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 export function bytes(number) {
@@ -88,7 +97,12 @@ export function bytes(number) {
 }
 
 export function duration(seconds) {
-  const units = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]];
+  const units = [
+    ["day", 86400],
+    ["hour", 3600],
+    ["minute", 60],
+    ["second", 1],
+  ];
   const [name, size] = units.find(([, each]) => seconds >= 2 * each || seconds === each) ?? units.at(-1);
   return plural(Math.round(seconds / size), name);
 }
@@ -102,6 +116,7 @@ export const secondsUntil = (time) => (Date.parse(time) - Date.now() - clockSkew
 export function when(time, ifNever = "Never") {
   if (!time) return muted(ifNever);
   const ahead = secondsUntil(time);
-  const text = Math.abs(ahead) < 10 ? "just now" : ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
+  const text =
+    Math.abs(ahead) < 10 ? "just now" : ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
   return el("time", { datetime: time, title: time }, text);
 }

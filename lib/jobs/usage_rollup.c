@@ -143,27 +143,27 @@ static void count_lines(struct rollup *rollup, struct slice lines)
 }
 
 /* A piece at a time, each cut at its last line end. */
-static bool count_file(struct rollup *rollup, const struct store_entry *file, struct error *err)
+static bool count_file(struct rollup *rollup, const char *key, uint64_t size, struct error *err)
 {
     SCOPED(buf_release) struct buf piece = {0};
     rollup->bad_lines = 0;
-    for (uint64_t offset = 0; offset < file->size; offset += piece.len) {
+    for (uint64_t offset = 0; offset < size; offset += piece.len) {
         if (latch_is_set(&rollup->usage->stopping))
             return fail(err, ERROR_BUSY, "the server is stopping");
-        uint64_t rest = file->size - offset;
+        uint64_t rest = size - offset;
         struct byte_range range = {offset, rest < PIECE_BYTES ? rest : PIECE_BYTES};
         piece.len = 0;
-        if (!store_read(rollup->usage->store, file->key, range, &piece, err))
+        if (!store_read(rollup->usage->store, key, range, &piece, err))
             return false;
         if (piece.len != range.length)
-            return fail(err, ERROR_UNAVAILABLE, "%s changed while it was read", file->key);
+            return fail(err, ERROR_UNAVAILABLE, "%s changed while it was read", key);
         const char *line_end = rest > PIECE_BYTES ? memrchr(piece.ptr, '\n', piece.len) : NULL;
         if (line_end)
             piece.len = (size_t)(line_end - piece.ptr) + 1;
         count_lines(rollup, buf_slice(&piece));
     }
     if (rollup->bad_lines)
-        log_event(LOG_WARNING, "usage_lines_skipped", LOG_TEXT("file", file->key),
+        log_event(LOG_WARNING, "usage_lines_skipped", LOG_TEXT("file", key),
                   LOG_NUMBER("lines", rollup->bad_lines), LOG_TEXT("message", "these are not usage events"));
     return true;
 }
@@ -230,11 +230,14 @@ static bool visit(void *context, const struct store_entry *file, struct error *e
     if (counted || map_get(&batch->files, slice_of(name)))
         return true;
 
-    if (!count_file(rollup, file, err))
+    struct store_entry sized = {.size = file->size};
+    if (!sized.size && !store_stat(rollup->usage->store, file->key, &sized, err))
+        return false;
+    if (!count_file(rollup, file->key, sized.size, err))
         return false;
     char *copy = arena_text(&batch->arena, slice_of(name));
     map_put(&batch->files, slice_of(copy), copy);
-    batch->bytes += file->size;
+    batch->bytes += sized.size;
     bool full = batch->files.count >= BATCH_MOST_FILES || batch->bytes >= BATCH_MOST_BYTES ||
                 batch->tallies.count >= BATCH_MOST_TALLIES;
     return !full || commit(rollup, 0, err);
@@ -244,8 +247,8 @@ static bool walk_day(struct rollup *rollup, int64_t time_ms, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct time_text day = time_format(time_ms);
-    return store_walk(rollup->usage->store, events_day_folder(rollup->usage, date_of(&day), &arena), visit,
-                      rollup, err);
+    return store_walk_keys(rollup->usage->store, events_day_folder(rollup->usage, date_of(&day), &arena),
+                           visit, rollup, err);
 }
 
 static void rollup_release(struct rollup *rollup)
@@ -261,7 +264,7 @@ bool rollup_run(struct usage *usage, sqlite3 *db, enum rollup_reach reach, struc
     struct rollup rollup = {usage, db, db_query(db, "SELECT 1 FROM files WHERE name = ?", NULL)};
     int64_t now_ms = clock_now_ms();
     bool walked = reach == ROLLUP_EVERY_MONTH
-                      ? store_walk(usage->store, usage->events_folder, visit, &rollup, err)
+                      ? store_walk_keys(usage->store, usage->events_folder, visit, &rollup, err)
                       : walk_day(&rollup, now_ms - DAY_MS, err) && walk_day(&rollup, now_ms, err);
     return walked && commit(&rollup, now_ms, err);
 }

@@ -27,12 +27,12 @@ struct usage_worker {
     struct ticker *ticker;
 
     /* The worker thread's own. */
-    int64_t next_round_ms, next_full_listing_ms;
+    int64_t next_round_ms, rested_ms, next_full_listing_ms;
     bool failing;
 
     pthread_mutex_t mutex;
-    pthread_cond_t round_ended;
-    uint64_t rounds_begun, rounds_ended;
+    pthread_cond_t changed;
+    uint64_t rounds_wanted, rounds_begun, rounds_ended;
     unsigned waiters;
 };
 
@@ -70,32 +70,49 @@ static bool run_round(struct usage *usage, struct error *err)
     return meters_recall(usage, db, err) && ok; /* deliveries are watched during an outage too */
 }
 
+static void report(struct usage *usage, bool ok, const struct error *err)
+{
+    bool failed = !ok && !latch_is_set(&usage->stopping);
+    series_add(metric_series(&failures_metric, NULL), failed);
+    if (failed && !usage->worker->failing)
+        log_event(LOG_WARNING, "usage_failed", LOG_TEXT("message", err->message));
+    usage->worker->failing = failed;
+}
+
+static bool is_round_due(struct usage_worker *worker)
+{
+    LOCKED(&worker->mutex);
+    return worker->rounds_wanted > worker->rounds_begun || clock_steady_ms() >= worker->next_round_ms;
+}
+
 static void advance(struct usage_worker *worker, uint64_t *rounds)
 {
     LOCKED(&worker->mutex);
     ++*rounds;
-    pthread_cond_broadcast(&worker->round_ended);
+    pthread_cond_broadcast(&worker->changed);
 }
 
+/* Runs after each flush too, when it mostly just sends the new file on. */
 static void tick(void *context)
 {
     struct usage *usage = context;
     struct usage_worker *worker = usage->worker;
-    if (latch_wait_for(&usage->stopping, worker->next_round_ms - clock_steady_ms()))
+    struct error err;
+    if (!is_round_due(worker)) {
+        if (!spool_ship(usage, &err))
+            report(usage, false, &err);
+        return;
+    }
+    if (latch_wait_for(&usage->stopping, worker->rested_ms - clock_steady_ms()))
         return;
     int64_t start_ms = clock_steady_ms();
-    struct error err;
     advance(worker, &worker->rounds_begun);
-    bool failed = !run_round(usage, &err) && !latch_is_set(&usage->stopping);
-    series_add(metric_series(&failures_metric, NULL), failed);
+    report(usage, run_round(usage, &err), &err);
     advance(worker, &worker->rounds_ended);
 
-    if (failed && !worker->failing)
-        log_event(LOG_WARNING, "usage_failed", LOG_TEXT("message", err.message));
-    worker->failing = failed;
-    int64_t now_ms = clock_steady_ms();
-    worker->next_round_ms =
-        now_ms + at_most((now_ms - start_ms) * ROUND_REST_FACTOR, usage->config.rollup_every_ms);
+    int64_t now_ms = clock_steady_ms(), period_ms = usage->config.rollup_every_ms;
+    worker->next_round_ms = now_ms + period_ms;
+    worker->rested_ms = now_ms + at_most((now_ms - start_ms) * ROUND_REST_FACTOR, period_ms);
 }
 
 void worker_start(struct usage *usage)
@@ -131,10 +148,10 @@ void usage_catch_up(struct usage *usage)
     if (worker->waiters == CATCH_UP_MOST_WAITERS)
         return;
     uint64_t wanted = worker->rounds_begun + 1; /* one that is under way may have missed the latest events */
+    worker->rounds_wanted = wanted;
     worker_poke(usage);
     worker->waiters++;
-    while (worker->rounds_ended < wanted &&
-           cond_wait_until(&worker->round_ended, &worker->mutex, deadline_ms))
+    while (worker->rounds_ended < wanted && cond_wait_until(&worker->changed, &worker->mutex, deadline_ms))
         continue;
     worker->waiters--;
 }

@@ -2,7 +2,8 @@
 
 import json
 
-from support.usage import list_files, stats
+from support.stub import refusing_url
+from support.usage import list_files, stats, stored_events
 
 pytest_plugins = ["support.stores"]
 
@@ -35,3 +36,17 @@ def test_files_download_and_events_roll_up_on_every_store(new_gateway, store):
     assert sorted(event["action"] for event in events) == ["download"] * 5 + ["upload"] * 4
     [month] = stats(gateway, "rebuild")
     assert (month["uploads"], month["downloads"]) == (4, 5)
+
+
+def test_with_no_sink_that_keeps_files_the_events_go_under_state(new_gateway):
+    with refusing_url() as url:
+        sink = {"type": "kafka", "brokers": url.removeprefix("http://"), "timeout": "1s"}
+        gateway = new_gateway(sinks={"events": sink | {"dead_letter_topic": "dead"}}, quarantine="events")
+        gateway.add_table("meal", sinks=["events"])
+        admin = gateway.add_client("admin", admin=True)
+        gateway.start()
+        assert admin.post("meal", {"id": 1}).status == 503
+        assert "no sink that keeps files" in admin.get("/api/meal/files").json["detail"]
+        gateway.stop()
+    assert [event["outcome"] for event in stored_events(gateway.folder / "state")] == ["failed"]
+    assert stats(gateway) == []
