@@ -217,7 +217,7 @@ static const char *cause_of(int code)
     switch (code) {
     case XML_ERR_DOCUMENT_EMPTY:
     case XML_ERR_DOCUMENT_START:
-        return "this is not XML: it does not start with an element";
+        return "this is empty or not XML: it does not start with an element";
     case XML_ERR_DOCUMENT_END:
         return "there is more after the root element; several records need one root around them";
     case XML_ERR_RESERVED_XML_NAME:

@@ -90,6 +90,8 @@ static void report_outcome(struct send_job *job, struct part part, const struct 
     size_t count = (size_t)(part.end - part.first);
     if (reply->status == 207)
         buf_printf(&text, "%zu of the %zu records from here on did not land", refused, count);
+    else if (reply->status == 400) /* its records cannot be counted with any certainty */
+        buf_add_text(&text, "nothing of the request that starts here landed");
     else if (count > 1)
         buf_printf(&text, "none of the %zu records from here on landed, as they went in one request", count);
     else

@@ -96,6 +96,7 @@ const char *token_mistake(struct slice token)
         {SLICE("True"), "True is spelled true in JSON"},
         {SLICE("False"), "False is spelled false in JSON"},
         {SLICE("#"), "a comment is not allowed in JSON"},
+        {SLICE("```"), "a Markdown code fence; send only what is inside it"},
         {SLICE("'"), "single quotes; JSON takes double quotes"},
         {SLICE("\u201c"), "curly quotes; JSON takes straight double quotes"},
         {SLICE("\u201d"), "curly quotes; JSON takes straight double quotes"},

@@ -107,6 +107,7 @@ static void a_refusal_names_its_cause_and_place(void **state)
         {"{\"c\":1,\"\\u0063\":2}", "column 8: the key \"c\" is repeated"},
         {"{\"a\":0,\"b\":0,\"c\":0,\"d\":0,\"e\":0,\"f\":0,\"\":0,\"\":0}", "the key \"\" is repeated"},
         {"{'a':1}", "single quotes"},
+        {"```json\n{}\n```", "code fence"},
         {"{a:1}", "expected a key"},
         {"{\"a\":01}", "malformed number"},
         {"{\"a\":1.}", "malformed number"},
