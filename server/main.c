@@ -2,10 +2,7 @@
 
 #include "server/commands/dispatch.h"
 
-/* LOOSE */
-#pragma weak rejects_command
-
-static const struct command *commands[] = {
+static const struct command *const commands[] = {
     &init_command, &serve_command,   &check_command, &key_command,   &validate_command, &schema_command,
     &send_command, &rejects_command, &drain_command, &stats_command, &pull_command,     &publish_command,
     NULL,
@@ -22,13 +19,6 @@ static const struct command landfall = {
 
 int main(int count, char **words)
 {
-    size_t n = 0;
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        const struct command *c = commands[i];
-        commands[i] = NULL;
-        if (c)
-            commands[n++] = c;
-    }                         /* LOOSE */
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then a failed write, like a full disk */
     return (int)dispatch(&landfall, count, words);
 }

@@ -191,6 +191,7 @@ static void deliver(struct run *run)
     } else if (result->rejected) {
         struct reject *reject = new_reject(run, ZONE_BAD_RECORDS, buf_slice(&run->sift.bad), on_split_kept);
         reject->content_type = "application/x-ndjson";
+        reject->is_split = true;
         quarantine_keep(ingest->gateway->quarantine, reject);
     } else {
         submit(run);

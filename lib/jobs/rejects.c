@@ -5,6 +5,13 @@
 
 enum { PAGE_OF_WORK = 200 };
 
+bool selection_is_narrowed(const struct selection *selection)
+{
+    const struct reject_filter *filter = &selection->filter;
+    return selection->ids.count || selection->replayed_only || filter->client || filter->since_ms ||
+           filter->until_ms;
+}
+
 static bool find_one(struct reject_index *index, struct reject_filter filter, struct arena *arena,
                      const struct reject_entry **out, struct error *err)
 {

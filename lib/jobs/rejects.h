@@ -11,6 +11,9 @@ struct selection {
     struct latch *cancel; /* may be NULL */
 };
 
+/* Whether it says anything beyond its table. */
+bool selection_is_narrowed(const struct selection *selection);
+
 /* Refreshes the index, then visits what is selected, oldest first, until visit() fails. */
 typedef bool reject_visitor(void *context, const struct reject_entry *entry, struct error *err);
 bool rejects_each(struct gateway *gateway, const struct selection *selection, reject_visitor *visit,

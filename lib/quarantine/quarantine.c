@@ -54,6 +54,8 @@ static struct slice write_reason(const struct reject *reject)
                   reject->content_encoding ? document_text(reject->content_encoding) : NULL, "bytes",
                   (json_int_t)parcel->content.bytes.len, "detail", document_text(reject->detail), "errors",
                   reject->violations ? violations_to_json(reject->violations) : json_array());
+    if (reject->is_split)
+        json_object_set_new(reason, "split", json_true());
     SCOPED(buf_release) struct buf text = {0};
     document_write(&text, reason);
     buf_add_char(&text, '\n');

@@ -17,6 +17,7 @@ struct reject_index *quarantine_index(struct quarantine *quarantine, struct erro
 struct reject {
     struct parcel parcel; /* its zone is one of the bad ones; `reason` is filled in here */
     const char *content_type, *content_encoding; /* the latter only for a body that would not inflate */
+    bool is_split;                               /* the body is only the refused records of a request */
     const char *detail;
     const struct violations *violations; /* may be NULL */
     struct arena *arena;                 /* used within quarantine_keep() only; lasts until `done` */

@@ -1,0 +1,120 @@
+/* /api/{table}/rejects */
+#include "handlers/handlers.h"
+#include "lib/base/encode.h"
+#include "lib/config/document.h"
+#include "lib/jobs/replay.h"
+
+enum { USUAL_PAGE = 50, LARGEST_PAGE = 1000, SHOWN_BODY_BYTES = 64 << 10 };
+
+/* Whatever a provider asks for, it is shown only its own. */
+static bool read_filter(const struct request *request, struct reject_filter *filter, struct error *err)
+{
+    const struct client *client = request->caller.client;
+    filter->table = request->table->name;
+    filter->client = client_is_admin(client) ? request_query(request, "client") : client_name(client);
+    return request_query_time(request, "since", &filter->since_ms, err) &&
+           request_query_time(request, "until", &filter->until_ms, err);
+}
+
+static bool catch_up(const struct request *request, bool *complete, struct error *err)
+{
+    struct reject_index *index = quarantine_index(request->app->gateway->quarantine, err);
+    return index && index_refresh_briefly(index, request->table->name, complete, err);
+}
+
+bool handle_rejects(struct request *request, struct error *err)
+{
+    struct reject_filter filter = {0};
+    int64_t limit = USUAL_PAGE;
+    bool complete;
+    struct uuid cursor;
+    const char *given = request_query(request, "cursor");
+    if (given && *given) {
+        if (!uuid_parse(slice_of(given), &cursor))
+            return fail(err, ERROR_INVALID, "cursor must be the \"next\" of an earlier page");
+        filter.past_id = cursor.text;
+    }
+    if (!read_filter(request, &filter, err) ||
+        !request_query_int(request, "limit", 1, LARGEST_PAGE, &limit, err) ||
+        !catch_up(request, &complete, err))
+        return false;
+    json_t *page = rejects_page(request->app->gateway, &filter, (size_t)limit, err);
+    json_object_set_new(page, "complete", json_boolean(complete));
+    return page && reply_json(request, 200, page);
+}
+
+bool handle_reject(struct request *request, struct error *err)
+{
+    struct reject_filter filter = {.id = request->name};
+    SCOPED(buf_release) struct buf body = {0};
+    SCOPED(buf_release) struct buf quoted = {0};
+    bool complete;
+    json_t *reject = read_filter(request, &filter, err) && catch_up(request, &complete, err)
+                         ? rejects_show(request->app->gateway, &filter, SHOWN_BODY_BYTES, &body, err)
+                         : NULL;
+    if (!reject)
+        return false;
+    json_quote(&quoted, buf_slice(&body));
+    json_object_set_new(reject, "body",
+                        json_loads(buf_text(&quoted), JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
+    json_object_set_new(
+        reject, "truncated",
+        json_boolean(json_integer_value(json_object_get(reject, "bytes")) > (json_int_t)body.len));
+    return reply_json(request, 200, reject);
+}
+
+static bool check_selection(const struct selection *selection, bool all, struct error *err)
+{
+    return all || selection_is_narrowed(selection) ||
+           fail(err, ERROR_INVALID, "select rejects by id, client, since or until, or ask for all");
+}
+
+bool handle_purge(struct request *request, struct error *err)
+{
+    const char *id = request_query(request, "id");
+    struct selection selection = {.ids = {&id, id != NULL}};
+    bool all = false, dry_run = false;
+    size_t purged = 0;
+    return read_filter(request, &selection.filter, err) && request_query_bool(request, "all", &all, err) &&
+           request_query_bool(request, "replayed", &selection.replayed_only, err) &&
+           request_query_bool(request, "dry_run", &dry_run, err) && check_selection(&selection, all, err) &&
+           rejects_purge(request->app->gateway, &selection, dry_run, &purged, err) &&
+           reply_json(request, 200,
+                      json_pack("{s:I, s:b}", "purged", (json_int_t)purged, "dry_run", dry_run));
+}
+
+struct replay_order {
+    struct replay replay;
+    bool all;
+};
+
+static const struct option_spec replay_options[] = {
+    {OPTION_AS("ids", struct replay_order, replay.selection.ids, OPTION_STRINGS)},
+    {OPTION_AS("client", struct replay_order, replay.selection.filter.client, OPTION_STRING)},
+    {OPTION_AS("since", struct replay_order, replay.selection.filter.since_ms, OPTION_TIME)},
+    {OPTION_AS("until", struct replay_order, replay.selection.filter.until_ms, OPTION_TIME)},
+    {OPTION_AS("schema_version", struct replay_order, replay.version, OPTION_STRING)},
+    {OPTION_AS("dry_run", struct replay_order, replay.dry_run, OPTION_BOOL)},
+    {OPTION(struct replay_order, all, OPTION_BOOL)},
+    {0},
+};
+
+bool handle_replay(struct request *request, struct error *err)
+{
+    struct replay_order order = {{request->app->gateway, request->app->usage, request->table,
+                                  .selection.filter.table = request->table->name}};
+    json_t *body = request_json(request, err);
+    if (!body ||
+        !options_read(&(struct option_scope){&request->arena, "body"}, body, replay_options, &order, err)) {
+        err->kind = ERROR_INVALID;
+        return false;
+    }
+    /* As on the ingest route; ignoring it here would land what the caller only meant to try. */
+    bool dry_by_query = false;
+    if (!request_query_bool(request, "dry_run", &dry_by_query, err) ||
+        !check_selection(&order.replay.selection, order.all, err))
+        return false;
+    order.replay.dry_run |= dry_by_query;
+    json_t *summary = replay_run(&order.replay, err);
+    return summary && reply_json(request, 200, summary);
+}
