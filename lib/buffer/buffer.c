@@ -111,14 +111,6 @@ static bool buffer_probe(struct sink *sink, json_t *details, struct error *err)
     return status.accepting;
 }
 
-static bool buffer_withdraw(struct sink *sink, const struct parcel *parcel, struct error *err)
-{
-    const struct sink_driver *driver = sink->wrapped->driver;
-    if (!driver->withdraw)
-        return fail(err, ERROR_UNSUPPORTED, "the sink %s cannot remove what it has taken", sink->name);
-    return driver->withdraw(sink->wrapped, parcel, err);
-}
-
 static void buffer_close(struct sink *sink)
 {
     struct buffer *buffer = buffer_of(sink);
@@ -136,7 +128,6 @@ static const struct sink_driver buffer_driver = {
     .prepare = buffer_prepare,
     .submit = buffer_submit,
     .probe = buffer_probe,
-    .withdraw = buffer_withdraw,
 };
 
 static const char *logs_folder(struct arena *arena, const char *state_folder)

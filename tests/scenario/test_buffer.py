@@ -301,3 +301,9 @@ def test_drain_fails_with_the_cause_while_the_sink_is_down(new_gateway):
 )
 def test_a_wrong_buffer_setting_is_named(new_gateway, buffer, key):
     assert f"sinks.landing.{key}" in meal_gateway(new_gateway, buffer).run("serve", code=2).stderr
+
+
+def test_gzip_is_refused_for_a_sink_that_keeps_no_files(new_gateway):
+    events = {"type": "kafka", "brokers": "127.0.0.1:1", "buffer": {"gzip": True}}
+    gateway = meal_gateway(new_gateway, sinks={"landing": local_sink(), "events": events})
+    assert "sinks.events.buffer.gzip" in gateway.run("check", code=2).stderr

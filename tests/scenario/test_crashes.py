@@ -31,6 +31,7 @@ class Load:
         self.numbers = itertools.count()
         self.acknowledged = []
         self.interrupted = []
+        self.crashes = 0
         self.serving = threading.Event()
         self.serving.set()
         self.stopping = threading.Event()
@@ -38,10 +39,21 @@ class Load:
 
     def send(self, seed):
         chance = random.Random(seed)
+        previous = None
         while not self.stopping.is_set():
             ids = [next(self.numbers) for _ in range(chance.choice([1, 1, 1, 5, 60]))]
-            while not self.try_once(ids) and self.with_keys and not self.abandoned.is_set():
-                pass
+            crashes = self.crashes
+            if self.deliver(ids):
+                self.acknowledged.extend(ids)
+            if self.with_keys and previous and self.crashes != crashes:
+                self.deliver(previous)  # as if the last reply before the crash had been lost
+            previous = ids
+
+    def deliver(self, ids):
+        while not self.try_once(ids):
+            if not self.with_keys or self.abandoned.is_set():
+                return False
+        return True
 
     def try_once(self, ids):
         body = json.dumps([{"id": number, "item": "x" * 200} for number in ids]).encode()
@@ -59,12 +71,12 @@ class Load:
             self.interrupted.append(ids)
             return False
         assert response.status in (200, 202) and json.loads(reply)["accepted"] == len(ids), reply
-        self.acknowledged.extend(ids)
         return True
 
     def crash_and_restart(self):
         self.serving.clear()  # the old port is no longer ours
         self.gateway.kill()
+        self.crashes += 1
         self.gateway.start()
         self.serving.set()
 
