@@ -198,7 +198,7 @@ static bool write_pass(struct table_scan *scan, const char *folder, struct error
         return false;
     for (scan->written = 0; scan->written < scan->count; scan->written++)
         extract_add_field(scan->extract, scan->headings[scan->written]->name, true);
-    return extract_end_line(scan->extract, err) && store_walk(scan->store, folder, take_file, scan, err);
+    return extract_end_line(scan->extract, err) && store_walk_keys(scan->store, folder, take_file, scan, err);
 }
 
 bool extract_landed(struct extract *extract, struct publisher *publisher, const struct dataset *dataset,

@@ -163,9 +163,11 @@ static void note_in_doubt(struct portal *portal, enum dataset_field field)
         json_object_set_new(dataset->sent, key, json_sprintf("%s,%s", old, added));
 }
 
-static bool patch_package(struct portal *portal, struct error *err)
+bool portal_patch_package(struct portal *portal, struct error *err)
 {
     struct dataset *dataset = portal->dataset;
+    if (portal_has_metadata(dataset))
+        return true;
     json_auto_t *changes = json_pack("{ss}", "id", dataset->package_id);
     for (enum dataset_field field = 0; field < FIELD_COUNT; field++) {
         if (has_changed(dataset, field)) {
@@ -183,7 +185,7 @@ static bool is_deleted(const json_t *package)
     return strcmp(ckan_text(package, "state"), "deleted") == 0;
 }
 
-bool portal_put_package(struct portal *portal, struct error *err)
+bool portal_open_package(struct portal *portal, struct error *err)
 {
     struct dataset *dataset = portal->dataset;
     if (!find_own_package(portal, err) || (!portal->package && !create_package(portal, err)))
@@ -192,7 +194,7 @@ bool portal_put_package(struct portal *portal, struct error *err)
     if (is_deleted(portal->package))
         return fail(err, ERROR_CONFLICT,
                     "the package was deleted on the portal: restore it, or remove the dataset");
-    return portal_has_metadata(dataset) || patch_package(portal, err);
+    return true;
 }
 
 static const char *own_resource_id(const struct portal *portal)

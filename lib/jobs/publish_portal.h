@@ -17,10 +17,13 @@ struct portal {
 /* Whether the package has the dataset's fields, as far as is known without a call. */
 bool portal_has_metadata(const struct dataset *dataset);
 
-/* Finds or makes the package, and patches the fields that have changed. */
-bool portal_put_package(struct portal *portal, struct error *err);
+/* Finds or makes the package, which the next two need. */
+bool portal_open_package(struct portal *portal, struct error *err);
 
-/* After that: finds or makes the resource, and gives it these fields and perhaps a file. */
+/* Sends the fields that have changed, if any. */
+bool portal_patch_package(struct portal *portal, struct error *err);
+
+/* Finds or makes the resource, and gives it these fields and perhaps a file. */
 bool portal_put_resource(struct portal *portal, json_t *fields, const struct ckan_upload *upload,
                          struct error *err);
 

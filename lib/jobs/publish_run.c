@@ -7,6 +7,7 @@
 
 #define FIRST_RETRY_MS (10 * SECOND_MS)
 #define LONGEST_RETRY_MS HOUR_MS
+#define RENEWAL_RETRY_MS (5 * MINUTE_MS)
 
 enum { FINGERPRINT_DIGITS = 32 };
 
@@ -14,6 +15,7 @@ struct run {
     struct portal portal;
     struct extract extract;
     struct attempt_note *note;
+    bool source_failed; /* a database's message may quote a value, and so stays out of the server's log */
 };
 
 struct sweep {
@@ -32,8 +34,8 @@ bool extracts_delete(const struct publisher *publisher, const struct dataset *da
                      struct error *err)
 {
     SCOPED(heap_release) char *folder = must_printf(EXTRACTS_FOLDER "/%s", dataset->mark);
-    return !publisher->store ||
-           store_walk(publisher->store, folder, sweep_file, &(struct sweep){publisher->store, spared}, err);
+    return !publisher->store || store_walk_keys(publisher->store, folder, sweep_file,
+                                                &(struct sweep){publisher->store, spared}, err);
 }
 
 /* Changes when the settings would give the portal another kind of link, or a link to another place. */
@@ -112,27 +114,25 @@ static bool check_still_wanted(struct portal *portal, struct error *err)
             fail(err, ERROR_CONFLICT, "the dataset was changed during its extract"));
 }
 
-/* Returns the key of the data as it is now. */
+/* Returns the key that the data, as it is now, would have in the store. */
 static const char *refresh_extract(struct run *run, struct error *err)
 {
     struct portal *portal = &run->portal;
     struct dataset *dataset = portal->dataset;
     const char *folder = path_join(portal->arena, portal->publisher->gateway->settings->state, "publish");
     run->extract.path = arena_printf(portal->arena, "%s/%s.csv", folder, dataset->mark);
-    if (!origin_find(portal->publisher, dataset, portal->arena, err) || !folder_make(folder, err) ||
-        !extract_write(&run->extract, portal->publisher, dataset, err) || !check_still_wanted(portal, err))
+    if (!folder_make(folder, err) || !extract_write(&run->extract, portal->publisher, dataset, err))
         return NULL;
     run->note->rows = run->extract.rows;
-    const char *key = arena_printf(portal->arena, EXTRACTS_FOLDER "/%s/%s-%.*s.csv", dataset->mark,
-                                   dataset->fields[FIELD_NAME], FINGERPRINT_DIGITS,
-                                   digest_to_hex(run->extract.fingerprint).text);
-    return portal->publisher->settings.upload || store_extract(run, key, err) ? key : NULL;
+    return arena_printf(portal->arena, EXTRACTS_FOLDER "/%s/%s-%.*s.csv", dataset->mark,
+                        dataset->fields[FIELD_NAME], FINGERPRINT_DIGITS,
+                        digest_to_hex(run->extract.fingerprint).text);
 }
 
 static bool renew_link(struct run *run, const char *route, struct error *err)
 {
     run->note->outcome = "renewed";
-    return portal_put_package(&run->portal, err) &&
+    return portal_open_package(&run->portal, err) &&
            put_resource(run, run->portal.dataset->extract, route, err);
 }
 
@@ -146,33 +146,39 @@ static bool update_portal(struct run *run, const char *key, const char *route, s
         return !link_is_due(dataset) || renew_link(run, route, err);
     }
     run->note->outcome = *dataset->resource_id ? "updated" : "published";
-    if (!portal_put_package(portal, err))
+    if (!portal_open_package(portal, err) || !portal_patch_package(portal, err))
         return false;
     has_data = has_data && *dataset->route; /* a package that had to be made again has none */
     return (has_data && !link_is_due(dataset)) || put_resource(run, key, route, err);
 }
 
+/* A link that is due is renewed even if all else fails, for the last extract is better than a dead link.
+ * Not so once what it shows has been disallowed. */
 static bool publish(struct run *run, struct error *err)
 {
     struct portal *portal = &run->portal;
-    const struct dataset *dataset = portal->dataset;
-    bool uploads = portal->publisher->settings.upload;
-    const char *route = origin_is_allowed(portal->publisher, dataset, err) ? route_now(portal, err) : NULL;
+    struct publisher *publisher = portal->publisher;
+    struct dataset *dataset = portal->dataset;
+    bool uploads = publisher->settings.upload;
+    const char *route = origin_is_allowed(publisher, dataset, err) ? route_now(portal, err) : NULL;
     if (!route)
         return false;
-    bool can_renew =
-        !uploads && link_is_due(dataset) && json_equal(dataset->columns, dataset->extract_columns);
-    if (can_renew && dataset->wanted == dataset->served)
+    bool may_renew = !uploads && json_equal(dataset->columns, dataset->extract_columns);
+    if (may_renew && dataset->wanted == dataset->served)
         return renew_link(run, route, err);
-    const char *key = refresh_extract(run, err);
-    if (key)
-        return update_portal(run, key, route, err) &&
-               extracts_delete(portal->publisher, dataset, uploads ? NULL : key, err);
 
-    /* While the source is away the last extract is better than a dead link; not so once it is disallowed. */
-    struct error later;
-    if (can_renew && err->kind == ERROR_UNAVAILABLE && !renew_link(run, route, &later))
-        fail_within(err, "the link was not renewed either (%s)", later.message);
+    bool is_listed = origin_find(publisher, dataset, portal->arena, err);
+    if (!is_listed && err->kind == ERROR_INVALID)
+        return false;
+    const char *key = is_listed ? refresh_extract(run, err) : NULL;
+    run->source_failed = !key;
+    if (!check_still_wanted(portal, err))
+        return false;
+    if (key && (uploads || store_extract(run, key, err)) && update_portal(run, key, route, err))
+        return extracts_delete(publisher, dataset, uploads ? NULL : key, err);
+    struct error second; /* the first failure is the one to report */
+    if (may_renew && link_is_due(dataset))
+        renew_link(run, route, &second);
     return false;
 }
 
@@ -195,11 +201,13 @@ static void plan_next_run(struct dataset *dataset, bool succeeded, int64_t link_
         dataset->failures = dataset->retry_ms = 0;
         return;
     }
-    /* A link must get several more chances before it dies. */
-    int64_t longest_ms = dataset->renew_ms && link_lifetime_ms / 8 < LONGEST_RETRY_MS ? link_lifetime_ms / 8
-                                                                                      : LONGEST_RETRY_MS;
-    int64_t wait_ms = backoff_ms((unsigned)dataset->failures++, FIRST_RETRY_MS, LONGEST_RETRY_MS);
-    dataset->retry_ms = clock_now_ms() + (wait_ms < longest_ms ? wait_ms : longest_ms);
+    int64_t now_ms = clock_now_ms();
+    dataset->retry_ms = now_ms + backoff_ms((unsigned)dataset->failures++, FIRST_RETRY_MS, LONGEST_RETRY_MS);
+    /* A link must be renewed on time, and get several more chances before it dies. */
+    int64_t pause_ms = link_lifetime_ms / 8 < RENEWAL_RETRY_MS ? link_lifetime_ms / 8 : RENEWAL_RETRY_MS;
+    int64_t latest_ms = link_is_due(dataset) ? now_ms + pause_ms : dataset->renew_ms;
+    if (latest_ms && latest_ms < dataset->retry_ms)
+        dataset->retry_ms = latest_ms;
 }
 
 static bool attempt(struct portal portal, struct attempt_note *note, struct error *err)
@@ -214,9 +222,9 @@ static bool attempt(struct portal portal, struct attempt_note *note, struct erro
         note->outcome = "failed";
         note->message = arena_text(portal.arena, slice_of(why.message));
     }
-    /* The message stays in the control list: a database's may quote a value. */
     log_event(succeeded || latch_is_set(&portal.publisher->stop) ? LOG_INFO : LOG_WARNING, "publish",
-              LOG_TEXT("dataset", note->table_name), LOG_TEXT("outcome", note->outcome));
+              LOG_TEXT("dataset", note->table_name), LOG_TEXT("outcome", note->outcome),
+              LOG_TEXT("message", succeeded || run.source_failed ? NULL : note->message));
     plan_next_run(dataset, succeeded, portal.publisher->settings.link_lifetime_ms);
     return db_begin(portal.db, err) &&
            db_end(portal.db,

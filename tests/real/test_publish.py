@@ -9,11 +9,11 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from support.ckan import fetch, rows_behind
+from support.ckan import ckan, fetch, rows_behind  # noqa: F401
 from support.gateway import free_port, wait_for
 from support.stub import Relay
 
-pytest_plugins = ["support.postgres", "support.ckan", "support.browser", "support.stores"]
+pytest_plugins = ["support.postgres", "support.browser", "support.stores"]
 
 WALKING = {"type": "object", "properties": {"street": {}, "count": {}, "note": {}}}
 AWKWARD = 'Rue "Émile", 3\nfloor 2'
@@ -22,8 +22,8 @@ AWKWARD = 'Rue "Émile", 3\nfloor 2'
 class Portal(Relay):
     """`after[action]` runs once CKAN has done that action, in place of its reply."""
 
-    def __init__(self, ckan):
-        super().__init__(ckan.port)
+    def __init__(self, site):
+        super().__init__(site.port)
         self.after = {}
 
     def respond(self, request):
@@ -39,14 +39,14 @@ class Portal(Relay):
 class City:
     """A gateway whose table `walking` may be published and whose `salaries` may not."""
 
-    def __init__(self, gateway, ckan, portal):
-        self.gateway, self.ckan, self.portal = gateway, ckan, portal
+    def __init__(self, gateway, site, portal):
+        self.gateway, self.ckan, self.portal = gateway, site, portal
         self.name = f"walking-{secrets.token_hex(4)}"
         self.admin = gateway.add_client("admin", admin=True)
         for table in ("walking", "cycling", "salaries"):
             gateway.add_table(table, WALKING)
         gateway.configure(listen=f"127.0.0.1:{free_port()}")
-        self.set(portal=portal.url + "/", api_key=ckan.token("gateway"), tables=["walking", "cycling"])
+        self.set(portal=portal.url + "/", api_key=site.token("gateway"), tables=["walking", "cycling"])
 
     def set(self, **settings):
         self.gateway.configure(publish=self.gateway.settings.get("publish", {}) | settings)
@@ -78,7 +78,7 @@ class City:
 
 
 @pytest.fixture
-def city(new_gateway, ckan):
+def city(new_gateway, ckan):  # noqa: F811
     with Portal(ckan) as portal:
         made = City(new_gateway(), ckan, portal)
         yield made
@@ -358,6 +358,15 @@ def test_links_are_renewed_before_they_expire_even_while_the_source_is_away(city
     wait_for(lambda: expiry(city.resource()["url"]) > time.time() + 3, "a fresh link")
     assert len(rows_behind(city.resource()["url"])) == 4
     assert expiry(city.resource()["url"]) > expiry(first)
+
+
+def test_an_edit_that_ckan_refuses_does_not_let_the_link_die(city):
+    city.set(link_lifetime="4s")
+    city.add()
+    city.run()
+    first = city.resource()["url"]
+    city.add("--owner-org", "county")
+    wait_for(lambda: city.outcomes(1) == ["failed"] and city.resource()["url"] != first, "a fresh link")
 
 
 def test_removal_ends_the_links_and_registering_again_finds_the_same_package(city):
