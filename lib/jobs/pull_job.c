@@ -46,7 +46,7 @@ static size_t token_length(const char *text)
 {
     static const struct {
         const char *open, *close;
-    } pairs[] = {{"'", "'"}, {"\"", "\""}, {"--", "\n"}, {"/*", "*/"}};
+    } pairs[] = {{"'", "'"}, {"\"", "\""}, {"`", "`"}, {"$$", "$$"},  {"/*", "*/"}};
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
         if (strncmp(text, pairs[i].open, strlen(pairs[i].open)) == 0) {
             const char *close = strstr(text + strlen(pairs[i].open), pairs[i].close);
@@ -65,6 +65,8 @@ struct bounded_query bounded_query_parse(struct arena *arena, const char *text)
         if ((length = end_length + bound_length(text, "$START"))) {
             is_end[query.bound_count++] = end_length;
             *sql++ = '?';
+        } else if (strncmp(text, "--", 2) == 0) {
+            length = strcspn(text, "\n"); /* dropped, as SQLite's driver takes an apostrophe there for a quote */
         } else {
             length = token_length(text);
             sql = mempcpy(sql, text, length);

@@ -49,7 +49,7 @@ def test_again_replaces_segments_and_deletes_those_left_over(shop, db, pinot):
 
 
 def test_a_lost_reply_adds_no_row_twice(shop, pinot):
-    uploads = lose_the_reply_to_upload(pinot, 2, lambda: None)
+    uploads = lose_the_reply_to_upload(pinot, 2, lambda: (502, {}, b""))
     change_job(shop, retries=1)
     pull(shop, 1)
     assert len(uploads) == 4
@@ -68,7 +68,7 @@ def test_a_killed_run_resumes_from_its_spool_and_no_two_runs_overlap(shop, db, p
 
 
 def test_a_damaged_spool_is_fetched_afresh_and_replaces_what_it_had_sent(shop, db, pinot):
-    lose_the_reply_to_upload(pinot, 3, lambda: None)
+    lose_the_reply_to_upload(pinot, 3, lambda: (502, {}, b""))
     failed_pull(shop, 1)
     (spool,) = (shop.folder / "state/spool/orders").iterdir()
     spool.write_bytes(spool.read_bytes().replace(b'"id":23', b'"id":99'))
