@@ -61,8 +61,8 @@ static bool bind_parameter(struct odbc_connection *odbc, size_t index, const str
     bool is_number = parameter->is_integer && slice_to_int(text, number);
     SQLRETURN result = SQLBindParameter(
         odbc->statement, (SQLUSMALLINT)(index + 1), SQL_PARAM_INPUT, is_number ? SQL_C_SBIGINT : SQL_C_CHAR,
-        is_number ? SQL_BIGINT : SQL_VARCHAR, text.len, 0, is_number ? (SQLPOINTER)number : (SQLPOINTER)text.ptr,
-        (SQLLEN)text.len + 1, NULL);
+        is_number ? SQL_BIGINT : SQL_VARCHAR, text.len, 0,
+        is_number ? (SQLPOINTER)number : (SQLPOINTER)text.ptr, (SQLLEN)text.len + 1, NULL);
     return odbc_check(odbc, result, err);
 }
 
@@ -95,12 +95,14 @@ static const struct odbc_dialect standard_dialect = {
 static bool log_in(struct odbc_connection *odbc, const char *connection, struct error *err)
 {
     if (!SQL_SUCCEEDED(SQLAllocHandle(SQL_HANDLE_ENV, SQL_NULL_HANDLE, &odbc->environment)) ||
-        !SQL_SUCCEEDED(SQLSetEnvAttr(odbc->environment, SQL_ATTR_ODBC_VERSION, as_attribute(SQL_OV_ODBC3), 0)) ||
+        !SQL_SUCCEEDED(
+            SQLSetEnvAttr(odbc->environment, SQL_ATTR_ODBC_VERSION, as_attribute(SQL_OV_ODBC3), 0)) ||
         !SQL_SUCCEEDED(SQLAllocHandle(SQL_HANDLE_DBC, odbc->environment, &odbc->link)))
         return fail(err, ERROR_UNAVAILABLE, "cannot start the ODBC driver manager");
     SQLSetConnectAttr(odbc->link, SQL_ATTR_LOGIN_TIMEOUT, as_attribute(LOGIN_TIMEOUT_SECONDS), 0);
     SCOPED(heap_release)
-    char *whole = must_printf("%s%s", connection, strcasestr(connection, "driver=sqlite") ? sqlite_keywords : "");
+    char *whole =
+        must_printf("%s%s", connection, strcasestr(connection, "driver=sqlite") ? sqlite_keywords : "");
     odbc->connected = SQL_SUCCEEDED(
         SQLDriverConnect(odbc->link, NULL, (SQLCHAR *)whole, SQL_NTS, NULL, 0, NULL, SQL_DRIVER_NOPROMPT));
     if (odbc->connected && SQL_SUCCEEDED(SQLAllocHandle(SQL_HANDLE_STMT, odbc->link, &odbc->statement)))
@@ -167,10 +169,9 @@ static bool odbc_list(struct connection *connection, struct relation_list *list,
     struct odbc_connection *odbc = CONTAINER_OF(connection, struct odbc_connection, base);
     struct odbc_cell cells[KIND + 1] = {0};
     SQLFreeStmt(odbc->statement, SQL_CLOSE);
-    const char *kinds = odbc->dialect->relation_kinds;
+    SQLCHAR *any = (SQLCHAR *)"%", *kinds = (SQLCHAR *)odbc->dialect->relation_kinds;
     bool ok = odbc_check(
-        odbc, SQLTables(odbc->statement, NULL, 0, NULL, 0, (SQLCHAR *)"%", SQL_NTS, (SQLCHAR *)kinds, SQL_NTS),
-        err);
+        odbc, SQLTables(odbc->statement, NULL, 0, any, SQL_NTS, any, SQL_NTS, kinds, SQL_NTS), err);
     for (SQLRETURN result; ok && (result = SQLFetch(odbc->statement)) != SQL_NO_DATA;) {
         ok = odbc_check(odbc, result, err);
         for (size_t i = SCHEMA; ok && i <= KIND; i++) {
