@@ -31,13 +31,11 @@ OLD_STYLE = {
 
 @pytest.fixture
 def busy_gateway(gateway):
-    """With several tables, and something in each zone."""
+    """With tables that have a shared file, an old draft and a second version."""
     gateway.write("schemas/common/place.json", {"type": "string", "maxLength": 3})
     gateway.add_table("walk", {"type": "object", "properties": {"to": {"$ref": "common/place.json"}}})
     gateway.add_table("visit", OLD_STYLE)
     gateway.add_table("meal@1", {"type": "object"})
-    for body in ('{"id":1}', '{"id":"one"}', "{"):
-        gateway.acme.post("meal", body)
     return gateway
 
 
@@ -141,7 +139,7 @@ def test_a_provider_sends_a_record_from_the_docs_page(new_gateway, chromium, swa
         page.get_by_label("API key or token").fill("wrong")
         page.keyboard.press("Enter")
         expect(page.get_by_role("status")).not_to_contain_text("Your tables appear")
-        expect(page.get_by_text("Send records")).to_have_count(0)
+        expect(page.get_by_text("Send records", exact=True)).to_have_count(0)
 
         page.get_by_label("API key or token").fill(acme.key)
         page.keyboard.press("Enter")

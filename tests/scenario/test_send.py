@@ -3,11 +3,14 @@
 import gzip
 import http.server
 import json
+import os
+import pty
+import subprocess
 import threading
 
 import pytest
 
-from support.gateway import MEAL_SCHEMA, free_port, landfall
+from support.gateway import BINARY, MEAL_SCHEMA, environment, free_port, landfall
 
 MEALS = [{"id": n, "item": f'crêpe "{n}" ]}},{{\\'} for n in range(25)]
 LINES = "".join(json.dumps(meal, ensure_ascii=False) + "\n" for meal in MEALS)
@@ -153,6 +156,22 @@ def test_the_key_may_come_from_a_file_and_the_records_from_a_pipe(gateway, tmp_p
         "send", "--url", f"{gateway.url}/", "--key-file", "key.txt", "meal", "-", cwd=tmp_path, stdin=LINES
     )
     assert gateway.landed("meal") == MEALS
+
+
+def test_an_older_schema_version_may_be_chosen(gateway, send):
+    gateway.add_table("meal@1", {"type": "array"})
+    send("a.json", "[1, 2]", "--schema-version", 1)
+    assert gateway.landed("meal") == [[1, 2]]
+
+
+def test_a_terminal_is_shown_the_progress(gateway, tmp_path):
+    (tmp_path / "a.jsonl").write_text(LINES)
+    screen, terminal = pty.openpty()
+    command = [BINARY, "send", "--url", gateway.url, f"--key={gateway.acme.key}", "meal", "a.jsonl"]
+    subprocess.run(command, cwd=tmp_path, env=environment({"TERM": "xterm"}), stderr=terminal, check=True)
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as shown:
+        assert b"100%" in shown.read(4096)
 
 
 def test_a_wrong_call_is_explained_and_sends_nothing(gateway, send):
