@@ -100,9 +100,13 @@ static void load_clients(struct loader *loader)
     for (size_t i = 0; i < unreadable; i++)
         keep_last_good(loader, client_name(&loader->previous->clients[i]));
     for (size_t i = 0; i < names.count; i++) {
-        /* A link to nothing is how a deleted file looks while Kubernetes swaps a mounted folder. */
-        if (load_client(loader, names.items[i], twin_of(names, i), &err) || err.kind == ERROR_NOT_FOUND)
+        if (load_client(loader, names.items[i], twin_of(names, i), &err))
             continue;
+        /* A link to nothing is how a deleted file looks while Kubernetes swaps a mounted folder. */
+        if (err.kind == ERROR_NOT_FOUND) {
+            report_warning(loader->reporter, "%s", err.message);
+            continue;
+        }
         report_failure(loader, &err);
         keep_last_good(loader, names.items[i]);
     }

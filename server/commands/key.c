@@ -127,8 +127,10 @@ static enum exit_code run_rotate(struct call *call)
     if (!call_duration(call, "grace", &grace_ms, &err) || !read_new_key(call, &key, &err))
         return call_failed(&err);
     const char *old_id = call->arguments.count > 1 ? call->arguments.items[1] : NULL;
-    /* Times are written in whole seconds, and a grace is never cut short by that. */
-    int64_t ends_ms = clock_now_ms() + (grace_ms ? grace_ms + SECOND_MS - 1 : 0);
+    /* The grace starts when the new key does, and writing it in whole seconds must not cut it short. */
+    int64_t now_ms = clock_now_ms();
+    int64_t ends_ms =
+        (key.not_before_ms > now_ms ? key.not_before_ms : now_ms) + (grace_ms ? grace_ms + SECOND_MS - 1 : 0);
     SCOPED(policy_edit_release) struct policy_edit *edit = open_client(call, false, &err);
     if (!edit || !policy_edit_expire_keys(edit, old_id, ends_ms, &err) ||
         !policy_edit_add_key(edit, &key, &err) || !policy_edit_commit(edit, &err) ||

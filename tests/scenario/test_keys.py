@@ -225,6 +225,14 @@ def test_rotation_ends_old_keys_after_the_grace_and_never_prolongs_one(folder):
     assert (statuses, newest["id"]) == ([401, 401, 200, 200, 200], "k4")
 
 
+def test_a_rotation_that_starts_later_leaves_no_gap(folder):
+    new_key(folder, "add", "acme")
+    new_key(folder, "rotate", "acme", "--not-before", "2999-01-01", "--grace", "1d")
+    old, new = listed(folder).values()
+    assert (old["status"], old["expires"]) == ("active", "2999-01-02T00:00:00Z")
+    assert (new["status"], new["not_before"]) == ("pending", "2999-01-01T00:00:00Z")
+
+
 def test_a_revoked_key_fails_within_two_seconds_on_an_open_connection(gateway):
     with closing(gateway.connect()) as connection:
 

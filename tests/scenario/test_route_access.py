@@ -1,6 +1,7 @@
 """Every route, with every kind of caller. Who may call what is written here a second time, on purpose."""
 
 import re
+from urllib.parse import urlsplit
 
 from support.gateway import ROOT
 
@@ -22,15 +23,15 @@ ROUTES = {
     "GET /api/check": (CLIENTS, 200),
     "GET /api/_overview": (CLIENTS, 200),
     "GET /api/_pulls": (ADMIN, 200),
-    "GET /api/_datasets": (ADMIN, 404),
-    "PUT /api/_datasets/{name}": (ADMIN, 404),
-    "DELETE /api/_datasets/{name}": (ADMIN, 404),
-    "POST /api/_datasets/{name}/run": (ADMIN, 404),
-    "GET /api/_datasets/{name}/log": (ADMIN, 404),
+    "GET /api/_datasets": (ADMIN, 200),
+    "PUT /api/_datasets/{name}": (ADMIN, 400),  # these four: publishing is not set up
+    "DELETE /api/_datasets/{name}": (ADMIN, 400),
+    "POST /api/_datasets/{name}/run": (ADMIN, 400),
+    "GET /api/_datasets/{name}/log": (ADMIN, 400),
     "POST /api/{table}": ({"write", "admin"}, 200),
     "GET /api/{table}/schema": ({"write", "admin"}, 200),
     "GET /api/{table}/rejects": ({"write", "admin"}, 200),
-    "DELETE /api/{table}/rejects": (ADMIN, 400),
+    "DELETE /api/{table}/rejects": (ADMIN, 200),
     "POST /api/{table}/rejects/replay": (ADMIN, 200),
     "GET /api/{table}/rejects/{name}": ({"write", "admin"}, 404),
     "GET /api/{table}/statistics": ({"read", "admin"}, 200),
@@ -48,13 +49,21 @@ ROUTES = {
 }
 
 
+# All that `metrics_listen` serves, and to anyone.
+METRICS_ROUTES = ["GET /metrics"]
+
+
+def request_for(route):
+    return re.sub(r"\{name.*?\}", "missing", route.replace("{table}", "meal")).split()
+
+
 def test_every_route_of_the_server_has_a_row_here():
     source = (ROOT / "server/routes.c").read_text()
     rows = [f"{method} {path}" for method, path in re.findall(r'\{\s*"([A-Z]+)",\s*"(/[^"]*)"', source)]
     assert len(rows) == len(re.findall(r"\bhandle_\w+", source)), (
         "a row is in a form that this test cannot read"
     )
-    assert sorted(rows) == sorted(ROUTES)
+    assert sorted(rows) == sorted([*ROUTES, *METRICS_ROUTES])
 
 
 def test_each_route_admits_exactly_its_callers(new_gateway):
@@ -68,13 +77,28 @@ def test_each_route_admits_exactly_its_callers(new_gateway):
     gateway.start()
     expected, seen = {}, {}
     for route, (admitted, status) in ROUTES.items():
-        method, path = re.sub(r"\{name.*?\}", "missing", route.replace("{table}", "meal")).split()
+        method, path = request_for(route)
+        if admitted == ADMIN and "/rejects" in route:
+            path += "?all=true"
         body = {"id": 1} if route == "POST /api/{table}" else None
         for caller, headers in callers.items():
             expected[route, caller] = status if caller in admitted else 401 if caller in STRANGERS else 403
             seen[route, caller] = gateway.request(method, path, body, headers).status
-    assert seen == expected
+    assert [(case, status) for case, status in seen.items() if status != expected[case]] == []
     assert len(gateway.landed("meal")) == 2
+
+
+def test_the_metrics_listener_serves_nothing_else(new_gateway):
+    gateway = new_gateway(metrics_listen="127.0.0.1:0")
+    gateway.add_table("meal", path="/")
+    admin = gateway.add_client("admin", admin=True)
+    gateway.start()
+    gateway.port = urlsplit(gateway.events("listening")[-1]["metrics_url"]).port
+    for headers in ({}, {"X-API-Key": admin.key}):
+        statuses = {
+            route: gateway.request(*request_for(route), None, headers).status for route in [*ROUTES, "POST /"]
+        }
+        assert statuses == dict.fromkeys(statuses, 404) | dict.fromkeys(METRICS_ROUTES, 200)
 
 
 def test_only_those_who_may_use_every_table_learn_that_one_is_missing(gateway):
