@@ -3,7 +3,6 @@
 #include "lib/base/clock.h"
 #include "lib/base/digest.h"
 #include "lib/base/encode.h"
-#include "lib/catalog/refs.h"
 #include "lib/config/document.h"
 #include "lib/net/http.h"
 #include "lib/net/url.h"
@@ -167,11 +166,10 @@ static const struct node *extract(const struct remote_schema *remote, struct sli
 /* To JSON Schema, {"error": "try later"} is a schema that accepts anything, and so is a whole reply whose
  * pointer was forgotten. Neither may turn validation off. */
 static bool check(const struct remote_schema *remote, const struct settings *settings, struct slice text,
-                  struct arena *arena, struct error *err)
+                  struct error *err)
 {
-    struct schema_loader_options options = {.mapped_files_only = true};
-    if (!refs_read(settings, arena, &options, err))
-        return false;
+    const struct schema_loader_options options = {
+        .mappings = settings->mappings, .mapping_count = settings->mapping_count, .mapped_files_only = true};
     struct schema_loader *loader = schema_loader_new(&options);
     struct schema *schema = schema_compile_text(loader, text, remote->path, err);
     schema_loader_free(loader);
@@ -200,7 +198,7 @@ bool remote_schema_refresh(const struct remote_schema *remote, const struct sett
     if (!buf_check(&fresh, err))
         return false;
     *changed = !file_read(remote->path, &kept, err) || !slice_equal(buf_slice(&kept), buf_slice(&fresh));
-    return !*changed || (check(remote, settings, buf_slice(&fresh), &arena, err) &&
+    return !*changed || (check(remote, settings, buf_slice(&fresh), err) &&
                          folder_make(path_parent(&arena, remote->path), err) &&
                          file_replace(remote->path, buf_slice(&fresh), 0644, err));
 }

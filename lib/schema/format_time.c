@@ -96,7 +96,7 @@ static bool is_run_of_units(struct slice text, const char *units)
         size_t start = at;
         while (at < text.len && is_digit(text.ptr[at]))
             at++;
-        const char *unit = at > start && at < text.len ? memchr(units, text.ptr[at], strlen(units)) : NULL;
+        const char *unit = at > start && at < text.len && text.ptr[at] ? strchr(units, text.ptr[at]) : NULL;
         if (!unit || (expected && unit != expected))
             return false;
         expected = unit + 1;

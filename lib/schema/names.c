@@ -23,23 +23,28 @@ static uint32_t *slot_of(const struct names *names, struct slice text)
     return &names->slots[at];
 }
 
-const struct name *names_find(const struct names *names, struct slice text)
+/* The name's index plus 1, or 0. */
+static inline size_t number_of(const struct names *names, struct slice text)
 {
-    if (names->slots) {
-        uint32_t number = *slot_of(names, text);
-        return number ? &names->items[number - 1] : NULL;
-    }
+    if (names->slots)
+        return *slot_of(names, text);
     for (size_t i = 0; i < names->count; i++)
         if (name_is(&names->items[i], text))
-            return &names->items[i];
-    return NULL;
+            return i + 1;
+    return 0;
+}
+
+const struct name *names_find(const struct names *names, struct slice text)
+{
+    size_t number = number_of(names, text);
+    return number ? &names->items[number - 1] : NULL;
 }
 
 struct name *names_add(struct names *names, struct slice text)
 {
-    const struct name *known = names_find(names, text);
-    if (known)
-        return &names->items[known - names->items];
+    size_t number = number_of(names, text);
+    if (number)
+        return &names->items[number - 1];
     if (names->slots)
         *slot_of(names, text) = names->count + 1;
     names->items[names->count] = (struct name){.text = text.ptr, .length = (uint32_t)text.len};

@@ -99,9 +99,11 @@ static void declare_members(struct shape *shape, const struct object_rule *objec
 /* Uses up the list. */
 static struct shape *shape_of_rules(struct family *family, struct buf *list)
 {
+    if (!list->ptr)
+        return NULL;
     size_t start_bytes = list->len;
-    struct shape *shape = start_bytes ? map_get(&family->shapes, buf_slice(list)) : NULL;
-    if (shape || !start_bytes)
+    struct shape *shape = map_get(&family->shapes, buf_slice(list));
+    if (shape)
         return shape;
     shape = arena_alloc(family->arena, sizeof *shape);
     *shape = (struct shape){.family = family, .types = types_suggested(rules_in(list))};

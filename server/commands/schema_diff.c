@@ -77,9 +77,9 @@ static bool try_landed(struct call *call, struct trial *trial, struct error *err
 {
     struct sink *sink = table_file_sink(trial->table);
     trial->store = sink->store;
-    bool done =
-        store_walk(sink->store, files_table_folder(sink, ZONE_INCOMING, trial->table->name, &call->arena),
-                   try_file, trial, err);
+    bool done = store_walk_keys(sink->store,
+                                files_table_folder(sink, ZONE_INCOMING, trial->table->name, &call->arena),
+                                try_file, trial, err);
     progress_end();
     if (done && trial->prints)
         print_line(stdout, "The new schema refuses %zu of the %zu records that have landed in %s.",

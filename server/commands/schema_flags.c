@@ -1,7 +1,5 @@
 #include "server/commands/schema_flags.h"
 
-#include "lib/catalog/refs.h"
-
 static bool add_mappings(struct call *call, struct schema_loader_options *options, struct error *err)
 {
     struct strings refs = call_values(call, "ref");
@@ -37,7 +35,11 @@ struct schema *call_schema(struct call *call, const struct settings *settings, c
         error_set(err, ERROR_CONFIG, "--draft takes 4, 6, 7, 2019-09 or 2020-12");
         return NULL;
     }
-    if ((settings && !refs_read(settings, &call->arena, &options, err)) || !add_mappings(call, &options, err))
+    if (settings) {
+        options.mappings = settings->mappings;
+        options.mapping_count = settings->mapping_count;
+    }
+    if (!add_mappings(call, &options, err))
         return NULL;
     struct schema_loader *loader = schema_loader_new(&options);
     struct schema *schema = schema_compile_file(loader, path, err);

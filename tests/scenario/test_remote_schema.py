@@ -6,7 +6,7 @@ import json
 import pytest
 
 from support.gateway import MEAL_SCHEMA, wait_for
-from support.stub import Stub
+from support.stub import Stub, make_certificate
 
 # As the platform ships them: draft 4, with a reference out of "definitions" and a sibling to be ignored.
 ONTOLOGY = {
@@ -106,6 +106,20 @@ def test_a_bad_reply_never_replaces_the_last_good_schema(new_gateway):
             )
             assert [status(gateway, {"id": 1}), status(gateway, {})] == [200, 422]
     assert json.loads((gateway.folder / "state/schemas/meal.json").read_text()) == MEAL_SCHEMA
+
+
+def test_a_schema_behind_a_private_ca_may_use_the_mapped_folders(new_gateway, tmp_path):
+    certificate = make_certificate(tmp_path)
+    (tmp_path / "meal.json").write_text(json.dumps(MEAL_SCHEMA))
+    with Stub(lambda _: (200, {}, {"$ref": "https://contracts.example/meal.json"}), certificate) as source:
+        gateway = new_gateway(
+            refs={"https://contracts.example/": str(tmp_path)},
+            tables={"meal": {"schema": {"url": source.url, "ca_file": str(certificate)}}},
+        )
+        gateway.acme = gateway.add_client("acme", grants={"*": ["write"]})
+        gateway.start()
+        wait_for(lambda: status(gateway, {"id": 1}) == 200, "the schema")
+        assert status(gateway, {}) == 422
 
 
 def test_an_avro_subject_is_not_taken_for_a_json_schema(new_gateway):
