@@ -69,7 +69,7 @@ def test_the_quarantine_keeps_refused_bodies_and_replays_them(store, gateway_to)
     assert invalid.json["id"] in gateway.acme.get("/api/meal/rejects").body.decode()
 
     gateway.add_table("meal", {"type": "object"})
-    gateway.run("rejects", "replay", "meal", code=None)
+    gateway.run("rejects", "replay", "meal", "--all", code=1)  # one of the two is still unreadable
     assert store.landed("meal") == [{"id": "one"}]
 
 
