@@ -31,7 +31,7 @@ bool handle_docs(struct request *request, struct error *err)
     bool is_local = request->app->gateway->settings->swagger_ui;
     const char *page = EMBEDDED(docs_page).ptr, *place = strstr(page, marker);
     const char *tags =
-        is_local ? TAGS("docs/", "", "") : TAGS(RELEASE, PINNED(STYLE_HASH), PINNED(SCRIPT_HASH));
+        is_local ? TAGS("/docs/", "", "") : TAGS(RELEASE, PINNED(STYLE_HASH), PINNED(SCRIPT_HASH));
     const char *html =
         arena_printf(&request->arena, "%.*s%s%s", (int)(place - page), page, tags, place + strlen(marker));
     reply_header(request, "Content-Security-Policy", is_local ? POLICY("") : POLICY(" " RELEASE));

@@ -13,12 +13,12 @@ async function show(credential) {
   if (!window.SwaggerUIBundle) {
     throw new Error('Swagger UI did not load. On a closed network the operator can set "swagger_ui".');
   }
-  const reply = await fetch("openapi.json", { headers: headersFor(credential) });
+  const reply = await fetch("/openapi.json", { headers: headersFor(credential) });
   const spec = await reply.json();
   if (!reply.ok) throw new Error(spec.detail);
 
   // Whatever address reached this page also reaches the API, and is the only one that it may call.
-  spec.servers = [{ url: new URL(".", location).href.replace(/\/$/, "") }];
+  spec.servers = [{ url: location.origin }];
   const node = document.createElement("div");
   document.getElementById("swagger").replaceChildren(node);
   const ui = SwaggerUIBundle({

@@ -9,8 +9,9 @@
 
 #define SCHEMA_INSTANCE "http://www.w3.org/2001/XMLSchema-instance"
 
-/* libxml2 compares each attribute of an element with every other, and searches namespaces in a list. */
-enum { MOST_ATTRIBUTES = 1000, FIELDS_PER_ATTRIBUTE = 5 };
+/* libxml2 compares each attribute of an element with every other, and searches namespaces in a list.
+ * Its table of names stops growing, too, so that time would rise with the square of their number. */
+enum { MOST_ATTRIBUTES = 1000, MOST_NAMES = 50000, FIELDS_PER_ATTRIBUTE = 5 };
 
 struct xml_reader {
     struct xml_source *source;
@@ -281,6 +282,8 @@ static int on_read(void *context, char *into, int most)
     if (reader->parser->maxatts > 4 * FIELDS_PER_ATTRIBUTE * MOST_ATTRIBUTES ||
         reader->parser->nsMax > 4 * MOST_ATTRIBUTES)
         note_failure(reader, "an element can have at most %d attributes and namespaces", MOST_ATTRIBUTES);
+    if (xmlDictSize(reader->parser->dict) > MOST_NAMES)
+        note_failure(reader, "a document can have at most %d different names", MOST_NAMES);
     struct slice bytes = SLICE("");
     reader->failed =
         reader->failed || !reader->source->read(reader->source, (size_t)most, &bytes, reader->err);

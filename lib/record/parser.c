@@ -6,6 +6,7 @@
 #include "lib/record/spelling.h"
 
 #define INLINE __attribute__((always_inline)) static inline
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 enum { FIRST_NODES = 128, FEW_KEYS = 6, SOME_KEYS = 256, MOST_QUOTED_KEY_BYTES = 100 };
 
@@ -40,6 +41,18 @@ static bool refuse_at(struct parser *parser, const char *at, const char *cause)
     return false;
 }
 
+static const char *before_space(const struct parser *parser, const char *at)
+{
+    while (at > parser->text.ptr && is_json_space(at[-1]))
+        at--;
+    return at;
+}
+
+static bool refuse_trailing_comma(struct parser *parser, struct token closer)
+{
+    return refuse_at(parser, before_space(parser, closer.ptr) - 1, TRAILING_COMMA);
+}
+
 bool parser_refuse(struct parser *parser, struct token token, const char *expected)
 {
     if (token.len) {
@@ -48,10 +61,8 @@ bool parser_refuse(struct parser *parser, struct token token, const char *expect
     }
     if (parser->tokens.flaw.cause)
         return refuse_at(parser, parser->tokens.flaw.at, parser->tokens.flaw.cause);
-    const char *end = token.ptr;
-    while (end > parser->text.ptr && is_json_space(end[-1]))
-        end--;
-    return refuse_at(parser, end, "the JSON ends before it is complete; was it cut off?");
+    return refuse_at(parser, before_space(parser, token.ptr),
+                     "the JSON ends before it is complete; was it cut off?");
 }
 
 /* An unescaped copy is preceded by a pointer to its original, so that an error can still say where it is. */
@@ -124,8 +135,9 @@ INLINE bool keys_differ(struct parser *parser, const struct node *object)
         return many_keys_differ(parser, object);
     uint64_t seen = 0;
     NODE_EACH_CHILD (member, object) {
-        uint64_t bit = UINT64_C(1) << (quick_hash(node_key(member)) & 63);
-        if (seen & bit && node_member(object, node_key(member)) != member)
+        /* An empty key's first byte is its closing quote. */
+        uint64_t bit = UINT64_C(1) << ((member->key_length * 7 + (unsigned char)member->key[0]) & 63);
+        if (UNLIKELY(seen & bit) && node_member(object, node_key(member)) != member)
             return refuse_repeated_key(parser, member);
         seen |= bit;
     }
@@ -139,13 +151,22 @@ struct walk {
     struct node *next, *room_end;
     struct node *open; /* the innermost open container; until it closes, `span` leads back to its parent */
     unsigned depth;
+    char closer; /* of `open` */
     size_t token_bytes;
-    struct slice key;
 };
 
 INLINE struct token take(struct walk *walk)
 {
     return token_take(&walk->parser->tokens, &walk->window);
+}
+
+INLINE bool take_if(struct walk *walk, char wanted)
+{
+    struct window *window = &walk->window;
+    if (!window_fill(&walk->parser->tokens, window) || window->base[*window->next] != wanted)
+        return false;
+    window->next++;
+    return true;
 }
 
 INLINE bool make_room(struct walk *walk)
@@ -163,15 +184,16 @@ INLINE bool make_room(struct walk *walk)
     return true;
 }
 
-/* The result's `ptr` is NULL on failure. */
-INLINE struct slice read_string(struct walk *walk, struct token token)
+INLINE bool read_string(struct walk *walk, struct token token, struct slice *text)
 {
     const char *quote = token.ptr + token.len - 1;
-    while (*quote != '"')
+    while (UNLIKELY(*quote != '"'))
         quote--;
-    struct slice raw = {token.ptr + 1, (size_t)(quote - token.ptr - 1)};
-    walk->token_bytes += raw.len + 2;
-    return quote <= walk->parser->plain_until ? raw : unescape(walk->parser, raw);
+    *text = (struct slice){token.ptr + 1, (size_t)(quote - token.ptr - 1)};
+    walk->token_bytes += text->len + 2;
+    if (UNLIKELY(quote > walk->parser->plain_until))
+        return (*text = unescape(walk->parser, *text)).ptr;
+    return true;
 }
 
 INLINE bool read_scalar(struct walk *walk, struct token token, struct node *node)
@@ -179,7 +201,7 @@ INLINE bool read_scalar(struct walk *walk, struct token token, struct node *node
     struct slice text;
     if (token.first == '"') {
         node->type = NODE_STRING;
-        if (!(text = read_string(walk, token)).ptr)
+        if (!read_string(walk, token, &text))
             return false;
     } else {
         text = token_text(token);
@@ -206,7 +228,7 @@ INLINE bool read_scalar(struct walk *walk, struct token token, struct node *node
 INLINE bool open_container(struct walk *walk, struct token token, struct node *node)
 {
     struct parser *parser = walk->parser;
-    if (++walk->depth > parser->most_depth) {
+    if (UNLIKELY(++walk->depth > parser->most_depth)) {
         snprintf(parser->cause, sizeof parser->cause, "nested deeper than limits.depth (%u) allows",
                  parser->most_depth);
         return refuse_at(parser, token.ptr, parser->cause);
@@ -216,13 +238,9 @@ INLINE bool open_container(struct walk *walk, struct token token, struct node *n
     node->length = 0;
     node->span = (uint32_t)(node - walk->open);
     walk->open = node;
+    walk->closer = token.first == '{' ? '}' : ']';
     walk->token_bytes += 2;
     return true;
-}
-
-INLINE char closer(const struct node *container)
-{
-    return container->type == NODE_OBJECT ? '}' : ']';
 }
 
 INLINE bool close_container(struct walk *walk)
@@ -230,63 +248,68 @@ INLINE bool close_container(struct walk *walk)
     struct node *node = walk->open;
     walk->open -= node->span;
     walk->depth--;
+    walk->closer = walk->open->type == NODE_OBJECT ? '}' : ']';
     node->span = (uint32_t)(walk->next - node);
     return node->type == NODE_ARRAY || keys_differ(walk->parser, node);
 }
 
-/* From the first token of an item or member, moves on to the first token of its value. */
-INLINE bool begin_child(struct walk *walk, struct token *token)
+/* From the first token of a member, moves on to the first token of its value. */
+INLINE bool read_key(struct walk *walk, struct token *token, struct node *node)
 {
-    walk->open->length++;
-    if (walk->open->type == NODE_ARRAY) {
-        walk->key = (struct slice){0};
-        return true;
-    }
-    if (token->first != '"')
+    struct slice key;
+    if (UNLIKELY(token->first != '"'))
         return parser_refuse(walk->parser, *token, "expected a key in double quotes");
-    if (!(walk->key = read_string(walk, *token)).ptr)
+    if (!read_string(walk, *token, &key))
         return false;
-    if ((*token = take(walk)).first != ':')
-        return parser_refuse(walk->parser, *token, "expected ':' after the key");
+    node->key = key.ptr;
+    node->key_length = (uint32_t)key.len;
+    if (UNLIKELY(!take_if(walk, ':')))
+        return parser_refuse(walk->parser, take(walk), "expected ':' after the key");
     walk->token_bytes++;
     *token = take(walk);
     return true;
 }
 
-INLINE bool pass_comma(struct walk *walk, struct token *token)
+INLINE bool add_node(struct walk *walk, struct token token)
 {
-    const char *comma = token->ptr;
-    if (token->first != ',')
-        return parser_refuse(walk->parser, *token,
-                             walk->open->type == NODE_OBJECT ? "expected ',' or '}'" : "expected ',' or ']'");
-    walk->token_bytes++;
-    *token = take(walk);
-    return token->first != closer(walk->open) || refuse_at(walk->parser, comma, TRAILING_COMMA);
+    if (UNLIKELY(walk->next == walk->room_end) && !make_room(walk))
+        return false;
+    struct node *node = walk->next++;
+    if (walk->closer != '}') {
+        node->key = NULL;
+        node->key_length = 0;
+    } else if (!read_key(walk, &token, node)) {
+        return false;
+    }
+    return token.first == '{' || token.first == '[' ? open_container(walk, token, node)
+                                                    : read_scalar(walk, token, node);
 }
 
-/* Each turn adds one node. Ends with *token at the value's last token. */
-INLINE bool walk_value(struct walk *walk, struct token *token)
+/* Each turn adds one node, and closes the containers that end with it. */
+INLINE bool walk_value(struct walk *walk, struct token token)
 {
-    for (;;) {
-        if (__builtin_expect(walk->next == walk->room_end, 0) && !make_room(walk))
-            return false;
-        struct node *node = walk->next++;
-        node->key = walk->key.ptr;
-        node->key_length = (uint32_t)walk->key.len;
-        bool opens = token->first == '{' || token->first == '[';
-        if (!(opens ? open_container(walk, *token, node) : read_scalar(walk, *token, node)))
-            return false;
+    while (add_node(walk, token)) {
         if (!walk->depth)
             return true;
-        for (*token = take(walk); token->first == closer(walk->open); *token = take(walk)) {
+        while (take_if(walk, walk->closer)) {
             if (!close_container(walk))
                 return false;
             if (!walk->depth)
                 return true;
         }
-        if ((walk->open->length && !pass_comma(walk, token)) || !begin_child(walk, token))
-            return false;
+        if (!walk->open->length++) {
+            token = take(walk);
+            continue;
+        }
+        if (UNLIKELY(!take_if(walk, ',')))
+            return parser_refuse(walk->parser, take(walk),
+                                 walk->closer == '}' ? "expected ',' or '}'" : "expected ',' or ']'");
+        walk->token_bytes++;
+        token = take(walk);
+        if (UNLIKELY(token.first == walk->closer))
+            return refuse_trailing_comma(walk->parser, token);
     }
+    return false;
 }
 
 const struct node *parser_value(struct parser *parser)
@@ -303,12 +326,12 @@ const struct node *parser_value(struct parser *parser)
         .open = first,
     };
     struct token token = take(&walk);
-    const char *start = token.ptr;
-    bool parsed = walk_value(&walk, &token);
+    bool parsed = walk_value(&walk, token);
     parser->tokens.window = walk.window;
     if (!parsed)
         return NULL;
-    parser->source = (struct slice){start, (size_t)(token.ptr - start) + token_text(token).len};
+    const char *end = before_space(parser, walk.window.base + *walk.window.next);
+    parser->source = (struct slice){token.ptr, (size_t)(end - token.ptr)};
     parser->has_whitespace = walk.token_bytes != parser->source.len;
     return (const struct node *)parser->nodes.ptr;
 }

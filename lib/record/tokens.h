@@ -55,15 +55,21 @@ void tokens_seek(struct tokens *tokens, const char *position);
 /* An empty window means that the stream has stopped. */
 struct window tokens_next_window(struct tokens *tokens);
 
-/* `window` is tokens->window, or a copy that a hot loop keeps in registers and puts back. */
+/* Whether there is another token. `window` is tokens->window, or a copy that a hot loop keeps in registers
+ * and puts back. */
+__attribute__((always_inline)) static inline bool window_fill(struct tokens *tokens, struct window *window)
+{
+    if (__builtin_expect(window->next != window->stop, 1))
+        return true;
+    *window = tokens_next_window(tokens);
+    return window->next != window->stop;
+}
+
 __attribute__((always_inline)) static inline struct token token_take(struct tokens *tokens,
                                                                      struct window *window)
 {
-    if (__builtin_expect(window->next == window->stop, 0)) {
-        *window = tokens_next_window(tokens);
-        if (window->next == window->stop)
-            return (struct token){.ptr = tokens->end};
-    }
+    if (!window_fill(tokens, window))
+        return (struct token){.ptr = tokens->end};
     const uint32_t *offset = window->next++;
     const char *start = window->base + offset[0];
     return (struct token){start, offset[1] - offset[0], *start};

@@ -132,7 +132,7 @@ def test_a_provider_sends_a_record_from_the_docs_page(new_gateway, chromium, swa
     with chromium.new_page() as page:
         page.set_default_timeout(60_000)
         page.route(lambda url: not url.startswith(gateway.url), stand_in_for_the_cdn)
-        page.goto(f"{gateway.url}/docs")
+        page.goto(gateway.url + ("/docs" if source == "pinned" else "/docs/"))
         expect(page.get_by_text("/healthz").first).to_be_visible()
         assert page.locator("[integrity]").count() == (2 if source == "pinned" else 0)
 

@@ -129,6 +129,7 @@ def test_a_declared_encoding_is_followed(acme, declared, codec, content_type):
         ),
         (b'<orders><order qty="1"/><order qty="2"/>secret</orders>', "loose text"),
         (b'{"item":"secret"}', "not XML"),
+        pytest.param(b"<a>" + b"".join(b"<a%d/>" % n for n in range(60_000)) + b"</a>", "names", id="varied"),
         pytest.param(b"<a>" * 200 + b"</a>" * 200, "limits.depth", id="deep"),
         pytest.param(
             b"<a " + b" ".join(b'a%d=""' % n for n in range(200_000)) + b"/>", "at most 1000", id="wide"
