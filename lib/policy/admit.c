@@ -78,8 +78,7 @@ enum admission guard_admit_at(struct guard *guard, const struct policy_set *poli
         return ADMISSION_REFUSED;
     }
     struct pace *failures = failures_from(guard, &address);
-    /* Signatures are slow to check, so an address that is close to being throttled has its checked off the
-     * loop. */
+    /* Signatures are slow to check, so tokens from an address that keeps failing go off the loop. */
     bool may_compute = attempt->may_wait || pace_turns_left(failures, failure_rate, now.steady_ns) > 1;
     struct verdict verdict = attempt->kind == CREDENTIAL_KEY
                                  ? judge_key(policies, attempt->secret, now.wall_ms)

@@ -49,6 +49,13 @@ ROUTES = {
 }
 
 
+# The query and body of those that need one.
+INPUTS = {
+    "POST /api/{table}": ("", {"id": 1}),
+    "DELETE /api/{table}/rejects": ("?all=true", None),
+    "POST /api/{table}/rejects/replay": ("", {"all": True}),
+}
+
 # All that `metrics_listen` serves, and to anyone.
 METRICS_ROUTES = ["GET /metrics"]
 
@@ -78,12 +85,10 @@ def test_each_route_admits_exactly_its_callers(new_gateway):
     expected, seen = {}, {}
     for route, (admitted, status) in ROUTES.items():
         method, path = request_for(route)
-        if admitted == ADMIN and "/rejects" in route:
-            path += "?all=true"
-        body = {"id": 1} if route == "POST /api/{table}" else None
+        query, body = INPUTS.get(route, ("", None))
         for caller, headers in callers.items():
             expected[route, caller] = status if caller in admitted else 401 if caller in STRANGERS else 403
-            seen[route, caller] = gateway.request(method, path, body, headers).status
+            seen[route, caller] = gateway.request(method, path + query, body, headers).status
     assert [(case, status) for case, status in seen.items() if status != expected[case]] == []
     assert len(gateway.landed("meal")) == 2
 
