@@ -12,7 +12,7 @@ struct fetch {
     struct buf *text;
     const char *path;
     int fd;
-    size_t rows_at_end;
+    size_t rows_taken, rows_at_end;
 };
 
 enum placement { ROW_INSIDE, ROW_AT_END, ROW_ASTRAY };
@@ -78,7 +78,14 @@ static void quarantine_part(struct fetch *fetch, size_t number, struct error *er
         part_ingest(fetch->context, &fetch->fresh, number, buf_slice(fetch->text), false, err);
 }
 
-/* Under "reject" a bucket lands whole or not at all, so every part is judged before any is delivered. */
+/* Under "reject" a bucket lands whole or not at all, so its parts are judged before any is delivered. A new
+ * bucket's first part can wait: if its delivery refuses it, nothing has landed and nothing is undone. */
+static bool must_judge(const struct fetch *fetch)
+{
+    bool goes_first = fetch->fresh.part_count == 0 && fetch->stored->state == BUCKET_OPEN;
+    return fetch->context->run->dry_run || (fetch->context->table->on_invalid == ON_INVALID_REJECT && !goes_first);
+}
+
 static bool end_part(struct fetch *fetch, struct error *err)
 {
     bool dry_run = fetch->context->run->dry_run;
@@ -86,8 +93,9 @@ static bool end_part(struct fetch *fetch, struct error *err)
     size_t number = fetch->fresh.part_count;
     if (!buf_check(fetch->text, err))
         return false;
-    if ((dry_run || fetch->context->table->on_invalid == ON_INVALID_REJECT) &&
-        !part_ingest(fetch->context, &fetch->fresh, number, text, true, err)) {
+    if (!must_judge(fetch)) {
+        fetch->fresh.rows = fetch->rows_taken; /* so that messages count rows from the bucket's first */
+    } else if (!part_ingest(fetch->context, &fetch->fresh, number, text, true, err)) {
         if (!dry_run && err->kind == ERROR_INVALID)
             quarantine_part(fetch, number, err);
         return false;
@@ -116,6 +124,7 @@ static bool take_rows(struct fetch *fetch, struct connection *connection, struct
             fetch->rows_at_end++;
             continue;
         }
+        fetch->rows_taken++;
         rows_write_json(rows, fetch->text);
         buf_add_char(fetch->text, '\n');
         if (fetch->text->len >= (size_t)job->part_bytes && !end_part(fetch, err))

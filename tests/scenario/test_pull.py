@@ -1,12 +1,15 @@
 """Pull jobs, on a real SQLite through its ODBC driver."""
 
 import json
+import os
+import pty
+import subprocess
 import time
 from datetime import UTC, datetime
 
 import pytest
 
-from support.gateway import wait_for
+from support.gateway import BINARY, environment, wait_for
 from support.pulls import DAY, JANUARY_1, SQLite, add_job, change_job, failed_pull, ids, pull, status
 
 AT_MOST_NINE = {"type": "object", "properties": {"qty": {"type": "integer", "maximum": 9}}}
@@ -67,11 +70,12 @@ def test_again_replaces_a_bucket_and_removes_the_parts_that_it_no_longer_has(sho
     assert shop.files("incoming", "orders") == []
 
 
-def test_under_reject_one_bad_row_holds_back_its_bucket_and_no_other(shop, db):
-    db.run("UPDATE orders SET qty = 77777 WHERE id = 47")
+@pytest.mark.parametrize("row", [1, 24], ids=["in the first part", "in the last part"])
+def test_under_reject_one_bad_row_holds_back_its_bucket_and_no_other(shop, db, row):
+    db.run(f"UPDATE orders SET qty = 77777 WHERE id = 23 + {row}")
     for _ in range(2):
         complaint = failed_pull(shop, 3)
-        assert "2026-01-02T00:00:00Z" in complaint and "row 24: /qty" in complaint and "77777" not in complaint
+        assert "2026-01-02T00:00:00Z" in complaint and f"row {row}: /qty" in complaint and "77777" not in complaint
     assert ids(shop.landed("orders")) == [*range(24), *range(48, 72)]
     ((body, reason),) = shop.rejects("bad_records", "orders")
     assert b'"qty":77777' in body and reason["client"] == "pull.orders"
@@ -121,6 +125,15 @@ def test_a_dry_run_judges_the_rows_and_keeps_nothing(shop, db):
     assert "/qty" in failed_pull(shop, 2, "--dry-run")
     assert not (shop.folder / "landing").exists()
     assert status(shop).items() >= {"done": 0, "failed": 0, "last_run": None}.items()
+
+
+def test_a_run_shows_its_progress_on_a_terminal(shop):
+    screen, terminal = pty.openpty()
+    command = [BINARY, "pull", "run", "orders", "--to", "2026-01-03"]
+    subprocess.run(command, cwd=shop.folder, env=environment(), stderr=terminal, check=True)
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as shown:
+        assert b"buckets" in shown.read(4096)
 
 
 def test_a_pull_goes_past_the_disk_buffer_of_a_running_server(shop):
