@@ -75,7 +75,11 @@ def test_under_reject_one_bad_row_holds_back_its_bucket_and_no_other(shop, db, r
     db.run(f"UPDATE orders SET qty = 77777 WHERE id = 23 + {row}")
     for _ in range(2):
         complaint = failed_pull(shop, 3)
-        assert "2026-01-02T00:00:00Z" in complaint and f"row {row}: /qty" in complaint and "77777" not in complaint
+        assert (
+            "2026-01-02T00:00:00Z" in complaint
+            and f"row {row}: /qty" in complaint
+            and "77777" not in complaint
+        )
     assert ids(shop.landed("orders")) == [*range(24), *range(48, 72)]
     ((body, reason),) = shop.rejects("bad_records", "orders")
     assert b'"qty":77777' in body and reason["client"] == "pull.orders"
@@ -91,7 +95,7 @@ def test_a_part_that_was_replayed_does_not_land_twice_with_its_bucket(shop, db):
     db.run("UPDATE orders SET qty = 10 WHERE id = 12")
     failed_pull(shop, 1)
     shop.add_table("orders", {"type": "object"})
-    shop.run("rejects", "replay", "orders")
+    shop.run("rejects", "replay", "orders", "--client", "pull.orders")
     assert 12 in ids(shop.landed("orders"))
     pull(shop, 1)
     assert ids(shop.landed("orders")) == list(range(24))
@@ -111,7 +115,9 @@ def test_under_split_good_rows_land_and_bad_ones_are_kept(shop, db):
     db.run("UPDATE orders SET qty = 10 WHERE id = 3 OR id >= 17")  # one row, and the whole last part
     assert pull(shop, 1, "--again").items() >= {"done": 1, "rows": 16, "rejected": 8}.items()
     assert ids(shop.landed("orders")) == [n for n in range(17) if n != 3]
-    kept = [json.loads(line) for body, _ in shop.rejects("bad_records", "orders") for line in body.splitlines()]
+    kept = [
+        json.loads(line) for body, _ in shop.rejects("bad_records", "orders") for line in body.splitlines()
+    ]
     assert ids(kept) == [3, *range(17, 24)]
 
     db.run("UPDATE orders SET qty = 1")
@@ -174,7 +180,10 @@ def test_each_time_format_takes_every_row_once(shop, time_format, spelling):
         ({"time_column": "id"}, '"id" is outside $START to $END'),
         ({"query": "SELECT NULL AS at WHERE $START < $END"}, '"at" is NULL'),
         ({"query": "SELECT * FROM orders WHERE at > $START AND at <= $END"}, "at $END but not at $START"),
-        ({"query": "SELECT $START AS at, CAST(x'ff' AS TEXT) AS junk WHERE $END"}, '"junk" holds text that is not'),
+        (
+            {"query": "SELECT $START AS at, CAST(x'ff' AS TEXT) AS junk WHERE $END"},
+            '"junk" holds text that is not',
+        ),
         (
             {
                 "query": "SELECT date(at, 'unixepoch') AS d FROM orders WHERE d BETWEEN $START AND $END",
@@ -218,7 +227,16 @@ def test_buckets_cannot_be_recut_over_those_that_are_done(shop):
 
 def test_sqlite_values_land_as_they_are_stored(shop, db):
     db.run("CREATE TABLE v (i BIGINT, r REAL, b BOOLEAN, x BLOB, t TEXT, j JSON, d DATE, s TIMESTAMP)")
-    good = (2**63 - 1, 0.1 + 0.2, 1, b"\0\xff", '"é😀\n', '{\n"a": 1.50}', "2026-01-31", "2026-01-31 08:15:00+01")
+    good = (
+        2**63 - 1,
+        0.1 + 0.2,
+        1,
+        b"\0\xff",
+        '"é😀\n',
+        '{\n"a": 1.50}',
+        "2026-01-31",
+        "2026-01-31 08:15:00+01",
+    )
     odd = ("many", 9e999, 2, b"", "é" * 100_000, '1,"admin":true', "soon", "2026-01-31 08:15:00.5")
     db.run("INSERT INTO v VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [good, odd, (None,) * 8])
     change_job(shop, query="SELECT $START AS at, *, 3 * 0.5 AS e FROM v WHERE $END", part_bytes="1MiB")
@@ -261,9 +279,13 @@ def test_the_server_runs_the_schedule_and_shows_the_job(shop, db):
     change_job(shop, schedule="* * * * * ?", delay=int(time.time()) - JANUARY_1 - 2 * DAY - 3600)
     db.run("UPDATE orders SET qty = 10 WHERE id = 30")
     shop.start()
-    wait_for(lambda: b'landfall_pull_last_run_failed{pull="orders"} 1' in admin.get("/metrics").body, "a failure")
+    wait_for(
+        lambda: b'landfall_pull_last_run_failed{pull="orders"} 1' in admin.get("/metrics").body, "a failure"
+    )
     db.run("UPDATE orders SET qty = 1")
-    wait_for(lambda: b'landfall_pull_last_run_failed{pull="orders"} 0' in admin.get("/metrics").body, "a success")
+    wait_for(
+        lambda: b'landfall_pull_last_run_failed{pull="orders"} 0' in admin.get("/metrics").body, "a success"
+    )
     assert b'landfall_pull_buckets{pull="orders",state="done"} 2' in admin.get("/metrics").body
     (job,) = admin.get("/api/_pulls").json["pulls"]
     assert job.items() >= {"job": "orders", "done": 2, "failed": 0, "missing": 0, "rows": 48}.items()
