@@ -12,7 +12,18 @@ from pathlib import Path
 
 import psycopg
 
-from harness import BENCH, BINARY, ROOT, arguments, free_port, make_gateway, run_measured, running, scratch, wait_for
+from harness import (
+    BENCH,
+    BINARY,
+    ROOT,
+    arguments,
+    free_port,
+    make_gateway,
+    run_measured,
+    running,
+    scratch,
+    wait_for,
+)
 
 DAYS = 4
 COLUMNS = {
@@ -77,7 +88,9 @@ def run_landfall(port: int, table: str, rows: int, parallel: int) -> tuple[float
     login = f"Server=127.0.0.1;Port={port};Database=postgres;Uid=landfall;Pwd=landfall-test"
     source = {"type": "odbc", "connection": f"Driver=PostgreSQL Unicode;{login};CommLog=0"}
     query = f"SELECT * FROM {table} WHERE at BETWEEN $START AND $END"
-    job = dict(table="orders", source="pg", query=query, time_column="at", start="2026-01-01", parallel=parallel)
+    job = dict(
+        table="orders", source="pg", query=query, time_column="at", start="2026-01-01", parallel=parallel
+    )
     with scratch() as folder:
         make_gateway(folder, {"sources": {"pg": source}, "pulls": {"orders": job}})
         schema = {"type": "object", "properties": COLUMNS, "required": list(COLUMNS)}
@@ -104,14 +117,20 @@ def main() -> None:
         add_table(port, "usual", rows)
         add_table(port, "tenfold", rows * 10)
         results = [
-            (run_peer(port, "usual", rows), run_landfall(port, "usual", rows, 1), run_landfall(port, "usual", rows, 4))
+            (
+                run_peer(port, "usual", rows),
+                run_landfall(port, "usual", rows, 1),
+                run_landfall(port, "usual", rows, 4),
+            )
             for _ in range(rounds)
         ]
         peer_rate = statistics.median(peer[0] for peer, _, _ in results)
         print(f"{rows:,} rows in {DAYS} buckets; the median of {rounds}")
         for place, name in enumerate(["Python script", "Landfall, parallel 1", "Landfall, parallel 4"]):
             report(name, [each[place] for each in results], peer_rate)
-        report("Landfall, parallel 4, 10 x the rows", [run_landfall(port, "tenfold", rows * 10, 4)], peer_rate)
+        report(
+            "Landfall, parallel 4, 10 x the rows", [run_landfall(port, "tenfold", rows * 10, 4)], peer_rate
+        )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,9 @@ def pull_day(connection: psycopg.Connection, table: str, start: datetime, folder
     partial = folder / "partial"
     with connection.cursor("day", row_factory=dict_row) as cursor, partial.open("w") as out:
         cursor.itersize = 5000
-        cursor.execute(f"SELECT * FROM {table} WHERE at >= %s AND at < %s", (start, start + timedelta(days=1)))
+        cursor.execute(
+            f"SELECT * FROM {table} WHERE at >= %s AND at < %s", (start, start + timedelta(days=1))
+        )
         for row in cursor:
             out.write(Order.model_validate(row).model_dump_json() + "\n")
         out.flush()

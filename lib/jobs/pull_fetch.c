@@ -83,7 +83,8 @@ static void quarantine_part(struct fetch *fetch, size_t number, struct error *er
 static bool must_judge(const struct fetch *fetch)
 {
     bool goes_first = fetch->fresh.part_count == 0 && fetch->stored->state == BUCKET_OPEN;
-    return fetch->context->run->dry_run || (fetch->context->table->on_invalid == ON_INVALID_REJECT && !goes_first);
+    return fetch->context->run->dry_run ||
+           (fetch->context->table->on_invalid == ON_INVALID_REJECT && !goes_first);
 }
 
 static bool end_part(struct fetch *fetch, struct error *err)

@@ -38,7 +38,7 @@ static json_t *draft_property(struct column column)
     if (draft->json_type)
         json_object_set_new(property, "type",
                             column.nullable ? json_pack("[s, s]", draft->json_type, "null")
-                                             : json_string(draft->json_type));
+                                            : json_string(draft->json_type));
     if (draft->keyword)
         json_object_set_new(property, draft->keyword, json_string(draft->argument));
     return property;
@@ -53,8 +53,8 @@ json_t *infer_json_schema(const struct pull_job *job, const struct rows *rows)
         json_array_append_new(required, name);
     }
     return json_pack("{s:s, s:o, s:s, s:o, s:o}", "$schema", "https://json-schema.org/draft/2020-12/schema",
-                     "title", document_text(job->table), "type", "object", "properties", properties, "required",
-                     required);
+                     "title", document_text(job->table), "type", "object", "properties", properties,
+                     "required", required);
 }
 
 static json_t *draft_field(struct column column)
@@ -85,7 +85,8 @@ static json_t *draft_time_field(const struct time_style *style, struct column co
         time_style_describe(style, &format);
     }
     return json_pack("{s:o, s:s, s:o, s:o}", "name", document_text(column.name), "dataType", type, "format",
-                     json_sprintf("1:%s:%s", unit, buf_text(&format)), "granularity", json_sprintf("1:%s", unit));
+                     json_sprintf("1:%s:%s", unit, buf_text(&format)), "granularity",
+                     json_sprintf("1:%s", unit));
 }
 
 json_t *infer_pinot(const struct pull_job *job, const struct rows *rows, struct error *err)
@@ -103,8 +104,9 @@ json_t *infer_pinot(const struct pull_job *job, const struct rows *rows, struct 
     json_t *schema = json_pack("{s:o, s:b, s:o, s:o}", "schemaName", document_text(job->table),
                                "enableColumnBasedNullHandling", true, "dimensionFieldSpecs", dimensions,
                                "dateTimeFieldSpecs", times);
-    json_t *table = json_pack("{s:o, s:s, s:{s:O*, s:s}, s:{}, s:{}, s:{}}", "tableName", document_text(job->table),
-                              "tableType", "OFFLINE", "segmentsConfig", "timeColumnName", time_name, "replication",
-                              "1", "tenants", "tableIndexConfig", "metadata");
+    json_t *table =
+        json_pack("{s:o, s:s, s:{s:O*, s:s}, s:{}, s:{}, s:{}}", "tableName", document_text(job->table),
+                  "tableType", "OFFLINE", "segmentsConfig", "timeColumnName", time_name, "replication", "1",
+                  "tenants", "tableIndexConfig", "metadata");
     return json_pack("{s:o, s:o}", "schema", schema, "table", table);
 }

@@ -46,7 +46,7 @@ static size_t token_length(const char *text)
 {
     static const struct {
         const char *open, *close;
-    } pairs[] = {{"'", "'"}, {"\"", "\""}, {"`", "`"}, {"$$", "$$"},  {"/*", "*/"}};
+    } pairs[] = {{"'", "'"}, {"\"", "\""}, {"`", "`"}, {"$$", "$$"}, {"/*", "*/"}};
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
         if (strncmp(text, pairs[i].open, strlen(pairs[i].open)) == 0) {
             const char *close = strstr(text + strlen(pairs[i].open), pairs[i].close);
@@ -66,7 +66,8 @@ struct bounded_query bounded_query_parse(struct arena *arena, const char *text)
             is_end[query.bound_count++] = end_length;
             *sql++ = '?';
         } else if (strncmp(text, "--", 2) == 0) {
-            length = strcspn(text, "\n"); /* dropped, as SQLite's driver takes an apostrophe there for a quote */
+            length =
+                strcspn(text, "\n"); /* dropped, as SQLite's driver takes an apostrophe there for a quote */
         } else {
             length = token_length(text);
             sql = mempcpy(sql, text, length);
@@ -77,7 +78,8 @@ struct bounded_query bounded_query_parse(struct arena *arena, const char *text)
 
 static bool has_both_bounds(const struct bounded_query *query)
 {
-    return memchr(query->is_end, true, query->bound_count) && memchr(query->is_end, false, query->bound_count);
+    return memchr(query->is_end, true, query->bound_count) &&
+           memchr(query->is_end, false, query->bound_count);
 }
 
 static bool can_write_exactly(const struct time_style *style, int64_t time_ms)
@@ -113,7 +115,8 @@ bool pull_job_read(const struct option_scope *scope, const char *name, json_t *s
                    struct error *err)
 {
     struct option_scope inner = option_scope_enter(scope, name);
-    struct job_settings given = {.job = {.name = name, .client = arena_printf(scope->arena, "pull.%s", name)}};
+    struct job_settings given = {
+        .job = {.name = name, .client = arena_printf(scope->arena, "pull.%s", name)}};
     if (!options_read(&inner, settings, job_options, &given, err) || !check_job(&inner, &given, err))
         return false;
     *job = given.job;
@@ -155,7 +158,8 @@ bool pull_job_find_time(const struct pull_job *job, const struct rows *rows, siz
     *index = rows->column_count;
     for (size_t i = 0; i < rows->column_count; i++) {
         const char *name = rows->columns[i].name;
-        if (*index == rows->column_count ? !strcasecmp(name, job->time_column) : !strcmp(name, job->time_column))
+        if (*index == rows->column_count ? !strcasecmp(name, job->time_column)
+                                         : !strcmp(name, job->time_column))
             *index = i;
         buf_printf(&names, "%s%s", i ? ", " : "", name);
     }

@@ -45,4 +45,5 @@ struct rows *pull_job_query(const struct pull_job *job, struct connection *conne
                             struct error *err);
 
 /* Finds the time column, in another letter case if need be. */
-bool pull_job_find_time(const struct pull_job *job, const struct rows *rows, size_t *index, struct error *err);
+bool pull_job_find_time(const struct pull_job *job, const struct rows *rows, size_t *index,
+                        struct error *err);

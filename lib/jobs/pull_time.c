@@ -13,8 +13,8 @@ static const struct {
     int width;
     const char *spellings[3]; /* Java's first */
 } fields[FIELD_LIMIT] = {
-    [YEAR] = {4, {"yyyy", "%Y", "YYYY"}}, [MONTH] = {2, {"MM", "%m"}},        [DAY] = {2, {"dd", "%d", "DD"}},
-    [HOUR] = {2, {"HH", "%H"}},           [MINUTE] = {2, {"mm", "%M"}},       [SECOND] = {2, {"ss", "%S"}},
+    [YEAR] = {4, {"yyyy", "%Y", "YYYY"}}, [MONTH] = {2, {"MM", "%m"}},  [DAY] = {2, {"dd", "%d", "DD"}},
+    [HOUR] = {2, {"HH", "%H"}},           [MINUTE] = {2, {"mm", "%M"}}, [SECOND] = {2, {"ss", "%S"}},
     [MILLISECOND] = {3, {"SSS"}},
 };
 
@@ -84,9 +84,13 @@ bool time_style_parse(const char *text, struct time_style *out, struct error *er
 static void write_pattern(const char *pattern, int64_t time_ms, char *out)
 {
     struct tm at = time_fields(time_ms);
-    const int values[FIELD_LIMIT] = {
-        [YEAR] = at.tm_year + 1900, at.tm_mon + 1, at.tm_mday, at.tm_hour, at.tm_min, at.tm_sec,
-        (int)((time_ms % SECOND_MS + SECOND_MS) % SECOND_MS)};
+    const int values[FIELD_LIMIT] = {[YEAR] = at.tm_year + 1900,
+                                     at.tm_mon + 1,
+                                     at.tm_mday,
+                                     at.tm_hour,
+                                     at.tm_min,
+                                     at.tm_sec,
+                                     (int)((time_ms % SECOND_MS + SECOND_MS) % SECOND_MS)};
     for (; *pattern; pattern++) {
         int width = is_field(*pattern) ? fields[(int)*pattern].width : 1;
         if (is_field(*pattern))
@@ -121,8 +125,8 @@ static bool read_pattern(const char *pattern, struct slice text, int64_t *time_m
             return false;
         text = slice_after(text, piece.len);
     }
-    struct tm date = {.tm_year = (int)values[YEAR] - 1900, .tm_mon = (int)values[MONTH] - 1,
-                      .tm_mday = (int)values[DAY]};
+    struct tm date = {
+        .tm_year = (int)values[YEAR] - 1900, .tm_mon = (int)values[MONTH] - 1, .tm_mday = (int)values[DAY]};
     *time_ms = (timegm(&date) + values[SECOND]) * SECOND_MS + values[HOUR] * HOUR_MS +
                values[MINUTE] * MINUTE_MS + values[MILLISECOND];
     return true;
@@ -133,7 +137,8 @@ static bool read_epoch(int64_t ticks_per_second, struct slice text, int64_t *tim
     int64_t ticks;
     if (slice_to_int(text, &ticks) && ticks >= 0) {
         return !__builtin_mul_overflow(ticks / ticks_per_second, SECOND_MS, time_ms) &&
-               !__builtin_add_overflow(*time_ms, ticks % ticks_per_second * SECOND_MS / ticks_per_second, time_ms);
+               !__builtin_add_overflow(*time_ms, ticks % ticks_per_second * SECOND_MS / ticks_per_second,
+                                       time_ms);
     }
     char digits[64], *end;
     snprintf(digits, sizeof digits, "%.*s", SLICE_ARG(text));
@@ -162,7 +167,8 @@ void time_style_describe(const struct time_style *style, struct buf *out)
             continue;
         }
         bool is_letter = isalpha((unsigned char)*code);
-        buf_add_text(out, is_letter && (code == style->pattern || !isalpha((unsigned char)code[-1])) ? "'" : "");
+        buf_add_text(out,
+                     is_letter && (code == style->pattern || !isalpha((unsigned char)code[-1])) ? "'" : "");
         buf_add_char(out, *code);
         buf_add_text(out, is_letter && !isalpha((unsigned char)code[1]) ? "'" : "");
     }

@@ -21,7 +21,8 @@ static const struct option_spec pinot_options[] = {
     {OPTION(struct pinot_config, table, OPTION_STRING), .fallback = TABLE_MARK},
     {OPTION(struct pinot_config, authorization, OPTION_STRING)},
     {OPTION(struct pinot_config, ca_file, OPTION_PATH)},
-    {OPTION_AS("timeout", struct pinot_config, timeout_ms, OPTION_DURATION), .fallback = "5m", .least = SECOND_MS},
+    {OPTION_AS("timeout", struct pinot_config, timeout_ms, OPTION_DURATION), .fallback = "5m",
+     .least = SECOND_MS},
     {OPTION(struct pinot_config, uploads, OPTION_COUNT), .fallback = "2", .least = 1, .most = 64},
     {0},
 };
@@ -29,7 +30,7 @@ static const struct option_spec pinot_options[] = {
 struct pinot {
     struct sink sink;
     const struct pinot_config *config;
-    struct slice controller; /* with no final slash */
+    struct slice controller;   /* with no final slash */
     const char *authorization; /* the whole header, or NULL */
     struct pool *uploaders;
 };
@@ -49,9 +50,9 @@ static struct pinot *pinot_of(struct sink *sink)
 static const char *table_name(const char *setting, const char *table, struct arena *arena)
 {
     const char *mark = strstr(setting, TABLE_MARK);
-    struct slice name = slice_of(
-        mark ? arena_printf(arena, "%.*s%s%s", (int)(mark - setting), setting, table, mark + strlen(TABLE_MARK))
-             : setting);
+    struct slice name = slice_of(mark ? arena_printf(arena, "%.*s%s%s", (int)(mark - setting), setting, table,
+                                                     mark + strlen(TABLE_MARK))
+                                      : setting);
     name.len -= slice_ends_with(name, SLICE("_OFFLINE")) ? strlen("_OFFLINE") : 0;
     return arena_text(arena, name);
 }
@@ -86,15 +87,15 @@ static bool table_is_missing(const struct pinot *pinot, const char *table, struc
 {
     SCOPED(http_response_release) struct http_response response = {0};
     struct error ignored;
-    return call(pinot, (struct http_request){0}, arena_printf(arena, "/segments/%s_OFFLINE", table), &response,
-                &ignored) &&
+    return call(pinot, (struct http_request){0}, arena_printf(arena, "/segments/%s_OFFLINE", table),
+                &response, &ignored) &&
            response.status == HTTP_NOT_FOUND;
 }
 
 /* The controller answers 500 for a missing table, for a value that does not fit and for passing trouble
  * alike. Its words may quote a record, so no more than a column's name is passed on. */
-static enum outcome explain_failure(const struct pinot *pinot, const char *table, struct http_response *response,
-                                    struct arena *arena, struct error *err)
+static enum outcome explain_failure(const struct pinot *pinot, const char *table,
+                                    struct http_response *response, struct arena *arena, struct error *err)
 {
     static const char column_mark[] = "data type for column: ";
     const char *said = buf_text(&response->body), *column = strstr(said, column_mark);
@@ -110,8 +111,8 @@ static enum outcome explain_failure(const struct pinot *pinot, const char *table
     }
     if (response->status != HTTP_BAD_REQUEST && !strstr(said, "while reading"))
         return OUTCOME_RETRY;
-    fail(err, ERROR_INVALID, "Pinot cannot build a segment of table %s from these records; its log has the reason",
-         table);
+    fail(err, ERROR_INVALID,
+         "Pinot cannot build a segment of table %s from these records; its log has the reason", table);
     return OUTCOME_REFUSED;
 }
 
@@ -119,8 +120,9 @@ static enum outcome upload_segment(const struct pinot *pinot, const struct parce
 {
     SCOPED(arena_release) struct arena arena = {0};
     const char *table = table_name(pinot->config->table, parcel->table, &arena);
-    json_auto_t *batch = json_pack("{s:s, s:s, s:s}", "inputFormat", "json", "segmentNameGenerator.type", "fixed",
-                                   "segmentNameGenerator.configs.segment.name", segment_name(table, parcel, &arena));
+    json_auto_t *batch =
+        json_pack("{s:s, s:s, s:s}", "inputFormat", "json", "segmentNameGenerator.type", "fixed",
+                  "segmentNameGenerator.configs.segment.name", segment_name(table, parcel, &arena));
     SCOPED(buf_release) struct buf batch_text = {0}, path = {0};
     document_write(&batch_text, batch);
     buf_printf(&path, "/ingestFromFile?tableNameWithType=%s_OFFLINE&batchConfigMapStr=", table);
@@ -131,7 +133,8 @@ static enum outcome upload_segment(const struct pinot *pinot, const struct parce
     SCOPED(http_response_release) struct http_response response = {0};
     if (!buf_check(&path, err) || !call(pinot, request, buf_text(&path), &response, err))
         return OUTCOME_RETRY;
-    return check_status(&response, err) ? OUTCOME_STORED : explain_failure(pinot, table, &response, &arena, err);
+    return check_status(&response, err) ? OUTCOME_STORED
+                                        : explain_failure(pinot, table, &response, &arena, err);
 }
 
 static void run_upload(struct task *task)
@@ -156,7 +159,8 @@ static bool pinot_withdraw(struct sink *sink, const struct parcel *parcel, struc
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(http_response_release) struct http_response response = {0};
     const char *table = table_name(pinot_of(sink)->config->table, parcel->table, &arena);
-    const char *path = arena_printf(&arena, "/segments/%s_OFFLINE/%s", table, segment_name(table, parcel, &arena));
+    const char *path =
+        arena_printf(&arena, "/segments/%s_OFFLINE/%s", table, segment_name(table, parcel, &arena));
     return call(pinot_of(sink), (struct http_request){.method = "DELETE"}, path, &response, err) &&
            (response.status == HTTP_NOT_FOUND || check_status(&response, err));
 }
@@ -164,7 +168,8 @@ static bool pinot_withdraw(struct sink *sink, const struct parcel *parcel, struc
 static bool pinot_probe(struct sink *sink, json_t *details, struct error *err)
 {
     SCOPED(http_response_release) struct http_response response = {0};
-    if (!call(pinot_of(sink), (struct http_request){0}, "/tables", &response, err) || !check_status(&response, err))
+    if (!call(pinot_of(sink), (struct http_request){0}, "/tables", &response, err) ||
+        !check_status(&response, err))
         return false;
     json_auto_t *reply = document_parse(buf_slice(&response.body), "reply", err);
     json_t *tables = json_object_get(reply, "tables");
@@ -174,7 +179,8 @@ static bool pinot_probe(struct sink *sink, json_t *details, struct error *err)
     return true;
 }
 
-static bool check_config(const struct pinot_config *config, const struct option_scope *scope, struct error *err)
+static bool check_config(const struct pinot_config *config, const struct option_scope *scope,
+                         struct error *err)
 {
     struct slice url = slice_of(config->controller);
     if (!slice_starts_with(url, SLICE("http://")) && !slice_starts_with(url, SLICE("https://")))

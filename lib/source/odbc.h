@@ -10,9 +10,9 @@ struct odbc_cursor;
 
 /* How one database's driver is made to stream exact values. */
 struct odbc_dialect {
-    const char *product;                     /* as SQL_DBMS_NAME gives it */
-    const char *relation_kinds;              /* for SQLTables() */
-    const char *after_login, *after_query;   /* optional SQL */
+    const char *product;                   /* as SQL_DBMS_NAME gives it */
+    const char *relation_kinds;            /* for SQLTables() */
+    const char *after_login, *after_query; /* optional SQL */
     bool can_cancel;
     bool (*execute)(struct odbc_cursor *cursor, const struct query *query, struct error *err);
     enum fetch_result (*fetch)(struct odbc_cursor *cursor, struct error *err);
@@ -24,7 +24,8 @@ struct odbc_connection {
     struct connection base;
     SQLHENV environment;
     SQLHDBC link;
-    SQLHSTMT statement; /* one for the connection's whole life, so that the watcher can cancel it at any time */
+    SQLHSTMT
+    statement; /* one for the connection's whole life, so that the watcher can cancel it at any time */
     bool connected;
     bool rereads_bound_columns;
     const struct odbc_dialect *dialect;
@@ -67,5 +68,6 @@ void odbc_unbind(struct odbc_cursor *cursor);
 
 /* For dialects that wrap a query: append it in brackets, run what was built, and describe it unrun. */
 void odbc_add_subquery(struct buf *sql, const struct query *query);
-bool odbc_run_built(struct odbc_cursor *cursor, struct buf *sql, const struct query *query, struct error *err);
+bool odbc_run_built(struct odbc_cursor *cursor, struct buf *sql, const struct query *query,
+                    struct error *err);
 bool odbc_describe_query(struct odbc_cursor *cursor, const struct query *query, struct error *err);

@@ -7,9 +7,10 @@
 
 enum { FIRST_BATCH_ROWS = 16, MOST_BATCH_ROWS = 8192, BATCH_BYTES = 1 << 20 };
 
-static const char session_settings[] = "SET client_encoding = 'UTF8'; SET TimeZone = 'UTC'; SET DateStyle = ISO; "
-                                       "SET IntervalStyle = iso_8601; SET extra_float_digits = 3; "
-                                       "SET cursor_tuple_fraction = 1";
+static const char session_settings[] =
+    "SET client_encoding = 'UTF8'; SET TimeZone = 'UTC'; SET DateStyle = ISO; "
+    "SET IntervalStyle = iso_8601; SET extra_float_digits = 3; "
+    "SET cursor_tuple_fraction = 1";
 
 /* The column goes between `before` and `after`. */
 struct conversion {
@@ -100,7 +101,8 @@ static bool fetch_batch(struct odbc_cursor *cursor, size_t rows, struct error *e
 
 static bool postgres_execute(struct odbc_cursor *cursor, const struct query *query, struct error *err)
 {
-    if (!odbc_run(odbc_connection_of(cursor), "BEGIN READ ONLY", NULL, err) || !odbc_describe_query(cursor, query, err))
+    if (!odbc_run(odbc_connection_of(cursor), "BEGIN READ ONLY", NULL, err) ||
+        !odbc_describe_query(cursor, query, err))
         return false;
     return !cursor->base.rows.column_count ||
            (learn_types(cursor, query, err) && declare_cursor(cursor, query, err) &&

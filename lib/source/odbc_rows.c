@@ -63,7 +63,8 @@ static bool describe_column(struct odbc_cursor *cursor, size_t index, struct err
         return false;
     SQLColAttribute(odbc->statement, number, SQL_DESC_TYPE_NAME, type_name, sizeof type_name, &length, NULL);
     /* Drivers call a column NOT NULL after its table, though an outer join may fill it with NULLs. */
-    struct column column = {arena_text(&cursor->base.arena, slice_of(name)), type_of(type_name, sql_type), true};
+    struct column column = {arena_text(&cursor->base.arena, slice_of(name)), type_of(type_name, sql_type),
+                            true};
     cursor->base.columns[index] = column;
     cursor->cells[index].c_type = column.type == VALUE_BINARY ? SQL_C_BINARY : SQL_C_CHAR;
     return true;
@@ -121,8 +122,9 @@ bool odbc_read_cell(struct odbc_connection *odbc, size_t column, struct odbc_cel
     struct buf *bytes = &cell->bytes;
     bytes->len = 0;
     for (size_t wanted = FIRST_CELL_BYTES; buf_reserve(bytes, wanted); wanted = bytes->len) {
-        SQLRETURN result = SQLGetData(odbc->statement, (SQLUSMALLINT)(column + 1), cell->c_type,
-                                      bytes->ptr + bytes->len, (SQLLEN)(bytes->cap - bytes->len), &cell->length);
+        SQLRETURN result =
+            SQLGetData(odbc->statement, (SQLUSMALLINT)(column + 1), cell->c_type, bytes->ptr + bytes->len,
+                       (SQLLEN)(bytes->cap - bytes->len), &cell->length);
         if (result == SQL_NO_DATA)
             cell->length = 0;
         else if (!odbc_check(odbc, result, err))

@@ -19,10 +19,11 @@ static bool read_table(struct odbc_cursor *cursor, struct error *err)
     SCOPED(buf_release) struct buf sql = {0};
     for (size_t i = 0; i < cursor->base.rows.column_count; i++) {
         cursor->cells[i].c_type = SQL_C_CHAR;
-        buf_printf(&sql,
-                   "%2$s CASE typeof(c%1$zu) WHEN 'text' THEN 't' || c%1$zu WHEN 'integer' THEN 'i' || c%1$zu "
-                   "WHEN 'real' THEN 'r' || quote(c%1$zu) WHEN 'blob' THEN 'b' || hex(c%1$zu) END",
-                   i, i ? "," : "SELECT");
+        buf_printf(
+            &sql,
+            "%2$s CASE typeof(c%1$zu) WHEN 'text' THEN 't' || c%1$zu WHEN 'integer' THEN 'i' || c%1$zu "
+            "WHEN 'real' THEN 'r' || quote(c%1$zu) WHEN 'blob' THEN 'b' || hex(c%1$zu) END",
+            i, i ? "," : "SELECT");
     }
     buf_add_text(&sql, " FROM temp.landfall_rows");
     return odbc_run_built(cursor, &sql, NULL, err);
@@ -30,8 +31,8 @@ static bool read_table(struct odbc_cursor *cursor, struct error *err)
 
 static bool sqlite_execute(struct odbc_cursor *cursor, const struct query *query, struct error *err)
 {
-    return odbc_describe_query(cursor, query, err) && fill_table(cursor, query, err) && read_table(cursor, err) &&
-           odbc_bind(cursor, err);
+    return odbc_describe_query(cursor, query, err) && fill_table(cursor, query, err) &&
+           read_table(cursor, err) && odbc_bind(cursor, err);
 }
 
 /* quote() writes 21 digits where 15 are too few, and 17 always do. */

@@ -194,13 +194,14 @@ static json_t *statement_request(const struct snowflake_config *config, const st
         char number[24];
         snprintf(number, sizeof number, "%zu", i + 1);
         json_object_set_new(bindings, number,
-                            json_pack("{s:s, s:s}", "type", query->parameters[i].is_integer ? "FIXED" : "TEXT",
-                                      "value", query->parameters[i].text));
+                            json_pack("{s:s, s:s}", "type",
+                                      query->parameters[i].is_integer ? "FIXED" : "TEXT", "value",
+                                      query->parameters[i].text));
     }
-    return json_pack("{s:o, s:I, s:s*, s:s*, s:s*, s:s*, s:o*, s:{s:s}}", "statement", document_text(query->sql),
-                     "timeout", (json_int_t)(config->timeout_ms / SECOND_MS), "warehouse", config->warehouse,
-                     "database", config->database, "schema", config->schema, "role", config->role, "bindings",
-                     bindings, "parameters", "timezone", "UTC");
+    return json_pack("{s:o, s:I, s:s*, s:s*, s:s*, s:s*, s:o*, s:{s:s}}", "statement",
+                     document_text(query->sql), "timeout", (json_int_t)(config->timeout_ms / SECOND_MS),
+                     "warehouse", config->warehouse, "database", config->database, "schema", config->schema,
+                     "role", config->role, "bindings", bindings, "parameters", "timezone", "UTC");
 }
 
 /* Asynchronously, as a statement can be cancelled only once its handle is known. */
@@ -272,7 +273,8 @@ static bool snowflake_execute(struct cursor *base, const struct query *query, st
 
 static bool take_row(struct snowflake_cursor *cursor, const struct node *row, struct error *err)
 {
-    if (row->type != NODE_ARRAY || row->length != cursor->base.rows.column_count || row->span != row->length + 1)
+    if (row->type != NODE_ARRAY || row->length != cursor->base.rows.column_count ||
+        row->span != row->length + 1)
         return fail(err, ERROR_UNAVAILABLE, "Snowflake sent a row that does not match its columns");
     for (size_t i = 0; i < row->length; i++) {
         const struct column *column = &cursor->base.columns[i];
@@ -310,8 +312,8 @@ static enum fetch_result snowflake_fetch(struct cursor *base, struct error *err)
     if (result != READ_END)
         fail_within(err, "cannot read Snowflake's reply");
     else if (cursor->rows_read != cursor->row_count)
-        fail(err, ERROR_UNAVAILABLE, "Snowflake announced %lld rows and sent %lld", (long long)cursor->row_count,
-             (long long)cursor->rows_read);
+        fail(err, ERROR_UNAVAILABLE, "Snowflake announced %lld rows and sent %lld",
+             (long long)cursor->row_count, (long long)cursor->rows_read);
     else
         return FETCH_END;
     return FETCH_FAILED;
@@ -349,10 +351,12 @@ static void snowflake_disconnect(struct connection *connection)
 
 static bool snowflake_list(struct connection *connection, struct relation_list *list, struct error *err)
 {
-    static const struct query query = {"SELECT table_schema, table_name, table_type FROM information_schema.tables"};
+    static const struct query query = {
+        "SELECT table_schema, table_name, table_type FROM information_schema.tables"};
     SCOPED(rows_release) struct rows *rows = connection_query(connection, &query, err);
     if (rows && rows->column_count != 3)
-        return fail(err, ERROR_UNAVAILABLE, "Snowflake's list of tables has other columns than were asked for");
+        return fail(err, ERROR_UNAVAILABLE,
+                    "Snowflake's list of tables has other columns than were asked for");
     enum fetch_result result = FETCH_FAILED;
     while (rows && (result = rows_next(rows, err)) == FETCH_ROW)
         relations_add(list, rows->values[0].text, rows->values[1].text,

@@ -59,8 +59,8 @@ static void add_claims(struct buf *out, const struct snowflake_config *config, E
     add_subject(&issuer, config);
     add_fingerprint(&issuer, key);
     json_int_t now = clock_now_ms() / SECOND_MS;
-    json_auto_t *claims = json_pack("{s:s, s:s, s:I, s:I}", "iss", buf_text(&issuer), "sub", buf_text(&subject),
-                                    "iat", now, "exp", now + TOKEN_SECONDS);
+    json_auto_t *claims = json_pack("{s:s, s:s, s:I, s:I}", "iss", buf_text(&issuer), "sub",
+                                    buf_text(&subject), "iat", now, "exp", now + TOKEN_SECONDS);
     document_write(&text, claims);
     base64url_encode(out, buf_slice(&text));
 }
@@ -78,8 +78,9 @@ bool snowflake_add_token(struct buf *out, const struct snowflake_config *config,
     unsigned char signature[MOST_SIGNATURE_BYTES];
     size_t length = sizeof signature;
     EVP_MD_CTX *signer = must_have(EVP_MD_CTX_new());
-    bool ok = EVP_DigestSignInit(signer, NULL, EVP_sha256(), NULL, key) == 1 &&
-              EVP_DigestSign(signer, signature, &length, (unsigned char *)out->ptr + from, out->len - from) == 1;
+    bool ok =
+        EVP_DigestSignInit(signer, NULL, EVP_sha256(), NULL, key) == 1 &&
+        EVP_DigestSign(signer, signature, &length, (unsigned char *)out->ptr + from, out->len - from) == 1;
     EVP_MD_CTX_free(signer);
     ERR_clear_error();
     if (!ok)

@@ -17,12 +17,18 @@ enum value_type snowflake_type(const json_t *column)
         const char *name;
         enum value_type type;
     } types[] = {
-        {"fixed", VALUE_DECIMAL},         {"real", VALUE_FLOAT},
-        {"boolean", VALUE_BOOLEAN},       {"binary", VALUE_BINARY},
-        {"date", VALUE_DATE},             {"time", VALUE_TIME},
-        {"timestamp_ntz", VALUE_TIMESTAMP}, {"timestamp_ltz", VALUE_INSTANT},
-        {"timestamp_tz", VALUE_INSTANT},  {"variant", VALUE_JSON},
-        {"object", VALUE_JSON},           {"array", VALUE_JSON},
+        {"fixed", VALUE_DECIMAL},
+        {"real", VALUE_FLOAT},
+        {"boolean", VALUE_BOOLEAN},
+        {"binary", VALUE_BINARY},
+        {"date", VALUE_DATE},
+        {"time", VALUE_TIME},
+        {"timestamp_ntz", VALUE_TIMESTAMP},
+        {"timestamp_ltz", VALUE_INSTANT},
+        {"timestamp_tz", VALUE_INSTANT},
+        {"variant", VALUE_JSON},
+        {"object", VALUE_JSON},
+        {"array", VALUE_JSON},
     };
     struct slice name = slice_of(json_string_value(json_object_get(column, "type")));
     bool whole = json_integer_value(json_object_get(column, "scale")) == 0;
@@ -54,7 +60,8 @@ static bool read_seconds(struct slice text, int64_t *seconds, int64_t *nanos)
 
 static int spell_clock(char *at, const struct tm *fields, int64_t nanos)
 {
-    int length = sprintf(at, "%02d:%02d:%02d.%09d", fields->tm_hour, fields->tm_min, fields->tm_sec, (int)nanos);
+    int length =
+        sprintf(at, "%02d:%02d:%02d.%09d", fields->tm_hour, fields->tm_min, fields->tm_sec, (int)nanos);
     while (at[length - 1] == '0')
         length--;
     return length - (at[length - 1] == '.');

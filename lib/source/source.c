@@ -64,13 +64,15 @@ void source_release(struct source **source)
 
 static bool may_go_on(const struct connection *connection, struct error *err)
 {
-    return !connection->cancel || !latch_is_set(connection->cancel) || fail(err, ERROR_UNAVAILABLE, "stopped");
+    return !connection->cancel || !latch_is_set(connection->cancel) ||
+           fail(err, ERROR_UNAVAILABLE, "stopped");
 }
 
 /* Once only, though a driver may run queries of its own. */
 static bool name_source(const struct connection *connection, struct error *err)
 {
-    return !slice_starts_with(slice_of(err->message), SLICE("source ")) && fail_within(err, "source %s", connection->source->name);
+    return !slice_starts_with(slice_of(err->message), SLICE("source ")) &&
+           fail_within(err, "source %s", connection->source->name);
 }
 
 bool database_fail(struct error *err, const char *sqlstate, const char *message)

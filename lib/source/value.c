@@ -74,7 +74,8 @@ static bool standardise_timestamp(struct value *value, struct buf *room)
         room->ptr[sizeof "9999-99-99" - 1] = 'T';
 
     struct slice zone = rest = slice_trim(rest);
-    if (slice_equal(zone, SLICE("Z")) || slice_equal(zone, SLICE("+00")) || slice_equal(zone, SLICE("+00:00"))) {
+    if (slice_equal(zone, SLICE("Z")) || slice_equal(zone, SLICE("+00")) ||
+        slice_equal(zone, SLICE("+00:00"))) {
         buf_add_char(room, 'Z');
     } else if (zone.len) {
         if (!(take_shape(&rest, "+99") || take_shape(&rest, "-99")) ||
@@ -125,7 +126,8 @@ static bool fits_type(struct value *value, struct buf *room)
     case VALUE_DATE:
         return take_shape(&rest, "9999-99-99") && !rest.len;
     case VALUE_TIME:
-        return take_shape(&rest, "99:99:99") && (!take_shape(&rest, ".") || take_digits(&rest).len) && !rest.len;
+        return take_shape(&rest, "99:99:99") && (!take_shape(&rest, ".") || take_digits(&rest).len) &&
+               !rest.len;
     case VALUE_TIMESTAMP:
     case VALUE_INSTANT:
         return standardise_timestamp(value, room);
@@ -144,7 +146,8 @@ bool value_standardise(struct value *value, struct buf *room)
         return true;
     value->type = VALUE_TEXT;
     for (size_t at = 0, length; at < value->text.len; at += length) {
-        length = (unsigned char)value->text.ptr[at] < 0x80 ? 1 : utf8_char_length(slice_after(value->text, at));
+        length =
+            (unsigned char)value->text.ptr[at] < 0x80 ? 1 : utf8_char_length(slice_after(value->text, at));
         if (!length)
             return false;
     }

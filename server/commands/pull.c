@@ -25,7 +25,8 @@ static enum exit_code in_session(struct call *call, bool (*act)(struct session *
 }
 
 /* Takes the reference. */
-static void print_list(const struct session *session, const char *key, json_t *list, const char *const *columns)
+static void print_list(const struct session *session, const char *key, json_t *list,
+                       const char *const *columns)
 {
     if (call_has(session->call, "json"))
         print_json(json_pack("{s:O}", key, list));
@@ -54,9 +55,9 @@ static bool test_sources(struct session *session, struct error *err)
         if (session->name && strcmp(name, session->name) != 0)
             continue;
         SCOPED(connection_release) struct connection *connection = connect_to(session, name, err);
-        json_array_append_new(results, json_pack("{s:s, s:b, s:o}", "source", name, "ok", connection != NULL, "detail",
-                                                 document_text(connection ? connection_product(connection)
-                                                                          : err->message)));
+        json_array_append_new(
+            results, json_pack("{s:s, s:b, s:o}", "source", name, "ok", connection != NULL, "detail",
+                               document_text(connection ? connection_product(connection) : err->message)));
         all_ok = all_ok && connection;
     }
     print_list(session, "sources", results, (const char *const[]){"source", "ok", "detail", NULL});
@@ -67,14 +68,15 @@ static bool list_tables(struct session *session, struct error *err)
 {
     SCOPED(connection_release) struct connection *connection = connect_to(session, session->name, err);
     struct relations found;
-    if (!connection ||
-        !connection_relations(connection, call_value(session->call, "schema"), &session->call->arena, &found, err))
+    if (!connection || !connection_relations(connection, call_value(session->call, "schema"),
+                                             &session->call->arena, &found, err))
         return false;
     json_t *list = json_array();
     for (size_t i = 0; i < found.count; i++)
-        json_array_append_new(list, json_pack("{s:o, s:o, s:s}", "schema", document_text(found.items[i].schema),
-                                              "name", document_text(found.items[i].name), "kind",
-                                              found.items[i].is_view ? "view" : "table"));
+        json_array_append_new(list,
+                              json_pack("{s:o, s:o, s:s}", "schema", document_text(found.items[i].schema),
+                                        "name", document_text(found.items[i].name), "kind",
+                                        found.items[i].is_view ? "view" : "table"));
     print_list(session, "tables", list, (const char *const[]){"schema", "name", "kind", NULL});
     return true;
 }
@@ -93,7 +95,8 @@ static bool job_to_infer(struct session *session, struct pull_job *job, struct e
                                      .query = bounded_query_parse(&call->arena, query)};
     job->table = call_value(call, "table") ?: job->table;
     job->time_column = call_value(call, "time-column") ?: job->time_column;
-    return !time_format || time_style_parse(time_format, &job->style, err) || fail_within(err, "--time-format");
+    return !time_format || time_style_parse(time_format, &job->style, err) ||
+           fail_within(err, "--time-format");
 }
 
 static bool infer(struct session *session, struct error *err)
@@ -103,10 +106,12 @@ static bool infer(struct session *session, struct error *err)
         return false;
     SCOPED(connection_release) struct connection *connection = connect_to(session, job.source_name, err);
     struct span first_bucket = {job.start_ms, job.start_ms + job.bucket_ms};
-    SCOPED(rows_release) struct rows *rows = connection ? pull_job_query(&job, connection, first_bucket, err) : NULL;
+    SCOPED(rows_release)
+    struct rows *rows = connection ? pull_job_query(&job, connection, first_bucket, err) : NULL;
     if (!rows || rows_next(rows, err) == FETCH_FAILED)
         return false;
-    json_auto_t *draft = call_has(session->call, "pinot") ? infer_pinot(&job, rows, err) : infer_json_schema(&job, rows);
+    json_auto_t *draft =
+        call_has(session->call, "pinot") ? infer_pinot(&job, rows, err) : infer_json_schema(&job, rows);
     if (!draft)
         return false;
     json_dumpf(draft, stdout, call_has(session->call, "json") ? JSON_COMPACT : JSON_INDENT(2));
@@ -135,14 +140,14 @@ static void print_tally(const struct session *session, const struct pull_run *ru
 {
     const struct pull_tally *tally = &run->tally;
     if (call_has(session->call, "json"))
-        print_json(json_pack("{s:s, s:b, s:I, s:I, s:I, s:I, s:I}", "job", run->job->name, "dry_run", run->dry_run,
-                             "due", (json_int_t)tally->due, "done", (json_int_t)tally->done, "failed",
-                             (json_int_t)tally->failed, "rows", (json_int_t)tally->rows, "rejected",
+        print_json(json_pack("{s:s, s:b, s:I, s:I, s:I, s:I, s:I}", "job", run->job->name, "dry_run",
+                             run->dry_run, "due", (json_int_t)tally->due, "done", (json_int_t)tally->done,
+                             "failed", (json_int_t)tally->failed, "rows", (json_int_t)tally->rows, "rejected",
                              (json_int_t)tally->rejected));
     else
-        print_line(stdout, "%s: %zu of %zu buckets done, %zu failed; %zu rows %s, %zu refused", run->job->name,
-                   tally->done, tally->due, tally->failed, tally->rows, run->dry_run ? "would land" : "landed",
-                   tally->rejected);
+        print_line(stdout, "%s: %zu of %zu buckets done, %zu failed; %zu rows %s, %zu refused",
+                   run->job->name, tally->done, tally->due, tally->failed, tally->rows,
+                   run->dry_run ? "would land" : "landed", tally->rejected);
 }
 
 static bool run_job(struct session *session, struct error *err)
@@ -246,7 +251,9 @@ static const struct command tables_command = {
     .most_arguments = 1,
     .summary = "List a source's tables and views.",
     .example = "landfall pull tables wh --schema public",
-    .flags = (const struct flag[]){{"schema", "NAME", "Only this schema, spelt as the database has it."}, FLAG_JSON, {0}},
+    .flags = (const struct flag[]){{"schema", "NAME", "Only this schema, spelt as the database has it."},
+                                   FLAG_JSON,
+                                   {0}},
     .run = pull_tables,
 };
 

@@ -32,7 +32,7 @@ VALUES = [
     ("'\\x00ff5c'::bytea", '"00ff5c"'),
     ("decode(repeat('00', 70000), 'hex')", f'"{"00" * 70000}"'),
     ("'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11'::uuid", '"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"'),
-    ("E'{\"b\": 1.50,\\n \"a\": [null]}'::json", '{"b":1.50,"a":[null]}'),
+    ('E\'{"b": 1.50,\\n "a": [null]}\'::json', '{"b":1.50,"a":[null]}'),
     ("'[18446744073709551616]'::jsonb", "[18446744073709551616]"),
     ("ARRAY['x', NULL]", '["x",null]'),
 ]
@@ -55,7 +55,9 @@ def checksum(lines):
 
 def assert_landed_exactly_once(gateway, database):
     text = "id || ' ' || amount || ' ' || (to_json(at AT TIME ZONE 'UTC') #>> '{}') || 'Z'"
-    (expected,) = database.run(f"SELECT count(*), sum(('x' || left(md5({text}), 14))::bit(56)::bigint) FROM orders")
+    (expected,) = database.run(
+        f"SELECT count(*), sum(('x' || left(md5({text}), 14))::bit(56)::bigint) FROM orders"
+    )
     count = total = 0
     for path in gateway.files("incoming", "orders"):
         rows = json.loads(f"[{','.join(path.read_text().splitlines())}]", parse_float=str)
@@ -110,7 +112,9 @@ def test_what_json_has_no_form_for_stays_text(new_gateway, database):
     database.run(f"CREATE TABLE orders AS SELECT 1767225600 AS at, {odd}")
     shop = add_job(new_gateway(), database.source(), time_format="epoch_seconds")
     pull(shop, 1)
-    assert shop.landed("orders") == [dict(at=1767225600, a="NaN", b="-Infinity", c="infinity", d="0044-03-15 BC")]
+    assert shop.landed("orders") == [
+        dict(at=1767225600, a="NaN", b="-Infinity", c="infinity", d="0044-03-15 BC")
+    ]
 
 
 def test_the_bounds_reach_the_server_as_parameters(new_gateway, postgres, database):
@@ -164,7 +168,11 @@ def test_tables_are_those_of_exactly_the_schema_named(new_gateway, database):
         CREATE VIEW a_b.v AS SELECT 1; CREATE MATERIALIZED VIEW a_b.m AS SELECT 1""")
     shop = add_job(new_gateway(), database.source())
     listed = json.loads(shop.run("pull", "tables", "wh", "--schema", "a_b", "--json").stdout)["tables"]
-    assert [(each["name"], each["kind"]) for each in listed] == [("Tä", "table"), ("m", "view"), ("v", "view")]
+    assert [(each["name"], each["kind"]) for each in listed] == [
+        ("Tä", "table"),
+        ("m", "view"),
+        ("v", "view"),
+    ]
 
 
 def test_a_slow_query_ends_at_its_timeout_or_when_the_server_stops(new_gateway, database):

@@ -84,7 +84,9 @@ def test_throttling_and_lost_replies_run_no_statement_twice(shop, snowflake):
 
 
 def test_a_short_result_is_never_taken_for_the_whole(shop, snowflake):
-    snowflake.respond = lambda r: (200, {}, {"data": []}) if r.query.get("partition") == "1" else snowflake.serve(r)
+    snowflake.respond = lambda r: (
+        (200, {}, {"data": []}) if r.query.get("partition") == "1" else snowflake.serve(r)
+    )
     assert "announced 25 rows and sent 15" in failed_pull(shop, 1)
     assert shop.landed("orders") == []
 

@@ -52,7 +52,9 @@ class Pinot(Stub):
         fields = schema["dimensionFieldSpecs"] + times
         assert schema["schemaName"] == table["tableName"] and table["tableType"] == "OFFLINE"
         assert all(field["dataType"] in CONVERSIONS for field in fields)
-        assert all(re.match(r"\d+:[A-Z]+:(EPOCH|TIMESTAMP|SIMPLE_DATE_FORMAT:.+)$", t["format"]) for t in times)
+        assert all(
+            re.match(r"\d+:[A-Z]+:(EPOCH|TIMESTAMP|SIMPLE_DATE_FORMAT:.+)$", t["format"]) for t in times
+        )
         assert table["segmentsConfig"].get("timeColumnName") in [None, *(t["name"] for t in times)]
         assert {"tenants", "tableIndexConfig", "metadata"} <= table.keys()
         self.fields[f"{table['tableName']}_OFFLINE"] = fields

@@ -92,7 +92,9 @@ class Snowflake(Stub):
         numbers = [str(n + 1) for n in range(body["statement"].count("?"))]
         if body.keys() - REQUEST_KEYS or list(bindings) != numbers:
             return 400, {}, {"message": "Invalid payload"}
-        if not all(isinstance(each["value"], str) and each["type"] in ("TEXT", "FIXED") for each in bindings.values()):
+        if not all(
+            isinstance(each["value"], str) and each["type"] in ("TEXT", "FIXED") for each in bindings.values()
+        ):
             return 400, {}, {"message": "Invalid binding"}
         if request.query.get("retry") != "true" or request_id not in self.handles:
             self.handles[request_id] = str(uuid.uuid4())
@@ -105,7 +107,9 @@ class Snowflake(Stub):
             return [column("CURRENT_VERSION()", "text")], [[["9.1.0"]]]
         values = [each["value"] for each in body.get("bindings", {}).values()]
         columns, rows = self.answer(body["statement"], values)
-        return columns, [rows[at : at + self.partition_rows] for at in range(0, len(rows), self.partition_rows)]
+        return columns, [
+            rows[at : at + self.partition_rows] for at in range(0, len(rows), self.partition_rows)
+        ]
 
     def poll(self, handle):
         body = self.statements[handle]
@@ -116,12 +120,20 @@ class Snowflake(Stub):
             columns, partitions = self.partitions(handle)
         except SqlError as problem:
             state, message = problem.args
-            return 422, {}, {"code": "000904", "message": message, "sqlState": state, "statementHandle": handle}
+            return (
+                422,
+                {},
+                {"code": "000904", "message": message, "sqlState": state, "statementHandle": handle},
+            )
         metadata = {"numRows": sum(map(len, partitions)), "rowType": columns}
         if partitions:
             metadata["partitionInfo"] = [{"rowCount": len(each)} for each in partitions]
         first = partitions[0] if partitions else []
-        return 200, {}, {"resultSetMetaData": metadata, "data": first, "code": "090001", "statementHandle": handle}
+        return (
+            200,
+            {},
+            {"resultSetMetaData": metadata, "data": first, "code": "090001", "statementHandle": handle},
+        )
 
 
 @pytest.fixture

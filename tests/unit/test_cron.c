@@ -110,12 +110,14 @@ static void each_schedule_fires_when_it_says(void **state)
         struct cron cron;
         struct error err = {0};
         int64_t time_ms;
-        require(cron_parse(slice_of(schedules[i].expression), &cron, &err), schedules[i].expression, err.message);
+        require(cron_parse(slice_of(schedules[i].expression), &cron, &err), schedules[i].expression,
+                err.message);
         assert_true(time_parse(slice_of(schedules[i].after), &time_ms));
         for (struct slice rest = slice_of(schedules[i].firings), firing; slice_split(&rest, ',', &firing);) {
             int64_t expected_ms;
             bool expected = time_parse(firing, &expected_ms), fires = cron_next(&cron, time_ms, &time_ms);
-            require(fires == expected && (!fires || time_ms == expected_ms), schedules[i].expression, time_format(time_ms).text);
+            require(fires == expected && (!fires || time_ms == expected_ms), schedules[i].expression,
+                    time_format(time_ms).text);
         }
     }
 }
