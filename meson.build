@@ -4,12 +4,23 @@ project('landfall', 'c', 'cpp',
   default_options: ['c_std=gnu17', 'cpp_std=c++17', 'buildtype=release', 'warning_level=2', 'b_pie=true'])
 
 cc = meson.get_compiler('c')
-fs = import('fs')
 add_project_arguments('-D_GNU_SOURCE', '-DLANDFALL_VERSION="@0@"'.format(meson.project_version()),
-  language: ['c', 'cpp'])
+  '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()), language: ['c', 'cpp'])
 add_project_arguments('-Wshadow', '-Wformat=2', '-Wvla', '-Wstrict-prototypes', '-Wmissing-prototypes',
   '-Wno-missing-field-initializers', language: 'c')
 
+if get_option('buildtype') == 'release'
+  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', cc.get_supported_arguments(
+    '-fstack-protector-strong', '-fstack-clash-protection', '-fcf-protection'), language: ['c', 'cpp'])
+  add_project_link_arguments('-Wl,-z,relro', '-Wl,-z,now', '-Wl,-z,noexecstack', language: ['c', 'cpp'])
+endif
+if get_option('fuzzers')
+  sanitizers = ['-fsanitize=fuzzer-no-link,address,undefined', '-fno-sanitize-recover=undefined']
+  add_project_arguments(sanitizers, language: ['c', 'cpp'])
+  add_project_link_arguments(sanitizers, language: ['c', 'cpp'])
+endif
+
+has = {}
 deps = [dependency('threads'), cc.find_library('m')]
 foreach name : ['libmicrohttpd', 'gnutls', 'jansson', 'libjwt', 'libcrypto', 'simdjson', 'libpcre2-8', 'libidn2',
                 'libcurl', 'libxml-2.0', 'sqlite3', 'zlib']
@@ -18,22 +29,43 @@ endforeach
 foreach feature, name : {'kafka': 'rdkafka', 'avro': 'avro-c', 'odbc': 'odbc'}
   found = dependency(name, required: get_option(feature), include_type: 'system')
   deps += found
+  has += {feature: found.found()}
   add_project_arguments('-DHAVE_@0@=@1@'.format(feature.to_upper(), found.found().to_int()), language: 'c')
 endforeach
 
-# While the tree is being laid down, sources are found by name and missing parts link as null.
+# BEGIN LISTS
 sources = run_command('sh', '-c', 'find lib handlers server -name "*.c" -o -name "*.cpp" | grep -v server/main.c | sort', check: true).stdout().split()
-assets = files(run_command('sh', '-c', 'find handlers -name "*.html" -o -name "*.css" -o -name "*.js" -o -name "*.svg" -o -name "*.json"', check: true).stdout().split())
-add_project_arguments('-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()), language: 'c')
-loose = ['-Wl,--warn-unresolved-symbols', '-Wl,--unresolved-symbols=ignore-all', '-no-pie']
-core = static_library('landfall', sources, dependencies: deps)
+embedded = files(run_command('sh', '-c', 'find handlers -name "*.html" -o -name "*.css" -o -name "*.js" -o -name "*.svg" -o -name "*.json"', check: true).stdout().split())
+unit_tests = run_command('sh', '-c', 'cd tests/unit; ls test_*.c | sed s/.c$//', check: true).stdout().split()
+# END LISTS
 
-if fs.exists('server/main.c')
-  executable('landfall', 'server/main.c', link_whole: core, dependencies: deps, link_args: loose, pie: false, install: true)
-endif
+# The compiler does not see what the assembler pulls in, so lib/base/embed.h includes this in its place.
+sources += custom_target(input: embedded, output: 'embedded_stamp.h', command: ['touch', '@OUTPUT@'])
+
+core = declare_dependency(link_with: static_library('landfall', sources, dependencies: deps),
+  dependencies: deps)
+
+executable('landfall', 'server/main.c', dependencies: core, install: true)
+install_man('docs/landfall.1')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
-foreach file : run_command('sh', '-c', 'find tests/unit -name "test_*.c"', check: true).stdout().split()
-  test(fs.stem(file), executable(fs.stem(file), file, link_with: core, dependencies: [deps, cmocka], link_args: loose, pie: false, build_by_default: false))
-endforeach
-executable('store_tool', 'tests/unit/store_tool.c', link_with: core, dependencies: deps, link_args: loose, pie: false)
+if cmocka.found()
+  foreach name : unit_tests
+    test(name, executable(name, f'tests/unit/@name@.c', dependencies: [core, cmocka], build_by_default: get_option('tests').enabled()), timeout: 300)
+  endforeach
+  executable('store_tool', 'tests/unit/store_tool.c', dependencies: core)
+  shared_module('faults', 'tests/support/faults.c', build_by_default: false) # the tests build it; this is for clang-tidy
+endif
+
+if get_option('fuzzers')
+  fuzzers = []
+  foreach name : ['body', 'cron', 'log', 'policy', 'schema', 'token', 'xml']
+    fuzzers += executable(f'fuzz_@name@', f'tests/fuzz/fuzz_@name@.c', dependencies: core, link_args: '-fsanitize=fuzzer')
+  endforeach
+  alias_target('fuzzers', fuzzers)
+endif
+
+alias_target('benchmarks',
+  executable('bench_validate', 'bench/validate.c', dependencies: core, build_by_default: false),
+  executable('bench_ceiling', 'bench/ceiling.c', 'server/main.c', dependencies: core, build_by_default: false,
+    link_args: '-Wl,--wrap=guard_admit,--wrap=sift_records'))

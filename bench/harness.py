@@ -1,6 +1,7 @@
 """What the benchmarks share: the workload, a gateway to load, wrk, and what a process has used."""
 
 import argparse
+import functools
 import hashlib
 import json
 import os
@@ -19,6 +20,7 @@ BENCH = Path(__file__).resolve().parent
 ROOT = BENCH.parent
 BINARY = Path(os.environ.get("LANDFALL_BINARY", ROOT / "build" / "landfall")).resolve()
 SCHEMA = BENCH / "workload" / "dose_log.schema.json"
+WEBHOOKS = Path(os.environ.get("LANDFALL_TEST_DATA", ROOT.parent / "shared" / "data")) / "github-webhooks"
 TABLE = "dose_log"
 KEY = "a-key-that-only-the-benchmarks-use"
 
@@ -29,6 +31,7 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+@functools.cache
 def records(count: int) -> bytes:
     """The workload, as JSON Lines of about 800 bytes each."""
     return subprocess.check_output([sys.executable, BENCH / "workload" / "records.py", str(count)])
@@ -105,6 +108,14 @@ class Server:
             Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split() for pid in family(self.process.pid)
         ]
         return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+
+
+def settle(server: Server) -> None:
+    """Waits until a server has gone quiet: its port may open before its workers have loaded."""
+    used = -1.0
+    while server.cpu_seconds() - used > 0.02:
+        used = server.cpu_seconds()
+        time.sleep(0.15)
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 /* Files that are built into the program. */
 #pragma once
 
+#include <embedded_stamp.h>
+
 #include "lib/base/slice.h"
 
 /* At file scope, EMBED(page, "handlers/console/index.html") makes EMBEDDED(page) that file's bytes, with a

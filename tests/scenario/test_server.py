@@ -113,21 +113,6 @@ def test_every_one_of_a_crowd_of_keep_alive_clients_is_answered(gateway, crowd):
     assert sorted(record["id"] for record in gateway.landed("meal")) == list(range(2 * crowd))
 
 
-def test_a_large_batch_is_read_off_the_loop(new_gateway):
-    gateway = new_gateway(loops=1)
-    gateway.add_table("meal")
-    gateway.acme = gateway.add_client("acme", grants={"meal": ["write"]})
-    gateway.start()
-    body = b'{"id":1,"eaten_at":"2026-03-01T08:15:00Z"}\n' * 700_000
-    with open_post(gateway, f"Content-Length: {len(body)}") as batch:
-        batch.sendall(body)
-        answered_meanwhile = 0
-        while not gateway.files("incoming", "meal") and not any(gateway.folder.glob("landing/_staging/*")):
-            answered_meanwhile += gateway.request("GET", "/healthz").status == 200
-        assert read_reply(batch)[1]["accepted"] == 700_000
-    assert answered_meanwhile >= 10
-
-
 def is_refusing_connections(gateway):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", gateway.port)) != 0

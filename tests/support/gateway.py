@@ -74,7 +74,9 @@ def landfall(*arguments, code=0, cwd=None, env=None, stdin=None, timeout=300):
         timeout=timeout,
     )
     expected = (0, 1, 2) if code is None else (code,)
-    assert done.returncode in expected, f"exit {done.returncode}\n{done.stdout[-2000:]}\n{done.stderr[-6000:]}"
+    assert done.returncode in expected, (
+        f"exit {done.returncode}\n{done.stdout[-2000:]}\n{done.stderr[-6000:]}"
+    )
     return done
 
 
@@ -190,6 +192,7 @@ class Gateway:
             body = (body if isinstance(body, str) else json.dumps(body)).encode()
         connection = self.connect()
         try:
+            connection.connect()
             try:
                 connection.request(method, path, body, headers or {})
             except (BrokenPipeError, ConnectionResetError):
@@ -217,4 +220,6 @@ class Gateway:
     def rejects(self, zone, table):
         """Each kept body, with its reason."""
         bodies = [path for path in self.files(zone, table) if path.suffix == ".body"]
-        return [(path.read_bytes(), json.loads(path.with_suffix(".reason.json").read_bytes())) for path in bodies]
+        return [
+            (path.read_bytes(), json.loads(path.with_suffix(".reason.json").read_bytes())) for path in bodies
+        ]

@@ -1,0 +1,256 @@
+"""Landfall beside Fastify with Ajv and FastAPI with Pydantic, interleaved, on the same work.
+
+Every contender checks a key, validates the workload's schema with formats, and replies only after a sync."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import harness
+
+PEERS = harness.BENCH / "peers"
+BATCH = 1000
+
+Start = Callable[[Path], AbstractContextManager[harness.Server]]
+
+
+@dataclass
+class Sample:
+    rate: float
+    p99_ms: float | None = None
+    cpu_us: float | None = None
+    peak_mb: float | None = None
+
+
+def landfall(settings: Mapping[str, object], binary: Path = harness.BINARY) -> Start:
+    return lambda folder: harness.serving(harness.make_gateway(folder, settings), binary=binary)
+
+
+def ceiling(settings: Mapping[str, object]) -> Start:
+    return landfall({**settings, "usage": {"events": False}}, harness.BINARY.with_name("bench_ceiling"))
+
+
+def fastify(mode: str, workers: int, brokers: str = "") -> Start:
+    def start(folder: Path) -> AbstractContextManager[harness.Server]:
+        port = harness.free_port()
+        env = {"PORT": port, "WORKERS": workers, "MODE": mode, "SCHEMA": harness.SCHEMA, "KEY": harness.KEY}
+        env |= {"BROKERS": brokers, "NODE_ENV": "production", "UV_THREADPOOL_SIZE": 16}
+        return harness.running(
+            ["node", PEERS / "fastify.js"], folder, port, {k: str(v) for k, v in env.items()}
+        )
+
+    return start
+
+
+def fastapi(workers: int) -> Start:
+    def start(folder: Path) -> AbstractContextManager[harness.Server]:
+        port = harness.free_port()
+        command = [
+            sys.executable,
+            "-m",
+            "uvicorn",
+            "fastapi_peer:app",
+            "--app-dir",
+            str(PEERS),
+            "--no-access-log",
+        ]
+        command += ["--port", str(port), "--workers", str(workers)]
+        return harness.running(command, folder, port, {"KEY": harness.KEY})
+
+    return start
+
+
+@dataclass
+class Race:
+    """One kind of work. Nothing is deleted until it ends, since a file system is slow after deletions."""
+
+    folder: Path
+    records: int
+    connections: int
+    seconds: int
+    runs: int = 0
+
+    def measure(self, start: Start) -> Sample:
+        self.runs += 1
+        folder = self.folder / f"run{self.runs}"
+        folder.mkdir()
+        body = harness.records(self.records)
+        with start(folder) as server:
+            harness.settle(server)
+            harness.load(server, body, self.connections, 1)  # lets a JIT settle
+            cpu = server.cpu_seconds()
+            load = harness.load(server, body, self.connections, self.seconds)
+            cpu, peak = server.cpu_seconds() - cpu, server.memory_mb()
+        if load.failures:
+            raise SystemExit(
+                f"{load.failures} requests failed: {(folder / 'server.log').read_text()[-1000:]}"
+            )
+        os.sync()
+        return Sample(
+            load.per_second * self.records, load.p99_ms, cpu * 1e6 / (load.requests * self.records), peak
+        )
+
+    def entrant(self, start: Start) -> Callable[[], Sample]:
+        return partial(self.measure, start)
+
+    def fastest(self, name: str, peer: Callable[[int], Start]) -> dict[str, Callable[[], Sample]]:
+        """A peer runs with as many processes as suits it best."""
+        workers = max((1, len(os.sched_getaffinity(0))), key=lambda count: self.measure(peer(count)).rate)
+        return {f"{name}, {workers} process{'es' * (workers > 1)}": self.entrant(peer(workers))}
+
+
+def median(samples: list[Sample], field: str, form: str) -> str:
+    values = [getattr(sample, field) for sample in samples]
+    return "" if None in values else format(statistics.median(values), form)
+
+
+def report(title: str, entrants: Mapping[str, Callable[[], Sample]], rounds: int) -> None:
+    samples: dict[str, list[Sample]] = {name: [] for name in entrants}
+    for _ in range(rounds):
+        for name, run in entrants.items():
+            samples[name].append(run())
+    ours = statistics.median(sample.rate for sample in samples["Landfall"])
+    print(
+        f"\n| {title} | records/s | range | Landfall's ratio | p99 ms | CPU µs a record | peak MB |\n|---{'|--:' * 6}|"
+    )
+    for name, taken in samples.items():
+        rates = [sample.rate for sample in taken]
+        cells = [name, median(taken, "rate", ",.0f"), f"{min(rates):,.0f} to {max(rates):,.0f}"]
+        cells += ["" if name == "Landfall" else f"{ours / statistics.median(rates):.2f}"]
+        cells += [
+            median(taken, "p99_ms", ".1f"),
+            median(taken, "cpu_us", ".1f"),
+            median(taken, "peak_mb", ".0f"),
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def buffered(folder: Path, rounds: int, seconds: int) -> None:
+    race = Race(folder, 1, 256, seconds)
+    settings = {"sinks": {"landing": {"type": "local", "buffer": True}}}
+    entrants = {"Landfall": race.entrant(landfall(settings)), "ceiling": race.entrant(ceiling(settings))}
+    report("single records, buffered", entrants | race.fastest("Fastify", partial(fastify, "log")), rounds)
+
+
+def to_files(title: str, race: Race, rounds: int) -> None:
+    entrants = {"Landfall": race.entrant(landfall({})), "ceiling": race.entrant(ceiling({}))}
+    report(
+        title,
+        entrants | race.fastest("Fastify", partial(fastify, "files")) | race.fastest("FastAPI", fastapi),
+        rounds,
+    )
+
+
+def single(folder: Path, rounds: int, seconds: int) -> None:
+    to_files("single records, one file each", Race(folder, 1, 256, seconds), rounds)
+
+
+def batches(folder: Path, rounds: int, seconds: int) -> None:
+    to_files("batches of 1,000", Race(folder, BATCH, 16, seconds), rounds)
+
+
+def webhook_pairs(folder: Path) -> Iterator[tuple[Path, Path]]:
+    """Each event's schema, with those of its payloads that are valid as JSON Lines."""
+    for event in sorted((harness.WEBHOOKS / "payloads").iterdir()):
+        payloads = [
+            json.loads(path.read_bytes())
+            for path in sorted(event.glob("*.json"))
+            if not path.name.startswith("rerequested") or event.name != "check_run"
+        ]
+        lines = folder / f"{event.name}.jsonl"
+        lines.write_text(
+            "".join(json.dumps(each, separators=(",", ":"), ensure_ascii=False) + "\n" for each in payloads)
+        )
+        yield harness.WEBHOOKS / "schemas" / f"{event.name}.json", lines
+
+
+def validation(title: str, pairs: list[tuple[Path, Path]], rounds: int, seconds: float) -> None:
+    counts = [lines.read_bytes().count(b"\n") for _, lines in pairs]
+
+    def overall(output: bytes) -> Sample:
+        return Sample(
+            sum(counts) / sum(count / float(rate) for count, rate in zip(counts, output.split(), strict=True))
+        )
+
+    def ours() -> Sample:
+        program = harness.BINARY.with_name("bench_validate")
+        return overall(b"".join(subprocess.check_output([program, *pair, str(seconds)]) for pair in pairs))
+
+    def theirs() -> Sample:
+        paths = [path for pair in pairs for path in pair]
+        return overall(subprocess.check_output(["node", PEERS / "validate.js", str(seconds), *paths]))
+
+    report(f"parse and validate, {title}", {"Landfall": ours, "JSON.parse with Ajv": theirs}, rounds)
+
+
+def validate(folder: Path, rounds: int, _seconds: int) -> None:
+    (folder / "records").write_bytes(harness.records(BATCH))
+    validation("the workload", [(harness.SCHEMA, folder / "records")], rounds, 1)
+    if harness.WEBHOOKS.is_dir():
+        validation("GitHub webhooks", list(webhook_pairs(folder)), rounds, 0.05)
+    else:
+        print(f"\nSKIPPED the webhooks: there is no {harness.WEBHOOKS}")
+
+
+@contextmanager
+def broker(folder: Path) -> Iterator[str]:
+    script = harness.ROOT / "tests" / "servers" / "kafka"
+    ports = [harness.free_port() for _ in range(3)]
+    subprocess.run([script, "install"], check=True)
+    with harness.running([script, "run", folder, *map(str, ports)], folder, ports[0]):
+        yield f"127.0.0.1:{ports[0]}"
+
+
+def kafka(folder: Path, rounds: int, seconds: int) -> None:
+    race = Race(folder, BATCH, 16, seconds)
+    count = 100 * BATCH * seconds
+    (folder / "records").write_bytes(harness.records(BATCH) * (count // BATCH))
+    with broker(folder) as address:
+
+        def kcat() -> Sample:
+            command = [
+                "kcat",
+                "-P",
+                "-b",
+                address,
+                "-t",
+                "bench",
+                "-X",
+                "enable.idempotence=true",
+                "-l",
+                "records",
+            ]
+            took, peak = harness.run_measured(command, folder)
+            return Sample(count / took, peak_mb=peak)
+
+        kcat()  # makes the topic, and warms the broker up
+        sinks = {
+            "landing": {"type": "local"},
+            "events": {"type": "kafka", "brokers": address, "topic": "bench"},
+        }
+        entrants = {"Landfall": race.entrant(landfall({"sinks": sinks, "defaults": {"sinks": ["events"]}}))}
+        entrants |= race.fastest("Fastify", lambda workers: fastify("kafka", workers, address))
+        report("batches of 1,000 to Kafka", entrants | {"kcat, with no HTTP or checks": kcat}, rounds)
+
+
+RACES = {race.__name__: race for race in (validate, buffered, batches, kafka, single)}
+
+
+def main() -> None:
+    parser = harness.arguments(__doc__)
+    parser.add_argument("--only", choices=RACES, action="append", help="run just this race")
+    options = parser.parse_args()
+    for name in options.only or RACES:
+        with harness.scratch() as folder:
+            RACES[name](folder, *((1, 1) if options.quick else (5, 2)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""What a record costs as bodies, clients, tables and connections grow tenfold, and with a JWT for a key."""
+
+import hashlib
+import json
+import resource
+import shutil
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import jwt
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+import harness
+
+SIGNING_KEY = rsa.generate_private_key(65537, 2048)
+
+
+@dataclass(frozen=True)
+class Shape:
+    records: int = 1
+    clients: int = 100
+    tables: int = 50
+    connections: int = 256
+    token: bool = False
+
+
+SHAPES = {
+    "usual: 1 record, 100 clients, 50 tables, 256 connections": Shape(),
+    "1,000 clients": Shape(clients=1000),
+    "500 tables": Shape(tables=500),
+    "2,560 connections": Shape(connections=2560),
+    "a repeated RS256 token for the key": Shape(token=True),
+    "batches of 1,000, 16 connections": Shape(records=1000, connections=16),
+    "batches of 10,000, 16 connections": Shape(records=10000, connections=16),
+}
+
+
+def lay_out(folder: Path, shape: Shape) -> Path:
+    issuer = {"issuer": "https://login.example", "audience": "landfall", "algorithms": ["RS256"]}
+    public_key = SIGNING_KEY.public_key().public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+    settings = {"sinks": {"landing": {"type": "local", "buffer": shape.records == 1}}}
+    harness.make_gateway(
+        folder, settings, {"jwt": [{**issuer, "public_key_file": str(folder / "public.pem")}]}
+    )
+    (folder / "public.pem").write_bytes(public_key)
+    for number in range(1, shape.tables):
+        shutil.copyfile(harness.SCHEMA, folder / "schemas" / f"table{number}.json")
+    for number in range(1, shape.clients):
+        keys = [{"id": "k1", "sha256": hashlib.sha256(str(number).encode()).hexdigest()}]
+        (folder / "policies" / f"client{number}.json").write_text(
+            json.dumps({"keys": keys, "grants": {"*": ["write"]}})
+        )
+    return folder
+
+
+def measure(shape: Shape, seconds: int) -> tuple[float, float]:
+    claims = {"iss": "https://login.example", "aud": "landfall", "exp": int(time.time()) + 3600}
+    headers = {"Authorization": f"Bearer {jwt.encode(claims, SIGNING_KEY, 'RS256')}"} if shape.token else None
+    with harness.scratch() as folder, harness.serving(lay_out(folder, shape)) as server:
+        harness.settle(server)
+        cpu = server.cpu_seconds()
+        load = harness.load(server, harness.records(shape.records), shape.connections, seconds, headers)
+        if load.failures:
+            raise SystemExit(f"{load.failures} requests failed")
+        return load.per_second * shape.records, (server.cpu_seconds() - cpu) * 1e6 / (
+            load.requests * shape.records
+        )
+
+
+def main() -> None:
+    rounds, seconds = (1, 1) if harness.arguments(__doc__).parse_args().quick else (3, 2)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    samples = [[measure(shape, seconds) for shape in SHAPES.values()] for _ in range(rounds)]
+    print("| | records/s | CPU µs a record |\n|---|--:|--:|")
+    for title, taken in zip(SHAPES, zip(*samples, strict=True), strict=True):
+        rate, cpu_us = (statistics.median(column) for column in zip(*taken, strict=True))
+        print(f"| {title} | {rate:,.0f} | {cpu_us:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
