@@ -11,12 +11,18 @@ import {
   el,
   facts,
   fill,
+  later,
   load,
+  muted,
   notice,
   plural,
   table,
   when,
 } from "./ui.js";
+
+const PAGE_SIZE = 25;
+
+const readReject = (page, id) => api(url`/api/${page.name}/rejects/${id}`);
 
 function replaySummary(outcome, isTrial) {
   const parts = [
@@ -53,7 +59,7 @@ function markReplayed(page, results) {
 }
 
 async function openReject(page, id) {
-  const reject = await api(url`/api/${page.name}/rejects/${id}`);
+  const reject = await readReject(page, id);
   const about = facts([
     ["Id", el("code", reject.id)],
     ["Client", reject.client],
@@ -87,11 +93,14 @@ function stateBadge(reject) {
 function reasonOf(reject) {
   const [first, ...others] = reject.errors ?? [];
   if (!first) return reject.detail;
-  return [pointer(first.pointer), ` ${first.message}`, others.length > 0 && `, and ${others.length} more`];
+  return [
+    first.pointer && [pointer(first.pointer), " "],
+    first.message,
+    others.length > 0 && `, and ${others.length} more`,
+  ];
 }
 
 function drawList(page) {
-  const ids = page.cause && new Set(page.cause.ids);
   const opener = (reject) => el("button", { onclick: () => showReject(page, reject.id) }, "Open");
   const columns = [
     { title: "Received", cell: (reject) => when(reject.time) },
@@ -101,69 +110,75 @@ function drawList(page) {
     { title: "Size", number: true, cell: (reject) => bytes(reject.bytes) },
     { title: "Body", number: true, cell: opener },
   ];
-  fill(
-    page.list,
-    table(
-      columns,
-      page.rejects.filter((reject) => !ids || ids.has(reject.id)),
-    ),
-  );
+  fill(page.list, table(columns, page.rejects));
 }
 
-function drawBodies(page) {
-  const { cause } = page;
-  drawList(page);
-  const controls = cause
-    ? replayControls(page, `Replay these ${cause.ids.length}`, { ids: cause.ids })
-    : replayControls(page, "Replay all", { all: true });
-  fill(page.bodies, card(cause ? "Bodies refused for this reason" : "Refused bodies", controls, page.list));
+const readPage = (page, cursor = "") =>
+  api(url`/api/${page.name}/rejects?limit=${PAGE_SIZE}&cursor=${cursor}`);
+
+/** The two sources of bodies. Each gives {rejects, more}, where more() gives the next such, if there is one. */
+function allBodies(page, { rejects, next }) {
+  return { rejects, more: next && (async () => allBodies(page, await readPage(page, next))) };
 }
 
-function causesCard(page) {
-  const causes = [...page.causes.values()].sort((a, b) => b.count - a.count).slice(0, 10);
+async function bodiesOf(page, ids) {
+  const rejects = await Promise.all(ids.slice(0, PAGE_SIZE).map((id) => readReject(page, id)));
+  return { rejects, more: ids.length > PAGE_SIZE && (() => bodiesOf(page, ids.slice(PAGE_SIZE))) };
+}
+
+function bodiesCard(whole, title, replayLabel, choice, first) {
+  const page = { ...whole, rejects: [], list: el("div") };
+  const footer = el("div.row");
+  const add = ({ rejects, more }) => {
+    page.rejects.push(...rejects);
+    drawList(page);
+    return more && action("button", "Load more", footer, async () => add(await more()));
+  };
+  return card(title, replayControls(page, replayLabel, choice), page.list, fill(footer, add(first)));
+}
+
+/** A cause counts all its bodies, and names only the newest. */
+async function bodiesFor(page, cause) {
+  if (!cause)
+    return bodiesCard(
+      page,
+      "Refused bodies",
+      "Replay all",
+      { all: true },
+      allBodies(page, await readPage(page)),
+    );
+  const { ids } = cause;
+  const label = `Replay ${cause.count > ids.length ? "the newest" : "these"} ${ids.length}`;
+  return bodiesCard(page, "Bodies refused for this reason", label, { ids }, await bodiesOf(page, ids));
+}
+
+function causesCard(causes, onchoose) {
+  let chosen;
   const choose = (cause) => {
-    page.cause = page.cause === cause ? null : cause;
-    buttons.forEach((button, i) => button.setAttribute("aria-pressed", causes[i] === page.cause));
-    drawBodies(page);
+    chosen = chosen === cause ? null : cause;
+    buttons.forEach((button, i) => button.setAttribute("aria-pressed", causes[i] === chosen));
+    onchoose(chosen);
   };
   const buttons = causes.map((cause) =>
     el(
       "button.cause",
       { "aria-pressed": "false", onclick: () => choose(cause) },
       el("span.wrap", cause.pointer && [pointer(cause.pointer), " "], cause.message),
-      el("span.track", bar(cause.count / causes[0].count, "width")),
+      el("span", bar(cause.count / causes[0].count, "width")),
       el("strong", count(cause.count)),
     ),
   );
-  const scope = page.next ? `, in the first ${count(page.rejects.length)} bodies` : "";
-  return card(`Commonest reasons${scope}`, el("div", buttons));
+  return card(["Commonest reasons", muted("Choose one to see its bodies")], el("div", buttons));
 }
 
-function addCauses(page, causes) {
-  for (const cause of causes) {
-    const key = JSON.stringify([cause.pointer, cause.keyword, cause.message]);
-    const known = page.causes.get(key) ?? { count: 0, ids: [] };
-    page.causes.set(key, { ...cause, count: known.count + cause.count, ids: [...known.ids, ...cause.ids] });
-  }
-}
-
-async function readMore(page) {
-  const cursor = page.next ? url`&cursor=${page.next}` : "";
-  const reply = await api(url`/api/${page.name}/rejects?limit=200` + cursor);
-  page.rejects.push(...reply.rejects);
-  page.rejects.sort((a, b) => b.id.localeCompare(a.id));
-  page.next = reply.next;
-  page.cause = null;
-  addCauses(page, reply.causes);
-  if (!page.rejects.length && !page.next) return notice("good", `Nothing refused is kept for ${page.name}.`);
-  drawBodies(page);
-  const more =
-    page.next &&
-    el(
-      "div.row",
-      action("button", "Load more", page.slot, () => readMore(page)),
-    );
-  return [causesCard(page), page.bodies, more, page.dialog];
+async function rejectsOf(name, mayReplay) {
+  const page = { name, mayReplay, dialog: el("dialog", { "aria-label": "Refused body" }) };
+  const { rejects, causes, complete } = await readPage(page);
+  const partial = !complete && notice("warn", "The quarantine is still being read. Refresh for the rest.");
+  if (!rejects.length) return partial || notice("good", `Nothing refused is kept for ${name}.`);
+  const bodies = later(() => bodiesFor(page));
+  const onchoose = (cause) => load(bodies, () => bodiesFor(page, cause));
+  return [partial, causes.length > 0 && causesCard(causes, onchoose), bodies, page.dialog];
 }
 
 function mostRejected(overview, names) {
@@ -177,9 +192,7 @@ function render({ overview, parts }) {
   const slot = el("div.stack");
   const open = (name) => {
     history.replaceState(null, "", url`#/rejects/${name}`);
-    const dialog = el("dialog", { "aria-label": "Refused body" });
-    const page = { name, mayReplay: overview.admin, rejects: [], causes: new Map() };
-    load(slot, () => readMore({ ...page, slot, dialog, bodies: el("div"), list: el("div") }));
+    load(slot, () => rejectsOf(name, overview.admin));
   };
   const first = names.includes(parts[0]) ? parts[0] : mostRejected(overview, names);
   open(first);

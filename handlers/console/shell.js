@@ -21,7 +21,7 @@ export function registerView(view) {
 
 function showSignIn(problem) {
   credential.forget();
-  fill(find("#view"));
+  load(find("#view"), () => null); // also drops a view that is still on its way
   find("#shell").hidden = true;
   find("#sign-in").hidden = false;
   fill(find("#sign-in-error"), problem);

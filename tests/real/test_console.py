@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 
 from support.browser import chromium, open_console  # noqa: F401
 from support.gateway import MEAL_SCHEMA, Client
+from support.pulls import SQLite, add_job, failed_pull, pull
 from support.usage import event_line, put_events
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
@@ -128,6 +129,22 @@ def test_a_reason_leads_to_its_bodies_and_replay_lands_them(busy, open_console):
     assert sorted(record["id"] for record in busy.landed("meal")) == [0, 1, 2, 9]
 
 
+def test_a_reason_counts_and_finds_bodies_beyond_the_first_page(gateway, open_console):
+    gateway.acme.post("meal", {"id": 1, "kcal": -1})
+    for _ in range(30):
+        gateway.acme.post("meal", {"id": "x"})
+    page = open_console(gateway.acme, "rejects/meal")
+    bodies, causes = page.get_by_role("button", name="Open"), page.locator("button.cause")
+    for total in (31, 30):
+        expect(bodies).to_have_count(25)
+        page.get_by_role("button", name="Load more").click()
+        expect(bodies).to_have_count(total)
+        expect(causes.locator("strong")).to_have_text(["30", "1"])
+        causes.nth(31 - total).click()
+    expect(bodies).to_have_count(1)
+    expect(row(page, "/kcal")).to_be_visible()
+
+
 def test_markup_in_a_rejected_record_stays_text(gateway, open_console):
     gateway.add_table("meal", {"additionalProperties": {"type": "integer"}})
     body = f'{{"{MARKUP}": "</pre>{MARKUP}"}}'
@@ -227,7 +244,23 @@ def test_a_failing_sink_is_shown_with_its_cause(new_gateway, open_console):
     page = open_console(admin)
     expect(page.get_by_text("The sink lake is failing.")).to_be_visible()
     go(page, "Sinks")
-    expect(page.locator("section", has_text="Failing")).to_contain_text("Not a directory")
+    expect(page.locator("section", has_text="Failing")).to_contain_text("blocked is not a folder")
+
+
+def test_a_pull_shows_its_buckets_and_counts_as_traffic_of_today(new_gateway, open_console, tmp_path):
+    database = SQLite(tmp_path / "orders.db").with_hourly_orders(days=2)
+    gateway = add_job(new_gateway(), database.source, time_format="epoch_seconds")
+    admin = gateway.add_client("admin", admin=True)
+    pull(gateway, days=2)
+    database.run("DROP TABLE orders")
+    failed_pull(gateway, days=3)
+    gateway.start()
+
+    page = open_console(admin, "table/orders")
+    expect(row(page, "pull.orders")).to_contain_text(re.compile(r"(just now|seconds ago)482"))
+    go(page, "Pulls")
+    expect(page.locator("section")).to_contain_text(re.compile("Failing.*2 done, 1 failed.*48 landed"))
+    expect(row(page, "2026-01-03T00").first).to_contain_text("no such table")
 
 
 def test_no_view_is_wider_than_a_narrow_or_a_wide_screen(busy, open_console):
