@@ -66,6 +66,8 @@ static void note_failure(struct shipment *shipment, rd_kafka_resp_err_t code)
     shipment->outcome = outcome;
     struct error *err = &shipment->delivery->error;
     const char *trouble = shipment->producer->trouble.text;
+    if (!*trouble && topic->missing)
+        trouble = "the cluster has no such topic";
     if (outcome == OUTCOME_RETRY)
         fail(err, ERROR_UNAVAILABLE, "topic %s: %s%s%s", topic->name, rd_kafka_err2str(code),
              *trouble ? "; " : "", trouble);
@@ -83,6 +85,7 @@ static void take_report(rd_kafka_t *client, const rd_kafka_message_t *message, v
     if (rd_kafka_message_status(message) == RD_KAFKA_MSG_STATUS_PERSISTED) {
         producer->persisted_ms = clock_steady_ms();
         producer->trouble.text[0] = '\0';
+        shipment->topic->missing = false;
     } else {
         note_failure(shipment, message->err ? message->err : RD_KAFKA_RESP_ERR_UNKNOWN);
     }

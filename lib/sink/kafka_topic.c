@@ -47,6 +47,7 @@ struct topic *topic_take_answer(rd_kafka_event_t *answer, size_t most_bytes)
                    code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
     if (!code)
         topic->most_bytes = (size_t)limit < most_bytes ? (size_t)limit : most_bytes;
+    topic->missing = code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
     topic->withheld = code && !passing;
     topic->asking = false;
     topic->settled = true;

@@ -13,6 +13,7 @@ struct topic {
     int64_t next_question_ms;
     bool asking;
     bool settled;  /* messages need not wait for an answer */
+    bool missing;  /* the cluster last said that it has no such topic */
     bool withheld; /* the cluster will not tell its limit */
 };
 

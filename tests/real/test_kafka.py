@@ -100,6 +100,22 @@ def test_a_record_too_large_for_the_topic_is_refused_and_kept_and_harms_no_other
     assert [json.loads(body) for body, _ in acme.gateway.rejects("bad_records", "meal")] == [huge, huge]
 
 
+def test_a_missing_topic_is_named_and_is_used_once_it_is_there(kafka, sender):
+    acme = sender(kafka.sink("late", timeout="4s", properties={"allow.auto.create.topics": False}))
+    assert acme.post("meal", {"id": 1}).status == 503
+    wait_for(lambda: "no such topic" in acme.gateway.log_path.read_text(), "the cause in the log")
+    kafka.new_topic(name="late")
+    wait_for(lambda: acme.post("meal", {"id": 2}).status == 200, "the new topic")
+
+
+def test_a_retry_under_one_idempotency_key_sends_nothing_more(kafka, sender):
+    topic = kafka.new_topic()
+    acme = sender(kafka.sink(topic))
+    first, second = (acme.post("meal", {"id": 1}, {"Idempotency-Key": "once"}) for _ in range(2))
+    assert (second.status, second.body) == (200, first.body)
+    assert [message.headers["landfall-id"] for message in kafka.read(topic)] == [first.json["id"]]
+
+
 def test_a_lowered_topic_limit_is_learned(kafka, sender):
     topic = kafka.new_topic()
     acme = sender(kafka.sink(topic))

@@ -288,9 +288,10 @@ def test_a_connection_that_drops_after_a_write_makes_no_second_resource(city):
 def test_a_crash_after_each_write_makes_no_second_package_or_resource(city):
     city.add()
     for action in ("package_create", "resource_create"):
-        city.portal.after[action] = city.gateway.kill
+        city.portal.after[action] = city.portal.hang
         city.gateway.start()
-        wait_for(lambda: city.gateway.process is None, f"the crash after {action}")
+        wait_for(lambda: not city.portal.after, f"CKAN to have done {action}")
+        city.gateway.kill()
     assert city.outcomes() == ["published"]
     assert len(city.package()["resources"]) == city.portal.calls().count("package_create") == 1
 
