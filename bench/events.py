@@ -41,9 +41,8 @@ def main() -> None:
     rounds, seconds = (1, 1) if harness.arguments(__doc__).parse_args().quick else (5, 4)
     off, on = zip(*((rate(False, seconds), rate(True, seconds)) for _ in range(rounds)), strict=True)
     for name, rates in (("off", off), ("on", on)):
-        print(
-            f"events {name}: {statistics.median(rates):,.0f} a second ({min(rates):,.0f} to {max(rates):,.0f})"
-        )
+        spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
+        print(f"events {name}: {statistics.median(rates):,.0f} a second ({spread})")
     print(f"cost: {1 - statistics.median(on) / statistics.median(off):.1%}")
 
 

@@ -63,6 +63,12 @@ def test_a_clean_stop_leaves_an_event_for_each_upload_and_none_of_its_data(folde
     assert stats(folder) == [{"month": month_name(), "table": "meal"} | figures]
 
 
+def test_a_repeat_of_an_idempotency_key_is_no_second_upload(gateway):
+    assert [gateway.acme.post("meal", LINE, {"Idempotency-Key": "k"}).status for _ in range(2)] == [200, 200]
+    gateway.stop()
+    assert len(stored_events(gateway.folder / "landing")) == 1
+
+
 def test_a_crash_loses_no_event_older_than_the_last_flush(folder):
     folder.configure(usage={"flush_every": "50ms"})
     folder.start().acme.post("meal", LINE)
