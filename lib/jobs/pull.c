@@ -147,8 +147,8 @@ json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, str
         const struct pull_job *job = &pulls->entries[i].job;
         if (only && job != only)
             continue;
-        SCOPED(pull_ledger_release)
-        struct pull_ledger *ledger = pull_ledger_open(pulls->gateway->settings->state, job, err);
+        const char *folder = pulls->gateway->settings->state;
+        SCOPED(pull_ledger_release) struct pull_ledger *ledger = pull_ledger_open(folder, job, err);
         json_t *status = ledger ? pull_ledger_status(ledger, clock_now_ms(), err) : NULL;
         if (!status)
             return NULL;

@@ -17,9 +17,9 @@ uint32_t part_checksum(struct slice text)
 
 static struct uuid part_id(const struct pull_job *job, struct span bucket, size_t number)
 {
-    SCOPED(heap_release)
-    char *seed = must_printf("pull/%s/%lld/%zu", job->name, (long long)bucket.start_ms, number);
-    return uuid_derive(bucket.start_ms, slice_of(seed));
+    long long start_ms = bucket.start_ms;
+    SCOPED(heap_release) char *seed = must_printf("pull/%s/%lld/%zu", job->name, start_ms, number);
+    return uuid_derive(start_ms, slice_of(seed));
 }
 
 /* Removes what an earlier fetch left under a part's id, from the table's sinks or from the quarantine. */
@@ -151,7 +151,7 @@ static bool deliver_part(const struct pull_context *context, struct bucket *buck
         return false;
     }
     bucket->parts_delivered++;
-    return bucket->parts_delivered == bucket->part_count || pull_ledger_save(context->ledger, bucket, err);
+    return pull_ledger_save(context->ledger, bucket, err);
 }
 
 bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, struct buf *text,

@@ -53,9 +53,8 @@ static bool check_handover(struct fetch *fetch, struct connection *connection, s
 {
     if (!fetch->rows_at_end || fetch->context->handover_checked)
         return true;
-    int64_t end_ms = fetch->fresh.span.end_ms;
-    SCOPED(rows_release)
-    struct rows *rows = pull_job_query(fetch->job, connection, (struct span){end_ms, end_ms}, err);
+    struct span instant = {fetch->fresh.span.end_ms, fetch->fresh.span.end_ms};
+    SCOPED(rows_release) struct rows *rows = pull_job_query(fetch->job, connection, instant, err);
     enum fetch_result result = rows ? rows_next(rows, err) : FETCH_FAILED;
     if (result == FETCH_END)
         return fail(err, ERROR_INVALID,

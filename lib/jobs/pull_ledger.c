@@ -66,8 +66,8 @@ bool pull_ledger_check_buckets(struct pull_ledger *ledger, struct error *err)
     /* A bucket that only ever failed left nothing behind. */
     if (!db_run(ledger->db, "DELETE " MISFITS " AND state = 0 AND parts_before = 0", args, err))
         return false;
-    SCOPED(db_rows_release)
-    struct db_rows rows = db_query(ledger->db, "SELECT start_ms, end_ms " MISFITS " ORDER BY 1 DESC", args);
+    const char *sql = "SELECT start_ms, end_ms " MISFITS " ORDER BY 1 DESC";
+    SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
     if (db_next(&rows))
         return fail(
             err, ERROR_CONFIG,
@@ -82,12 +82,11 @@ bool pull_ledger_load(struct pull_ledger *ledger, struct bucket *bucket, struct 
     LOCKED(&ledger->mutex);
     bucket_release(bucket);
     *bucket = (struct bucket){.span = bucket->span};
-    SCOPED(db_rows_release)
-    struct db_rows rows =
-        db_query(ledger->db,
-                 "SELECT state, parts_delivered, parts_before, landed, rejected, bytes, crc32 FROM buckets "
-                 "LEFT JOIN parts USING (job, start_ms) WHERE job = ? AND start_ms = ? ORDER BY number",
-                 DB_ARGS(BUCKET_KEY(ledger, bucket->span)));
+    const char *sql =
+        "SELECT state, parts_delivered, parts_before, landed, rejected, bytes, crc32 FROM buckets "
+        "LEFT JOIN parts USING (job, start_ms) WHERE job = ? AND start_ms = ? ORDER BY number";
+    const struct db_value *args = DB_ARGS(BUCKET_KEY(ledger, bucket->span));
+    SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
     while (db_next(&rows)) {
         bucket->state = (enum bucket_state)db_int(&rows, 0);
         bucket->parts_delivered = (size_t)db_int(&rows, 1);
@@ -160,12 +159,11 @@ static void add_gap(struct spans *gaps, int64_t start_ms, int64_t end_ms)
 static bool find_gaps(struct pull_ledger *ledger, struct span within, bool without_failed, struct spans *out,
                       struct error *err)
 {
-    SCOPED(db_rows_release)
-    struct db_rows rows =
-        db_query(ledger->db,
-                 "SELECT start_ms, end_ms FROM buckets WHERE job = ? AND start_ms >= ? AND "
-                 "start_ms < ? AND (state = 2 OR (? AND error IS NOT NULL)) ORDER BY 1",
-                 DB_ARGS(BUCKET_KEY(ledger, within), DB_INT(within.end_ms), DB_INT(without_failed)));
+    const char *sql = "SELECT start_ms, end_ms FROM buckets WHERE job = ? AND start_ms >= ? AND "
+                      "start_ms < ? AND (state = 2 OR (? AND error IS NOT NULL)) ORDER BY 1";
+    const struct db_value *args =
+        DB_ARGS(BUCKET_KEY(ledger, within), DB_INT(within.end_ms), DB_INT(without_failed));
+    SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
     for (; db_next(&rows); within.start_ms = db_int(&rows, 1))
         add_gap(out, within.start_ms, db_int(&rows, 0));
     add_gap(out, within.start_ms, within.end_ms);
@@ -193,10 +191,9 @@ static json_t *list_span(json_t *list, int64_t start_ms, int64_t end_ms)
 
 static bool describe_runs(struct pull_ledger *ledger, json_t *status, struct error *err)
 {
-    SCOPED(db_rows_release)
-    struct db_rows rows =
-        db_query(ledger->db, "SELECT max(last_ms), success_ms, error FROM runs WHERE job = ?",
-                 DB_ARGS(DB_TEXT(ledger->job->name)));
+    const char *sql = "SELECT max(last_ms), success_ms, error FROM runs WHERE job = ?";
+    const struct db_value *args = DB_ARGS(DB_TEXT(ledger->job->name));
+    SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
     if (db_next(&rows))
         json_object_update_new(
             status, json_pack("{s:o, s:o, s:o}", "last_run", time_or_null(db_int(&rows, 0)), "last_success",
@@ -206,10 +203,9 @@ static bool describe_runs(struct pull_ledger *ledger, json_t *status, struct err
 
 static bool describe_done(struct pull_ledger *ledger, json_t *status, struct error *err)
 {
-    SCOPED(db_rows_release)
-    struct db_rows rows = db_query(
-        ledger->db, "SELECT count(*), sum(landed), sum(rejected) FROM buckets WHERE job = ? AND state = 2",
-        DB_ARGS(DB_TEXT(ledger->job->name)));
+    const char *sql = "SELECT count(*), sum(landed), sum(rejected) FROM buckets WHERE job = ? AND state = 2";
+    const struct db_value *args = DB_ARGS(DB_TEXT(ledger->job->name));
+    SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
     if (db_next(&rows))
         json_object_update_new(status, json_pack("{s:I, s:I, s:I}", "done", (json_int_t)db_int(&rows, 0),
                                                  "rows", (json_int_t)db_int(&rows, 1), "rejected",
@@ -219,12 +215,10 @@ static bool describe_done(struct pull_ledger *ledger, json_t *status, struct err
 
 static bool describe_failed(struct pull_ledger *ledger, struct span ripe, json_t *status, struct error *err)
 {
-    SCOPED(db_rows_release)
-    struct db_rows rows =
-        db_query(ledger->db,
-                 "SELECT start_ms, end_ms, error FROM buckets WHERE job = ? AND start_ms >= ? "
-                 "AND state != 2 AND error IS NOT NULL ORDER BY 1",
-                 DB_ARGS(BUCKET_KEY(ledger, ripe)));
+    const char *sql = "SELECT start_ms, end_ms, error FROM buckets WHERE job = ? AND start_ms >= ? "
+                      "AND state != 2 AND error IS NOT NULL ORDER BY 1";
+    const struct db_value *args = DB_ARGS(BUCKET_KEY(ledger, ripe));
+    SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
     json_t *list = json_array();
     json_int_t count = 0;
     while (db_next(&rows))

@@ -92,6 +92,13 @@ static const struct odbc_dialect standard_dialect = {
     .fetch = odbc_fetch,
 };
 
+static bool names_sqlite_driver(const char *connection)
+{
+    const char *driver = strcasestr(connection, "driver"),
+               *name = driver ? strcasestr(driver, "sqlite") : NULL;
+    return name && name < driver + strcspn(driver, ";");
+}
+
 static bool log_in(struct odbc_connection *odbc, const char *connection, struct error *err)
 {
     if (!SQL_SUCCEEDED(SQLAllocHandle(SQL_HANDLE_ENV, SQL_NULL_HANDLE, &odbc->environment)) ||
@@ -100,9 +107,8 @@ static bool log_in(struct odbc_connection *odbc, const char *connection, struct 
         !SQL_SUCCEEDED(SQLAllocHandle(SQL_HANDLE_DBC, odbc->environment, &odbc->link)))
         return fail(err, ERROR_UNAVAILABLE, "cannot start the ODBC driver manager");
     SQLSetConnectAttr(odbc->link, SQL_ATTR_LOGIN_TIMEOUT, as_attribute(LOGIN_TIMEOUT_SECONDS), 0);
-    SCOPED(heap_release)
-    char *whole =
-        must_printf("%s%s", connection, strcasestr(connection, "driver=sqlite") ? sqlite_keywords : "");
+    const char *keywords = names_sqlite_driver(connection) ? sqlite_keywords : "";
+    SCOPED(heap_release) char *whole = must_printf("%s%s", connection, keywords);
     odbc->connected = SQL_SUCCEEDED(
         SQLDriverConnect(odbc->link, NULL, (SQLCHAR *)whole, SQL_NTS, NULL, 0, NULL, SQL_DRIVER_NOPROMPT));
     if (odbc->connected && SQL_SUCCEEDED(SQLAllocHandle(SQL_HANDLE_STMT, odbc->link, &odbc->statement)))

@@ -336,8 +336,8 @@ static bool snowflake_connect(struct connection *connection, struct error *err)
     snowflake->key = snowflake_load_key(connection->source->config, err);
     if (!snowflake->key)
         return false;
-    SCOPED(rows_release)
-    struct rows *rows = connection_query(connection, &(struct query){"SELECT CURRENT_VERSION()"}, err);
+    static const struct query query = {"SELECT CURRENT_VERSION()"};
+    SCOPED(rows_release) struct rows *rows = connection_query(connection, &query, err);
     enum fetch_result result = rows ? rows_next(rows, err) : FETCH_FAILED;
     struct slice version = result == FETCH_ROW ? rows->values[0].text : SLICE("");
     snprintf(connection->product, sizeof connection->product, "Snowflake %.*s", SLICE_ARG(version));

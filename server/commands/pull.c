@@ -106,8 +106,9 @@ static bool infer(struct session *session, struct error *err)
         return false;
     SCOPED(connection_release) struct connection *connection = connect_to(session, job.source_name, err);
     struct span first_bucket = {job.start_ms, job.start_ms + job.bucket_ms};
-    SCOPED(rows_release)
-    struct rows *rows = connection ? pull_job_query(&job, connection, first_bucket, err) : NULL;
+    if (!connection)
+        return false;
+    SCOPED(rows_release) struct rows *rows = pull_job_query(&job, connection, first_bucket, err);
     if (!rows || rows_next(rows, err) == FETCH_FAILED)
         return false;
     json_auto_t *draft =

@@ -108,7 +108,8 @@ def test_every_value_lands_exactly_and_fits_the_drafted_schema(new_gateway, data
 
 
 def test_what_json_has_no_form_for_stays_text(new_gateway, database):
-    odd = "'NaN'::numeric AS a, '-infinity'::float8 AS b, 'infinity'::timestamptz AS c, date '0044-03-15 BC' AS d"
+    odd = "'NaN'::numeric AS a, '-infinity'::float8 AS b, "
+    odd += "'infinity'::timestamptz AS c, date '0044-03-15 BC' AS d"
     database.run(f"CREATE TABLE orders AS SELECT 1767225600 AS at, {odd}")
     shop = add_job(new_gateway(), database.source(), time_format="epoch_seconds")
     pull(shop, 1)
@@ -164,8 +165,8 @@ def test_a_wrong_query_is_named_and_moves_no_checkpoint(new_gateway, database, q
 
 
 def test_tables_are_those_of_exactly_the_schema_named(new_gateway, database):
-    database.run("""CREATE SCHEMA a_b; CREATE SCHEMA axb; CREATE TABLE axb.secret (); CREATE TABLE a_b."Tä" ();
-        CREATE VIEW a_b.v AS SELECT 1; CREATE MATERIALIZED VIEW a_b.m AS SELECT 1""")
+    database.run("""CREATE SCHEMA a_b; CREATE SCHEMA axb; CREATE TABLE axb.secret ();
+        CREATE TABLE a_b."Tä" (); CREATE VIEW a_b.v AS SELECT 1; CREATE MATERIALIZED VIEW a_b.m AS SELECT 1""")
     shop = add_job(new_gateway(), database.source())
     listed = json.loads(shop.run("pull", "tables", "wh", "--schema", "a_b", "--json").stdout)["tables"]
     assert [(each["name"], each["kind"]) for each in listed] == [

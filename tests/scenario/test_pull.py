@@ -268,7 +268,10 @@ def test_a_new_job_can_be_set_up_with_test_tables_and_infer(shop, db):
     assert json.loads(other)["required"] == ["note"]
 
 
-def test_a_database_that_is_not_there_is_not_made(shop, db):
+@pytest.mark.parametrize("connection", ["Driver=SQLite3;Database=%s", "database=%s;DRIVER={SQLite3};"])
+def test_a_database_that_is_not_there_is_not_made(shop, db, connection):
+    shop.configure(sources={"wh": {"type": "odbc", "connection": connection % db.path}})
+    shop.run("pull", "test")
     db.path.unlink()
     assert "source wh: cannot connect" in shop.run("pull", "test", "wh", code=1).stderr
     assert not db.path.exists()
