@@ -117,9 +117,8 @@ def report(title: str, entrants: Mapping[str, Callable[[], Sample]], rounds: int
         for name, run in entrants.items():
             samples[name].append(run())
     ours = statistics.median(sample.rate for sample in samples["Landfall"])
-    print(
-        f"\n| {title} | records/s | range | Landfall's ratio | p99 ms | CPU µs a record | peak MB |\n|---{'|--:' * 6}|"
-    )
+    print(f"\n| {title} | records/s | range | Landfall's ratio | p99 ms | CPU µs a record | peak MB |")
+    print("|---" + "|--:" * 6 + "|")
     for name, taken in samples.items():
         rates = [sample.rate for sample in taken]
         cells = [name, median(taken, "rate", ",.0f"), f"{min(rates):,.0f} to {max(rates):,.0f}"]
@@ -240,7 +239,7 @@ def kafka(folder: Path, rounds: int, seconds: int) -> None:
         report("batches of 1,000 to Kafka", entrants | {"kcat, with no HTTP or checks": kcat}, rounds)
 
 
-RACES = {race.__name__: race for race in (validate, buffered, batches, kafka, single)}
+RACES = {race.__name__: race for race in (single, validate, buffered, batches, kafka)}
 
 
 def main() -> None:

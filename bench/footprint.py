@@ -44,7 +44,8 @@ def huge_batch(title: str, folder: Path, body: bytes) -> None:
         peak = server.memory_mb()
         print(
             f"{len(body) / 1e6:.0f} MB as {title}: {upload.result()[0]:.0f} ms, peak {peak:.0f} MB "
-            f"({peak * 1e6 / len(body):.1f} times the body), slowest of {len(waits)} /healthz {max(waits):.0f} ms"
+            f"({peak * 1e6 / len(body):.1f} times the body), "
+            f"slowest of {len(waits)} /healthz {max(waits):.0f} ms"
         )
 
 
