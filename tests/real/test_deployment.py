@@ -1,6 +1,8 @@
 """The files in docker/, as far as they can be checked without an engine or a cluster."""
 
 import json
+import re
+import shutil
 import subprocess
 
 import yaml
@@ -9,6 +11,15 @@ from support.gateway import BINARY, ROOT, landfall
 from support.stub import refusing_url
 
 DOCKER = ROOT / "docker"
+
+
+def test_the_images_build_is_sent_every_file_that_meson_asks_for(tmp_path):
+    rules = (ROOT / ".dockerignore").read_text().splitlines()
+    for name in (rule[1:] for rule in rules if rule.startswith("!")):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / name)
+    (setup,) = re.findall(r"^RUN (meson setup .*) \\$", (DOCKER / "Dockerfile").read_text(), re.M)
+    subprocess.run(setup.split(), cwd=tmp_path, check=True)
 
 
 def test_the_statefulset_serves_its_probes_from_what_it_mounts(new_gateway):
