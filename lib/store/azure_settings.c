@@ -53,7 +53,8 @@ static enum azure_credentials kind_given(const struct azure_config *settings)
 
 static void read_environment(struct azure_config *settings, const struct option_scope *scope)
 {
-    settings->account = cloud_setting(scope, settings->account, "AZURE_STORAGE_ACCOUNT");
+    settings->account =
+        cloud_setting(scope, settings->account, settings->endpoint ? NULL : "AZURE_STORAGE_ACCOUNT");
     settings->key = cloud_setting(scope, settings->key, "AZURE_STORAGE_KEY");
     settings->sas = cloud_setting(scope, settings->sas, "AZURE_STORAGE_SAS_TOKEN");
     settings->tenant_id = cloud_setting(scope, settings->tenant_id, "AZURE_TENANT_ID");

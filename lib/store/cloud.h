@@ -90,6 +90,7 @@ struct cloud {
     bool is_down;
     unsigned scouts; /* calls in flight that began while it was down */
     struct error outage;
+    int64_t outage_seen_ms; /* on the steady clock */
 };
 
 /* Settings. These give text without the spaces and line ends that come with pasting, or NULL if none is

@@ -8,6 +8,8 @@ enum {
     MOST_SCOUTS = 4,
 };
 
+#define OUTAGE_MEMORY_MS (3 * SECOND_MS)
+
 struct cloud_call cloud_call_begin(struct cloud *cloud, const char *method, const char *action,
                                    const char *key)
 {
@@ -152,7 +154,8 @@ bool cloud_fail_garbled(struct cloud_call *call, struct error *err)
 }
 
 /* While the service is down a few calls scout for its return, and the rest fail at once. Otherwise each
- * caller in a queue would wait out the timeouts of all before it. */
+ * caller in a queue would wait out the timeouts of all before it. An outage that nobody is watching is soon
+ * forgotten, or the next burst would be refused for it, however much later. */
 struct admission {
     uint64_t answers_before;
     bool is_scout;
@@ -161,6 +164,8 @@ struct admission {
 static bool admit(struct cloud *cloud, struct admission *admission, struct error *err)
 {
     LOCKED(&cloud->mutex);
+    if (!cloud->scouts && clock_steady_ms() - cloud->outage_seen_ms > OUTAGE_MEMORY_MS)
+        cloud->is_down = false;
     if (cloud->is_down && cloud->scouts >= MOST_SCOUTS) {
         *err = cloud->outage;
         return false;
@@ -181,6 +186,7 @@ static void report_back(struct cloud *cloud, const struct admission *admission, 
     } else if (cloud->answers == admission->answers_before) {
         cloud->is_down = true;
         cloud->outage = *outage;
+        cloud->outage_seen_ms = clock_steady_ms();
     }
 }
 

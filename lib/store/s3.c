@@ -171,6 +171,15 @@ static bool bucket_is_valid(const char *bucket)
     return valid;
 }
 
+/* Consoles show such addresses. With the bucket added again, files would land in a folder of its name. */
+static bool names_bucket(const struct url *endpoint, const char *bucket, struct arena *arena)
+{
+    struct slice host = slice_of(endpoint->host);
+    return slice_ends_with(slice_of(endpoint->path), slice_of(arena_printf(arena, "/%s", bucket))) ||
+           slice_starts_with(host, slice_of(arena_printf(arena, "%s.s3.", bucket))) ||
+           slice_starts_with(host, slice_of(arena_printf(arena, "%s.s3-", bucket)));
+}
+
 static bool locate_bucket(struct s3 *s3, const struct option_scope *scope, struct error *err)
 {
     struct s3_config *settings = &s3->settings;
@@ -190,6 +199,8 @@ static bool locate_bucket(struct s3 *s3, const struct option_scope *scope, struc
                         given ?: arena_printf(scope->arena, "s3.%s.%s", region, s3_domain(region)), endpoint,
                         err))
         return false;
+    if (names_bucket(endpoint, bucket, scope->arena))
+        return option_fail(scope, "endpoint", err, "must be the service's address, without the bucket");
     /* Amazon's certificate does not cover a bucket with a dot in its name. */
     bool fits_host = !given && !strpbrk(bucket, "._ABCDEFGHIJKLMNOPQRSTUVWXYZ");
     if (settings->addressing == S3_ADDRESSING_HOST ||

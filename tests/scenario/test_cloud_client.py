@@ -73,6 +73,20 @@ def test_callers_do_not_queue_for_a_store_that_is_down(open_store):
         assert set(tool.at_once([put_call(f"t/{number}") for number in range(30)])) == {"created"}
 
 
+def test_a_burst_is_not_refused_for_an_outage_that_is_over(open_store):
+    def once_all_are_here(_):
+        wait_for(lambda: len(server.requests) > 10, "the whole burst")
+        return STORED
+
+    with Stub(lambda _: (503, {"Retry-After": "3600"}, b"")) as server:
+        tool = open_store(s3_at(server.url))
+        with pytest.raises(StoreError, match="503"):
+            tool.put("t/first")
+        failed_at, server.respond = time.monotonic(), once_all_are_here
+        wait_for(lambda: time.monotonic() > failed_at + 3.1, "the outage to be forgotten")
+        assert tool.at_once([put_call(f"t/{number}") for number in range(10)]) == ["created"] * 10
+
+
 @pytest.mark.parametrize(
     "reply", [(307, {"Location": "/login.html"}, b""), (200, {"Content-Type": "text/html"}, b"<p>Sign in")]
 )
@@ -233,12 +247,20 @@ def test_databricks_settings_may_be_pasted_as_they_are_found(workspace, open_sto
 AZURE = {"type": "azure", "container": "raw"}
 
 
+def test_an_azure_endpoint_names_the_account_whatever_the_environment_says(open_store):
+    with Stub(lambda _: STORED) as server:
+        settings = AZURE | {"endpoint": f"{server.url}/acme", "key": "a2V5"}
+        open_store(settings, {"AZURE_STORAGE_ACCOUNT": "other"}).put("a")
+    assert server.requests[0].headers["Authorization"].startswith("SharedKey acme:")
+
+
 @pytest.mark.parametrize(
     ("settings", "address"),
     [
         (s3_at(None, region="eu-west-1", prefix="/p/"), "https://raw.s3.eu-west-1.amazonaws.com/p/a"),
         (s3_at(None, bucket="raw.data"), "https://s3.us-east-1.amazonaws.com/raw.data/a"),
         (s3_at("s3.example:443", addressing="host"), "https://raw.s3.example/a"),
+        (s3_at("raw.example"), "https://raw.example/raw/a"),
         (AZURE | {"account": "acme", "key": "a2V5"}, "https://acme.blob.core.windows.net/raw/a"),
         (
             AZURE
@@ -259,6 +281,8 @@ def test_an_address_is_worked_out_from_the_settings(open_store, settings, addres
         (s3_at(None, bucket="s3://raw/landing"), "bucket: must be a bare name"),
         (s3_at(None, prefix="a/../b"), "prefix: must be a folder"),
         (s3_at(None, secret_access_key=None), "needs both access_key_id and secret_access_key"),
+        (s3_at("https://s3.example/raw/"), "endpoint: .*without the bucket"),
+        (s3_at("https://raw.s3.example"), "endpoint: .*without the bucket"),
         (s3_at("ftp://s3.example"), "endpoint: must be an http or https address"),
         (s3_at("https://me:hunter2@s3.example"), "endpoint: must hold no query, user or password"),
         (AZURE | {"account": "acme", "key": "hunter2!"}, "key: must be the account's key"),
