@@ -35,7 +35,7 @@ struct buffer {
 
     /* Set once it is started. */
     int lock;
-    struct backlog *backlog;
+    struct backlog *_Atomic backlog; /* another buffer's drain may be quarantining here meanwhile */
     struct drain *drain;
     struct ticker *ticker;
 };

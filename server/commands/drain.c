@@ -9,17 +9,39 @@ enum { POLL_MS = 50 };
 
 /* One sink's buffer, on its way to empty. */
 struct emptying {
-    struct gateway *gateway;
     struct sink *sink;
     bool is_ours;
     int64_t began_ms;
-    uint64_t at_first, left;
+    uint64_t total, left;
 };
 
-/* Tried again and again, so that the work goes on here if the server stops halfway. */
-static bool try_to_own(struct emptying *job, struct error *err)
+/* The buffers drain side by side, so that a sink that is down holds up no other. */
+struct drainage {
+    struct gateway *gateway;
+    struct emptying *jobs;
+    size_t count;
+};
+
+static uint64_t drained(const struct emptying *job)
 {
-    job->is_ours = job->is_ours || buffer_start(job->sink, job->gateway->quarantine, err);
+    return job->left < job->total ? job->total - job->left : 0;
+}
+
+/* Takes on all that the buffer holds now. */
+static bool begin(struct emptying *job, struct error *err)
+{
+    uint64_t so_far = drained(job);
+    job->began_ms = clock_now_ms();
+    if (!buffer_measure(job->sink, INT64_MAX, &job->left, err))
+        return false;
+    job->total = so_far + job->left;
+    return !job->left || buffer_hurry(job->sink, err);
+}
+
+/* Tried again and again, so that the work goes on here if the server stops halfway. */
+static bool try_to_own(struct emptying *job, struct quarantine *quarantine, struct error *err)
+{
+    job->is_ours = job->is_ours || buffer_start(job->sink, quarantine, err);
     return job->is_ours || err->kind == ERROR_CONFLICT;
 }
 
@@ -29,47 +51,56 @@ static bool measure(struct emptying *job, struct error *err)
     return buffer_measure(job->sink, job->is_ours ? INT64_MAX : job->began_ms, &job->left, err);
 }
 
-static bool wait_until_empty(struct emptying *job, int64_t deadline_ms, struct error *err)
+static const struct emptying *first_unfinished(const struct drainage *all)
 {
-    if (!buffer_hurry(job->sink, err))
-        return false;
-    while (job->left) {
+    for (size_t i = 0; i < all->count; i++)
+        if (all->jobs[i].left)
+            return &all->jobs[i];
+    return NULL;
+}
+
+static bool wait_until_empty(struct drainage *all, int64_t deadline_ms, struct error *err)
+{
+    for (const struct emptying *awaited; (awaited = first_unfinished(all));) {
         if (clock_steady_ms() >= deadline_ms)
             return fail(err, ERROR_UNAVAILABLE, "the time ran out with %llu bytes in the buffer of %s",
-                        (unsigned long long)job->left, job->sink->name);
-        if (!try_to_own(job, err))
-            return false;
-        progress_show(job->sink->name, job->left < job->at_first ? job->at_first - job->left : 0,
-                      job->at_first);
+                        (unsigned long long)awaited->left, awaited->sink->name);
+        progress_show(awaited->sink->name, drained(awaited), awaited->total);
+        for (struct emptying *job = all->jobs; job < all->jobs + all->count; job++)
+            if (job->left && !(try_to_own(job, all->gateway->quarantine, err) && measure(job, err)))
+                return false;
         usleep(POLL_MS * 1000);
-        if (!measure(job, err))
-            return false;
     }
     return true;
 }
 
-static bool empty_buffer(struct gateway *gateway, struct sink *sink, int64_t deadline_ms, json_t *rows,
-                         struct error *err)
+static bool empty_buffers(struct drainage *all, int64_t deadline_ms, struct error *err)
 {
-    struct emptying job = {.gateway = gateway, .sink = sink, .began_ms = clock_now_ms()};
-    if (!buffer_measure(sink, INT64_MAX, &job.at_first, err))
+    struct emptying *quarantine = NULL;
+    for (struct emptying *job = all->jobs; job < all->jobs + all->count; job++) {
+        if (!begin(job, err))
+            return false;
+        if (job->sink == all->gateway->quarantine_sink)
+            quarantine = job;
+    }
+    if (!wait_until_empty(all, deadline_ms, err))
         return false;
-    job.left = job.at_first;
-    bool ok = !job.left || wait_until_empty(&job, deadline_ms, err);
-    buffer_stop_draining(sink);
-    progress_end();
+    /* The others may have added to the quarantine's. */
+    return !quarantine || all->count == 1 ||
+           (begin(quarantine, err) && wait_until_empty(all, deadline_ms, err));
+}
 
-    uint64_t remaining = job.left;
-    struct error later;
-    buffer_measure(sink, INT64_MAX, &remaining, &later);
-    uint64_t drained = job.left < job.at_first ? job.at_first - job.left : 0;
-    json_array_append_new(rows, json_pack("{s:s, s:I, s:I}", "sink", sink->name, "drained_bytes",
-                                          (json_int_t)drained, "remaining_bytes", (json_int_t)remaining));
-    if (ok && remaining)
+static json_t *report(const struct emptying *job)
+{
+    uint64_t remaining = job->left;
+    struct error ignored;
+    buffer_measure(job->sink, INT64_MAX, &remaining, &ignored);
+    if (remaining && !job->left && !job->is_ours)
         print_line(stderr,
                    "The running server has taken more for %s since. Stop its traffic, and drain again.",
-                   sink->name);
-    return ok;
+                   job->sink->name);
+    return json_pack("{s:s, s:I, s:I}", "sink", job->sink->name, "drained_bytes", (json_int_t)drained(job),
+                     "remaining_bytes", (json_int_t)remaining);
 }
 
 static bool is_chosen(const struct call *call, const struct sink *sink)
@@ -90,18 +121,13 @@ static bool check_names(const struct call *call, const struct gateway *gateway, 
     return true;
 }
 
-/* The quarantine's goes last, as the others may add to it. */
-static bool empty_buffers(const struct call *call, struct gateway *gateway, int64_t deadline_ms, json_t *rows,
-                          struct error *err)
+static struct drainage choose(struct call *call, struct gateway *gateway)
 {
-    for (size_t i = 0; i < gateway->sink_count; i++) {
-        struct sink *sink = gateway->sinks[i];
-        if (sink != gateway->quarantine_sink && is_chosen(call, sink) &&
-            !empty_buffer(gateway, sink, deadline_ms, rows, err))
-            return false;
-    }
-    return !is_chosen(call, gateway->quarantine_sink) ||
-           empty_buffer(gateway, gateway->quarantine_sink, deadline_ms, rows, err);
+    struct drainage all = {gateway, arena_alloc(&call->arena, gateway->sink_count * sizeof *all.jobs)};
+    for (size_t i = 0; i < gateway->sink_count; i++)
+        if (is_chosen(call, gateway->sinks[i]))
+            all.jobs[all.count++].sink = gateway->sinks[i];
+    return all;
 }
 
 static void print_rows(const struct call *call, json_t *rows)
@@ -128,11 +154,16 @@ static enum exit_code run_drain(struct call *call)
     if (!keys)
         return call_failed(&err);
 
-    json_auto_t *rows = json_array();
-    bool ok = empty_buffers(call, gateway, clock_steady_ms() + timeout_ms, rows, &err) &&
+    struct drainage all = choose(call, gateway);
+    bool ok = empty_buffers(&all, clock_steady_ms() + timeout_ms, &err) &&
               (call->arguments.count ||
                buffer_check_orphans(gateway->settings->state, gateway->sinks, gateway->sink_count, &err));
-    idempotency_close(keys);
+    idempotency_close(keys); /* which ends the drains */
+    progress_end();
+
+    json_auto_t *rows = json_array();
+    for (size_t i = 0; i < all.count; i++)
+        json_array_append_new(rows, report(&all.jobs[i]));
     if (ok || json_array_size(rows))
         print_rows(call, rows);
     return ok ? EXIT_OK : call_failed(&err);

@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -293,6 +294,40 @@ def test_drain_fails_with_the_cause_while_the_sink_is_down(new_gateway):
     assert re.search("not a (folder|directory)", said, re.I)
     outage.end()
     assert drained_ids(gateway) == [1]
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_drain_takes_over_from_a_server_that_ends(new_gateway, ending):
+    gateway = meal_gateway(new_gateway, PATIENT)
+    outage = Outage(gateway.folder / "landing")
+    first = gateway.start().acme.post("meal", {"id": 1}, {"Idempotency-Key": "lunch"})
+    with ThreadPoolExecutor() as pool:
+        command = pool.submit(drained_ids, gateway)
+        wait_for(lambda: gateway.events("buffer_drain_failed"), "the server to be hurried")
+        post_each(gateway.acme, [2])
+        getattr(gateway, ending)()
+        outage.end()
+    assert (command.result(), segments(gateway)) == ([1, 2], [])
+    again = gateway.start().acme.post("meal", {"id": 1}, {"Idempotency-Key": "lunch"})
+    assert (again.json, segments(gateway)) == (first.json, [])
+
+
+def test_a_sink_that_is_down_holds_up_the_drain_of_no_other(new_gateway):
+    sinks = {"lake": local_sink(PATIENT, path="lake"), "landing": local_sink(PATIENT)}
+    gateway = meal_gateway(new_gateway, table={"sinks": list(sinks)}, sinks=sinks)
+    outage = Outage(gateway.folder / "lake")
+    post_each(gateway.start().acme, [1])
+    gateway.stop()
+    size = segments(gateway, "lake")[0].stat().st_size
+    report = json.loads(gateway.run("drain", "--json", "--timeout", "0", code=1).stdout)
+    assert {row["sink"]: row["remaining_bytes"] for row in report} == {"lake": size, "landing": size}
+
+    with ThreadPoolExecutor() as pool:
+        command = pool.submit(gateway.run, "drain", "--json", "--timeout", "90s")
+        wait_for(lambda: landed_ids(gateway) == [1], "the sink that is up")
+        outage.end()
+    report = json.loads(command.result().stdout)
+    assert {row["sink"]: row["drained_bytes"] for row in report} == {"lake": size, "landing": size}
 
 
 @pytest.mark.parametrize(
