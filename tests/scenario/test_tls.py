@@ -1,6 +1,7 @@
 """HTTPS, against Python's OpenSSL."""
 
 import ssl
+import subprocess
 from contextlib import closing
 from http.client import HTTPSConnection
 
@@ -83,10 +84,18 @@ def test_a_pair_that_does_not_fit_fails_check_and_stops_a_start(secure, pairs):
         assert "server.key must be a PEM certificate and its unencrypted key" in done.stdout + done.stderr
 
 
-def test_only_a_public_address_without_tls_draws_a_warning(new_gateway, secure):
-    (secure.folder / "policies/acme.json").unlink()  # no credential works on the two that are in the open
+def test_a_public_address_draws_a_warning_unless_it_has_tls(new_gateway, secure):
+    isolated = ["unshare", "--map-root-user", "--net"]  # where nothing outside can reach 0.0.0.0
+    trial = subprocess.run([*isolated, "true"], capture_output=True, text=True)
+    if trial.returncode:
+        pytest.skip(f"NO PRIVATE NETWORK NAMESPACE, so no public address is tried: {trial.stderr.strip()}")
     secure.configure(listen="0.0.0.0:0")
-    gateways = [new_gateway(listen="0.0.0.0:0"), new_gateway(), secure]
+    gateways = [new_gateway(listen="0.0.0.0:0"), secure]
     for each in gateways:
-        each.start().stop()
-    assert [len(each.events("no_tls")) for each in gateways] == [1, 0, 0]
+        each.start(isolated).stop()
+    assert [len(each.events("no_tls")) for each in gateways] == [1, 0]
+
+
+def test_loopback_without_tls_draws_no_warning(gateway):
+    gateway.stop()
+    assert gateway.events("listening") and not gateway.events("no_tls")
