@@ -7,6 +7,8 @@
 
 enum { KEY_MOST_BYTES = 1024, KEY_SAFE_BYTES = 20 };
 
+#define YEAR_3000_MS INT64_C(32503680000000)
+
 static bool grant_all(struct policy_edit *edit, struct strings grants, bool admin, struct error *err)
 {
     for (size_t i = 0; i < grants.count; i++)
@@ -60,17 +62,34 @@ static bool read_secret(struct call *call, struct slice *secret, struct error *e
     return true;
 }
 
+/* A bare number would be seconds, and whoever types "--grace 7" or "--expires 2027" means no such thing. */
+static bool parse_duration_with_unit(const char *text, int64_t *duration_ms)
+{
+    return duration_parse(slice_of(text), duration_ms) &&
+           (*duration_ms == 0 || !slice_to_int(slice_trim(slice_of(text)), &(int64_t){0}));
+}
+
 static bool read_moment(const struct call *call, const char *flag, int64_t *time_ms, struct error *err)
 {
     const char *text = call_value(call, flag);
-    if (!text || time_parse(slice_of(text), time_ms))
+    if (!text)
         return true;
     int64_t duration_ms;
-    if (!duration_parse(slice_of(text), &duration_ms) || duration_ms > 36500 * DAY_MS)
+    if (parse_duration_with_unit(text, &duration_ms))
+        *time_ms = clock_now_ms() + duration_ms;
+    else if (!time_parse(slice_of(text), time_ms))
         return fail(err, ERROR_CONFIG, "--%s must be a time such as 2027-01-01, or a duration such as 90d",
                     flag);
-    *time_ms = clock_now_ms() + duration_ms;
-    return true;
+    /* A time that cannot be read back would break the policy, and so suspend its client. */
+    return (*time_ms >= 0 && *time_ms < YEAR_3000_MS) ||
+           fail(err, ERROR_CONFIG, "--%s must be in the years 1970 to 2999", flag);
+}
+
+static bool read_grace(const struct call *call, int64_t *grace_ms, struct error *err)
+{
+    const char *text = call_value(call, "grace");
+    return !text || parse_duration_with_unit(text, grace_ms) ||
+           fail(err, ERROR_CONFIG, "--grace must be a duration with its unit, such as 24h or 7d");
 }
 
 static bool read_new_key(struct call *call, struct new_key *key, struct error *err)
@@ -124,7 +143,7 @@ static enum exit_code run_rotate(struct call *call)
     struct error err;
     struct new_key key;
     int64_t grace_ms = DAY_MS;
-    if (!call_duration(call, "grace", &grace_ms, &err) || !read_new_key(call, &key, &err))
+    if (!read_grace(call, &grace_ms, &err) || !read_new_key(call, &key, &err))
         return call_failed(&err);
     const char *old_id = call->arguments.count > 1 ? call->arguments.items[1] : NULL;
     /* The grace starts when the new key does, and writing it in whole seconds must not cut it short. */
@@ -230,7 +249,7 @@ static const struct command add_command = {
     .arguments = "CLIENT",
     .least_arguments = 1,
     .most_arguments = 1,
-    .summary = "Make a key, and the client's policy if it has none",
+    .summary = "Make a key, and the client's policy if it has none.",
     .description = "The key is printed once, alone, on standard output. Grants belong to the client, and so\n"
                    "hold for all its keys.",
     .example = "landfall key add acme --grant meal --grant walking:write,read --expires 365d",
@@ -247,7 +266,7 @@ static const struct command rotate_command = {
     .arguments = "CLIENT [ID]",
     .least_arguments = 1,
     .most_arguments = 2,
-    .summary = "Make a new key, and let the old ones expire",
+    .summary = "Make a new key, and let the old ones expire.",
     .description =
         "The new key is printed once, alone, on standard output. With ID, only that key is retired.",
     .example = "landfall key rotate acme --grace 24h",
@@ -262,7 +281,7 @@ static const struct command revoke_command = {
     .arguments = "CLIENT [ID...]",
     .least_arguments = 1,
     .most_arguments = ANY_NUMBER,
-    .summary = "Remove keys; a running server refuses them within 2 seconds",
+    .summary = "Remove keys; a running server refuses them within 2 seconds.",
     .example = "landfall key revoke acme k1",
     .flags = (const struct flag[]){{"all", NULL, "Remove every key of the client."}, {0}},
     .run = run_revoke,
@@ -272,7 +291,7 @@ static const struct command list_command = {
     .name = "list",
     .arguments = "[CLIENT]",
     .most_arguments = 1,
-    .summary = "Show each key's expiry and last use",
+    .summary = "Show each key's expiry and last use.",
     .example = "landfall key list acme",
     .flags = (const struct flag[]){FLAG_JSON, {0}},
     .run = run_list,
@@ -280,7 +299,7 @@ static const struct command list_command = {
 
 const struct command key_command = {
     .name = "key",
-    .summary = "Add, rotate, revoke and list API keys",
+    .summary = "Add, rotate, revoke and list API keys.",
     .example = "landfall key add acme --grant meal",
     .children =
         (const struct command *const[]){&add_command, &rotate_command, &revoke_command, &list_command, NULL},
