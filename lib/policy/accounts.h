@@ -13,6 +13,7 @@ struct tally {
 
 struct account {
     struct pace pace;
+    size_t memory_held; /* see client_memory_held() */
 
     /* Private. */
     pthread_mutex_t mutex;

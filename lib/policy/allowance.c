@@ -88,3 +88,8 @@ void guard_return_quota(struct guard *guard, const struct caller *caller, size_t
     if (caller->client->policy->records_per_day)
         account_give_back(caller->client->account, caller->quota_day, (int64_t)records);
 }
+
+size_t *client_memory_held(const struct client *client)
+{
+    return &client->account->memory_held;
+}

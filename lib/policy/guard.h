@@ -66,6 +66,10 @@ enum admission guard_admit(struct guard *guard, const struct policy_set *policie
 bool guard_take_quota(struct guard *guard, struct caller *caller, size_t records, struct error *err);
 void guard_return_quota(struct guard *guard, const struct caller *caller, size_t records);
 
+/* What all of an admitted client's requests hold between them, for their leases. It lasts as long as the
+ * guard. */
+size_t *client_memory_held(const struct client *client);
+
 /* {"client", "admin", "grants", "keys": [{"id", "not_before", "expires", "last_used"}], ...}, with no secret
  * or hash. Ownership: the caller's. */
 json_t *guard_describe(struct guard *guard, const struct client *client);
