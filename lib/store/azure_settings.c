@@ -23,6 +23,8 @@ static bool read_connection(struct azure_config *settings, const struct option_s
 {
     struct arena *arena = scope->arena;
     const char *connection = settings->connection_string;
+    if (strpbrk(connection, "\"'")) /* Docker's --env-file keeps them */
+        return option_fail(scope, "connection_string", err, "must not have quotation marks in it");
     if (slice_equal_nocase(slice_of(connection_field(connection, "UseDevelopmentStorage", arena)),
                            SLICE("true")))
         connection = EMULATOR_CONNECTION;

@@ -289,6 +289,7 @@ def test_an_address_is_worked_out_from_the_settings(open_store, settings, addres
         (AZURE | {"account": "acme", "sas": "hunter2"}, "sas: must be a shared access signature"),
         (AZURE | {"account": "acme", "client_secret": "hunter2"}, "needs all of tenant_id"),
         (AZURE | {"connection_string": "hunter2"}, "neither AccountName nor BlobEndpoint"),
+        (AZURE | {"connection_string": '"AccountName=acme;AccountKey=hunter2"'}, "quotation marks"),
         (AZURE | {"endpoint": "https://acme.dfs.core.windows.net"}, "not its dfs address"),
         ({"type": "databricks", "host": "db.example", "path": "/mnt/raw"}, "path: must start with /Volumes/"),
         ({"type": "databricks", "host": "db.example", "path": "/Volumes/a/b/c"}, "has no credential"),
