@@ -51,6 +51,7 @@ static struct parcel parcel_of(const struct ingest *ingest, enum zone zone, stru
         .schema = ingest->version->schema,
         .content.bytes = content,
         .replace = ingest->replace,
+        .cancel = ingest->cancel,
     };
 }
 

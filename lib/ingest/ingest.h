@@ -37,9 +37,10 @@ struct ingest {
         *arena; /* holds the result and all working memory, under its lease; the pipeline's until `done` */
 
     bool dry_run;
-    bool direct;       /* past any disk buffer */
-    bool replace;      /* see struct parcel */
-    bool keep_nothing; /* leave the quarantine alone, and so land nothing unless every record is good */
+    bool direct;          /* past any disk buffer */
+    bool replace;         /* see struct parcel */
+    bool keep_nothing;    /* leave the quarantine alone, and so land nothing unless every record is good */
+    struct latch *cancel; /* see struct parcel */
     struct slice receipt;
 
     /* Optional: a last say on the number of records, before anything lands. Must not block. */
