@@ -3,6 +3,10 @@
 #include "lib/base/log.h"
 #include "lib/config/document.h"
 
+/* The version names a folder in the spool and in the store, so that no release takes another's files for its
+ * own. */
+#define EVENTS_FORMAT "v1"
+
 /* A file's worth of events is flushed at once. The queue's bound is reached only if state/ stalls. */
 enum { EVENTS_PER_FILE = 50000, MOST_QUEUED_EVENTS = 10 * EVENTS_PER_FILE };
 
@@ -66,8 +70,8 @@ static bool configure(struct usage *usage, struct error *err)
 
     struct slice path = slice_of(usage->config.path);
     path.len -= slice_ends_with(path, SLICE("/"));
-    usage->events_folder = arena_printf(&usage->arena, "%.*s/v1", SLICE_ARG(path));
-    usage->spool_folder = path_join(&usage->arena, settings->state, "usage-spool");
+    usage->events_folder = arena_printf(&usage->arena, "%.*s/" EVENTS_FORMAT, SLICE_ARG(path));
+    usage->spool_folder = path_join(&usage->arena, settings->state, "usage-spool/" EVENTS_FORMAT);
     if (!store_key_is_valid(usage->events_folder))
         return option_fail(&scope, "path", err, "must be a folder inside the sink, such as \"logs/usage\"");
     return choose_store(usage, &scope, err);

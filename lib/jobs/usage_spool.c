@@ -1,5 +1,5 @@
-/* Events on their way to the store. They pass through <state>/usage-spool/<date>_<id>.json, so that an outage
- * loses none, and keep that id in the store, so that a file which is sent twice lands once. */
+/* Events on their way to the store. They pass through <state>/usage-spool/v1/<date>_<id>.json, so that an
+ * outage loses none, and keep that id in the store, so that a file which is sent twice lands once. */
 #include "lib/jobs/usage_private.h"
 
 #include <sys/stat.h>

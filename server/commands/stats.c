@@ -122,7 +122,7 @@ const struct command stats_command = {
     .name = "stats",
     .arguments = "[rebuild]",
     .most_arguments = 1,
-    .summary = "Show monthly uploads, rejects and downloads",
+    .summary = "Show monthly uploads, rejects and downloads.",
     .description =
         "Counts the usage events that are new in the store, then prints the figures, newest first.\n"
         "\"rebuild\" counts every event afresh. Both work beside a running server.",

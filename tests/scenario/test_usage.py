@@ -88,6 +88,7 @@ def test_events_outlast_an_outage_of_their_store_and_a_restart_during_it(folder)
     wait_for(lambda: scrape(folder.admin).get("landfall_usage_failures_total"), "a failure to be counted")
     assert folder.acme.post("meal", LINE).status == 200
     folder.stop()
+    assert list((folder.folder / "state/usage-spool/v1").glob("????-??-??_*.json"))
     assert "may be out of date" in folder.run("stats", code=1).stderr
 
     (folder.folder / "logs").unlink()
