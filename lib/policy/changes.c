@@ -9,26 +9,28 @@ static void log_change(enum log_level level, const struct client *client, const 
               LOG_TEXT("key_id", key_id));
 }
 
-static const struct api_key *same_key_in(const struct client *client, const struct api_key *key)
+static bool find_key(const struct client *client, const struct digest *hash, struct api_key *found)
 {
-    for (size_t i = 0; client && i < client->policy->key_count; i++)
-        if (digest_equal(&client->policy->keys[i].hash, &key->hash))
-            return &client->policy->keys[i];
-    return NULL;
+    for (size_t i = 0; client && i < client->policy->key_count; i++) {
+        *found = client->policy->keys[i];
+        if (digest_equal(&found->hash, hash))
+            return true;
+    }
+    return false;
 }
 
 /* Either client may be NULL. */
 static void log_key_changes(const struct client *before, const struct client *after)
 {
+    struct api_key same;
     for (size_t i = 0; before && i < before->policy->key_count; i++)
-        if (!same_key_in(after, &before->policy->keys[i]))
+        if (!find_key(after, &before->policy->keys[i].hash, &same))
             log_change(LOG_INFO, before, "key_removed", before->policy->keys[i].id);
     for (size_t i = 0; after && i < after->policy->key_count; i++) {
         struct api_key key = after->policy->keys[i];
-        const struct api_key *was = same_key_in(before, &key);
-        if (!was)
+        if (!find_key(before, &key.hash, &same))
             log_change(LOG_INFO, after, "key_added", key.id);
-        else if (was->expires_ms != key.expires_ms || was->not_before_ms != key.not_before_ms)
+        else if (same.expires_ms != key.expires_ms || same.not_before_ms != key.not_before_ms)
             log_change(LOG_INFO, after, "key_dates_changed", key.id);
     }
 }
