@@ -162,6 +162,11 @@ def test_markup_in_a_rejected_record_stays_text(gateway, open_console):
     assert "default-src 'none'" in policy and "unsafe" not in policy
 
 
+def test_an_address_that_was_cut_short_still_opens_the_console(gateway, open_console):
+    page = open_console(gateway.acme, "table/meal%2")
+    expect(page.get_by_text("You have no table of that name.")).to_be_visible()
+
+
 def tab_to(page, target):
     expect(target).to_be_visible()
     for _ in range(30):

@@ -73,3 +73,17 @@ def test_a_table_to_which_nothing_ever_came_becomes_overdue(new_gateway):
     admin = gateway.add_client("admin", admin=True)
     gateway.start()
     wait_for(lambda: scrape(admin)[OVERDUE] == 1, "the table to be overdue")
+
+
+def test_with_events_off_a_restart_does_not_make_a_table_overdue(new_gateway):
+    gateway = new_gateway()
+    gateway.add_table("meal", expect_every="24h")
+    admin = gateway.add_client("admin", admin=True)
+    put_events(gateway, "2020-01-01", event_line("2020-01-01"))  # from when they were on
+    gateway.configure(usage={"events": False})
+    assert gateway.start() and admin.post("meal", {"id": 1}).status == 200
+    gateway.stop()
+    gateway.start()
+    wait_for(lambda: admin.get("/api/_overview").json["updated"], "a roll-up")
+    assert not admin.get("/api/_overview").json["tables"][0]["overdue"]
+    assert scrape(admin)[OVERDUE] == 0

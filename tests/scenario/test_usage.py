@@ -98,6 +98,13 @@ def test_events_outlast_an_outage_of_their_store_and_a_restart_during_it(folder)
     assert scrape(folder.admin)["landfall_usage_spool_bytes"] == 0
 
 
+def test_a_stray_file_in_the_spool_is_left_alone_and_holds_up_nothing(folder):
+    folder.write("state/usage-spool/v1/0-notes.txt", "left by an operator")
+    folder.write("state/usage-spool/v1/2024-05-06_a.json", event_line("2024-05-06"))
+    assert stats(folder)[0]["uploads"] == 1
+    assert [path.name for path in (folder.folder / "state/usage-spool/v1").iterdir()] == ["0-notes.txt"]
+
+
 def test_events_with_nowhere_to_go_are_counted_as_lost_and_uploads_go_on(folder):
     folder.configure(usage={"spool_bytes": 0, "flush_every": "50ms"})
     folder.write("landing/usage", "a file where the folder should be")
@@ -219,7 +226,13 @@ def test_the_command_prints_a_table_or_csv_and_filters(folder):
     assert [row["table"] for row in stats(folder, "--since", "2024-06")] == ["walk"]
     assert [row["table"] for row in stats(folder, "--table", "MEAL")] == ["meal"]
     assert [row["month"] for row in stats(folder, "--client", "zenith")] == ["2024-05"]
-    for wrong in (["--month", "2024-13"], ["--json", "--csv"], ["rebiuld"]):
+    assert "No traffic matches" in folder.run("stats", "--table", "mael").stdout
+    for wrong in (
+        ["--month", "2024-13"],
+        ["--month", "2024-06", "--since", "2024-05"],
+        ["--json", "--csv"],
+        ["rebiuld"],
+    ):
         folder.run("stats", *wrong, code=2)
 
 
