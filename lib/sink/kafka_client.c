@@ -55,8 +55,10 @@ static bool set_property(rd_kafka_conf_t *conf, const char *name, const json_t *
     const char *value = json_is_string(json) ? json_string_value(json) : spelled;
     if (!json_is_string(json) && !json_is_number(json) && !json_is_boolean(json))
         return fail(err, ERROR_CONFIG, "must be a string, a number or a boolean");
+    /* librdkafka also takes a topic's properties with this prefix. */
+    const char *bare = slice_starts_with(slice_of(name), SLICE("topic.")) ? name + strlen("topic.") : name;
     for (size_t i = 0; i < COUNT_OF(guarded); i++)
-        if (is_among(name, guarded[i].names, COUNT_OF(guarded[i].names)) &&
+        if (is_among(bare, guarded[i].names, COUNT_OF(guarded[i].names)) &&
             !is_among(value, guarded[i].values, COUNT_OF(guarded[i].values)))
             return fail(err, ERROR_CONFIG, "%s", guarded[i].reason);
     rd_kafka_conf_res_t result = rd_kafka_conf_set(conf, name, value, NULL, 0);

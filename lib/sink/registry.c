@@ -32,6 +32,7 @@ struct binding {
     char *key;
     struct subject *subject;
     struct schema *schema; /* the JSON Schema that `subject` was last seen to match */
+    struct schema *wanted; /* the latest request's, for a buffer's drain, whose parcels have none */
     int64_t refresh_at_ms;
 };
 
@@ -61,6 +62,7 @@ void registry_close(struct registry *registry)
         struct binding *binding = entry->value;
         subject_release(&binding->subject);
         schema_unref(binding->schema);
+        schema_unref(binding->wanted);
         free(binding->key);
         free(binding);
     }
@@ -180,12 +182,12 @@ static struct subject *fetch(const struct registry *registry, const char *topic,
 }
 
 /* Leaves `text` empty if the registry is to supply the schema. */
-static bool read_own_schema(const struct registry *registry, const struct parcel *parcel, struct buf *text,
-                            struct error *err)
+static bool read_own_schema(const struct registry *registry, const struct parcel *parcel,
+                            const struct schema *wanted, struct buf *text, struct error *err)
 {
     const char *folder = registry->options.avro_schemas;
-    if (!registry->options.avro && parcel->schema)
-        schema_bundle(parcel->schema, text);
+    if (wanted)
+        schema_bundle(wanted, text);
     if (!folder)
         return buf_check(text, err);
     SCOPED(heap_release)
@@ -199,17 +201,52 @@ static bool read_own_schema(const struct registry *registry, const struct parcel
     return schema && buf_check(text, err);
 }
 
-/* Gives what is known, if anything, and says whether it can be used as it is. */
+static void hold_schema(struct schema **slot, const struct schema *schema)
+{
+    if (*slot == schema)
+        return;
+    schema_unref(*slot);
+    *slot = schema ? schema_ref((struct schema *)schema) : NULL;
+}
+
+/* What a caller has learned from a binding. */
+struct recollection {
+    struct subject *subject;
+    struct schema *wanted;
+};
+
+static void recollection_release(struct recollection *known)
+{
+    subject_release(&known->subject);
+    schema_unref(known->wanted);
+}
+
+/* Needs the mutex. */
+static struct binding *binding_of(struct registry *registry, const char *key)
+{
+    struct binding *binding = map_get(&registry->bindings, slice_of(key));
+    if (!binding) {
+        binding = must_alloc(sizeof *binding);
+        binding->key = must_strdup(key);
+        map_put(&registry->bindings, slice_of(binding->key), binding);
+    }
+    return binding;
+}
+
+/* Gives what is known, and says whether its subject can be used as it is. */
 static bool recall(struct registry *registry, const char *key, const struct delivery *delivery,
-                   struct subject **out)
+                   struct recollection *out)
 {
     LOCKED(&registry->mutex);
-    struct binding *binding = map_get(&registry->bindings, slice_of(key));
-    if (!binding)
+    struct binding *binding = binding_of(registry, key);
+    if (!registry->options.avro && delivery->parcel->schema)
+        hold_schema(&binding->wanted, delivery->parcel->schema);
+    hold_schema(&out->wanted, binding->wanted);
+    if (!binding->subject)
         return false;
-    *out = subject_ref(binding->subject);
+    out->subject = subject_ref(binding->subject);
     if (!registry->options.avro)
-        return !delivery->parcel->schema || delivery->parcel->schema == binding->schema;
+        return binding->wanted == binding->schema;
     int64_t now_ms = clock_steady_ms();
     if (now_ms < binding->refresh_at_ms)
         return true;
@@ -222,28 +259,22 @@ static void remember(struct registry *registry, const char *key, struct subject 
                      const struct schema *schema)
 {
     LOCKED(&registry->mutex);
-    struct binding *binding = map_get(&registry->bindings, slice_of(key));
-    if (!binding) {
-        binding = must_alloc(sizeof *binding);
-        binding->key = must_strdup(key);
-        map_put(&registry->bindings, slice_of(binding->key), binding);
-    }
+    struct binding *binding = binding_of(registry, key);
     subject_release(&binding->subject);
-    schema_unref(binding->schema);
     binding->subject = subject_ref(subject);
-    binding->schema = schema ? schema_ref((struct schema *)schema) : NULL;
+    hold_schema(&binding->schema, schema);
     binding->refresh_at_ms = clock_steady_ms() + registry->refresh_ms;
 }
 
 /* An id holds for good, so a text that has not changed needs no call. */
 static struct subject *renew(const struct registry *registry, const char *topic, const struct parcel *parcel,
-                             struct subject *known, struct error *err)
+                             const struct recollection *known, struct error *err)
 {
     SCOPED(buf_release) struct buf text = {0};
-    if (!read_own_schema(registry, parcel, &text, err))
+    if (!read_own_schema(registry, parcel, known->wanted, &text, err))
         return NULL;
-    if (known && slice_equal(slice_of(known->text), buf_slice(&text)))
-        return subject_ref(known);
+    if (known->subject && slice_equal(slice_of(known->subject->text), buf_slice(&text)))
+        return subject_ref(known->subject);
     return fetch(registry, topic, text.len ? buf_text(&text) : NULL, err);
 }
 
@@ -254,24 +285,24 @@ enum preparation registry_subject(struct registry *registry, const char *topic, 
     struct error *err = &delivery->error;
     SCOPED(heap_release)
     char *key = must_printf("%s %s %s", topic, parcel->table, slice_of(parcel->version).ptr);
-    SCOPED(subject_release) struct subject *known = NULL;
+    SCOPED(recollection_release) struct recollection known = {0};
     if (recall(registry, key, delivery, &known)) {
-        *out = subject_ref(known);
+        *out = subject_ref(known.subject);
         return PREPARED;
     }
     if (!delivery->may_wait)
         return PREPARATION_MUST_WAIT;
-    if ((*out = renew(registry, topic, parcel, known, err))) {
-        remember(registry, key, *out, parcel->schema);
+    if ((*out = renew(registry, topic, parcel, &known, err))) {
+        remember(registry, key, *out, known.wanted);
         return PREPARED;
     }
     err->kind = ERROR_UNAVAILABLE; /* whatever went wrong, it was not the sender's doing */
     fail_within(err, "subject %s-value", topic);
     /* An older Avro schema still describes what is written with it. An older JSON Schema may not. */
-    if (!known || !registry->options.avro)
+    if (!known.subject || !registry->options.avro)
         return PREPARATION_FAILED;
     log_event(LOG_WARNING, "avro_refresh_failed", LOG_TEXT("table", parcel->table),
               LOG_TEXT("message", err->message));
-    *out = subject_ref(known);
+    *out = subject_ref(known.subject);
     return PREPARED;
 }

@@ -1,10 +1,13 @@
 """The Kafka sink's settings, and its answers when the cluster misbehaves."""
 
+import json
+
 import pytest
 
 from support import mock_kafka as faults
-from support.gateway import wait_for
+from support.gateway import MEAL_SCHEMA, wait_for
 from support.mock_kafka import mock_kafka  # noqa: F401
+from support.registry import registry  # noqa: F401
 from support.stub import refusing_url
 
 
@@ -34,6 +37,8 @@ def with_sink(new_gateway):
         ({"properties": {"test.mock.num.brokers": 1}}, "in memory only"),
         ({"properties": {"transactional.id": "x"}}, "no transaction"),
         ({"properties": {"partitioner": "random"}}, "as Java clients do"),
+        ({"properties": {"topic.partitioner": "random"}}, "as Java clients do"),
+        ({"properties": {"topic.message.timeout.ms": 0}}, '"timeout"'),
         ({"properties": {"delivery.timeout.ms": 0}}, '"timeout"'),
         ({"properties": {"sasl.jaas.config": "hunter2"}}, "sasl.jaas.config"),
         ({"properties": {"security.protocol": "hunter2"}}, "does not take this value"),
@@ -95,3 +100,17 @@ def test_a_message_that_may_or_may_not_be_stored_gives_503(mocked):
     acme, cluster = mocked
     cluster.set_delay(60_000)
     assert acme.post("meal", {"id": 1}).status == 503
+
+
+def test_a_buffer_rides_out_the_registry_and_then_registers_the_schema(with_sink, mock_kafka, registry):  # noqa: F811
+    mock_kafka.add_topic("meal")
+    sink = {"brokers": mock_kafka.address, "format": "json-schema", "registry": {"url": registry.url}}
+    gateway = with_sink(buffer=True, **sink).start()
+    for title in ("first", "second"):
+        registry.is_down = True
+        gateway.add_table("meal", MEAL_SCHEMA | {"title": title})
+        assert gateway.acme.post("meal", {"id": 1}).status == 202
+        registry.is_down = False
+        gateway.run("drain", "--timeout", "60s")
+        latest = registry.schemas[registry.subjects["meal-value"][-1]]
+        assert json.loads(latest["schema"])["title"] == title
