@@ -41,6 +41,14 @@ function showFrame(overview, current, title) {
   find("#shell").hidden = false;
 }
 
+function decodePart(part) {
+  try {
+    return decodeURIComponent(part);
+  } catch {
+    return part; // an address that was cut short
+  }
+}
+
 let latestTurn, isLive;
 
 async function draw() {
@@ -51,7 +59,7 @@ async function draw() {
   });
   if (turn !== latestTurn || !credential.get()) return null;
   setClock(overview.time);
-  const [id, ...parts] = location.hash.split("/").slice(1).map(decodeURIComponent);
+  const [id, ...parts] = location.hash.split("/").slice(1).map(decodePart);
   const view = views.find((each) => each.id === id && each.shown(overview)) ?? views[0];
   isLive = view.live;
   showFrame(overview, view, typeof view.title === "string" ? view.title : view.title(parts));

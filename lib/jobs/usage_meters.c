@@ -161,6 +161,8 @@ static bool save_expectations(struct usage *usage, sqlite3 *db, struct error *er
 
 bool meters_recall(struct usage *usage, sqlite3 *db, struct error *err)
 {
+    if (!usage->config.events)
+        return true; /* the totals lack the latest deliveries, and would make a punctual table overdue */
     if (!save_expectations(usage, db, err))
         return false;
     SCOPED(db_rows_release)

@@ -2,6 +2,7 @@
  * outage loses none, and keep that id in the store, so that a file which is sent twice lands once. */
 #include "lib/jobs/usage_private.h"
 
+#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include "lib/base/encode.h"
@@ -124,6 +125,8 @@ bool spool_ship(struct usage *usage, struct error *err)
     int64_t counted_bytes = usage->spooled_bytes, waiting_bytes = 0;
     bool ok = folder_list(usage->spool_folder, &arena, &names, err) || err->kind == ERROR_NOT_FOUND;
     for (size_t i = 0; i < names.count; i++) {
+        if (fnmatch("*-*-*_*.json", names.items[i], 0) != 0)
+            continue;
         const char *path = path_join(&arena, usage->spool_folder, names.items[i]);
         struct stat status;
         if (ok && send_to_store(usage, names.items[i], (struct content){.path = path}, err)) {

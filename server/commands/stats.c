@@ -44,7 +44,8 @@ static bool print_figures(const struct call *call, const struct usage *usage, co
     else if (json_array_size(rows))
         print_table(rows, columns);
     else
-        puts("No traffic has been recorded.");
+        puts(query->table || query->client || query->since_ms ? "No traffic matches."
+                                                              : "No traffic has been recorded.");
     return true;
 }
 
@@ -70,6 +71,8 @@ static bool read_query(const struct call *call, struct usage_query *query, struc
                     call->arguments.items[0]);
     if (call_has(call, "json") && call_has(call, "csv"))
         return fail(err, ERROR_CONFIG, "choose one of --json and --csv");
+    if (call_has(call, "month") && call_has(call, "since"))
+        return fail(err, ERROR_CONFIG, "choose one of --month and --since");
     if (!read_month(call, "since", &query->since_ms, err) ||
         !read_month(call, "month", &query->since_ms, err))
         return false;
