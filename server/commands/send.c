@@ -161,6 +161,7 @@ static enum exit_code run_send(struct call *call)
         bool finished = send_file(&report.job, &err);
         progress_end();
         print_summary(&report.job, report.errors);
+        fflush(stdout); /* in a log that takes both streams, it belongs before the next file's errors */
         if (!finished)
             return call_failed(&err);
         problems += report.job.problems;
@@ -192,7 +193,7 @@ const struct command send_command = {
     .name = "send",
     .arguments = "TABLE FILE...",
     .most_arguments = ANY_NUMBER,
-    .summary = "Send files to a gateway, as a provider",
+    .summary = "Send files to a gateway, as a provider.",
     .description =
         "A file is JSON, JSON Lines or XML, of any size, and may be gzipped; - is standard input.\n"
         "It needs no gateway folder. If a run is interrupted, run it again: nothing lands twice.\n"
