@@ -32,7 +32,8 @@ static bool withdraw_part(const struct pull_context *context, struct span bucket
                                   .zone = zone,
                                   .table = context->table->name,
                                   .version = context->version->name,
-                                  .client = run->job->client};
+                                  .client = run->job->client,
+                                  .cancel = run->stop};
     struct sink *const *sinks =
         zone == ZONE_INCOMING ? context->table->sinks : &run->gateway->quarantine_sink;
     for (size_t i = 0; i < (zone == ZONE_INCOMING ? context->table->sink_count : 1); i++) {
@@ -77,6 +78,7 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
         .dry_run = judge_only,
         .direct = true,
         .replace = !judge_only && number < bucket->parts_before,
+        .cancel = run->stop,
     };
     if (ingest.replace && !withdraw_part(context, bucket->span, number, ZONE_BAD_RECORDS, err))
         return false;

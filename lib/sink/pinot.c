@@ -129,7 +129,8 @@ static enum outcome upload_segment(const struct pinot *pinot, const struct parce
     percent_encode(&path, buf_slice(&batch_text));
 
     const struct http_part parts[] = {{"file", "records.json", parcel->content}, {0}};
-    struct http_request request = {.method = "POST", .parts = parts, .timeout_ms = pinot->config->timeout_ms};
+    struct http_request request = {
+        .method = "POST", .parts = parts, .timeout_ms = pinot->config->timeout_ms, .cancel = parcel->cancel};
     SCOPED(http_response_release) struct http_response response = {0};
     if (!buf_check(&path, err) || !call(pinot, request, buf_text(&path), &response, err))
         return OUTCOME_RETRY;
@@ -161,7 +162,8 @@ static bool pinot_withdraw(struct sink *sink, const struct parcel *parcel, struc
     const char *table = table_name(pinot_of(sink)->config->table, parcel->table, &arena);
     const char *path =
         arena_printf(&arena, "/segments/%s_OFFLINE/%s", table, segment_name(table, parcel, &arena));
-    return call(pinot_of(sink), (struct http_request){.method = "DELETE"}, path, &response, err) &&
+    struct http_request request = {.method = "DELETE", .cancel = parcel->cancel};
+    return call(pinot_of(sink), request, path, &response, err) &&
            (response.status == HTTP_NOT_FOUND || check_status(&response, err));
 }
 

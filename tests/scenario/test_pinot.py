@@ -67,6 +67,34 @@ def test_a_killed_run_resumes_from_its_spool_and_no_two_runs_overlap(shop, db, p
     assert ids(pinot.rows("orders")) == ids(shop.landed("orders")) == list(range(24))
 
 
+def test_stopping_the_server_does_not_wait_for_an_upload(shop, pinot):
+    uploads = lose_the_reply_to_upload(pinot, 2, pinot.hang)
+    change_job(shop, schedule="* * * * * ?")
+    shop.start()
+    wait_for(lambda: len(uploads) == 2, "the second upload")
+    shop.stop()
+    assert status(shop).items() >= {"done": 0, "failed": 0}.items()
+    assert pull(shop, 1)["rows"] == 24
+    assert ids(pinot.rows("orders")) == ids(shop.landed("orders")) == list(range(24))
+
+
+def test_a_buffer_holds_posts_through_an_outage_and_a_kill_and_adds_no_row_twice(shop, pinot):
+    shop.configure(sinks=shop.settings["sinks"] | {"olap": pinot.sink(buffer=True)})
+    acme = shop.add_client("acme", grants={"orders": ["write"]})
+    pinot.respond = lambda request: (503, {}, b"")
+    shop.start()
+    for number in range(3):
+        assert acme.post("orders", {"id": number, "at": 5}).status == 202
+    uploads = lose_the_reply_to_upload(pinot, 1, pinot.hang)
+    wait_for(lambda: uploads, "an upload")
+    shop.kill()
+    shop.start()
+    assert acme.post("orders", {"id": 3, "at": 5}).status == 202
+    wait_for(lambda: set(ids(pinot.rows("orders"))) == set(range(4)), "every row")
+    shop.stop()
+    assert ids(pinot.rows("orders")) == list(range(4))
+
+
 def test_a_damaged_spool_is_fetched_afresh_and_replaces_what_it_had_sent(shop, db, pinot):
     lose_the_reply_to_upload(pinot, 3, lambda: (502, {}, b""))
     failed_pull(shop, 1)

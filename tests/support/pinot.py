@@ -61,7 +61,7 @@ class Pinot(Stub):
         self.segments[f"{table['tableName']}_OFFLINE"] = {}
 
     def rows(self, table):
-        return [row for segment in self.segments[f"{table}_OFFLINE"].values() for row in segment]
+        return [row for segment in list(self.segments[f"{table}_OFFLINE"].values()) for row in segment]
 
     def respond(self, request):
         return self.serve(request)
