@@ -102,6 +102,8 @@ static bool end_part(struct fetch *fetch, struct error *err)
     }
     if (!dry_run && !fd_write(fetch->fd, text))
         return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", fetch->path);
+    if (!dry_run) /* the disk works while more rows come, and leaves less for the last sync to wait for */
+        sync_file_range(fetch->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     bucket_add_part(&fetch->fresh, (struct part){text.len, part_checksum(text)});
     fetch->text->len = 0;
     return true;
