@@ -27,9 +27,11 @@ static struct slice take_digits(struct slice *rest)
     return digits;
 }
 
+/* MariaDB's driver gives a BIT as the byte itself. */
 static bool standardise_boolean(struct slice *text)
 {
-    static const struct slice words[] = {{"false", 5}, {"true", 4}, {"0", 1}, {"1", 1}, {"f", 1}, {"t", 1}};
+    static const struct slice words[] = {{"false", 5}, {"true", 4}, {"0", 1},  {"1", 1},
+                                         {"f", 1},     {"t", 1},    {"\0", 1}, {"\1", 1}};
     for (size_t i = 0; i < COUNT_OF(words); i++)
         if (slice_equal_nocase(*text, words[i])) {
             *text = words[i % 2];
@@ -139,19 +141,30 @@ static bool fits_type(struct value *value, struct buf *room)
     return false;
 }
 
+/* Most text is ASCII, which is passed over a word at a time. */
+static bool is_utf8(struct slice text)
+{
+    for (size_t length; text.len; text = slice_after(text, length)) {
+        uint64_t word = UINT64_MAX;
+        if (text.len >= sizeof word)
+            memcpy(&word, text.ptr, sizeof word);
+        if (!(word & UINT64_C(0x8080808080808080)))
+            length = sizeof word;
+        else
+            length = (unsigned char)text.ptr[0] < 0x80 ? 1 : utf8_char_length(text);
+        if (!length)
+            return false;
+    }
+    return true;
+}
+
 bool value_standardise(struct value *value, struct buf *room)
 {
     room->len = 0;
     if (fits_type(value, room))
         return true;
     value->type = VALUE_TEXT;
-    for (size_t at = 0, length; at < value->text.len; at += length) {
-        length =
-            (unsigned char)value->text.ptr[at] < 0x80 ? 1 : utf8_char_length(slice_after(value->text, at));
-        if (!length)
-            return false;
-    }
-    return true;
+    return is_utf8(value->text);
 }
 
 void value_write_json(struct buf *out, struct value value)
@@ -166,6 +179,14 @@ void value_write_json(struct buf *out, struct value value)
     case VALUE_FLOAT:
     case VALUE_JSON:
         buf_add(out, value.text);
+        break;
+    case VALUE_DATE:
+    case VALUE_TIME:
+    case VALUE_TIMESTAMP:
+    case VALUE_INSTANT: /* their forms hold nothing to escape */
+        buf_add_char(out, '"');
+        buf_add(out, value.text);
+        buf_add_char(out, '"');
         break;
     default:
         json_quote(out, value.text);

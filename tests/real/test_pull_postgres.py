@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from support.gateway import wait_for
-from support.postgres import database, postgres  # noqa: F401
+from support.postgres import Database, database, postgres  # noqa: F401
 from support.pulls import add_job, change_job, failed_pull, ids, pull, pull_in_background, status
 
 # An expression, and the JSON that must land for it.
@@ -105,6 +105,18 @@ def test_every_value_lands_exactly_and_fits_the_drafted_schema(new_gateway, data
     pull(shop, 1)
     members = "".join(f',"é{n}":{expected}' for n, (_, expected) in enumerate(VALUES))
     assert shop.landed_text("orders").split(",") == f'{{"at":"2026-01-01"{members}}}\n'.split(",")
+
+
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+@pytest.mark.parametrize("driver", ["PostgreSQL Unicode", "PostgreSQL ANSI"])
+def test_text_from_a_latin_1_database_lands_as_utf_8(new_gateway, database, driver, locale):
+    database.run(f"CREATE DATABASE {database.name}_old ENCODING LATIN1 TEMPLATE template0")
+    old = Database(database.port, f"{database.name}_old")
+    old.run("CREATE TABLE orders AS SELECT date '2026-01-01' AS at, 'crêpe' AS \"é\"")
+    shop = add_job(new_gateway(), old.source(driver=driver))
+    shop.env["LC_ALL"] = locale
+    pull(shop, 1)
+    assert shop.landed("orders") == [{"at": "2026-01-01", "é": "crêpe"}]
 
 
 def test_what_json_has_no_form_for_stays_text(new_gateway, database):
