@@ -45,7 +45,7 @@ struct dataset {
     /* The progress, which only the holder of the dataset's lock changes. */
     const char *package_id, *resource_id;
     json_t *sent;                       /* the fields that the portal was last given; null for one in doubt */
-    json_t *extract_columns;            /* `columns`, as of the extract */
+    json_t *extract_columns;            /* no stored extract has a column beyond these */
     const char *extract;                /* the key of the file that the portal has */
     const char *route;                  /* how it got there; "" while that is in doubt */
     int64_t renew_ms;                   /* 0 if there is no link */

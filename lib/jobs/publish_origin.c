@@ -34,8 +34,11 @@ static bool add_relations(struct publisher *publisher, json_t *choices, struct e
     SCOPED(connection_release)
     struct connection *connection = source_connect(publisher->source, &publisher->stop, err);
     struct relations relations;
-    if (!connection || !connection_relations(connection, publisher->settings.schema, &arena, &relations, err))
+    if (!connection ||
+        !connection_relations(connection, publisher->settings.schema, &arena, &relations, err)) {
+        err->kind = ERROR_UNAVAILABLE; /* whatever the cause, it takes nothing off the list */
         return false;
+    }
     for (size_t i = 0; i < relations.count; i++)
         if (!allows_landed(publisher, relations.items[i].name))
             add_choice(choices, relations.items[i].name, ORIGIN_SOURCE);
@@ -52,13 +55,6 @@ static bool not_allowed(struct error *err)
 {
     return fail(err, ERROR_INVALID,
                 "table_name: is not among what may be published (see \"publish\" in the settings)");
-}
-
-bool origin_is_allowed(const struct publisher *publisher, const struct dataset *dataset, struct error *err)
-{
-    bool is_landed = strcmp(dataset->origin, ORIGIN_LANDED) == 0;
-    return (is_landed ? allows_landed(publisher, dataset->table_name) : publisher->source != NULL) ||
-           not_allowed(err);
 }
 
 bool origin_find(struct publisher *publisher, struct dataset *dataset, struct arena *arena, struct error *err)

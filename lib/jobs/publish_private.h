@@ -50,12 +50,10 @@ sqlite3 *publisher_db(const struct publisher *publisher, struct error *err);
 bool dataset_apply(struct dataset *dataset, json_t *fields, struct arena *arena, struct error *err);
 
 /* publish_origin.c: finds a name on the allow-list, and sets the dataset's origin and exact table name.
- * A dataset that has an origin keeps to it. */
+ * A dataset that has an origin keeps to it. ERROR_INVALID only for a name that is not on the list. */
 bool origin_find(struct publisher *publisher, struct dataset *dataset, struct arena *arena,
                  struct error *err);
 bool origin_check_columns(struct publisher *publisher, const struct dataset *dataset, struct error *err);
-/* As far as the settings alone can tell. */
-bool origin_is_allowed(const struct publisher *publisher, const struct dataset *dataset, struct error *err);
 /* Its chosen columns, or all, of a dataset that comes from the SQL source. */
 struct rows *origin_query(const struct publisher *publisher, struct connection *connection,
                           const struct dataset *dataset, const char *condition, struct error *err);

@@ -84,7 +84,6 @@ static bool put_resource(struct run *run, const char *key, const char *route, st
     if (!portal_put_resource(portal, fields, uploads ? &upload : NULL, err))
         return false;
     dataset->extract = key;
-    dataset->extract_columns = dataset->columns;
     dataset->route = route;
     dataset->renew_ms = uploads ? 0 : start_ms + (link.expires_ms - start_ms) / 2;
     return list_save_progress(portal->db, dataset, err);
@@ -110,7 +109,8 @@ static bool check_still_wanted(struct portal *portal, struct error *err)
 {
     struct dataset now;
     return list_load(portal->db, portal->dataset->table_name, portal->arena, &now, err) &&
-           ((now.state == DATASET_ACTIVE && json_equal(now.columns, portal->dataset->columns)) ||
+           ((now.state == DATASET_ACTIVE && json_equal(now.columns, portal->dataset->columns) &&
+             strcmp(now.fields[FIELD_ACCESSLEVEL], portal->dataset->fields[FIELD_ACCESSLEVEL]) == 0) ||
             fail(err, ERROR_CONFLICT, "the dataset was changed during its extract"));
 }
 
@@ -152,46 +152,87 @@ static bool update_portal(struct run *run, const char *key, const char *route, s
     return (has_data && !link_is_due(dataset)) || put_resource(run, key, route, err);
 }
 
-/* A link that is due is renewed even if all else fails, for the last extract is better than a dead link.
- * Not so once what it shows has been disallowed. */
+static bool end_links(struct portal *portal, struct error *err)
+{
+    struct dataset *dataset = portal->dataset;
+    dataset->extract = dataset->route = "";
+    dataset->renew_ms = 0;
+    return list_save_progress(portal->db, dataset, err) &&
+           extracts_delete(portal->publisher, dataset, NULL, err);
+}
+
+/* An empty list is every column. */
+static bool columns_cover(const json_t *allowed, const json_t *shown)
+{
+    size_t found = 0;
+    for (size_t i = 0; i < json_array_size(shown); i++)
+        for (size_t j = 0; j < json_array_size(allowed); j++)
+            found += json_equal(json_array_get(shown, i), json_array_get(allowed, j)) != 0;
+    return json_array_size(allowed) == 0 || (found && found == json_array_size(shown));
+}
+
+/* A column that an edit took away stops being public now, whether or not a new extract can be had. */
+static bool apply_column_limit(struct portal *portal, struct error *err)
+{
+    struct dataset *dataset = portal->dataset;
+    if (json_equal(dataset->columns, dataset->extract_columns))
+        return true;
+    if (!columns_cover(dataset->columns, dataset->extract_columns) && !end_links(portal, err))
+        return false;
+    dataset->extract_columns = dataset->columns;
+    return list_save_progress(portal->db, dataset, err);
+}
+
+/* What needs no new extract goes ahead without one: an edit may make the package private, and the last
+ * extract is better than a dead link. The first failure is the one to report, so these are not. */
+static void salvage(struct run *run, const char *route)
+{
+    struct portal *portal = &run->portal;
+    const struct dataset *dataset = portal->dataset;
+    struct error unreported;
+    if (!portal->package && *dataset->package_id && !portal_has_metadata(dataset) &&
+        portal_open_package(portal, &unreported))
+        portal_patch_package(portal, &unreported);
+    if (!portal->publisher->settings.upload && link_is_due(dataset))
+        renew_link(run, route, &unreported);
+}
+
 static bool publish(struct run *run, struct error *err)
 {
     struct portal *portal = &run->portal;
     struct publisher *publisher = portal->publisher;
     struct dataset *dataset = portal->dataset;
     bool uploads = publisher->settings.upload;
-    const char *route = origin_is_allowed(publisher, dataset, err) ? route_now(portal, err) : NULL;
+    const char *route = apply_column_limit(portal, err) ? route_now(portal, err) : NULL;
     if (!route)
         return false;
-    bool may_renew = !uploads && json_equal(dataset->columns, dataset->extract_columns);
-    if (may_renew && dataset->wanted == dataset->served)
+    bool is_listed = origin_find(publisher, dataset, portal->arena, err);
+    if (!is_listed && err->kind == ERROR_INVALID) {
+        struct error refusal = *err;
+        if (end_links(portal, err))
+            *err = refusal;
+        salvage(run, route);
+        return false;
+    }
+    if (!uploads && dataset->wanted == dataset->served)
         return renew_link(run, route, err);
 
-    bool is_listed = origin_find(publisher, dataset, portal->arena, err);
-    if (!is_listed && err->kind == ERROR_INVALID)
-        return false;
     const char *key = is_listed ? refresh_extract(run, err) : NULL;
     run->source_failed = !key;
     if (!check_still_wanted(portal, err))
         return false;
     if (key && (uploads || store_extract(run, key, err)) && update_portal(run, key, route, err))
         return extracts_delete(publisher, dataset, uploads ? NULL : key, err);
-    struct error second; /* the first failure is the one to report */
-    if (may_renew && link_is_due(dataset))
-        renew_link(run, route, &second);
+    salvage(run, route);
     return false;
 }
 
 static bool withdraw(struct run *run, struct error *err)
 {
     struct portal *portal = &run->portal;
-    struct dataset *dataset = portal->dataset;
     run->note->outcome = "removed";
-    dataset->extract = dataset->route = "";
-    dataset->renew_ms = 0;
-    return list_save_progress(portal->db, dataset, err) &&
-           extracts_delete(portal->publisher, dataset, NULL, err) && portal_delete_resource(portal, err) &&
-           list_move(portal->db, dataset->table_name, DATASET_REMOVING, DATASET_REMOVED, err);
+    return end_links(portal, err) && portal_delete_resource(portal, err) &&
+           list_move(portal->db, portal->dataset->table_name, DATASET_REMOVING, DATASET_REMOVED, err);
 }
 
 static void plan_next_run(struct dataset *dataset, bool succeeded, int64_t link_lifetime_ms)
@@ -201,6 +242,9 @@ static void plan_next_run(struct dataset *dataset, bool succeeded, int64_t link_
         dataset->failures = dataset->retry_ms = 0;
         return;
     }
+    /* A renewal that ended the links leaves none to fall due, and must be tried again all the same. */
+    if (!dataset->renew_ms && dataset->served == dataset->wanted)
+        dataset->served--;
     int64_t now_ms = clock_now_ms();
     dataset->retry_ms = now_ms + backoff_ms((unsigned)dataset->failures++, FIRST_RETRY_MS, LONGEST_RETRY_MS);
     /* A link must be renewed on time, and get several more chances before it dies. */

@@ -173,7 +173,7 @@ static const struct command add_command = {
     .arguments = "TABLE",
     .least_arguments = 1,
     .most_arguments = 1,
-    .summary = "Register a dataset, or change some of its fields",
+    .summary = "Register a dataset, or change some of its fields.",
     .example =
         "landfall publish add walking --notes \"Daily counts\" --owner-org city --tag-string transport",
     .flags = add_flags,
@@ -182,7 +182,7 @@ static const struct command add_command = {
 
 static const struct command list_command = {
     .name = "list",
-    .summary = "List the registered datasets",
+    .summary = "List the registered datasets.",
     .example = "landfall publish list --allowed",
     .flags = (const struct flag[]){{"allowed", NULL, "List what may be published instead."}, FLAG_JSON, {0}},
     .run = run_list,
@@ -192,7 +192,7 @@ static const struct command run_command = {
     .name = "run",
     .arguments = "[TABLE...]",
     .most_arguments = ANY_NUMBER,
-    .summary = "Check the data now, and publish what has changed",
+    .summary = "Check the data now, and publish what has changed.",
     .example = "landfall publish run walking",
     .flags = (const struct flag[]){FLAG_JSON, {0}},
     .run = run_run,
@@ -203,7 +203,7 @@ static const struct command remove_command = {
     .arguments = "TABLE",
     .least_arguments = 1,
     .most_arguments = 1,
-    .summary = "Delete a dataset's extracts and its resource, and stop publishing it",
+    .summary = "Delete a dataset's extracts and its resource, and stop publishing it.",
     .example = "landfall publish remove walking",
     .run = run_remove,
 };
@@ -212,7 +212,7 @@ static const struct command log_command = {
     .name = "log",
     .arguments = "[TABLE]",
     .most_arguments = 1,
-    .summary = "Show the latest attempts, with CKAN's own errors",
+    .summary = "Show the latest attempts, with CKAN's own errors.",
     .example = "landfall publish log walking --limit 5",
     .flags = (const struct flag[]){{"limit", "N", "How many; 20 by default."}, FLAG_JSON, {0}},
     .run = run_log,
@@ -220,7 +220,7 @@ static const struct command log_command = {
 
 const struct command publish_command = {
     .name = "publish",
-    .summary = "Publish tables to a CKAN open-data portal",
+    .summary = "Publish tables to a CKAN open-data portal.",
     .example = "landfall publish add walking --notes \"Daily counts\" --owner-org city",
     .children = (const struct command *const[]){&add_command, &list_command, &run_command, &remove_command,
                                                 &log_command, NULL},

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import secrets
 import time
 from urllib.parse import parse_qs, urlsplit
@@ -68,6 +69,10 @@ class City:
 
     def outcomes(self, code=0):
         return [attempt["outcome"] for attempt in self.run(code)]
+
+    def extracts(self):
+        names = os.walk(self.gateway.folder / "landing" / "published")
+        return [name for _, _, files in names for name in files]
 
     def package(self):
         return self.ckan.package(self.name)
@@ -348,7 +353,7 @@ def test_links_are_renewed_before_they_expire_even_while_the_source_is_away(city
     def expiry(link):
         return int(parse_qs(urlsplit(link).query)["expires"][0])
 
-    city.set(link_lifetime="12s")
+    city.set(link_lifetime="8s")
     city.add(table=VIEW)
     city.gateway.start()
     first = city.resource()["url"]
@@ -370,6 +375,30 @@ def test_an_edit_that_ckan_refuses_does_not_let_the_link_die(city):
     wait_for(lambda: city.outcomes(1) == ["failed"] and city.resource()["url"] != first, "a fresh link")
 
 
+def test_an_edit_takes_effect_even_if_no_new_extract_can_be_made(city):
+    city.land('{"street":"High St","note":"private"}')
+    city.add("--columns", "street,note")
+    city.gateway.start()
+    link = city.resource()["url"]
+    city.land("{damaged")
+    city.add("--columns", "note,count,street", "--accesslevel", "non-public")
+    assert (city.outcomes(1), city.package()["private"], fetch(link)[0]) == (["failed"], True, 200)
+    city.add("--columns", "street")
+    assert (city.outcomes(1), fetch(link)[0]) == (["failed"], 404)
+
+
+def test_a_view_that_leaves_the_schema_loses_its_link_until_it_is_back(city, warehouse):
+    city.set(link_lifetime="4s", schedule="0 0 1 1 *")
+    city.add(table=VIEW)
+    city.gateway.start()
+    resource_id = city.resource()["id"]
+    warehouse.run("ALTER SCHEMA published RENAME TO withheld")
+    wait_for(lambda: not city.extracts(), "the renewal to delete the extract")
+    warehouse.run("ALTER SCHEMA withheld RENAME TO published")
+    city.run()
+    assert city.resource()["id"] == resource_id and city.extracts()
+
+
 def test_removal_ends_the_links_and_registering_again_finds_the_same_package(city):
     city.add()
     city.gateway.start()
@@ -377,7 +406,7 @@ def test_removal_ends_the_links_and_registering_again_finds_the_same_package(cit
     city.portal.after["resource_delete"] = lambda: (504, {}, b"")
     city.gateway.run("publish", "remove", "walking", code=None)
     assert fetch(link)[0] == 404
-    assert not [path for path in (city.gateway.folder / "landing" / "published").rglob("*") if path.is_file()]
+    assert not city.extracts()
     city.admin.request("DELETE", "/api/_datasets/walking")
     assert (city.admin.get("/api/_datasets").json["datasets"], city.package()["resources"]) == ([], [])
     city.add()

@@ -85,6 +85,34 @@ def test_a_table_that_has_left_the_allow_list_is_not_extracted(city, portal):
     assert not portal.requests and not (city.folder / "landing" / "published").exists()
 
 
+@pytest.mark.parametrize("withdrawn", ["table", "column"])
+def test_what_is_withdrawn_leaves_the_store_even_while_the_portal_is_down(city, withdrawn):
+    def stored():
+        return "".join(path.read_text() for path in city.folder.glob("landing/published/*/*.csv"))
+
+    city.write("landing/incoming/meal/1.json", '{"id":1,"diner":"private"}\n')
+    city.run("publish", "add", "meal")
+    city.run("publish", "run", code=1)
+    assert "private" in stored()
+    if withdrawn == "table":
+        city.configure(publish=city.settings["publish"] | {"tables": []})
+    else:
+        city.run("publish", "add", "meal", "--columns", "id")
+    city.run("publish", "run", code=1)
+    assert stored() == ("" if withdrawn == "table" else "id\n1\n")
+
+
+def test_a_dataset_has_one_failing_series_however_the_portals_words_vary(city, portal):
+    portal.respond = lambda _: (409, {}, {"error": {"message": f'"call"\n{len(portal.requests)}'}})
+    city.run("publish", "add", "meal")
+    city.start()
+    for _ in range(3):
+        city.run("publish", "run", code=1)
+        lines = city.admin.get("/metrics").body.decode().splitlines()
+        (series,) = (line for line in lines if line.startswith("landfall_publish_failing{"))
+        assert '(409): \\"call\\" ' in series
+
+
 def test_a_portal_with_its_own_schema_gets_the_fields_at_the_top(city, portal):
     portal.respond = lambda _: (404, {}, {"success": False, "error": {"__type": "Not Found Error"}})
     city.configure(publish=city.settings["publish"] | {"metadata": "fields"})
