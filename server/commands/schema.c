@@ -4,7 +4,7 @@ static const struct command *const schema_commands[] = {&schema_infer_command, &
 
 const struct command schema_command = {
     .name = "schema",
-    .summary = "Write a schema from samples, or compare two schemas",
+    .summary = "Write a schema from samples, or compare two schemas.",
     .example = "landfall schema infer samples.jsonl > schemas/meal.json",
     .children = schema_commands,
 };

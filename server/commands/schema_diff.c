@@ -197,7 +197,7 @@ const struct command schema_diff_command = {
     .arguments = "OLD NEW",
     .least_arguments = 1,
     .most_arguments = 2,
-    .summary = "List the changes between two schemas, and whom they can break",
+    .summary = "List the changes between two schemas, and whom they can break.",
     .description = "A change breaks senders if a record that passed can now be refused, and readers if a "
                    "record can now\n"
                    "land that could not before. Exits 1 if any answer is yes or unknown.",

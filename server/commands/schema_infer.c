@@ -96,7 +96,7 @@ const struct command schema_infer_command = {
     .arguments = "FILE...",
     .least_arguments = 1,
     .most_arguments = ANY_NUMBER,
-    .summary = "Print a schema that accepts the sample records",
+    .summary = "Print a schema that accepts the sample records.",
     .description =
         "Reads files of any size, as \"send\" does, and finds types, required and nullable properties, and\n"
         "formats. No value from a sample is copied. Read the result, and add ranges and enums yourself.",

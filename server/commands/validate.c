@@ -203,7 +203,7 @@ const struct command validate_command = {
     .arguments = "[TABLE] FILE...",
     .least_arguments = 1,
     .most_arguments = ANY_NUMBER,
-    .summary = "Check files against a table or a schema",
+    .summary = "Check files against a table or a schema.",
     .description =
         "Judges each file as a POST to TABLE would, and stores nothing. The endings .jsonl, .ndjson, .xml\n"
         "and .gz stand for the content type and encoding, and \"-\" is standard input.\n"
