@@ -76,22 +76,31 @@ static void consider_previous_tables(struct builder *builder)
                                        arena_text(arena, slice_of(previous->tables[i].versions[k].name))});
 }
 
+static bool has_twin(json_t *tables, const char *name)
+{
+    const char *other;
+    json_t *entry;
+    json_object_foreach (tables, other, entry)
+        if (strcasecmp(other, name) == 0 && strcmp(other, name) != 0)
+            return true;
+    return false;
+}
+
 static bool consider_settings(struct builder *builder, struct error *err)
 {
     const struct settings *settings = builder->load->settings;
     struct option_scope scope = settings->scope;
     scope.path = "tables";
-    size_t from_files = builder->count;
     const char *name;
     json_t *entry;
     json_object_foreach (settings->tables, name, entry) {
         const char *fault = fault_in_table_name(slice_of(name));
         bool has_current = false;
-        for (size_t i = 0; i < builder->count && !fault; i++) {
+        if (has_twin(settings->tables, name))
+            fault = "differs from another entry only in letter case";
+        for (size_t i = 0; i < builder->count; i++) {
             if (strcasecmp(builder->candidates[i].table, name) != 0)
                 continue;
-            if (i >= from_files)
-                fault = "differs from another entry only in letter case";
             has_current |= strcmp(builder->candidates[i].version, CURRENT_VERSION) == 0 ||
                            !json_object_get(entry, "schema");
         }
@@ -200,13 +209,22 @@ static bool add_table(struct builder *builder, const struct candidate *candidate
         table->name = arena_text(&catalog->arena, slice_of(before->name));
     if (!table_configure(table, load->gateway, load->settings, &catalog->arena, err))
         return false;
+    if (!table->sink_count) {
+        fail(err, ERROR_CONFIG, "%s: tables.%s.sinks: name this table's sinks here or in \"defaults\"",
+             load->settings->scope.file, table->name);
+        if (!load->settings_in_use)
+            return false;
+        report_error(load->reporter, "%s", err->message);
+    }
 
     table->versions = arena_alloc(&catalog->arena, count * sizeof *table->versions);
     for (size_t i = 0; i < count; i++) {
         if (i && strcmp(candidates[i].version, candidates[i - 1].version) == 0)
             continue;
-        struct schema *schema = ambiguous ? last_good_schema(builder, &candidates[i])
-                                          : load_schema(builder, table, &candidates[i]);
+        struct schema *schema = NULL; /* with nowhere to land, a table must accept nothing */
+        if (table->sink_count)
+            schema = ambiguous ? last_good_schema(builder, &candidates[i])
+                               : load_schema(builder, table, &candidates[i]);
         arena_defer(&catalog->arena, drop_schema, schema);
         table->versions[table->version_count++] = (struct table_version){candidates[i].version, schema};
     }

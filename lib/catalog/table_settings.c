@@ -112,8 +112,6 @@ bool table_configure(struct table *table, const struct gateway *gateway, const s
         !read_layer(&config, gateway, &scope, own_entry(settings, table->name), options, err))
         return false;
     *table = config.table;
-    if (!table->sink_count)
-        return option_fail(&scope, "sinks", err, "name this table's sinks here or in \"defaults\"");
     if (!config.schema)
         return true;
     struct option_scope inner = option_scope_enter(&scope, "schema");

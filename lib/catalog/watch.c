@@ -20,6 +20,7 @@ struct watch {
     atomic_bool forced;
     struct fingerprints seen;
     struct settings *reloaded; /* the last good settings, if they are newer than the gateway's */
+    bool settings_refused;     /* a change to the schemas may make them fit */
 };
 
 static struct metric reload_failures = {
@@ -122,19 +123,24 @@ static void reload(struct watch *watch, struct fingerprints now, bool forced)
     struct gateway *gateway = watch->gateway;
     struct reporter reporter = watch_reporter();
     SCOPED(catalog_release) struct catalog *previous = gateway_catalog(gateway);
-    bool new_settings = forced || now.settings != watch->seen.settings;
+    bool new_schemas = now.schemas != watch->seen.schemas;
+    bool new_settings =
+        forced || now.settings != watch->seen.settings || (watch->settings_refused && new_schemas);
     struct load load = {
         .gateway = gateway,
         .settings = watch->reloaded ? watch->reloaded : gateway->settings,
         .previous = previous,
-        .keep_schemas = !new_settings && now.schemas == watch->seen.schemas,
+        .keep_schemas = !new_settings && !new_schemas,
         .keep_policies = !forced && now.policies == watch->seen.policies,
         .reporter = &reporter,
     };
     struct error err;
     struct catalog *catalog = new_settings ? load_with_new_settings(watch, load) : NULL;
+    if (new_settings)
+        watch->settings_refused = !catalog;
+    load.settings_in_use = true;
     if (!catalog && !(catalog = catalog_load(&load, &err))) {
-        /* A new table does not fit the settings. That must not keep a revoked key alive. */
+        /* Whatever is wrong with the tables, it must not keep a revoked key alive. */
         report_error(&reporter, "%s (the tables stay as they were)", err.message);
         catalog = catalog_with_new_policies(&load);
     }

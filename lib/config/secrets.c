@@ -9,11 +9,15 @@ static bool add_secret(const struct option_scope *scope, struct slice reference,
         buf_add_text(out, value);
         return value || option_fail(scope, NULL, err, "the environment variable %s is not set", name);
     }
-    size_t start = out->len;
-    if (!file_read(path_join(scope->arena, scope->folder, name + strlen("file:")), out, err))
+    SCOPED(buf_release) struct buf file = {0};
+    if (!file_read(path_join(scope->arena, scope->folder, name + strlen("file:")), &file, err))
         return option_fail(scope, NULL, err, "%s", err->message);
-    while (out->len > start && (out->ptr[out->len - 1] == '\n' || out->ptr[out->len - 1] == '\r'))
-        out->len--;
+    struct slice text = buf_slice(&file);
+    if (slice_starts_with(text, SLICE("\xef\xbb\xbf")))
+        text = slice_after(text, 3);
+    while (slice_ends_with(text, SLICE("\n")) || slice_ends_with(text, SLICE("\r")))
+        text.len--;
+    buf_add(out, text);
     return true;
 }
 

@@ -9,6 +9,7 @@ import pytest
 from support.gateway import MEAL_SCHEMA, ROOT, landfall, wait_for, write_atomically
 
 NEEDS_ITEM = MEAL_SCHEMA | {"required": ["item"]}
+TWO_SINKS = {name: {"type": "local", "path": name} for name in "ab"}
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,8 @@ NEEDS_ITEM = MEAL_SCHEMA | {"required": ["item"]}
         ({"quarantine": "nowhere"}, 'no sink "nowhere"'),
         ({"defaults": {"sinks": []}}, "defaults.sinks"),
         ({"defaults": {"on_invalid": "ignore"}}, '"reject", "split"'),
+        ({"tables": {"meal": {}, "MEAL": {}}}, "only in letter case"),
+        ({"sinks": TWO_SINKS, "quarantine": "a"}, "tables.meal.sinks: name this table's sinks"),
         ({"tables": {"meal": {"key": "user_id"}}}, "tables.meal.key: must be a JSON Pointer"),
     ],
 )
@@ -70,7 +73,7 @@ def test_paths_and_secrets_are_relative_to_the_settings(new_gateway, tmp_path):
     gateway.write(
         "landfall.json", b"\xef\xbb\xbf" + json.dumps(settings, indent=1).replace("\n", "\r\n").encode()
     )
-    gateway.write("name.txt", "café\r\n")
+    gateway.write("name.txt", "\ufeffcafé\r\n")
     gateway.write("kept/café/meal.json", MEAL_SCHEMA)
     config, env = gateway.folder / "landfall.json", {"FOLDER": "kept", "DEPTH": "5"}
     assert "1 table" in landfall("check", "--config", config, cwd=tmp_path, env=env).stdout
@@ -115,6 +118,20 @@ def test_a_broken_schema_keeps_its_last_good_version_and_holds_up_no_other(gatew
     gateway.stop()
     gateway.start()
     assert [gateway.admin.post(table, {"id": 1}).status for table in ("meal", "snack")] == [503, 200]
+
+
+def test_a_new_table_with_no_sink_holds_up_no_other(new_gateway):
+    gateway = new_gateway(sinks=TWO_SINKS, quarantine="a")
+    gateway.add_table("meal", sinks=["a"])
+    admin = gateway.add_client("admin", admin=True)
+    gateway.start()
+    gateway.add_table("snack")
+    gateway.add_table("meal", NEEDS_ITEM)
+    assert [admin.post(table, {"id": 1}).status for table in ("snack", "meal")] == [503, 422]
+
+    gateway.configure(defaults={"on_invalid": "split"})
+    (gateway.folder / "schemas/snack.json").unlink()
+    wait_for(lambda: admin.post("meal", [{"item": "egg"}, {}]).status == 207, "the settings that waited")
 
 
 def test_broken_settings_do_not_keep_a_deleted_policy_alive(gateway):
