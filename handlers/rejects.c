@@ -69,13 +69,31 @@ static bool check_selection(const struct selection *selection, bool all, struct 
            fail(err, ERROR_INVALID, "select rejects by id, client, since or until, or ask for all");
 }
 
+/* Neither a purge nor a replay can be undone, so a misspelt dry_run or bound must not be passed over. */
+static bool check_query(const struct request *request, const char *const *known, struct error *err)
+{
+    for (size_t i = 0; i < request->query.count; i++) {
+        const struct field *given = &request->query.items[i];
+        const char *const *name = known;
+        while (*name && strcmp(*name, given->name) != 0)
+            name++;
+        if (!*name && *given->name && strcmp(given->name, "code") != 0)
+            return fail(err, ERROR_INVALID, "query parameter %zu is not one that this route takes", i + 1);
+        if (*name && request_query(request, *name) != given->value)
+            return fail(err, ERROR_INVALID, "the query parameter %s is repeated", *name);
+    }
+    return true;
+}
+
 bool handle_purge(struct request *request, struct error *err)
 {
+    static const char *const known[] = {"id", "client", "since", "until", "replayed", "all", "dry_run", NULL};
     const char *id = request_query(request, "id");
     struct selection selection = {.ids = {&id, id != NULL}};
     bool all = false, dry_run = false;
     size_t purged = 0;
-    return read_filter(request, &selection.filter, err) && request_query_bool(request, "all", &all, err) &&
+    return check_query(request, known, err) && read_filter(request, &selection.filter, err) &&
+           request_query_bool(request, "all", &all, err) &&
            request_query_bool(request, "replayed", &selection.replayed_only, err) &&
            request_query_bool(request, "dry_run", &dry_run, err) && check_selection(&selection, all, err) &&
            rejects_purge(request->app->gateway, &selection, dry_run, &purged, err) &&
@@ -111,7 +129,8 @@ bool handle_replay(struct request *request, struct error *err)
     }
     /* As on the ingest route; ignoring it here would land what the caller only meant to try. */
     bool dry_by_query = false;
-    if (!request_query_bool(request, "dry_run", &dry_by_query, err) ||
+    if (!check_query(request, (const char *[]){"dry_run", NULL}, err) ||
+        !request_query_bool(request, "dry_run", &dry_by_query, err) ||
         !check_selection(&order.replay.selection, order.all, err))
         return false;
     order.replay.dry_run |= dry_by_query;

@@ -22,7 +22,7 @@ struct batch {
     const struct replay *replay;
     struct store *store;
     const char *owner; /* the same for all who share this one's lock, and for no one else */
-    size_t counts[OUTCOME_COUNT], records, done;
+    size_t counts[OUTCOME_COUNT], records, rejected, done;
     json_t *results;
 };
 
@@ -167,6 +167,7 @@ static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)
         return FAILED;
     /* Only a split makes a new reject, of what is still wrong. */
     rerun->ingest.keep_nothing = !rerun->ingest.result.rejected;
+    arena_release(&rerun->arena); /* or the trial's memory would count against the real run */
     outcome = run_pipeline(rerun, false, err);
     if (outcome != LANDED)
         return outcome;
@@ -210,6 +211,7 @@ static bool replay_one(void *context, const struct reject_entry *entry, struct e
     enum replay_outcome outcome = entry->replayed ? ALREADY_REPLAYED : replay_body(&rerun, &err);
     batch->counts[outcome]++;
     batch->records += outcome == LANDED ? rerun.ingest.result.accepted : 0;
+    batch->rejected += outcome == LANDED ? rerun.ingest.result.rejected : 0;
     if (json_array_size(batch->results) < MOST_RESULTS)
         json_array_append_new(batch->results, describe(&rerun, outcome, &err));
     arena_release(&rerun.arena);
@@ -243,8 +245,8 @@ json_t *replay_run(const struct replay *replay, struct error *err)
     struct batch batch = {replay, replay->gateway->quarantine_sink->store, owner.text, .results = results};
     if (!rejects_each(replay->gateway, &replay->selection, replay_one, &batch, err))
         return NULL;
-    json_t *summary =
-        json_pack("{s:b, s:I}", "dry_run", replay->dry_run, "records", (json_int_t)batch.records);
+    json_t *summary = json_pack("{s:b, s:I, s:I}", "dry_run", replay->dry_run, "records",
+                                (json_int_t)batch.records, "rejected", (json_int_t)batch.rejected);
     for (size_t i = 0; i < OUTCOME_COUNT; i++)
         json_object_set_new(summary, outcome_names[i], json_integer((json_int_t)batch.counts[i]));
     json_object_set(summary, "results", results);

@@ -19,7 +19,8 @@ struct replay {
     void (*progress)(size_t done); /* may be NULL */
 };
 
-/* {"landed", "records", "still_invalid", "already_replayed", "failed", "results": [{"id", "outcome", ...}]},
- * where the results are the first thousand. One reject's failure stops no other. NULL if the whole could not
- * be done; ERROR_CONFLICT means that another replay of the table is running. Ownership: the caller's. */
+/* {"landed", "records", "rejected", "still_invalid", "already_replayed", "failed", "results": [{"id",
+ * "outcome", ...}]}, where "rejected" counts the records that a split refused again, and the results are the
+ * first thousand. One reject's failure stops no other. NULL if the whole could not be done; ERROR_CONFLICT
+ * means that another replay of the table is running. Ownership: the caller's. */
 json_t *replay_run(const struct replay *replay, struct error *err);

@@ -5,7 +5,7 @@
 #include "lib/quarantine/index_private.h"
 
 /* A change that is dropped, or lost in a crash, is found again by the next refresh. */
-enum { MOST_CHANGES = 20000, WRITE_PERIOD_MS = 500, REFRESHERS = 2, MOST_WAITING_REFRESHES = 1024 };
+enum { MOST_CHANGE_BYTES = 16 << 20, WRITE_PERIOD_MS = 500, REFRESHERS = 2, MOST_WAITING_REFRESHES = 1024 };
 
 static const char *const migrations[] = {
     "CREATE TABLE rejects (stem TEXT NOT NULL UNIQUE, table_name TEXT NOT NULL, id TEXT NOT NULL,"
@@ -148,7 +148,7 @@ static struct change *take_changes(struct reject_index *index)
         change->next = ordered;
         ordered = change;
     }
-    index->change_count = 0;
+    index->change_bytes = 0;
     return ordered;
 }
 
@@ -236,7 +236,7 @@ static void note(struct reject_index *index, enum change_kind kind, const char *
 {
     size_t stem_size = strlen(stem) + 1;
     LOCKED(&index->mutex);
-    if (kind == CHANGE_KEPT && index->change_count >= MOST_CHANGES)
+    if (kind == CHANGE_KEPT && index->change_bytes >= MOST_CHANGE_BYTES)
         return;
     struct change *change = must_alloc(sizeof *change + stem_size + reason.len);
     memcpy(change->stem, stem, stem_size);
@@ -244,7 +244,7 @@ static void note(struct reject_index *index, enum change_kind kind, const char *
     change->kind = kind;
     change->next = index->changes;
     index->changes = change;
-    index->change_count++;
+    index->change_bytes += sizeof *change + stem_size + reason.len;
     start_writer(index);
 }
 

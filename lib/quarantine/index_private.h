@@ -16,7 +16,7 @@ struct reject_index {
     pthread_mutex_t mutex; /* for the rest; never held across a wait for the disk */
     struct ticker *writer;
     struct change *changes; /* newest first */
-    size_t change_count;
+    size_t change_bytes;
     bool tracks_totals;
     struct map totals;    /* client to struct total */
     struct map refreshes; /* table to struct refresh */

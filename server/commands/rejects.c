@@ -226,7 +226,10 @@ static enum exit_code run_replay(struct call *call)
         print_json(json_incref(summary));
     else
         print_replay(summary);
-    return number_at(summary, "still_invalid") || number_at(summary, "failed") ? EXIT_FAILED : EXIT_OK;
+    return number_at(summary, "still_invalid") || number_at(summary, "rejected") ||
+                   number_at(summary, "failed")
+               ? EXIT_FAILED
+               : EXIT_OK;
 }
 
 static enum exit_code run_purge(struct call *call)

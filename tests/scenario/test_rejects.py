@@ -195,3 +195,28 @@ def test_one_client_cannot_fill_the_quarantine(gateway):
 
     command(gateway, "purge", "meal", "--client", "acme")
     wait_for(lambda: gateway.acme.post("meal", large).json["kept"], "the purge to make room")
+
+
+def test_a_misspelt_query_stops_a_purge_or_a_replay(gateway):
+    reject = refuse(gateway.acme)
+    gateway.add_table("meal", WIDE_SCHEMA)
+    for query in ("all=true&dry-run=true", "client=acme&untill=2020-01-01", f"id={reject}&id={reject}"):
+        assert gateway.admin.request("DELETE", f"/api/meal/rejects?{query}").status == 400
+    assert gateway.admin.post("meal/rejects/replay?dryrun=true", {"all": True}).status == 400
+    assert (len(gateway.rejects("bad_records", "meal")), gateway.landed("meal")) == (1, [])
+    assert gateway.request("DELETE", f"/api/meal/rejects?all&code={gateway.admin.key}").json["purged"] == 1
+
+
+def test_a_replay_that_lands_only_some_records_exits_1(gateway):
+    refuse(gateway.acme, [{"id": 0}, FEAST])
+    gateway.add_table("meal", on_invalid="split")
+    summary = command(gateway, "replay", "meal", "--all", code=1)
+    assert (summary["records"], summary["rejected"]) == (1, 1)
+
+
+def test_a_replay_needs_no_more_memory_than_a_post(gateway):
+    refuse(gateway.acme, [FEAST | {"item": "x" * 10_000}] * 800)
+    gateway.stop()
+    gateway.add_table("meal", WIDE_SCHEMA)
+    gateway.configure(limits={"memory_bytes": "23MB"})
+    assert command(gateway, "replay", "meal", "--all")["records"] == 800
