@@ -42,4 +42,4 @@ function render({ overview }) {
   ];
 }
 
-registerView({ id: "overview", rank: 1, title: "Overview", live: true, render });
+registerView({ id: "overview", rank: 1, title: "Overview", live: true, counted: true, render });

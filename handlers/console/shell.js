@@ -12,6 +12,7 @@ const find = (selector) => document.querySelector(selector);
  *   rank    is its place in the menu, and by default the last
  *   shown   says from the overview whether this client is offered it
  *   live    has it drawn again now and then; leave it out if the view holds a form
+ *   counted says that it shows usage figures, whose age is then given
  *   render  takes ({overview, parts, refresh}) and gives its elements, or a promise of them
  */
 export function registerView(view) {
@@ -35,7 +36,7 @@ function showFrame(overview, current, title) {
   fill(find("nav"), entries.map(link));
   fill(find("#who"), el("strong", overview.client), overview.admin ? "Administrator" : "Provider");
   fill(find("#title"), title);
-  fill(find("#updated"), overview.updated && ["Counted ", when(overview.updated)]);
+  fill(find("#updated"), current.counted && overview.updated && ["Counted ", when(overview.updated)]);
   document.title = `${title} · Landfall`;
   find("#sign-in").hidden = true;
   find("#shell").hidden = false;

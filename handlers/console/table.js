@@ -33,7 +33,7 @@ function monthsCard(shown, months) {
   const columns = [
     { title: "Month", cell: (row) => row.title },
     ...measureColumns,
-    { title: "Clients", number: true, cell: clients },
+    ...(shown.only_own ? [] : [{ title: "Clients", number: true, cell: clients }]),
   ];
   return card("Months", table(columns, [...months].reverse()));
 }
@@ -47,9 +47,9 @@ function render({ overview, parts: [name] }) {
     summary(shown),
     tiles(months),
     charts(months, byDay(overview, [shown])),
-    (overview.admin || shown.only_own) && clientsCard(shown),
+    overview.admin && clientsCard(shown),
     monthsCard(shown, months),
   ];
 }
 
-registerView({ id: "table", title: ([name]) => name ?? "Table", live: true, render });
+registerView({ id: "table", title: ([name]) => name ?? "Table", live: true, counted: true, render });

@@ -47,7 +47,7 @@ export function table(columns, rows, ifEmpty = "Nothing yet.") {
   const line = (row) =>
     el(
       "tr",
-      columns.map((column) => el(`td${align(column)}`, column.cell(row))),
+      columns.map((column) => el(`td${align(column)}`, { "data-title": column.title }, column.cell(row))),
     );
   return el("div.scroll", el("table", el("thead", el("tr", head)), el("tbody", rows.map(line))));
 }

@@ -273,8 +273,13 @@ def test_no_view_is_wider_than_a_narrow_or_a_wide_screen(busy, open_console):
     views = page.get_by_role("navigation").get_by_role("link").all_inner_texts()
     for view in [views[0], "meal", *views[1:]]:
         go(page, view)
+        if view == "Rejects":
+            page.get_by_label("Table").select_option("meal")
+            expect(page.get_by_role("button", name="Open")).to_have_count(6)
         for width in (360, 1280):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("() => document.documentElement.scrollWidth") <= width, view
+            overflows = "tables => tables.some(each => each.scrollWidth > each.clientWidth)"
+            assert width > 360 or not page.locator(".scroll").evaluate_all(overflows), view
             if folder := os.environ.get("LANDFALL_SCREENSHOTS"):
                 page.screenshot(path=f"{folder}/{view}-{width}.png", full_page=True)
