@@ -175,6 +175,8 @@ enum admission router_admit(struct exchange *exchange)
     if (admission == ADMITTED &&
         !((anonymous || check_rights(exchange, &err)) && check_declared_size(exchange, &err)))
         admission = ADMISSION_REFUSED;
+    if (admission == ADMITTED && !anonymous)
+        lease_assign(&request->lease, client_memory_held(request->caller.client));
     if (admission == ADMISSION_REFUSED)
         reply_error(request, &err);
     return admission;

@@ -5,7 +5,7 @@ import socket
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
 import pytest
@@ -108,6 +108,26 @@ def test_a_noisy_client_gets_its_rate_and_does_not_starve_another(gateway):
         wait_for(lambda: sum(statuses[200] for statuses in senders.statuses) > 5, "turns to come back")
     assert set(senders.total) == {200, 429}
     assert senders.total[200] <= 5 + 5 * (time.monotonic() - started)
+
+
+def test_a_client_with_many_uploads_under_way_leaves_memory_for_another(folder):
+    def announce(size):
+        """Stalls before the body, once its memory is reserved or refused. Returns the status."""
+        connection = stack.enter_context(socket.create_connection(("127.0.0.1", folder.port), timeout=60))
+        lines = ["POST /api/meal HTTP/1.1", "Host: test", f"X-API-Key: {noisy.key}", "Expect: 100-continue"]
+        connection.sendall("\r\n".join([*lines, f"Content-Length: {size}", "", ""]).encode())
+        return int(connection.recv(1000).split()[1])
+
+    folder.configure(limits={"memory_bytes": "4MiB", "body_timeout": "5m"})
+    noisy, quiet = (folder.add_client(name, grants=WRITE_MEAL) for name in ("noisy", "quiet"))
+    folder.start()
+    with ExitStack() as stack:
+        statuses = [announce(512 << 10) for _ in range(10)]
+        assert quiet.post("meal", meals(5000)).status == 200
+        assert statuses == [100] * 7 + [503] * 3
+        folder.reload()
+        assert noisy.post("meal", meals(1)).status == 503
+    wait_for(lambda: noisy.post("meal", meals(1)).status == 200, "its memory to come back")
 
 
 def test_a_quota_counts_only_accepted_records(folder, one_day):
