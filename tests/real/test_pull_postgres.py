@@ -178,7 +178,8 @@ def test_a_wrong_query_is_named_and_moves_no_checkpoint(new_gateway, database, q
 
 def test_tables_are_those_of_exactly_the_schema_named(new_gateway, database):
     database.run("""CREATE SCHEMA a_b; CREATE SCHEMA axb; CREATE TABLE axb.secret ();
-        CREATE TABLE a_b."Tä" (); CREATE VIEW a_b.v AS SELECT 1; CREATE MATERIALIZED VIEW a_b.m AS SELECT 1""")
+        CREATE TABLE a_b."Tä" (); CREATE VIEW a_b.v AS SELECT 1;
+        CREATE MATERIALIZED VIEW a_b.m AS SELECT 1""")
     shop = add_job(new_gateway(), database.source())
     listed = json.loads(shop.run("pull", "tables", "wh", "--schema", "a_b", "--json").stdout)["tables"]
     assert [(each["name"], each["kind"]) for each in listed] == [

@@ -181,9 +181,7 @@ def test_each_time_format_takes_every_row_once(shop, time_format, spelling):
         ({"query": "SELECT NULL AS at WHERE $START < $END"}, '"at" is NULL'),
         ({"query": "SELECT * FROM orders WHERE at > $START AND at <= $END"}, "at $END but not at $START"),
         (
-            {
-                "query": "SELECT $START AS at, CAST('plain text' || x'ff' || 'and more' AS TEXT) AS junk WHERE $END"
-            },
+            {"query": "SELECT $START AS at, 'plain text' || x'ff' || 'and more' AS junk WHERE $END"},
             '"junk" holds text that is not',
         ),
         (
