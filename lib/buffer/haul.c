@@ -83,10 +83,11 @@ bool haul_give_up(struct haul *haul, const struct delivery *refused, const struc
 {
     const struct parcel *parcel = refused->parcel;
     SCOPED(heap_release)
-    char *detail =
-        must_printf("the sink %s refused these records: %s", haul->sink->name, refused->error.message);
+    char *detail = must_printf("the sink %s refused the records of request %s: %s", haul->sink->name,
+                               parcel->id.text, refused->error.message);
+    /* A split may have used the request's own id in bad_records, and a name that is taken stores nothing. */
     struct reject reject = {
-        .parcel = {.id = parcel->id,
+        .parcel = {.id = uuid_derive(parcel->time_ms, slice_of(parcel->id.text)),
                    .time_ms = parcel->time_ms,
                    .zone = ZONE_BAD_RECORDS,
                    .table = parcel->table,

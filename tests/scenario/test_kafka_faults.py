@@ -114,3 +114,16 @@ def test_a_buffer_rides_out_the_registry_and_then_registers_the_schema(with_sink
         gateway.run("drain", "--timeout", "60s")
         latest = registry.schemas[registry.subjects["meal-value"][-1]]
         assert json.loads(latest["schema"])["title"] == title
+
+
+def test_both_halves_of_a_split_are_kept_when_the_topic_refuses_the_good_one(with_sink, mock_kafka):  # noqa: F811
+    mock_kafka.add_topic("meal")
+    mock_kafka.fail_next_produces(faults.INVALID_RECORD)
+    gateway = with_sink(brokers=mock_kafka.address, timeout="4s", buffer=True)
+    gateway.add_table("meal", on_invalid="split")
+    reply = gateway.start().acme.post("meal", [{"id": 1}, {"id": "two"}])
+    assert reply.status == 207
+    gateway.run("drain", "--timeout", "60s")
+    reasons = dict(gateway.rejects("bad_records", "meal"))
+    assert set(reasons) == {b'{"id":1}\n', b'{"id":"two"}\n'}
+    assert reply.json["id"] in reasons[b'{"id":1}\n']["detail"]

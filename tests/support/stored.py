@@ -1,4 +1,4 @@
-"""Makes the files that a release leaves on disk, for tests/fixtures. Once released, a fixture is never remade.
+"""Makes what a release leaves on disk, for tests/fixtures. Once released, a fixture is never remade.
 
 From tests/, with the release's own build: python -m support.stored fixtures/v0.1
 """
