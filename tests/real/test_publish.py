@@ -26,10 +26,22 @@ class Portal(Relay):
     def __init__(self, site):
         super().__init__(site.port)
         self.after = {}
+        self.writes = 0
 
     def respond(self, request):
         reply = self.forward(request)
+        self.writes += not request.path.endswith("_show")
         return self.after.pop(request.path.rsplit("/", 1)[1], lambda: reply)()
+
+    def until(self, condition, what):
+        """Asks again only after a write, as polling would take the time that CKAN needs for it."""
+        deadline = time.monotonic() + 60
+        while True:
+            writes = self.writes
+            if value := condition():
+                return value
+            assert time.monotonic() < deadline, f"gave up waiting for {what}"
+            wait_for(lambda writes=writes: self.writes != writes, what)
 
     def calls(self):
         """Since the last time that this was asked."""
@@ -78,7 +90,7 @@ class City:
         return self.ckan.package(self.name)
 
     def resource(self):
-        (only,) = wait_for(lambda: (self.package() or {}).get("resources"), "a resource")
+        (only,) = self.portal.until(lambda: (self.package() or {}).get("resources"), "a resource")
         return only
 
 
@@ -232,7 +244,7 @@ def test_new_rows_update_the_same_resource_and_no_change_makes_no_call(city):
 
     members = gzip.compress(b'{"street":"Low St"}\n') + gzip.compress(b'{"count":2}\n' * 40_000)
     city.gateway.write("landing/incoming/walking/date=x/2.json.gz", members)
-    wait_for(lambda: city.resource()["url"] != first["url"], "the scheduled run")
+    city.portal.until(lambda: city.resource()["url"] != first["url"], "the scheduled run")
     assert city.resource()["id"] == first["id"]
     assert (
         rows_behind(city.resource()["url"])
@@ -361,7 +373,7 @@ def test_links_are_renewed_before_they_expire_even_while_the_source_is_away(city
     city.gateway.configure(sources={"wh": warehouse.source(password="wrong")})
     city.gateway.start()
     wait_for(lambda: fetch(first)[0] == 403, "the first link to expire")
-    wait_for(lambda: expiry(city.resource()["url"]) > time.time() + 3, "a fresh link")
+    city.portal.until(lambda: expiry(city.resource()["url"]) > time.time() + 3, "a fresh link")
     assert len(rows_behind(city.resource()["url"])) == 4
     assert expiry(city.resource()["url"]) > expiry(first)
 
