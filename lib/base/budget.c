@@ -19,12 +19,13 @@ bool lease_grow(struct lease *lease, size_t bytes)
     if (!lease || !lease->budget)
         return true;
     struct budget *budget = lease->budget;
-    lease->could_never_fit = bytes > budget->limit - lease->held;
     size_t ceiling = budget->limit - kept_for_others(lease, bytes);
     size_t used = __atomic_load_n(&budget->used, __ATOMIC_RELAXED);
     do {
-        if (bytes > (used < ceiling ? ceiling - used : 0))
+        if (bytes > (used < ceiling ? ceiling - used : 0)) {
+            lease->could_never_fit = bytes > budget->limit - lease->held;
             return false;
+        }
     } while (!__atomic_compare_exchange_n(&budget->used, &used, used + bytes, true, __ATOMIC_RELAXED,
                                           __ATOMIC_RELAXED));
     lease->held += bytes;

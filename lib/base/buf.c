@@ -22,6 +22,8 @@ bool buf_grow(struct buf *buf, size_t extra)
     if (!buf->failed && extra <= SIZE_MAX / 4) {
         size_t needed = buf->len + extra;
         size_t roomy = buf->cap + buf->cap / 2 + 192;
+        if (buf->expected && roomy > buf->expected)
+            roomy = buf->expected;
         /* Spare room is a luxury: a body that only just fits the budget still gets in. */
         if ((roomy > needed && resize(buf, roomy)) || resize(buf, needed > buf->cap ? needed : buf->cap))
             return true;

@@ -12,6 +12,7 @@ struct buf {
     char *ptr;
     size_t len, cap;
     struct lease *lease; /* charged for `cap`; may be NULL */
+    size_t expected;     /* if not 0, the final size: spare room is not taken past it */
     bool failed;
 };
 

@@ -8,6 +8,9 @@
 /* Reading this much takes about as long as handing it to another thread and back. */
 enum { MOST_BYTES_ON_LOOP = 16 << 10 };
 
+/* A small body can still be slow to validate. After this long it is begun again on a worker. */
+enum { MOST_US_ON_LOOP = 1000 };
+
 struct run {
     struct ingest *ingest;
     struct task task;
@@ -139,6 +142,8 @@ static void settle(struct run *run)
     if ((delivery = first_with(run, OUTCOME_REFUSED))) {
         fail(&result->error, ERROR_INVALID, "the destination will not take these records: %s",
              delivery->error.message);
+        if (run->ingest->table->sink_count > 1)
+            fail_within(&result->error, "the table's other sinks may have stored them");
         result->violations.record = 0;
         violations_add(&result->violations, SLICE(""), "sink", "%s", delivery->error.message);
         refuse_body(run, ZONE_BAD_RECORDS);
@@ -239,6 +244,7 @@ static void hand_over(struct run *run, struct pool *pool, void (*step)(struct ta
 }
 
 static void prepare(struct run *run);
+static void sift_on_worker(struct task *task);
 
 static void prepare_waiting(struct task *task)
 {
@@ -255,9 +261,11 @@ static void sift_and_go_on(struct run *run)
     size_t count = run->refusals.len / sizeof *refusals;
     if (count)
         qsort(refusals, count, sizeof *refusals, compare_refusals);
-    if (!buf_check(&run->refusals, err) || !(count || sift_decode(sift, err)) ||
+    if (!buf_check(&run->refusals, err) || !(sift->text.ptr || sift_decode(sift, err)) ||
         !sift_records(sift, refusals, count, err)) {
-        if (err->kind == ERROR_INVALID)
+        if (sift->gave_up)
+            hand_over(run, run->ingest->gateway->workers, sift_on_worker);
+        else if (err->kind == ERROR_INVALID)
             refuse_body(run, ZONE_BAD_FILES);
         else
             finish(run, INGEST_FAILED);
@@ -308,7 +316,10 @@ static void prepare(struct run *run)
 
 static void sift_on_worker(struct task *task)
 {
-    sift_and_go_on(CONTAINER_OF(task, struct run, task));
+    struct run *run = CONTAINER_OF(task, struct run, task);
+    run->sift.patience_us = 0;
+    run->sift.gave_up = false;
+    sift_and_go_on(run);
 }
 
 static void release_run(void *object)
@@ -332,6 +343,7 @@ static struct run *new_run(struct ingest *ingest)
 void ingest_start(struct ingest *ingest)
 {
     struct run *run = new_run(ingest);
+    run->sift.patience_us = MOST_US_ON_LOOP;
     if (ingest->body.len > MOST_BYTES_ON_LOOP || ingest->content_encoding)
         hand_over(run, ingest->gateway->workers, sift_on_worker);
     else

@@ -1,5 +1,6 @@
 #include "lib/ingest/sift.h"
 
+#include "lib/base/clock.h"
 #include "lib/ingest/xml_body.h"
 #include "lib/record/transform.h"
 
@@ -120,8 +121,12 @@ bool sift_records(struct sift *sift, const struct refusal *refusals, size_t refu
     };
     SCOPED(reader_release) struct reader *reader = reader_open(sift->text, &options);
     struct record record;
+    int64_t deadline_us = sift->patience_us ? clock_steady_us() + sift->patience_us : 0;
     for (enum read_result read; (read = reader_next(reader, &record, err)) != READ_END;) {
         if (read == READ_FAILED)
+            return false;
+        sift->gave_up = deadline_us && record.index && clock_steady_us() > deadline_us;
+        if (sift->gave_up)
             return false;
         size_t listed = why->count;
         why->record = record.index;

@@ -22,6 +22,9 @@ struct sift {
     struct slice good;         /* JSON Lines, in `text` itself when that needs no change */
     struct buf rewritten, bad; /* `bad` is filled only when the table splits */
     size_t good_count, bad_count;
+
+    int64_t patience_us; /* if not 0, sift_records() fails with `gave_up` once it has taken this long */
+    bool gave_up;
 };
 
 /* ERROR_INVALID means that the body is unreadable; other kinds are limits. */

@@ -19,10 +19,14 @@ static const struct limits *limits_of(const struct connection *connection)
 void exchange_await_client(struct exchange *exchange, uint64_t bytes)
 {
     const struct limits *limits = limits_of(exchange->connection);
+    int64_t now = clock_steady_ms();
     if (!exchange->clients_turn_ms)
-        exchange->clients_turn_ms = clock_steady_ms();
-    exchange->connection->deadline_ms = exchange->clients_turn_ms + limits->body_timeout_ms +
-                                        (int64_t)bytes * SECOND_MS / limits->least_body_rate;
+        exchange->clients_turn_ms = now;
+    int64_t earned = exchange->clients_turn_ms + (int64_t)bytes * SECOND_MS / limits->least_body_rate;
+    /* A fast start buys a sender no silence later, during which it would go on holding memory. */
+    if (exchange->phase == PHASE_BODY && earned > now)
+        earned = now;
+    exchange->connection->deadline_ms = earned + limits->body_timeout_ms;
 }
 
 bool exchange_fail_too_large(const struct exchange *exchange, struct error *err)
@@ -121,6 +125,7 @@ static enum MHD_Result begin_body(struct exchange *exchange)
     struct request *request = &exchange->request;
     struct error err;
     exchange->phase = PHASE_BODY;
+    request->body.expected = exchange->declared_bytes;
     if (!request->reply.status && exchange->declared_bytes &&
         exchange->declared_bytes <= MOST_BYTES_RESERVED_AHEAD &&
         !buf_reserve(&request->body, exchange->declared_bytes) && !buf_check(&request->body, &err))

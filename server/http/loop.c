@@ -13,7 +13,7 @@
 enum {
     SWEEP_MS = 100, /* how often deadlines are looked at */
     MOST_LINGERING = 64,
-    LINGER_MS = 5000,
+    LINGER_MS = 30000,
     LAST_CALL_MS = 250,   /* once stopping, for requests that are already on the wire */
     LAST_BYTE_MS = 20000, /* once stopping, for clients that are slow to send or to read */
 };
