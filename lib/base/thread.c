@@ -39,8 +39,10 @@ void latch_set(struct latch *latch)
 
 bool latch_is_set(struct latch *latch)
 {
-    LOCKED(&latch->mutex);
-    return latch->is_set;
+    if (!latch->is_set)
+        return false;
+    LOCKED(&latch->mutex); /* waits for the setter to let go, since the caller may now free it */
+    return true;
 }
 
 void latch_wait(struct latch *latch)

@@ -35,7 +35,7 @@ bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadl
 struct latch {
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    bool is_set;
+    _Atomic bool is_set;
 };
 
 /* A waiter may free the latch as soon as it sees it set. */

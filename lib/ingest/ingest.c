@@ -165,7 +165,6 @@ static void submit(struct run *run)
 {
     size_t count = run->ingest->table->sink_count;
     run->parcel.receipt = run->ingest->receipt;
-    run->parcel.was_split = run->sift.bad_count > 0;
     run->pending = count + 1; /* the extra one keeps the run alive until every sink has had it */
     for (size_t i = 0; i < count; i++)
         sink_of(run, i)->driver->submit(sink_of(run, i), &run->deliveries[i]);

@@ -28,7 +28,6 @@ struct parcel {
 
     const char *suffix;   /* of a landed file's name, after the id; NULL is ".json" */
     bool replace;         /* supersedes an earlier parcel with this id and time */
-    bool was_split;       /* the rest of its request is in bad_records, under the same id */
     struct latch *cancel; /* asks a sink that is slow by nature to give up; may be NULL */
     struct slice receipt; /* opaque, and made durable with the records by the buffer: an Idempotency-Key */
 };
