@@ -280,12 +280,6 @@ void backlog_dismiss(struct backlog *backlog)
     pthread_cond_signal(&backlog->drain_wakes);
 }
 
-bool backlog_is_dismissed(struct backlog *backlog)
-{
-    LOCKED(&backlog->mutex);
-    return backlog->dismissed;
-}
-
 bool backlog_await(struct backlog *backlog, bool eager, struct backlog_front *front)
 {
     LOCKED(&backlog->mutex);

@@ -41,7 +41,6 @@ void backlog_hurry(struct backlog *backlog);
 
 /* Ends the drain's waits, now and from now on. */
 void backlog_dismiss(struct backlog *backlog);
-bool backlog_is_dismissed(struct backlog *backlog);
 
 /* For the drain. Waits for a sealed segment or, if `eager`, for any undelivered entry. A segment is sealed
  * for its age only here, so that during an outage segments grow to their full size. False once dismissed. */

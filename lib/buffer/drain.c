@@ -134,7 +134,7 @@ static void *run_drain(void *argument)
     for (struct backlog_front front; backlog_await(backlog, eager, &front);) {
         if (ship(drain, &front, &err)) {
             attempt = 0;
-        } else if (!backlog_is_dismissed(backlog)) {
+        } else if (!latch_is_set(&drain->haul.stop)) {
             report_failure(drain, &err);
             backlog_pause(backlog, backoff_ms(attempt++, FIRST_RETRY_MS, MOST_RETRY_MS));
         }
@@ -165,6 +165,7 @@ void drain_stop(struct drain *drain)
 {
     if (!drain)
         return;
+    latch_set(&drain->haul.stop);
     backlog_dismiss(drain->haul.backlog);
     pthread_join(drain->thread, NULL);
     free(drain);

@@ -113,5 +113,5 @@ bool haul_give_up(struct haul *haul, const struct delivery *refused, const struc
 
 bool haul_may_go_on(struct haul *haul, struct error *err)
 {
-    return !backlog_is_dismissed(haul->backlog) || fail(err, ERROR_BUSY, "the drain is stopping");
+    return !latch_is_set(&haul->stop) || fail(err, ERROR_BUSY, "the drain is stopping");
 }

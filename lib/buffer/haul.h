@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/map.h"
+#include "lib/base/thread.h"
 #include "lib/buffer/backlog.h"
 #include "lib/buffer/checkpoint.h"
 #include "lib/buffer/scanner.h"
@@ -14,7 +15,8 @@ struct haul {
     struct sink *sink; /* the one behind the buffer */
     struct quarantine *quarantine;
     bool gzip;
-    size_t window; /* how many parcels may be in flight */
+    size_t window;     /* how many parcels may be in flight */
+    struct latch stop; /* set from another thread */
 
     struct scanner scanner;
     struct checkpoint checkpoint;

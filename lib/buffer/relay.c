@@ -51,8 +51,7 @@ static void on_refused(struct delivery *delivery, size_t record, struct slice po
     violations_add(&item->violations, pointer, keyword, "%s", message);
 }
 
-static bool add_entry(struct window *window, struct scanner *scanner, const struct find *find,
-                      struct error *err)
+static bool add_entry(struct window *window, struct haul *haul, const struct find *find, struct error *err)
 {
     struct relayed *item = arena_alloc(&window->arena, sizeof *item);
     item->delivery = (struct delivery){.parcel = &item->parcel,
@@ -68,7 +67,10 @@ static bool add_entry(struct window *window, struct scanner *scanner, const stru
     window->last = item;
     window->count++;
     window->bytes += extent_size(find->extent);
-    return scanner_load(scanner, find, &window->arena, &item->parcel, err);
+    if (!scanner_load(&haul->scanner, find, &window->arena, &item->parcel, err))
+        return false;
+    item->parcel.cancel = &haul->stop;
+    return true;
 }
 
 static bool fill(struct window *window, struct haul *haul, struct error *err)
@@ -80,7 +82,7 @@ static bool fill(struct window *window, struct haul *haul, struct error *err)
         window->end = find.extent.end;
         if (find.kind == FOUND_END)
             break;
-        if (!bundle_takes(haul, &find.parcel) && !add_entry(window, &haul->scanner, &find, err))
+        if (!bundle_takes(haul, &find.parcel) && !add_entry(window, haul, &find, err))
             return false;
     }
     return true;

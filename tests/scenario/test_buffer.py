@@ -20,6 +20,7 @@ from support.disk import (
     segments,
 )
 from support.gateway import wait_for
+from support.stub import Stub
 
 
 def post_each(client, ids, table="meal"):
@@ -294,6 +295,19 @@ def test_drain_fails_with_the_cause_while_the_sink_is_down(new_gateway):
     assert re.search("not a (folder|directory)", said, re.I)
     outage.end()
     assert drained_ids(gateway) == [1]
+
+
+def test_a_stop_gives_up_a_hung_upload_and_leaves_it_in_the_log(new_gateway):
+    with Stub() as controller:
+        controller.respond = controller.hang
+        olap = {"type": "pinot", "controller": controller.url, "timeout": "1h", "buffer": True}
+        sinks = {"landing": local_sink(), "olap": olap}
+        gateway = meal_gateway(new_gateway, table={"sinks": ["olap"]}, sinks=sinks).start()
+        post_each(gateway.acme, [1])
+        wait_for(lambda: controller.requests, "the upload")
+        gateway.stop()
+        [row] = json.loads(gateway.run("drain", "--json", "--timeout", "0", code=1).stdout)
+    assert row["remaining_bytes"] == segments(gateway, "olap")[0].stat().st_size
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
