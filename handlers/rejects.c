@@ -12,8 +12,11 @@ static bool read_filter(const struct request *request, struct reject_filter *fil
     const struct client *client = request->caller.client;
     filter->table = request->table->name;
     filter->client = client_is_admin(client) ? request_query(request, "client") : client_name(client);
-    return request_query_time(request, "since", &filter->since_ms, err) &&
-           request_query_time(request, "until", &filter->until_ms, err);
+    if (!request_query_time(request, "since", &filter->since_ms, err) ||
+        !request_query_time(request, "until", &filter->until_ms, err))
+        return false;
+    filter->until_ms -= request_query(request, "until") && !filter->until_ms; /* 0 would mean no bound */
+    return true;
 }
 
 static bool catch_up(const struct request *request, bool *complete, struct error *err)
@@ -110,7 +113,7 @@ static const struct option_spec replay_options[] = {
     {OPTION_AS("ids", struct replay_order, replay.selection.ids, OPTION_STRINGS)},
     {OPTION_AS("client", struct replay_order, replay.selection.filter.client, OPTION_STRING)},
     {OPTION_AS("since", struct replay_order, replay.selection.filter.since_ms, OPTION_TIME)},
-    {OPTION_AS("until", struct replay_order, replay.selection.filter.until_ms, OPTION_TIME)},
+    {OPTION_AS("until", struct replay_order, replay.selection.filter.until_ms, OPTION_TIME), .least = 1},
     {OPTION_AS("schema_version", struct replay_order, replay.version, OPTION_STRING)},
     {OPTION_AS("dry_run", struct replay_order, replay.dry_run, OPTION_BOOL)},
     {OPTION(struct replay_order, all, OPTION_BOOL)},

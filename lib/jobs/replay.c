@@ -169,6 +169,9 @@ static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)
     rerun->ingest.keep_nothing = !rerun->ingest.result.rejected;
     arena_release(&rerun->arena); /* or the trial's memory would count against the real run */
     outcome = run_pipeline(rerun, false, err);
+    /* The only sink has refused it for good, so nothing has landed, and a corrected body may be tried. */
+    if (outcome == STILL_INVALID && replay->table->sink_count == 1)
+        store_remove(rerun->batch->store, key_beside(rerun, CLAIM_SUFFIX), err);
     if (outcome != LANDED)
         return outcome;
 

@@ -43,6 +43,20 @@ static void check_tables(const struct catalog *catalog, struct reporter *reporte
                 table->name);
 }
 
+static void check_grants(struct guard *guard, const struct catalog *catalog, struct reporter *reporter)
+{
+    for (size_t i = 0; i < policy_set_count(catalog->policies); i++) {
+        const struct client *client = policy_set_client(catalog->policies, i);
+        json_auto_t *description = guard_describe(guard, client);
+        const char *table;
+        json_t *rights;
+        json_object_foreach (json_object_get(description, "grants"), table, rights)
+            if (strcmp(table, "*") != 0 && !catalog_table(catalog, slice_of(table)))
+                report_warning(reporter, "client %s has a grant on %s, which is not a table",
+                               client_name(client), table);
+    }
+}
+
 static void check_sinks(struct gateway *gateway, json_t *report, struct reporter *reporter)
 {
     json_auto_t *probed = health_probe_sinks(gateway);
@@ -69,6 +83,7 @@ static enum exit_code examine(const struct call *call, json_t *report, struct re
     json_object_set_new(report, "clients", json_integer((json_int_t)policy_set_count(catalog->policies)));
     check_server_settings(gateway->settings, reporter);
     check_tables(catalog, reporter);
+    check_grants(gateway->guard, catalog, reporter);
     bool is_broken = reporter->errors;
     if (call_has(call, "connect"))
         check_sinks(gateway, report, reporter);

@@ -29,9 +29,11 @@ static bool read_time_or_age(const struct call *call, const char *flag, int64_t 
 {
     struct slice text = slice_of(call_value(call, flag));
     int64_t age;
-    if (slice_to_int(text, &age) || !duration_parse(text, &age)) /* a bare number could be a year */
-        return call_time(call, flag, out, err);
-    *out = clock_now_ms() - age;
+    if (!slice_to_int(text, &age) && duration_parse(text, &age)) /* a bare number could be a year */
+        *out = clock_now_ms() - age;
+    else if (!call_time(call, flag, out, err))
+        return false;
+    *out -= text.len && !*out; /* 0 would mean no bound */
     return true;
 }
 
@@ -92,7 +94,12 @@ static enum exit_code run_list(struct call *call)
     int64_t limit = 20;
     if (!call_int(call, "limit", 1, 100000, &limit, &err) || !set_scene(&scene, call, &err))
         return call_failed(&err);
-    scene.selection.filter.past_id = call_value(call, "cursor");
+    struct uuid cursor;
+    if (call_has(call, "cursor") && !uuid_parse(slice_of(call_value(call, "cursor")), &cursor)) {
+        fail(&err, ERROR_CONFIG, "--cursor must be the id that an earlier page ended with");
+        return call_failed(&err);
+    }
+    scene.selection.filter.past_id = call_has(call, "cursor") ? cursor.text : NULL;
     bool found = false;
     for (size_t i = 0; i < scene.catalog->table_count; i++) {
         const char *table = scene.catalog->tables[i].name;

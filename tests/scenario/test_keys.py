@@ -127,6 +127,12 @@ def test_nothing_is_granted_unless_it_is_asked_for(folder):
     assert post(folder, keyed(admin)).status == 200
 
 
+def test_check_warns_of_a_grant_on_a_misspelt_table(folder):
+    new_key(folder, "add", "acme", "--grant", "MEAL,mael", "--grant", "*:read")
+    warnings = json.loads(folder.run("check", "--json").stdout)["warnings"]
+    assert warnings == ["client acme has a grant on mael, which is not a table"]
+
+
 def test_a_key_is_taken_in_as_people_save_it_but_never_twice(folder):
     key = "0f8fad5b-d9cb-469f-a165-70867728950e"
     done = folder.run("key", "add", "acme", "--grant", "meal", "--from-stdin", stdin=f"\ufeff{key} \r\n")

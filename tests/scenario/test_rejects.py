@@ -59,6 +59,10 @@ def test_rejects_are_selected_by_time(gateway):
     refuse(gateway.acme)
     assert len(command(gateway, "list", "meal", "--since", "1h")["rejects"]) == 1
     assert command(gateway, "list", "meal", "--until", "1h")["rejects"] == []
+    assert command(gateway, "purge", "meal", "--client", "acme", "--until", "1970-01-01")["purged"] == 0
+    assert (
+        gateway.admin.request("DELETE", "/api/meal/rejects?client=acme&until=1970-01-01").json["purged"] == 0
+    )
     assert gateway.acme.get("/api/meal/rejects?since=2999-01-01").json["rejects"] == []
     assert gateway.acme.get("/api/meal/rejects?since=yesterday").status == 400
 

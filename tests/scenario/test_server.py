@@ -142,3 +142,26 @@ def test_readiness_follows_the_state_folder(gateway):
 
 def test_a_port_in_use_stops_a_start(gateway, new_gateway):
     assert "already in use" in new_gateway(listen=f"127.0.0.1:{gateway.port}").run("serve", code=2).stderr
+
+
+def test_a_fast_start_buys_no_silence(new_gateway):
+    gateway = limited(new_gateway, body_timeout="1s", body_rate=1)
+    with open_post(gateway, "Content-Length: 2000000") as stalled:
+        stalled.sendall(b" " * 1_000_000)
+        assert read_reply(stalled)[0] == 408
+
+
+def test_spare_room_does_not_count_against_a_body_that_fits(new_gateway):
+    gateway = limited(new_gateway, memory_bytes=10_000_000)
+    for size in (6_000_000, 7_500_000, 9_000_000):
+        assert (
+            gateway.acme.post("meal", b'{"id":1,"item":"%s"}\n' % (b"x" * 981) * (size // 1000)).status == 200
+        )
+
+
+def test_a_small_body_that_is_slow_to_validate_gets_the_same_verdicts(gateway):
+    gateway.add_table("meal", {"type": "string", "pattern": "^(a+)+$"}, on_invalid="split")
+    body = json.dumps(["a" * 40 + "!", "aaa"] * 100).encode("utf-16")
+    reply = gateway.acme.post("meal", body, {"Content-Type": "application/json; charset=utf-16"})
+    assert (reply.json["accepted"], reply.json["rejected"]) == (100, 100)
+    assert gateway.landed("meal") == ["aaa"] * 100
