@@ -6,6 +6,7 @@
 #include <libxml/parser.h>
 
 #include "lib/ingest/xml_element.h"
+#include "lib/record/spelling.h"
 
 #define SCHEMA_INSTANCE "http://www.w3.org/2001/XMLSchema-instance"
 
@@ -17,7 +18,7 @@ struct xml_reader {
     struct xml_source *source;
     xmlParserCtxt *parser;
     struct error *err;
-    bool failed;
+    bool failed, has_read;
 
     struct shape *shape;
     struct arena shapes, tree;
@@ -289,8 +290,19 @@ static int on_read(void *context, char *into, int most)
         reader->failed || !reader->source->read(reader->source, (size_t)most, &bytes, reader->err);
     if (reader->failed)
         return 0;
+    /* An editor that saves as UTF-8 adds the mark, and leaves the old declaration standing. */
+    if (!reader->has_read && slice_starts_with(bytes, BYTE_ORDER_MARK))
+        reader->parser->options |= XML_PARSE_IGNORE_ENC;
+    reader->has_read = true;
     memcpy(into, bytes.ptr, bytes.len);
     return (int)bytes.len;
+}
+
+/* After the root, libxml2 takes a NUL or a byte that it cannot decode for the end of the document. */
+static bool stopped_short(const xmlParserInput *input)
+{
+    return input &&
+           (input->cur < input->end || (input->buf && input->buf->raw && xmlBufUse(input->buf->raw)));
 }
 
 bool xml_read(struct xml_source *source, struct error *err)
@@ -318,6 +330,8 @@ bool xml_read(struct xml_source *source, struct error *err)
     xmlSetStructuredErrorFunc(&reader, on_error);
     if (xmlParseDocument(reader.parser) != 0)
         note_failure(&reader, "%s", cause_of(0));
+    else if (stopped_short(reader.parser->input))
+        note_failure(&reader, "%s", cause_of(XML_ERR_INVALID_CHAR));
     xmlSetStructuredErrorFunc(NULL, NULL);
 
     xmlFreeParserCtxt(reader.parser);

@@ -95,6 +95,8 @@ def test_an_empty_root_is_no_records_and_a_list_schema_makes_it_one(acme):
     ("declared", "codec", "content_type"),
     [
         ("UTF-8", "utf-8-sig", "text/xml"),
+        ("ISO-8859-1", "utf-8-sig", "application/xml"),
+        ("UTF-16", "utf-8-sig", "application/xml"),
         ("ISO-8859-1", "latin-1", "application/xml"),
         ("windows-1252", "cp1252", "application/vnd.shop+xml"),
         ("UTF-16", "utf-16", "application/xml"),
@@ -123,6 +125,8 @@ def test_a_declared_encoding_is_followed(acme, declared, codec, content_type):
         (b'\n<?xml version="1.0"?><order/>', "very first"),
         (b"<order><a:qty>1</a:qty></order>", "prefix"),
         (b"<order/><order/>", "one root"),
+        (b'<order qty="1"/>\0<order qty="2"/>', "control character"),
+        (b'<?xml version="1.0" encoding="US-ASCII"?><order qty="1"/>\xe9<order qty="2"/>', "encoding"),
         (
             b'<orders><order qty="1"/><order qty="2"/><total>2</total></orders>',
             "<total> stands among <order>",
