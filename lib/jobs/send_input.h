@@ -1,6 +1,7 @@
 /* A file to send, read a piece at a time: unpacked if it is gzip, and recoded if a charset is given. */
 #pragma once
 
+#include <stdio.h>
 #include <sys/stat.h>
 
 #include "lib/record/recoder.h"
@@ -8,7 +9,8 @@
 /* Start from {0}; end with send_input_close(). */
 struct send_input {
     struct stat status;
-    struct gzFile_s *file;
+    FILE *file;
+    struct unpacker *unpacker; /* NULL unless the file is gzip */
     struct recoder recoder;
     struct buf raw, recoded;
     struct slice ready;

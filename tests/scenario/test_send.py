@@ -10,7 +10,9 @@ import threading
 
 import pytest
 
+from support.access import WRITE_MEAL, rule, token
 from support.gateway import BINARY, MEAL_SCHEMA, environment, free_port, landfall
+from support.stub import make_certificate
 
 MEALS = [{"id": n, "item": f'crêpe "{n}" ]}},{{\\'} for n in range(25)]
 LINES = "".join(json.dumps(meal, ensure_ascii=False) + "\n" for meal in MEALS)
@@ -63,6 +65,13 @@ def test_a_file_of_many_pieces_loses_nothing_at_their_joins(gateway, send):
     assert by_id(gateway.landed("meal")) == meals
 
 
+def test_gzip_files_that_were_joined_land_whole(gateway, send):
+    meals = [{"id": n, "item": "x" * 40} for n in range(4000)]
+    text = "".join(json.dumps(meal) + "\n" for meal in meals).encode()
+    send("a.jsonl.gz", gzip.compress(text[:65536]) + gzip.compress(text[65536:], compresslevel=0))
+    assert by_id(gateway.landed("meal")) == meals
+
+
 def test_errors_name_the_file_and_line_and_other_batches_land(gateway, send):
     lines = [f'{{"id":{n}}}' for n in range(12)]
     lines[4] = '{"id":4,"item":"cut'
@@ -96,6 +105,7 @@ def test_a_table_that_splits_takes_every_good_line(gateway, send):
         ("a.json", '{"id":1}'.encode("utf-16"), "charset=utf-16 with --charset"),
         ("a.json", b'{"id":1,"item":"cr\xeape"}', "a.json:1:19: bad UTF-8"),
         ("a.json.gz", gzip.compress(b'{"id":1}', mtime=0)[:-5], "a.json.gz: the gzip data is cut off"),
+        ("a.json.gz", gzip.compress(b'{"id":1}\n', mtime=0) + b'{"id":2}\n', "after the end of the gzip"),
         ("a.json", "", "empty"),
         ("absent.json", None, "absent.json: cannot open it"),
     ],
@@ -155,6 +165,28 @@ def test_the_key_may_come_from_a_file_and_the_records_from_a_pipe(gateway, tmp_p
     landfall(
         "send", "--url", f"{gateway.url}/", "--key-file", "key.txt", "meal", "-", cwd=tmp_path, stdin=LINES
     )
+    assert gateway.landed("meal") == MEALS
+
+
+def test_a_token_goes_as_a_bearer(gateway, send):
+    secret = "a shared secret of at least thirty-two bytes"
+    gateway.write(
+        "policies/acme.json", {"jwt": [rule(secret=secret, algorithms=["HS256"])], "grants": WRITE_MEAL}
+    )
+    signed = token(secret, "HS256")
+    assert "401" in send("a.jsonl", LINES, "--key", signed, code=2).stderr
+    send("a.jsonl", None, "--key", signed, "--bearer")
+    assert gateway.landed("meal") == MEALS
+
+
+def test_a_private_authority_is_trusted_only_when_named(new_gateway, tmp_path):
+    certificate = make_certificate(tmp_path)
+    gateway = new_gateway(tls={"certificate": str(certificate), "key": str(certificate.with_suffix(".key"))})
+    gateway.add_table("meal")
+    acme = gateway.add_client("acme", grants=WRITE_MEAL)
+    command = ["send", "--url", gateway.start().url, f"--key={acme.key}", "--retries", 0, "meal", "-"]
+    assert "certificate" in landfall(*command, stdin=LINES, code=1).stderr
+    landfall(*command, "--ca-file", certificate, stdin=LINES)
     assert gateway.landed("meal") == MEALS
 
 
