@@ -33,11 +33,10 @@ foreach feature, name : {'kafka': 'rdkafka', 'avro': 'avro-c', 'odbc': 'odbc'}
   add_project_arguments('-DHAVE_@0@=@1@'.format(feature.to_upper(), found.found().to_int()), language: 'c')
 endforeach
 
-# BEGIN LISTS
-sources = run_command('sh', '-c', 'find lib handlers server -name "*.c" -o -name "*.cpp" | grep -v server/main.c | sort', check: true).stdout().split()
-embedded = files(run_command('sh', '-c', 'find handlers -name "*.html" -o -name "*.css" -o -name "*.js" -o -name "*.svg" -o -name "*.json"', check: true).stdout().split())
-unit_tests = run_command('sh', '-c', 'cd tests/unit; ls test_*.c | sed s/.c$//', check: true).stdout().split()
-# END LISTS
+sources = []
+subdir('lib')
+subdir('handlers')
+subdir('server')
 
 # The compiler does not see what the assembler pulls in, so lib/base/embed.h includes this in its place.
 sources += custom_target(input: embedded, output: 'embedded_stamp.h', command: ['touch', '@OUTPUT@'])
@@ -50,17 +49,23 @@ install_man('docs/landfall.1')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
+  unit_tests = [
+    'test_base', 'test_buffer_drain', 'test_buffer_log', 'test_conformance', 'test_cron', 'test_policy',
+    'test_reader', 'test_schema', 'test_sigv4', 'test_usage',
+  ]
   foreach name : unit_tests
-    test(name, executable(name, f'tests/unit/@name@.c', dependencies: [core, cmocka], build_by_default: get_option('tests').enabled()), timeout: 300)
+    test(name, executable(name, f'tests/unit/@name@.c', dependencies: [core, cmocka]), timeout: 300)
   endforeach
   executable('store_tool', 'tests/unit/store_tool.c', dependencies: core)
-  shared_module('faults', 'tests/support/faults.c', build_by_default: false) # the tests build it; this is for clang-tidy
+  # The tests build their own copy, with no sanitizer. This one is for clang-tidy.
+  shared_module('faults', 'tests/support/faults.c', build_by_default: false)
 endif
 
 if get_option('fuzzers')
   fuzzers = []
   foreach name : ['body', 'cron', 'log', 'policy', 'schema', 'token', 'xml']
-    fuzzers += executable(f'fuzz_@name@', f'tests/fuzz/fuzz_@name@.c', dependencies: core, link_args: '-fsanitize=fuzzer')
+    fuzzers += executable(f'fuzz_@name@', f'tests/fuzz/fuzz_@name@.c', dependencies: core,
+      link_args: '-fsanitize=fuzzer')
   endforeach
   alias_target('fuzzers', fuzzers)
 endif

@@ -227,10 +227,9 @@ json_t *list_datasets(sqlite3 *db, const char *table_name, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(db_rows_release)
-    struct db_rows rows =
-        db_query(db,
-                 SELECT_DATASETS "WHERE state != ?1 AND (?2 IS NULL OR table_name = ?2) ORDER BY table_name",
-                 DB_ARGS(DB_INT(DATASET_REMOVED), DB_TEXT(table_name)));
+    struct db_rows rows = db_query(
+        db, SELECT_DATASETS "WHERE state != ?1 AND (?2 IS NULL OR table_name = ?2) ORDER BY table_name",
+        DB_ARGS(DB_INT(DATASET_REMOVED), DB_TEXT(table_name)));
     json_auto_t *datasets = json_array();
     while (db_next(&rows)) {
         struct dataset dataset;

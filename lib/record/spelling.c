@@ -104,7 +104,7 @@ const char *token_mistake(struct slice token)
     };
     if (!token.len || token.ptr[0] == '"')
         return NULL;
-    if (memmem(token.ptr, token.len, "//", 2) || memmem(token.ptr, token.len, "/*", 2))
+    if (token.ptr && (memmem(token.ptr, token.len, "//", 2) || memmem(token.ptr, token.len, "/*", 2)))
         return token.ptr[0] == '\'' ? "single quotes; JSON takes double quotes"
                                     : "a comment is not allowed in JSON";
     if (memmem(token.ptr, token.len, "\u00a0", 2))

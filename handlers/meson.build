@@ -1,0 +1,12 @@
+sources += files(
+  'check.c', 'console.c', 'datasets.c', 'docs.c', 'files.c', 'handler.c', 'ingest.c', 'metrics.c',
+  'openapi.c', 'overview.c', 'problem.c', 'published.c', 'pulls.c', 'rejects.c', 'schema.c', 'statistics.c',
+  'tables.c',
+)
+
+embedded = files(
+  'console/api.js', 'console/clients.js', 'console/console.css', 'console/datasets.js', 'console/index.html',
+  'console/logo.svg', 'console/main.js', 'console/overview.js', 'console/pulls.js', 'console/records.js',
+  'console/rejects.js', 'console/shell.js', 'console/sinks.js', 'console/table.js', 'console/traffic.js',
+  'console/try.js', 'console/ui.js', 'docs/index.html', 'docs/page.css', 'docs/page.js', 'openapi/base.json',
+)
