@@ -11,4 +11,4 @@ struct app *app_open(struct gateway *gateway, const char *own_url, struct error 
 bool app_start(struct app *app, struct error *err);
 
 /* Once no request is in flight. For SCOPED(); NULL is fine. */
-void app_release(struct app **app);
+void app_release(struct app **reference);

@@ -45,7 +45,7 @@ struct catalog {
 };
 
 struct catalog *catalog_ref(struct catalog *catalog);
-void catalog_release(struct catalog **catalog); /* for SCOPED(); NULL is fine */
+void catalog_release(struct catalog **reference); /* for SCOPED(); NULL is fine */
 
 /* In any letter case. NULL if there is none. */
 const struct table *catalog_table(const struct catalog *catalog, struct slice name);

@@ -35,7 +35,7 @@ bool gateway_start(struct gateway *gateway, struct error *err);
 /* Reloads now, on the watching thread. */
 void gateway_reload(struct gateway *gateway);
 
-void gateway_release(struct gateway **gateway); /* for SCOPED(); NULL is fine */
+void gateway_release(struct gateway **reference); /* for SCOPED(); NULL is fine */
 
 /* The newest snapshot. Ownership: catalog_release() it. */
 struct catalog *gateway_catalog(struct gateway *gateway);

@@ -1,5 +1,6 @@
 #include "lib/config/options.h"
 
+#include <assert.h>
 #include <ctype.h>
 
 #include "lib/base/clock.h"
@@ -67,6 +68,7 @@ static bool read_number(const struct option_scope *scope, const struct option_sp
         [OPTION_TIME] = {time_parse, 0, "a time such as \"2026-01-01T00:00:00Z\"", "ms after 1970"},
     };
     const typeof(forms[0]) *form = &forms[spec->type];
+    assert(form->parse);
     double scaled = json_number_value(value) * (double)form->scale;
     bool understood = false;
     if (json_is_string(value)) {

@@ -28,8 +28,8 @@ static void print_help(FILE *to, const struct command *command, const char *titl
     fputs("\nOptions:\n", to);
     print_flags(to, command->flags);
     print_flags(to, common_flags);
-    const char *example =
-        command->example || !command->children ? command->example : command->children[0]->example;
+    const struct command *first = command->children ? command->children[0] : NULL;
+    const char *example = !command->example && first ? first->example : command->example;
     struct slice lines = slice_of(example), line;
     fputs("\nExample:\n", to);
     while (slice_split(&lines, '\n', &line))

@@ -137,7 +137,7 @@ static enum exit_code run_show(struct call *call)
     SCOPED(scene_release) struct scene scene = {0};
     SCOPED(buf_release) struct buf body = {0};
     struct error err;
-    if (!set_scene(&scene, call, &err) || !refresh(&scene, scene.table->name, &err))
+    if (!set_scene(&scene, call, &err) || !refresh(&scene, scene.selection.filter.table, &err))
         return call_failed(&err);
     scene.selection.filter.id = call->arguments.items[1];
     json_auto_t *reject = rejects_show(scene.gateway, &scene.selection.filter,

@@ -17,4 +17,4 @@ bool listener_is_loopback(const struct listener *listener);
 bool listener_start(struct listener *listener, const struct site *site, size_t count, struct error *err);
 
 /* Stops accepting, lets the loops finish what is in flight, and frees all. For SCOPED(); NULL is fine. */
-void listener_release(struct listener **listener);
+void listener_release(struct listener **reference);

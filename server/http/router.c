@@ -98,7 +98,7 @@ bool router_match(struct exchange *exchange, const char *url)
 {
     struct request *request = &exchange->request;
     struct slice path = path_of(url);
-    struct match match;
+    struct match match = {0};
     const struct route *first = first_fit(exchange->connection->site->routes, path, &match);
     request->route = with_method(first, exchange->method);
     bool names_a_table = request->route && catalog_table(request->catalog, match.table);
