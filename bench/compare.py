@@ -8,8 +8,8 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def fastify(mode: str, workers: int, brokers: str = "") -> Start:
     def start(folder: Path) -> AbstractContextManager[harness.Server]:
         port = harness.free_port()
         env = {"PORT": port, "WORKERS": workers, "MODE": mode, "SCHEMA": harness.SCHEMA, "KEY": harness.KEY}
-        env |= {"BROKERS": brokers, "NODE_ENV": "production", "UV_THREADPOOL_SIZE": 16}
+        env |= {"BROKERS": brokers, "NODE_ENV": "production"}
         return harness.running(
             ["node", PEERS / "fastify.js"], folder, port, {k: str(v) for k, v in env.items()}
         )
@@ -69,45 +69,44 @@ def fastapi(workers: int) -> Start:
 
 @dataclass
 class Race:
-    """One kind of work. Nothing is deleted until it ends, since a file system is slow after deletions."""
+    """One kind of work. Every contender starts once, and idles while the others have their turns."""
 
     folder: Path
     records: int
     connections: int
     seconds: int
-    runs: int = 0
+    servers: ExitStack = field(default_factory=ExitStack)
+    started: int = 0
 
-    def measure(self, start: Start) -> Sample:
-        self.runs += 1
-        folder = self.folder / f"run{self.runs}"
-        folder.mkdir()
-        body = harness.records(self.records)
-        with start(folder) as server:
-            harness.settle(server)
-            harness.load(server, body, self.connections, 1)  # lets a JIT settle
-            cpu = server.cpu_seconds()
-            load = harness.load(server, body, self.connections, self.seconds)
-            cpu, peak = server.cpu_seconds() - cpu, server.memory_mb()
+    def measure(self, server: harness.Server) -> Sample:
+        cpu = server.cpu_seconds()
+        load = harness.load(server, harness.records(self.records), self.connections, self.seconds)
         if load.failures:
-            raise SystemExit(
-                f"{load.failures} requests failed: {(folder / 'server.log').read_text()[-1000:]}"
-            )
+            raise SystemExit(f"{load.failures} requests failed")
+        harness.settle(server)
         os.sync()
-        return Sample(
-            load.per_second * self.records, load.p99_ms, cpu * 1e6 / (load.requests * self.records), peak
-        )
+        cpu_us = (server.cpu_seconds() - cpu) * 1e6 / (load.requests * self.records)
+        return Sample(load.per_second * self.records, load.p99_ms, cpu_us, server.memory_mb())
 
-    def entrant(self, start: Start) -> Callable[[], Sample]:
-        return partial(self.measure, start)
+    def entrant(self, start: Start, warm_ups: int = 1) -> Callable[[], Sample]:
+        self.started += 1
+        folder = self.folder / f"server{self.started}"
+        folder.mkdir()
+        server = self.servers.enter_context(start(folder))
+        harness.settle(server)
+        for _ in range(warm_ups):
+            self.measure(server)
+        return partial(self.measure, server)
 
     def fastest(self, name: str, peer: Callable[[int], Start]) -> dict[str, Callable[[], Sample]]:
-        """A peer runs with as many processes as suits it best."""
-        workers = max((1, len(os.sched_getaffinity(0))), key=lambda count: self.measure(peer(count)).rate)
-        return {f"{name}, {workers} process{'es' * (workers > 1)}": self.entrant(peer(workers))}
+        """A peer runs with as many processes as suits it best, once its JIT has settled."""
+        tried = {count: self.entrant(peer(count), warm_ups=2) for count in {1, len(os.sched_getaffinity(0))}}
+        workers = max(tried, key=lambda count: tried[count]().rate)
+        return {f"{name}, {workers} process{'es' * (workers > 1)}": tried[workers]}
 
 
-def median(samples: list[Sample], field: str, form: str) -> str:
-    values = [getattr(sample, field) for sample in samples]
+def median(samples: list[Sample], name: str, form: str) -> str:
+    values = [getattr(sample, name) for sample in samples]
     return "" if None in values else format(statistics.median(values), form)
 
 
@@ -133,18 +132,20 @@ def report(title: str, entrants: Mapping[str, Callable[[], Sample]], rounds: int
 
 def buffered(folder: Path, rounds: int, seconds: int) -> None:
     race = Race(folder, 1, 256, seconds)
-    settings = {"sinks": {"landing": {"type": "local", "buffer": True}}}
-    entrants = {"Landfall": race.entrant(landfall(settings)), "ceiling": race.entrant(ceiling(settings))}
-    report("single records, buffered", entrants | race.fastest("Fastify", partial(fastify, "log")), rounds)
+    # Flushed often, so that the drain's work falls within Landfall's own turn.
+    settings = {"sinks": {"landing": {"type": "local", "buffer": {"flush_seconds": 1}}}}
+    with race.servers:
+        entrants = {"Landfall": race.entrant(landfall(settings)), "ceiling": race.entrant(ceiling(settings))}
+        report(
+            "single records, buffered", entrants | race.fastest("Fastify", partial(fastify, "log")), rounds
+        )
 
 
 def to_files(title: str, race: Race, rounds: int) -> None:
-    entrants = {"Landfall": race.entrant(landfall({})), "ceiling": race.entrant(ceiling({}))}
-    report(
-        title,
-        entrants | race.fastest("Fastify", partial(fastify, "files")) | race.fastest("FastAPI", fastapi),
-        rounds,
-    )
+    with race.servers:
+        entrants = {"Landfall": race.entrant(landfall({})), "ceiling": race.entrant(ceiling({}))}
+        entrants |= race.fastest("Fastify", partial(fastify, "files")) | race.fastest("FastAPI", fastapi)
+        report(title, entrants, rounds)
 
 
 def single(folder: Path, rounds: int, seconds: int) -> None:
@@ -211,7 +212,7 @@ def kafka(folder: Path, rounds: int, seconds: int) -> None:
     race = Race(folder, BATCH, 16, seconds)
     count = 100 * BATCH * seconds
     (folder / "records").write_bytes(harness.records(BATCH) * (count // BATCH))
-    with broker(folder) as address:
+    with broker(folder) as address, race.servers:
 
         def kcat() -> Sample:
             command = [

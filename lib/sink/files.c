@@ -4,7 +4,7 @@
 #include "lib/base/pool.h"
 #include "lib/sink/layout.h"
 
-enum { MOST_QUEUED = 16384, MOST_IN_GROUP = 256, MOST_GROUP_BYTES = 8 << 20 };
+enum { MOST_QUEUED = 16384, MOST_IN_GROUP = 256, MOST_GROUP_BYTES = 1 << 20 };
 
 /* When a store hangs, those queued behind its writers are told to retry rather than each waiting its turn. */
 #define MOST_QUEUED_MS (20 * SECOND_MS)

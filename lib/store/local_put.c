@@ -19,7 +19,7 @@
 /* Another process may share the folder, so only a file that nobody has written to for a while is stale. */
 #define STALE_AFTER_MS (10 * MINUTE_MS)
 
-enum { LEAST_TO_SHARE_A_SYNC = 3, MOST_REMEMBERED_FOLDERS = 4096 };
+enum { LEAST_TO_SHARE_A_SYNC = 3, LARGE_FILE_BYTES = 256 << 10, MOST_REMEMBERED_FOLDERS = 4096 };
 
 struct staged {
     struct put *put;
@@ -117,6 +117,9 @@ static void stage(struct group *group, struct staged *file, bool sync)
     int fd = openat(group->staging, file->name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (fd < 0 || !write_content(fd, &file->put->content) || (sync && !sync_alone(group->local, fd)))
         give_up(file, "write");
+    /* We will not read it again. Handing its pages back lets the next file reuse them while they are warm. */
+    else if (sync && (file->put->content.path || file->put->content.bytes.len >= LARGE_FILE_BYTES))
+        posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     if (fd >= 0 && close(fd) < 0 && !file->failed)
         give_up(file, "write");
 }
