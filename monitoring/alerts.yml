@@ -32,7 +32,7 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "The sink {{ $labels.sink }} keeps failing. Run `landfall check`."
+          summary: "The sink {{ $labels.sink }} keeps failing. Run `landfall check --connect`."
 
       - alert: LandfallBacklogOld
         expr: landfall_buffer_age_seconds > 900

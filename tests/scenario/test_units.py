@@ -1,5 +1,6 @@
 """Runs the cmocka programs, so that one report covers every test."""
 
+import re
 import subprocess
 
 import pytest
@@ -14,3 +15,5 @@ def test_unit_program_passes(name, tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "[  PASSED  ]" in done.stderr
+    if missing := re.search("NO PUBLIC TEST DATA.*", done.stderr):
+        pytest.skip(missing[0])

@@ -57,6 +57,7 @@ def environment(extra=None):
     """Without the machine's own proxies, cloud credentials or gateway."""
     foreign = ("AWS_", "AZURE_", "DATABRICKS_", "IDENTITY_", "LANDFALL_")
     kept = {k: v for k, v in os.environ.items() if not k.startswith(foreign) and "proxy" not in k.lower()}
+    kept |= {k: v for k, v in os.environ.items() if k.startswith("LANDFALL_TEST_")}
     sanitizers = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "halt_on_error=1:exitcode=99"}
     return sanitizers | kept | (extra or {})
 
