@@ -49,7 +49,7 @@ static void differ_release(struct differ *d)
     map_release(&d->compared);
 }
 
-bool rules_differ(struct differ *d, const struct rule *before, const struct rule *after)
+static bool rules_differ(struct differ *d, const struct rule *before, const struct rule *after)
 {
     if (d->only_probing) {
         compare_rules(d, before, after);

@@ -46,7 +46,6 @@ void note_change(struct differ *d, unsigned effect, const char *format, ...) PRI
 
 /* A NULL rule allows anything. */
 void compare_rules(struct differ *d, const struct rule *before, const struct rule *after);
-bool rules_differ(struct differ *d, const struct rule *before, const struct rule *after);
 
 /* For a keyword of which only coming and going can be judged. */
 void compare_opaque(struct differ *d, const char *keyword, const struct rule *before,

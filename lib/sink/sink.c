@@ -97,38 +97,3 @@ void delivery_finish(struct sink *sink, struct delivery *delivery, enum outcome 
     delivery->outcome = outcome;
     delivery->done(delivery);
 }
-
-struct waiting_delivery {
-    struct delivery delivery;
-    struct latch finished;
-};
-
-static void note_refusal(struct delivery *delivery, size_t record, struct slice pointer, const char *keyword,
-                         const char *message)
-{
-    (void)pointer, (void)keyword;
-    if (delivery->outcome != OUTCOME_REFUSED)
-        fail(&delivery->error, ERROR_INVALID, "record %zu: %s", record, message);
-    delivery->outcome = OUTCOME_REFUSED;
-}
-
-static void wake_waiter(struct delivery *delivery)
-{
-    latch_set(&CONTAINER_OF(delivery, struct waiting_delivery, delivery)->finished);
-}
-
-enum outcome sink_deliver(struct sink *sink, const struct parcel *parcel, struct error *err)
-{
-    SCOPED(arena_release) struct arena arena = {0};
-    struct waiting_delivery waiting = {
-        {.parcel = parcel, .arena = &arena, .done = wake_waiter, .may_wait = true, .refuse = note_refusal}};
-    struct delivery *delivery = &waiting.delivery;
-    if (sink->driver->prepare && sink->driver->prepare(sink, delivery) != PREPARED) {
-        delivery->outcome = OUTCOME_RETRY;
-    } else if (delivery->outcome != OUTCOME_REFUSED) {
-        sink->driver->submit(sink, delivery);
-        latch_wait(&waiting.finished);
-    }
-    *err = delivery->error;
-    return delivery->outcome;
-}

@@ -111,6 +111,3 @@ const char *sink_type(struct sink *sink);
 
 /* For drivers: sets the outcome, counts and logs a failure, and calls `done`. */
 void delivery_finish(struct sink *sink, struct delivery *delivery, enum outcome outcome);
-
-/* Prepares, submits and waits, for callers that may block. Any refused record refuses the whole. */
-enum outcome sink_deliver(struct sink *sink, const struct parcel *parcel, struct error *err);

@@ -84,10 +84,8 @@ bool store_remove(struct store *store, const char *key, struct error *err);
 bool store_sign(struct store *store, const char *key, int64_t *expires_ms, struct buf *url,
                 struct error *err);
 
-/* Call visit() on every file under a folder, page after page, until it fails. The second is `keys_only`. */
+/* Calls visit() on every file under a folder, page after page, until it fails. It lists `keys_only`. */
 typedef bool store_visitor(void *context, const struct store_entry *entry, struct error *err);
-bool store_walk(struct store *store, const char *folder, store_visitor *visit, void *context,
-                struct error *err);
 bool store_walk_keys(struct store *store, const char *folder, store_visitor *visit, void *context,
                      struct error *err);
 

@@ -1,6 +1,4 @@
 /* landfall key add, rotate, revoke and list. */
-#include "server/commands/key.h"
-
 #include "lib/base/clock.h"
 #include "lib/policy/edit.h"
 #include "server/commands/command.h"
@@ -17,18 +15,6 @@ static bool grant_all(struct policy_edit *edit, struct strings grants, bool admi
     if (admin)
         policy_edit_make_admin(edit);
     return true;
-}
-
-bool key_create_first(const char *policies_folder, const char *client, struct strings grants, bool admin,
-                      struct buf *secret, struct error *err)
-{
-    size_t start = secret->len;
-    key_generate(secret);
-    struct new_key key = {.secret = slice_after(buf_slice(secret), start)};
-    SCOPED(policy_edit_release)
-    struct policy_edit *edit = policy_edit_open(policies_folder, client, true, err);
-    return edit && buf_check(secret, err) && policy_edit_add_key(edit, &key, err) &&
-           grant_all(edit, grants, admin, err) && policy_edit_commit(edit, err);
 }
 
 /* Only the settings are read, so that a broken schema or sink never stands in the way of revoking a key. */

@@ -114,6 +114,36 @@ static void start(struct fixture *f, struct sink *wrapped)
     assert_true(f->buffer && buffer_start(f->buffer, f->quarantine, &err));
 }
 
+struct waiting_delivery {
+    struct delivery delivery;
+    struct latch finished;
+};
+
+static void note_refusal(struct delivery *delivery, size_t record, struct slice pointer, const char *keyword,
+                         const char *message)
+{
+    (void)record, (void)pointer, (void)keyword, (void)message;
+    delivery->outcome = OUTCOME_REFUSED;
+}
+
+static void wake_waiter(struct delivery *delivery)
+{
+    latch_set(&CONTAINER_OF(delivery, struct waiting_delivery, delivery)->finished);
+}
+
+static enum outcome deliver(struct sink *sink, const struct parcel *parcel)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct waiting_delivery waiting = {
+        {.parcel = parcel, .arena = &arena, .done = wake_waiter, .may_wait = true, .refuse = note_refusal}};
+    assert_int_equal(sink->driver->prepare(sink, &waiting.delivery), PREPARED);
+    if (waiting.delivery.outcome != OUTCOME_REFUSED) {
+        sink->driver->submit(sink, &waiting.delivery);
+        latch_wait(&waiting.finished);
+    }
+    return waiting.delivery.outcome;
+}
+
 static enum outcome post(struct fixture *f, const char *line)
 {
     struct parcel parcel = {.id = uuid_new(clock_now_ms()),
@@ -123,8 +153,7 @@ static enum outcome post(struct fixture *f, const char *line)
                             .client = "acme",
                             .content.bytes = slice_of(line),
                             .records = 1};
-    struct error err;
-    return sink_deliver(f->buffer, &parcel, &err);
+    return deliver(f->buffer, &parcel);
 }
 
 /* Logs the lines while the sink cannot be asked, then restarts, so that the drain meets them all at once. */
