@@ -90,8 +90,7 @@ static void list_versions(json_t *operation, const struct table *table)
     json_t *parameter;
     size_t i;
     json_array_foreach (json_object_get(operation, "parameters"), i, parameter) {
-        if (!slice_equal(slice_of(json_string_value(json_object_get(parameter, "name"))),
-                         SLICE("schema_version")))
+        if (strcmp(document_string(parameter, "name"), "schema_version") != 0)
             continue;
         json_t *names = json_array();
         for (size_t v = 0; v < table->version_count; v++)

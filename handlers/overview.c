@@ -2,6 +2,7 @@
 #include "handlers/handlers.h"
 
 #include "lib/base/clock.h"
+#include "lib/config/document.h"
 #include "lib/jobs/usage_figures.h"
 #include "lib/state/db.h"
 
@@ -56,7 +57,7 @@ static json_t *describe_table(const struct request *request, const struct table 
     json_t *own = json_object_get(json_array_get(json_object_get(out, "by_client"), 0), "last_delivery");
     json_object_set_new(out, "last_delivery",
                         only_own ? (own ? json_incref(own) : json_null())
-                                 : usage_time(state.last_delivery_ms));
+                                 : document_time(state.last_delivery_ms));
     return json_incref(out);
 }
 
@@ -98,7 +99,7 @@ bool handle_overview(struct request *request, struct error *err)
     return reply_json(request, 200,
                       json_pack("{ss, sb, ss, so, sO, sb, so, so}", "client", client_name(caller), "admin",
                                 client_is_admin(caller), "version", LANDFALL_VERSION, "time",
-                                usage_time(request->time_ms), "updated", updated, "events",
+                                document_time(request->time_ms), "updated", updated, "events",
                                 usage_keeps_events(usage), "tables", tables, "clients",
                                 describe_clients(request)));
 }

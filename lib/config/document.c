@@ -1,5 +1,6 @@
 #include "lib/config/document.h"
 
+#include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/base/file.h"
 
@@ -45,6 +46,11 @@ json_t *document_keep(struct arena *arena, json_t *json)
     return json;
 }
 
+const char *document_string(const json_t *object, const char *key)
+{
+    return slice_of(json_string_value(json_object_get(object, key))).ptr;
+}
+
 static int append(const char *bytes, size_t size, void *out)
 {
     buf_add(out, (struct slice){bytes, size});
@@ -65,4 +71,9 @@ json_t *document_text(const char *text)
     SCOPED(buf_release) struct buf quoted = {0};
     json_quote(&quoted, slice_of(text));
     return json_loads(buf_text(&quoted), JSON_DECODE_ANY, NULL);
+}
+
+json_t *document_time(int64_t time_ms)
+{
+    return time_ms ? json_string(time_format(time_ms).text) : json_null();
 }

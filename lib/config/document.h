@@ -17,8 +17,14 @@ json_t *document_load(const char *path, struct error *err);
 /* Passes the caller's reference to the arena. Returns `json`, which may be NULL. */
 json_t *document_keep(struct arena *arena, json_t *json);
 
+/* A member that is a string, or "". Borrowed from `object`, which may be NULL. */
+const char *document_string(const json_t *object, const char *key);
+
 /* Appends compact JSON. */
 void document_write(struct buf *out, const json_t *json);
 
 /* A JSON string from any bytes; those that are not UTF-8 become U+FFFD. NULL gives null. */
 json_t *document_text(const char *text);
+
+/* A time as a JSON string, to the second. 0 gives null. */
+json_t *document_time(int64_t time_ms);

@@ -3,11 +3,6 @@
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
 
-const char *ckan_text(const json_t *object, const char *key)
-{
-    return slice_of(json_string_value(json_object_get(object, key))).ptr;
-}
-
 /* An error is a message, or a tree of them by field. */
 static void describe(struct buf *out, const char *field, json_t *error)
 {
@@ -37,7 +32,7 @@ static json_t *read_reply(const char *action, const struct http_response *respon
     }
     SCOPED(buf_release) struct buf text = {0};
     describe(&text, NULL, error ? error : reply);
-    const char *type = ckan_text(error, "__type");
+    const char *type = document_string(error, "__type");
     fail(err, strcmp(type, "Not Found Error") == 0 ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE,
          CKAN_SAYS "%s (%ld%s%s): %s", action, response->status, *type ? " " : "", type, buf_text(&text));
     return NULL;

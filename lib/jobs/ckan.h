@@ -23,6 +23,3 @@ struct ckan_upload {
  * Nothing is tried twice, as a write may have been done. Ownership: json_decref() the result. */
 json_t *ckan_call(const struct ckan *ckan, const char *action, json_t *arguments,
                   const struct ckan_upload *upload, struct error *err);
-
-/* A member that is a string, or "". */
-const char *ckan_text(const json_t *object, const char *key);

@@ -23,7 +23,7 @@ static json_t *call_with_id(struct portal *portal, const char *action, const cha
 static json_t *find_entry(const json_t *list, const char *key, const char *value)
 {
     for (size_t i = 0; *value && i < json_array_size(list); i++)
-        if (strcmp(ckan_text(json_array_get(list, i), key), value) == 0)
+        if (strcmp(document_string(json_array_get(list, i), key), value) == 0)
             return json_array_get(list, i);
     return NULL;
 }
@@ -31,7 +31,8 @@ static json_t *find_entry(const json_t *list, const char *key, const char *value
 static bool bears_mark(const json_t *package, const char *mark)
 {
     const json_t *extra = find_entry(json_object_get(package, "extras"), "key", MARK_KEY);
-    return strcmp(ckan_text(extra, "value"), mark) == 0 || strcmp(ckan_text(package, MARK_KEY), mark) == 0;
+    return strcmp(document_string(extra, "value"), mark) == 0 ||
+           strcmp(document_string(package, MARK_KEY), mark) == 0;
 }
 
 /* Leaves portal->package NULL if there is none. */
@@ -47,7 +48,7 @@ static bool find_own_package(struct portal *portal, struct error *err)
     const struct dataset *dataset = portal->dataset;
     if (*dataset->package_id)
         return show_package(portal, dataset->package_id, err);
-    if (!show_package(portal, ckan_text(dataset->sent, "name"), err))
+    if (!show_package(portal, document_string(dataset->sent, "name"), err))
         return false;
     if (!bears_mark(portal->package, dataset->mark))
         portal->package = NULL;
@@ -83,12 +84,13 @@ static json_t *merged_tags(const struct dataset *dataset, const json_t *package)
     const json_t *present = json_object_get(package, "tags");
     json_t *tags = json_array();
     for (size_t i = 0; i < json_array_size(present); i++)
-        if (!lists_tag(ckan_text(dataset->sent, "tag_string"), ckan_text(json_array_get(present, i), "name")))
+        if (!lists_tag(document_string(dataset->sent, "tag_string"),
+                       document_string(json_array_get(present, i), "name")))
             json_array_append(tags, json_array_get(present, i));
     struct slice rest = slice_of(dataset->fields[FIELD_TAG_STRING]), tag;
     while (slice_split(&rest, ',', &tag)) {
         json_auto_t *entry = json_pack("{ss%}", "name", tag.ptr, tag.len);
-        if (!find_entry(tags, "name", ckan_text(entry, "name")))
+        if (!find_entry(tags, "name", document_string(entry, "name")))
             json_array_append(tags, entry);
     }
     return tags;
@@ -100,7 +102,7 @@ static void set_extra(json_t *changes, const json_t *package, const char *key, c
     const json_t *present = json_object_get(json_object_get(changes, "extras") ? changes : package, "extras");
     json_t *extras = json_array();
     for (size_t i = 0; i < json_array_size(present); i++)
-        if (strcmp(ckan_text(json_array_get(present, i), "key"), key) != 0)
+        if (strcmp(document_string(json_array_get(present, i), "key"), key) != 0)
             json_array_append(extras, json_array_get(present, i));
     if (*value)
         json_array_append_new(extras, json_pack("{ss, ss}", "key", key, "value", value));
@@ -155,7 +157,7 @@ static void note_in_doubt(struct portal *portal, enum dataset_field field)
 {
     const struct dataset *dataset = portal->dataset;
     const char *key = dataset_field_names[field];
-    const char *old = ckan_text(dataset->sent, key);
+    const char *old = document_string(dataset->sent, key);
     const char *added = arena_printf(portal->arena, ",%s", dataset->fields[field]);
     if (field != FIELD_TAG_STRING)
         json_object_set_new(dataset->sent, key, json_null());
@@ -182,7 +184,7 @@ bool portal_patch_package(struct portal *portal, struct error *err)
 
 static bool is_deleted(const json_t *package)
 {
-    return strcmp(ckan_text(package, "state"), "deleted") == 0;
+    return strcmp(document_string(package, "state"), "deleted") == 0;
 }
 
 bool portal_open_package(struct portal *portal, struct error *err)
@@ -190,7 +192,7 @@ bool portal_open_package(struct portal *portal, struct error *err)
     struct dataset *dataset = portal->dataset;
     if (!find_own_package(portal, err) || (!portal->package && !create_package(portal, err)))
         return false;
-    dataset->package_id = ckan_text(portal->package, "id");
+    dataset->package_id = document_string(portal->package, "id");
     if (is_deleted(portal->package))
         return fail(err, ERROR_CONFLICT,
                     "the package was deleted on the portal: restore it, or remove the dataset");
@@ -201,7 +203,8 @@ static const char *own_resource_id(const struct portal *portal)
 {
     const json_t *resources = json_object_get(portal->package, "resources");
     const json_t *resource = find_entry(resources, "id", portal->dataset->resource_id);
-    return ckan_text(resource ? resource : find_entry(resources, MARK_KEY, portal->dataset->mark), "id");
+    return document_string(resource ? resource : find_entry(resources, MARK_KEY, portal->dataset->mark),
+                           "id");
 }
 
 bool portal_put_resource(struct portal *portal, json_t *fields, const struct ckan_upload *upload,
@@ -219,8 +222,8 @@ bool portal_put_resource(struct portal *portal, json_t *fields, const struct cka
     const json_t *resource = call(portal, *id ? "resource_patch" : "resource_create", fields, upload, err);
     if (!resource)
         return false;
-    dataset->resource_id = ckan_text(resource, "id");
-    return !upload || strcmp(ckan_text(resource, "url_type"), "upload") == 0 ||
+    dataset->resource_id = document_string(resource, "id");
+    return !upload || strcmp(document_string(resource, "url_type"), "upload") == 0 ||
            fail(err, ERROR_UNAVAILABLE,
                 "the portal did not keep the file: it needs ckan.storage_path for uploads");
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "lib/base/encode.h"
+#include "lib/config/document.h"
 #include "lib/record/reader.h"
 
 enum { MOST_EXAMPLE_DEPTH = 256 };
@@ -128,7 +129,6 @@ bool scenario_try(const struct scenario *scenario, const struct send_client *cli
         return false;
     trial->status = reply.status;
     trial->passed = (reply.status == 202 ? 200 : reply.status) == scenario->status;
-    snprintf(trial->detail, sizeof trial->detail, "%s",
-             slice_of(json_string_value(json_object_get(reply.json, "detail"))).ptr);
+    snprintf(trial->detail, sizeof trial->detail, "%s", document_string(reply.json, "detail"));
     return true;
 }

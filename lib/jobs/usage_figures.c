@@ -24,11 +24,6 @@ sqlite3 *usage_figures_open(const struct usage *usage, struct error *err)
     return figures_open(usage, "usage", err);
 }
 
-json_t *usage_time(int64_t time_ms)
-{
-    return time_ms ? json_string(time_format(time_ms).text) : json_null();
-}
-
 static const struct {
     const char *name;
     int length; /* of the part of a date that names it */
@@ -46,7 +41,7 @@ static json_t *read_row(const struct db_rows *rows, const struct usage_query *qu
     for (int i = 0; i < (int)COUNT_OF(sums); i++)
         json_object_set_new(row, sums[i], json_integer(db_int(rows, 5 + i)));
     if (query->by_client)
-        json_object_set_new(row, "last_delivery", usage_time(db_int(rows, 3)));
+        json_object_set_new(row, "last_delivery", document_time(db_int(rows, 3)));
     else
         json_object_set_new(row, "clients", json_integer(db_int(rows, 4)));
     return row;
@@ -78,7 +73,7 @@ json_t *usage_updated(sqlite3 *db, struct error *err)
 {
     SCOPED(db_rows_release) struct db_rows rows = db_query(db, "SELECT updated_ms FROM progress", NULL);
     int64_t updated_ms = db_next(&rows) ? db_int(&rows, 0) : 0;
-    return db_rows_check(&rows, err) ? usage_time(updated_ms) : NULL;
+    return db_rows_check(&rows, err) ? document_time(updated_ms) : NULL;
 }
 
 int64_t month_start_ms(int64_t time_ms, int months_back)

@@ -30,9 +30,6 @@ json_t *usage_figures(struct sqlite3 *db, const struct usage_query *query, struc
 /* When the last roll-up began that ran to its end, or null. Ownership: the caller's. */
 json_t *usage_updated(struct sqlite3 *db, struct error *err);
 
-/* A time as JSON, where 0 is null. Ownership: the caller's. */
-json_t *usage_time(int64_t time_ms);
-
 /* Replies cover this many months before the current one. */
 enum { USAGE_PAST_MONTHS = 12 };
 

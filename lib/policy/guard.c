@@ -1,5 +1,6 @@
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
+#include "lib/config/document.h"
 #include "lib/policy/guard_private.h"
 #include "lib/policy/keyring.h"
 #include "lib/policy/token_cache.h"
@@ -110,7 +111,7 @@ void guard_adopt(struct guard *guard, struct policy_set *policies)
 
 static json_t *describe_time(int64_t time_ms)
 {
-    return time_ms == 0 || time_ms == NEVER ? json_null() : json_string(time_format(time_ms).text);
+    return document_time(time_ms == NEVER ? 0 : time_ms);
 }
 
 static json_t *describe_key(const struct api_key *key, const struct last_use *use, int64_t now_ms)

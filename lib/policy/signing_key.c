@@ -6,6 +6,7 @@
 #include <openssl/pem.h>
 
 #include "lib/base/encode.h"
+#include "lib/config/document.h"
 
 enum { LEAST_SECRET_BYTES = 32, LEAST_RSA_BITS = 2048, MOST_RSA_BITS = 8192 };
 
@@ -116,16 +117,10 @@ bool signing_key_from_pem(struct arena *arena, struct slice pem, struct signing_
     return adopt_public_key(arena, public_key, key, err);
 }
 
-static const char *member(const json_t *jwk, const char *name)
-{
-    const char *text = json_string_value(json_object_get(jwk, name));
-    return text ? text : "";
-}
-
 /* Some issuers pad these, though they should not. */
 static bool add_decoded(struct buf *out, const json_t *jwk, const char *name)
 {
-    struct slice text = slice_of(member(jwk, name));
+    struct slice text = slice_of(document_string(jwk, name));
     while (slice_ends_with(text, SLICE("=")))
         text.len--;
     return text.len && base64url_decode(out, text) && !out->failed;
@@ -171,10 +166,10 @@ static EVP_PKEY *from_ec_jwk(const json_t *jwk)
     if (!add_decoded(&point, jwk, "x") || !add_decoded(&point, jwk, "y"))
         return NULL;
     return from_parameters(
-        "EC", (OSSL_PARAM[]){
-                  OSSL_PARAM_construct_utf8_string(OSSL_PKEY_PARAM_GROUP_NAME, (char *)member(jwk, "crv"), 0),
-                  OSSL_PARAM_construct_octet_string(OSSL_PKEY_PARAM_PUB_KEY, point.ptr, point.len),
-                  OSSL_PARAM_construct_end()});
+        "EC", (OSSL_PARAM[]){OSSL_PARAM_construct_utf8_string(OSSL_PKEY_PARAM_GROUP_NAME,
+                                                              (char *)document_string(jwk, "crv"), 0),
+                             OSSL_PARAM_construct_octet_string(OSSL_PKEY_PARAM_PUB_KEY, point.ptr, point.len),
+                             OSSL_PARAM_construct_end()});
 }
 
 static EVP_PKEY *from_okp_jwk(const json_t *jwk)
@@ -182,13 +177,14 @@ static EVP_PKEY *from_okp_jwk(const json_t *jwk)
     SCOPED(buf_release) struct buf point = {0};
     if (!add_decoded(&point, jwk, "x"))
         return NULL;
-    return EVP_PKEY_new_raw_public_key_ex(NULL, member(jwk, "crv"), NULL, (unsigned char *)point.ptr,
+    return EVP_PKEY_new_raw_public_key_ex(NULL, document_string(jwk, "crv"), NULL, (unsigned char *)point.ptr,
                                           point.len);
 }
 
 bool signing_key_from_jwk(struct arena *arena, const json_t *jwk, struct signing_key *key, struct error *err)
 {
-    const char *type = member(jwk, "kty"), *use = member(jwk, "use"), *alg = member(jwk, "alg");
+    const char *type = document_string(jwk, "kty"), *use = document_string(jwk, "use"),
+               *alg = document_string(jwk, "alg");
     if ((*use && strcmp(use, "sig") != 0) || (*alg && !algorithm_named(alg)))
         return fail(err, ERROR_CONFIG, "is not for a supported kind of signature");
     EVP_PKEY *public_key = strcmp(type, "RSA") == 0   ? from_rsa_jwk(jwk)
@@ -198,6 +194,6 @@ bool signing_key_from_jwk(struct arena *arena, const json_t *jwk, struct signing
     if (!adopt_public_key(arena, public_key, key, err))
         return false;
     key->stated = algorithm_named(alg);
-    key->id = *member(jwk, "kid") ? arena_text(arena, slice_of(member(jwk, "kid"))) : NULL;
+    key->id = *document_string(jwk, "kid") ? arena_text(arena, slice_of(document_string(jwk, "kid"))) : NULL;
     return true;
 }

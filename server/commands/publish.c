@@ -1,7 +1,6 @@
 #include "server/commands/command.h"
 
 #include "lib/config/document.h"
-#include "lib/jobs/ckan.h"
 #include "lib/jobs/publish.h"
 
 enum { DEFAULT_ATTEMPTS = 20, MOST_ATTEMPTS = 100000 };
@@ -75,7 +74,8 @@ static bool add(struct call *call, struct publisher *publisher, struct error *er
         print_line(stdout,
                    "Registered %s. A running server now publishes it at %s/dataset/%s, as does `landfall "
                    "publish run`.",
-                   ckan_text(dataset, "table_name"), publisher_portal(publisher), ckan_text(dataset, "name"));
+                   document_string(dataset, "table_name"), publisher_portal(publisher),
+                   document_string(dataset, "name"));
     return dataset != NULL;
 }
 
@@ -110,13 +110,13 @@ static bool run(struct call *call, struct publisher *publisher, struct error *er
     json_t *attempts = json_array();
     size_t count = json_array_size(datasets), failed = 0;
     for (size_t i = 0; i < count; i++) {
-        const char *table_name = ckan_text(json_array_get(datasets, i), "table_name");
+        const char *table_name = document_string(json_array_get(datasets, i), "table_name");
         progress_show("Publishing", i, count);
         json_t *attempt = publisher_run(publisher, table_name, err);
         if (!attempt)
             fail_within(err, "%s", table_name);
-        else if (json_array_append_new(attempts, attempt) == 0 && *ckan_text(attempt, "message"))
-            fail(err, ERROR_UNAVAILABLE, "%s: %s", table_name, ckan_text(attempt, "message"));
+        else if (json_array_append_new(attempts, attempt) == 0 && *document_string(attempt, "message"))
+            fail(err, ERROR_UNAVAILABLE, "%s: %s", table_name, document_string(attempt, "message"));
         else
             continue;
         failed++;

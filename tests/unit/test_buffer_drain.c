@@ -1,5 +1,4 @@
 /* The drain against a scripted sink, for the answers that a real one gives only rarely. */
-#include <ftw.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -13,6 +12,7 @@
 #include "lib/buffer/buffer.h"
 #include "lib/config/document.h"
 #include "lib/sink/files.h"
+#include "tests/unit/scratch.h"
 
 /* Takes a parcel's content as its script: "refuse", "unfit", "flaky" (fails once) or anything else. */
 struct scripted {
@@ -88,12 +88,6 @@ static int set_up(void **state)
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)status, (void)type, (void)place;
-    return remove(path);
-}
-
 static int tear_down(void **state)
 {
     SCOPED(heap_release) struct fixture *f = *state;
@@ -102,7 +96,7 @@ static int tear_down(void **state)
     buf_release(&f->target.taken);
     buf_release(&f->rejects.taken);
     arena_release(&f->arena);
-    return nftw(f->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return scratch_remove(f->folder);
 }
 
 static void start(struct fixture *f, struct sink *wrapped)

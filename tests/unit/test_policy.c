@@ -7,11 +7,10 @@
 #include <cmocka.h>
 #undef fail
 
-#include <ftw.h>
-
 #include "lib/policy/guard_private.h"
 #include "lib/policy/splice.h"
 #include "lib/policy/token_cache.h"
+#include "tests/unit/scratch.h"
 
 /* The SHA-256 of "abc". */
 #define KEYS \
@@ -36,19 +35,13 @@ static int set_up(void **state)
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status, (void)type, (void)walk;
-    return remove(path);
-}
-
 static int tear_down(void **state)
 {
     struct rig *rig = *state;
     policy_set_unref(rig->set);
     guard_free(rig->guard);
     arena_release(&rig->arena);
-    int status = nftw(rig->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    int status = scratch_remove(rig->folder);
     free(rig);
     return status;
 }

@@ -7,11 +7,10 @@
 #include <cmocka.h>
 #undef fail
 
-#include <ftw.h>
-
 #include "lib/base/clock.h"
 #include "lib/jobs/usage_figures.h"
 #include "lib/state/db.h"
+#include "tests/unit/scratch.h"
 
 enum { SENDERS = 4, EVENTS_EACH = 15000 };
 
@@ -57,12 +56,6 @@ static void check_totals(struct gateway *gateway)
     usage_close(usage);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)status, (void)type, (void)place;
-    return remove(path);
-}
-
 static void ignore(struct reporter *reporter, bool is_error, const char *message)
 {
     (void)reporter, (void)is_error, (void)message;
@@ -80,7 +73,7 @@ static void count_a_burst(bool as_server)
     record_and_close(gateway, as_server);
     check_totals(gateway);
     gateway_release(&gateway);
-    assert_int_equal(nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS), 0);
+    assert_int_equal(scratch_remove(folder), 0);
 }
 
 static void a_server_counts_each_event_of_a_burst_once(void **state)
