@@ -27,7 +27,7 @@ static const struct option_spec remote_options[] = {
     {OPTION(struct remote_schema, headers, OPTION_OBJECT)},
     {OPTION_AS("user", struct remote_schema, request.user, OPTION_STRING)},
     {OPTION_AS("password", struct remote_schema, request.password, OPTION_STRING)},
-    {OPTION_AS("ca_file", struct remote_schema, request.ca_file, OPTION_PATH)},
+    {OPTION_AS("ca_file", struct remote_schema, request.ca_file, OPTION_FILE)},
     {OPTION_AS("timeout", struct remote_schema, request.timeout_ms, OPTION_DURATION), .fallback = "10s",
      .least = 1},
     {OPTION_AS("refresh", struct remote_schema, refresh_ms, OPTION_DURATION), .fallback = "1m",

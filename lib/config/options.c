@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <ctype.h>
+#include <sys/stat.h>
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
@@ -116,6 +117,24 @@ static bool read_strings(const struct option_scope *scope, const struct option_s
     return true;
 }
 
+static bool check_file(const struct option_scope *scope, const char *key, const char *path, struct error *err)
+{
+    struct stat status;
+    if (stat(path, &status) < 0 || eaccess(path, R_OK) < 0)
+        return option_fail(scope, key, err, "cannot read %s: %m", path);
+    return !S_ISDIR(status.st_mode) || option_fail(scope, key, err, "%s is a folder, not a file", path);
+}
+
+static bool read_text(const struct option_scope *scope, const struct option_spec *spec, const char *text,
+                      const char **out, struct error *err)
+{
+    bool is_path = spec->type != OPTION_STRING;
+    if (!text || (!*text && (spec->required || is_path)))
+        return option_fail(scope, spec->name, err, text ? "must not be empty" : "must be a string");
+    *out = path_join(scope->arena, is_path ? scope->folder : ".", text);
+    return spec->type != OPTION_FILE || check_file(scope, spec->name, *out, err);
+}
+
 static bool read_value(const struct option_scope *scope, const struct option_spec *spec, json_t *value,
                        void *out, struct error *err)
 {
@@ -123,10 +142,8 @@ static bool read_value(const struct option_scope *scope, const struct option_spe
     switch (spec->type) {
     case OPTION_STRING:
     case OPTION_PATH:
-        if (!text || (!*text && (spec->required || spec->type == OPTION_PATH)))
-            return option_fail(scope, spec->name, err, text ? "must not be empty" : "must be a string");
-        *(const char **)out = path_join(scope->arena, spec->type == OPTION_PATH ? scope->folder : ".", text);
-        return true;
+    case OPTION_FILE:
+        return read_text(scope, spec, text, out, err);
     case OPTION_BOOL:
         *(bool *)out = json_is_true(value) || (text && strcmp(text, "true") == 0);
         return *(bool *)out || json_is_false(value) || (text && strcmp(text, "false") == 0) ||

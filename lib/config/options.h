@@ -9,6 +9,7 @@
 enum option_type {
     OPTION_STRING,   /* const char *; NULL when absent */
     OPTION_PATH,     /* const char *, resolved against the scope's folder */
+    OPTION_FILE,     /* the same, and it must name a file that can be read now */
     OPTION_BOOL,     /* bool */
     OPTION_COUNT,    /* int64_t */
     OPTION_BYTES,    /* int64_t, from 1048576 or "1MiB" */

@@ -16,7 +16,7 @@ static const char *const metadata_places[] = {"extras", "fields", NULL};
 static const struct option_spec publish_options[] = {
     {OPTION(struct publish_settings, portal, OPTION_STRING), .required = true},
     {OPTION(struct publish_settings, api_key, OPTION_STRING), .required = true},
-    {OPTION(struct publish_settings, ca_file, OPTION_PATH)},
+    {OPTION(struct publish_settings, ca_file, OPTION_FILE)},
     {OPTION(struct publish_settings, tables, OPTION_STRINGS)},
     {OPTION(struct publish_settings, source, OPTION_STRING)},
     {OPTION(struct publish_settings, schema, OPTION_STRING)},

@@ -1,4 +1,4 @@
-/* Public keys and secrets live in files of their own, and a change to one is a change to its policy. */
+/* Public keys, CAs and secrets live in files of their own, and a change to one is a change to its policy. */
 #include <sys/stat.h>
 
 #include "lib/config/secrets.h"
@@ -45,12 +45,14 @@ bool policy_expand(struct policy_set *set, const char *path, json_t *document, s
     note_secret_files(set, scope.folder, document);
     if (!secrets_expand(&scope, document, err))
         return false;
+    static const char *const file_keys[] = {"public_key_file", "ca_file"};
     const json_t *rules = json_object_get(document, "jwt");
-    for (size_t i = 0; i < json_array_size(rules); i++) {
-        const char *name = json_string_value(json_object_get(json_array_get(rules, i), "public_key_file"));
-        if (name)
-            note_file(set, scope.folder, slice_of(name));
-    }
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        for (size_t k = 0; k < COUNT_OF(file_keys); k++) {
+            const char *name = json_string_value(json_object_get(json_array_get(rules, i), file_keys[k]));
+            if (name)
+                note_file(set, scope.folder, slice_of(name));
+        }
     return true;
 }
 

@@ -20,7 +20,7 @@ static const struct option_spec pinot_options[] = {
     {OPTION(struct pinot_config, controller, OPTION_STRING), .required = true},
     {OPTION(struct pinot_config, table, OPTION_STRING), .fallback = TABLE_MARK},
     {OPTION(struct pinot_config, authorization, OPTION_STRING)},
-    {OPTION(struct pinot_config, ca_file, OPTION_PATH)},
+    {OPTION(struct pinot_config, ca_file, OPTION_FILE)},
     {OPTION_AS("timeout", struct pinot_config, timeout_ms, OPTION_DURATION), .fallback = "5m",
      .least = SECOND_MS},
     {OPTION(struct pinot_config, uploads, OPTION_COUNT), .fallback = "2", .least = 1, .most = 64},

@@ -21,7 +21,7 @@ static const struct option_spec registry_settings[] = {
     {OPTION(struct registry, url, OPTION_STRING), .required = true},
     {OPTION(struct registry, user, OPTION_STRING)},
     {OPTION(struct registry, password, OPTION_STRING)},
-    {OPTION(struct registry, ca_file, OPTION_PATH)},
+    {OPTION(struct registry, ca_file, OPTION_FILE)},
     {OPTION_AS("register", struct registry, may_register, OPTION_BOOL), .fallback = "true"},
     {OPTION_AS("refresh", struct registry, refresh_ms, OPTION_DURATION), .fallback = "1m", .least = 1},
     {0},

@@ -18,7 +18,7 @@ struct cloud_config {
 
 /* clang-format off */
 #define CLOUD_OPTIONS(owner) \
-    {OPTION_AS("ca_file", owner, cloud.ca_file, OPTION_PATH)}, \
+    {OPTION_AS("ca_file", owner, cloud.ca_file, OPTION_FILE)}, \
     {OPTION_AS("timeout", owner, cloud.timeout, OPTION_DURATION), .fallback = "20s", .least = 100}
 /* clang-format on */
 

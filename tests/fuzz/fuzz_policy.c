@@ -43,8 +43,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     /* No input may name a file of this machine, which is also why secrets are not put in place. */
     const json_t *rules = json_object_get(document, "jwt");
-    for (size_t i = 0; i < json_array_size(rules); i++)
+    for (size_t i = 0; i < json_array_size(rules); i++) {
         json_object_del(json_array_get(rules, i), "public_key_file");
+        json_object_del(json_array_get(rules, i), "ca_file");
+    }
     SCOPED(policy_release) struct policy *policy = policy_read("acme", "acme.json", document, &err);
     if (!policy)
         return 0;

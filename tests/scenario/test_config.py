@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from support.gateway import MEAL_SCHEMA, ROOT, landfall, wait_for, write_atomically
+from support.stub import Stub, make_certificate
 
 NEEDS_ITEM = MEAL_SCHEMA | {"required": ["item"]}
 TWO_SINKS = {name: {"type": "local", "path": name} for name in "ab"}
@@ -58,6 +59,41 @@ def test_check_fails_on_a_broken_file(new_gateway, files, complaint):
         gateway.write(path, content)
     report = json.loads(gateway.run("check", "--json", code=2).stdout)
     assert complaint in report["errors"][0] and "s3cret" not in report["errors"][0]
+
+
+def with_a_private_ca(url):
+    """For each place that takes a ca_file: a file of the gateway, and its content."""
+    ca = {"ca_file": "ca.pem"}
+    s3 = {"bucket": "raw", "endpoint": url, "access_key_id": "id", "secret_access_key": "secret"}
+    kafka = {"brokers": url.removeprefix("https://"), "format": "json-schema", "registry": {"url": url} | ca}
+    rule = {"issuer": "i", "audience": "a", "jwks_url": url}
+
+    def sink(kind, settings):
+        return "landfall.json", {"sinks": {"landing": {"type": "local"}, "a": {"type": kind} | settings}}
+
+    return {
+        "s3": sink("s3", s3 | ca),
+        "pinot": sink("pinot", {"controller": url} | ca),
+        "registry": sink("kafka", kafka),
+        "schema": ("landfall.json", {"tables": {"meal": {"schema": {"url": url} | ca}}}),
+        "publish": ("landfall.json", {"publish": {"portal": url, "api_key": "key", "tables": ["meal"]} | ca}),
+        "jwt": ("policies/acme.json", {"jwt": [rule | ca]}),
+    }
+
+
+@pytest.mark.parametrize("place", with_a_private_ca(""))
+def test_check_fails_on_a_ca_file_that_cannot_be_read(new_gateway, tmp_path, place):
+    gateway = new_gateway()
+    ca = (gateway.folder / with_a_private_ca("")[place][0]).with_name("ca.pem")
+    certificate = make_certificate(tmp_path)
+    with Stub(certificate=certificate) as server:
+        gateway.write(*with_a_private_ca(server.url)[place])
+        assert re.search(r"ca_file: cannot read \S*ca.pem: No such", gateway.run("check", code=2).stderr)
+        ca.mkdir()
+        assert "ca.pem is a folder" in gateway.run("check", code=2).stderr
+        ca.rmdir()
+        ca.symlink_to(certificate)
+        gateway.run("check")
 
 
 def test_check_warns_without_failing(new_gateway):

@@ -364,6 +364,16 @@ def test_a_key_set_is_taken_over_https_only_from_a_trusted_server_and_never_by_r
         assert statuses == [200, 503, 503]
 
 
+def test_a_policy_comes_into_force_once_its_ca_file_is_there(folder, tmp_path):
+    certificate = make_certificate(tmp_path)
+    with Provider(jwk(RSA), certificate=certificate) as secure:
+        trust(folder, rule(jwks_url=secure.jwks_url, ca_file="../ca.pem"))
+        folder.start()
+        assert post(folder, bearer(token(RSA))).status == 401
+        write_atomically(folder.folder / "ca.pem", certificate.read_bytes())
+        wait_for(lambda: post(folder, bearer(token(RSA))).status == 200, "the policy")
+
+
 def test_forged_tokens_are_throttled_and_a_new_good_one_still_passes(folder):
     forged = bearer(token(OTHER_RSA))
     folder.start()
