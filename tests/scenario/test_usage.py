@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import signal
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -177,6 +178,7 @@ def test_a_roll_up_that_is_killed_resumes_with_exact_totals(folder):
     with subprocess.Popen([BINARY, "stats"], cwd=folder.folder, env=environment()) as first:
         wait_for(files_counted, "the first commit")
         first.kill()
+    assert first.returncode in (0, -signal.SIGKILL)
     assert stats(folder)[0]["uploads"] == 50000
     assert files_counted() == 2500
 

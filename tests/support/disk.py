@@ -4,7 +4,6 @@ import atexit
 import functools
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -89,6 +88,5 @@ class FaultyDisk:
         self.rules.unlink()
 
     def wait_for_the_crash(self):
-        assert self.gateway.process.wait(60) == -signal.SIGKILL
-        self.gateway.process = None
+        self.gateway.await_kill()
         self.mend()

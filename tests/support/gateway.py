@@ -4,6 +4,7 @@ import hashlib
 import http.client
 import json
 import os
+import re
 import secrets
 import signal
 import socket
@@ -14,6 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("LANDFALL_BINARY", ROOT / "build" / "landfall")).resolve()
+SANITIZER_REPORT = re.compile(r": runtime error: |ERROR: \w+Sanitizer")
 
 MEAL_SCHEMA = {
     "type": "object",
@@ -58,8 +60,10 @@ def environment(extra=None):
     foreign = ("AWS_", "AZURE_", "DATABRICKS_", "IDENTITY_", "LANDFALL_")
     kept = {k: v for k, v in os.environ.items() if not k.startswith(foreign) and "proxy" not in k.lower()}
     kept |= {k: v for k, v in os.environ.items() if k.startswith("LANDFALL_TEST_")}
-    sanitizers = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "halt_on_error=1:exitcode=99"}
-    return sanitizers | kept | (extra or {})
+    # Last, so that options inherited from a shell cannot let a finding pass.
+    for name, fatal in (("ASAN_OPTIONS", "exitcode=99"), ("UBSAN_OPTIONS", "halt_on_error=1:exitcode=99")):
+        kept[name] = f"{kept.get(name, '')}:{fatal}"
+    return kept | (extra or {})
 
 
 def landfall(*arguments, code=0, cwd=None, env=None, stdin=None, timeout=300):
@@ -181,8 +185,13 @@ class Gateway:
 
     def kill(self):
         self.process.kill()
-        self.process.wait()
-        self.process = None
+        self.await_kill()
+
+    def await_kill(self):
+        """The kill must be what ended the server, and must not have cut a sanitizer's report short."""
+        code, self.process = self.process.wait(60), None
+        log = self.log_path.read_text(errors="replace")
+        assert code == -signal.SIGKILL and not SANITIZER_REPORT.search(log), f"exit {code}\n{log[-8000:]}"
 
     def connect(self, timeout=60):
         return http.client.HTTPConnection("127.0.0.1", self.port, timeout=timeout)

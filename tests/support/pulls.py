@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 import sqlite3
 import subprocess
 
@@ -52,6 +53,7 @@ def pull_in_background(gateway, days, *flags):
             yield process
         finally:
             process.kill()
+    assert process.returncode in (0, -signal.SIGKILL)
 
 
 def status(gateway):
