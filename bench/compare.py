@@ -1,6 +1,7 @@
 """Landfall beside Fastify with Ajv and FastAPI with Pydantic, interleaved, on the same work.
 
-Every contender checks a key, validates the workload's schema with formats, and replies only after a sync."""
+Every contender checks a key, validates the workload's schema with formats, and replies only after a sync,
+or once Kafka has acknowledged."""
 
 import json
 import os

@@ -1,5 +1,6 @@
 """The same job on FastAPI and Pydantic, with the workload's schema as models."""
 
+import asyncio
 import hashlib
 import hmac
 import os
@@ -54,7 +55,26 @@ def store(name: str, body: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     os.rename(f"staging/{name}", f"incoming/{name}.json")
-    os.fsync(INCOMING)
+
+
+class FolderSync:
+    """Runs one sync at a time, for all who have asked since the last one began."""
+
+    def __init__(self) -> None:
+        self.turn = asyncio.Lock()
+        self.next: asyncio.Task[None] | None = None
+
+    async def run(self) -> None:
+        async with self.turn:
+            self.next = None
+            await run_in_threadpool(os.fsync, INCOMING)
+
+    async def join(self) -> None:
+        self.next = self.next or asyncio.create_task(self.run())
+        await asyncio.shield(self.next)
+
+
+folder_sync = FolderSync()
 
 
 @app.post("/api/dose_log")
@@ -72,4 +92,5 @@ async def ingest(request: Request) -> dict[str, str | int]:
         raise HTTPException(422) from error
     name = str(uuid.uuid4())
     await run_in_threadpool(store, name, body)
+    await folder_sync.join()
     return {"id": name, "table": "dose_log", "accepted": len(lines), "rejected": 0}
