@@ -260,3 +260,4 @@ def test_with_no_descriptor_left_the_server_says_retry_does_not_spin_and_recover
             resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
     wait_for(lambda: folder.acme.post("meal", {"id": 1}).status == 200, "recovery")
     assert len(folder.landed("meal")) == 2
+    assert peak_bytes(folder) < MOST_RESIDENT_BYTES
