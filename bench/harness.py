@@ -173,9 +173,11 @@ def load(
     connections: int = 64,
     seconds: int = 5,
     headers: Mapping[str, str] | None = None,
-    table: str = TABLE,
+    routes: Path | None = None,
 ) -> Load:
-    """POSTs one body again and again with wrk. Any reply but a 2xx counts as a failure."""
+    """POSTs one body again and again with wrk. Any reply but a 2xx counts as a failure.
+
+    `routes` lists "table key" lines to go through in turn."""
     with tempfile.NamedTemporaryFile() as file:
         file.write(body)
         file.flush()
@@ -191,5 +193,6 @@ def load(
         ]
         for name, value in {"Content-Type": "application/json", **(headers or {"X-API-Key": KEY})}.items():
             command += ["-H", f"{name}: {value}"]
-        output = subprocess.check_output([*command, f"{server.url}/api/{table}", "--", file.name])
+        command += [f"{server.url}/api/{TABLE}", "--", file.name, *([str(routes)] if routes else [])]
+        output = subprocess.check_output(command)
     return Load(**json.loads(output.splitlines()[-1]))

@@ -1,10 +1,23 @@
 -- For wrk: POSTs the file named after "--", and ends with one line of JSON.
+-- A second file may list "table key" lines, which the requests then go through in turn.
 
 function init(arguments)
   local file = assert(io.open(arguments[1], "rb"))
   wrk.method = "POST"
   wrk.body = file:read("*a")
   file:close()
+  if not arguments[2] then return end
+
+  local requests, sent = {}, 0
+  for line in io.lines(arguments[2]) do
+    local name, key = line:match("(%S+) (%S+)")
+    wrk.headers["X-API-Key"] = key
+    requests[#requests + 1] = wrk.format(nil, "/api/" .. name)
+  end
+  function request()
+    sent = sent + 1
+    return requests[sent % #requests + 1]
+  end
 end
 
 function done(summary, latency)

@@ -1,4 +1,6 @@
-"""What a record costs as bodies, clients, tables and connections grow tenfold, and with a JWT for a key."""
+"""What a record costs as bodies, clients, tables and connections grow tenfold, and with a JWT for a key.
+
+The requests go through all the clients and tables in turn."""
 
 import hashlib
 import json
@@ -32,9 +34,10 @@ SHAPES = {
     "1,000 clients": Shape(clients=1000),
     "500 tables": Shape(tables=500),
     "2,560 connections": Shape(connections=2560),
-    "a repeated RS256 token for the key": Shape(token=True),
-    "batches of 1,000, 16 connections": Shape(records=1000, connections=16),
-    "batches of 10,000, 16 connections": Shape(records=10000, connections=16),
+    "one client and table, with a key": Shape(clients=1, tables=1),
+    "the same, with a repeated RS256 token": Shape(clients=1, tables=1, token=True),
+    "batches of 1,000, 16 connections": Shape(records=1000, clients=1, tables=1, connections=16),
+    "batches of 10,000, 16 connections": Shape(records=10000, clients=1, tables=1, connections=16),
 }
 
 
@@ -43,18 +46,24 @@ def lay_out(folder: Path, shape: Shape) -> Path:
     public_key = SIGNING_KEY.public_key().public_bytes(
         serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     )
-    settings = {"sinks": {"landing": {"type": "local", "buffer": shape.records == 1}}}
+    # Flushed often, so that the drain's work is counted.
+    buffer = {"flush_seconds": 1} if shape.records == 1 else False
+    settings = {"sinks": {"landing": {"type": "local", "buffer": buffer}}}
     harness.make_gateway(
         folder, settings, {"jwt": [{**issuer, "public_key_file": str(folder / "public.pem")}]}
     )
     (folder / "public.pem").write_bytes(public_key)
-    for number in range(1, shape.tables):
+    for number in range(shape.tables):
         shutil.copyfile(harness.SCHEMA, folder / "schemas" / f"table{number}.json")
-    for number in range(1, shape.clients):
-        keys = [{"id": "k1", "sha256": hashlib.sha256(str(number).encode()).hexdigest()}]
+    for number in range(shape.clients):
+        keys = [{"id": "k1", "sha256": hashlib.sha256(f"{harness.KEY}{number}".encode()).hexdigest()}]
         (folder / "policies" / f"client{number}.json").write_text(
             json.dumps({"keys": keys, "grants": {"*": ["write"]}})
         )
+    turns = range(max(shape.clients, shape.tables))
+    (folder / "routes").write_text(
+        "".join(f"table{turn % shape.tables} {harness.KEY}{turn % shape.clients}\n" for turn in turns)
+    )
     return folder
 
 
@@ -64,16 +73,20 @@ def measure(shape: Shape, seconds: int) -> tuple[float, float]:
     with harness.scratch() as folder, harness.serving(lay_out(folder, shape)) as server:
         harness.settle(server)
         cpu = server.cpu_seconds()
-        load = harness.load(server, harness.records(shape.records), shape.connections, seconds, headers)
+        routes = folder / "routes" if shape.clients > 1 else None
+        load = harness.load(
+            server, harness.records(shape.records), shape.connections, seconds, headers, routes
+        )
         if load.failures:
             raise SystemExit(f"{load.failures} requests failed")
+        harness.settle(server)
         return load.per_second * shape.records, (server.cpu_seconds() - cpu) * 1e6 / (
             load.requests * shape.records
         )
 
 
 def main() -> None:
-    rounds, seconds = (1, 1) if harness.arguments(__doc__).parse_args().quick else (3, 2)
+    rounds, seconds = (1, 1) if harness.arguments(__doc__).parse_args().quick else (5, 3)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     samples = [[measure(shape, seconds) for shape in SHAPES.values()] for _ in range(rounds)]
