@@ -102,7 +102,8 @@ class Race:
     def fastest(self, name: str, peer: Callable[[int], Start]) -> dict[str, Callable[[], Sample]]:
         """A peer runs with as many processes as suits it best, once its JIT has settled."""
         tried = {count: self.entrant(peer(count), warm_ups=2) for count in {1, len(os.sched_getaffinity(0))}}
-        workers = max(tried, key=lambda count: tried[count]().rate)
+        trials = [{count: run().rate for count, run in tried.items()} for _ in range(3)]
+        workers = max(tried, key=lambda count: statistics.median(trial[count] for trial in trials))
         return {f"{name}, {workers} process{'es' * (workers > 1)}": tried[workers]}
 
 
