@@ -6,7 +6,7 @@
 #include "lib/config/document.h"
 #include "lib/sink/files.h"
 
-enum { SPOOL_BUFFER_BYTES = 128 << 10, SPARSE_SHARE = 16 };
+enum { MOST_BYTES_IN_MEMORY = 512 << 10, SPOOL_BUFFER_BYTES = 128 << 10, SPARSE_SHARE = 16 };
 
 /* All that a layout can tell entries apart by. The plan lists routes and not folders, so that it still
  * holds if the layout is changed before a restart. False for an entry that needs a file of its own. */
@@ -132,6 +132,18 @@ static void adopt_plan(struct checkpoint *checkpoint, const struct survey *surve
         checkpoint->files[checkpoint->file_count++] = bundle->file;
 }
 
+static bool copy_bundle(struct scanner *scanner, const struct bundle *bundle, struct consumer *to,
+                        struct error *err)
+{
+    const struct extent *extents = (const void *)bundle->extents.ptr;
+    bool ok = true;
+    scanner->sparse = bundle->bytes < scanner->segment.size / SPARSE_SHARE;
+    for (size_t i = 0; ok && i < bundle->extents.len / sizeof *extents; i++)
+        ok = scanner_copy(scanner, extents[i], to, err);
+    scanner->sparse = false;
+    return ok;
+}
+
 struct spool {
     struct consumer consumer;
     const char *path;
@@ -157,12 +169,7 @@ static bool spool_bundle(struct scanner *scanner, const struct bundle *bundle, c
     if (!spool.file)
         return fail_to_spool(&spool, err);
     gzbuffer(spool.file, SPOOL_BUFFER_BYTES);
-    const struct extent *extents = (const void *)bundle->extents.ptr;
-    bool ok = true;
-    scanner->sparse = bundle->bytes < scanner->segment.size / SPARSE_SHARE;
-    for (size_t i = 0; ok && i < bundle->extents.len / sizeof *extents; i++)
-        ok = scanner_copy(scanner, extents[i], &spool.consumer, err);
-    scanner->sparse = false;
+    bool ok = copy_bundle(scanner, bundle, &spool.consumer, err);
     bool closed = gzclose(spool.file) == Z_OK;
     return ok && (closed || fail_to_spool(&spool, err));
 }
@@ -171,16 +178,22 @@ static bool spool_bundle(struct scanner *scanner, const struct bundle *bundle, c
 static bool write_bundle(struct haul *haul, const struct bundle *bundle, enum file_state *state,
                          struct error *err)
 {
-    SCOPED(heap_release) char *path = must_printf("%s/spool", haul->config->folder);
-    struct put put = {.key = bundle->file.key, .content.path = path};
-    bool spooled = spool_bundle(&haul->scanner, bundle, path, err);
-    bool stored = spooled && store_put(haul->sink->store, &put);
-    unlink(path);
+    /* With many tables most bundles are small, and a spool file for each would cost more than its records. */
+    bool needs_spool = bundle->file.gzip || bundle->bytes > MOST_BYTES_IN_MEMORY;
+    SCOPED(heap_release) char *path = needs_spool ? must_printf("%s/spool", haul->config->folder) : NULL;
+    SCOPED(buf_release) struct buf bytes = {0};
+    struct collector collector = collector_for(&bytes);
+    bool assembled = path ? spool_bundle(&haul->scanner, bundle, path, err)
+                          : copy_bundle(&haul->scanner, bundle, &collector.consumer, err);
+    struct put put = {.key = bundle->file.key, .content = {buf_slice(&bytes), path}};
+    bool stored = assembled && store_put(haul->sink->store, &put);
+    if (path)
+        unlink(path);
     if (stored)
         *state = FILE_WRITTEN;
-    else if (spooled && (put.error.kind == ERROR_INVALID || put.error.kind == ERROR_TOO_LARGE))
+    else if (assembled && (put.error.kind == ERROR_INVALID || put.error.kind == ERROR_TOO_LARGE))
         *state = FILE_REFUSED;
-    else if (spooled)
+    else if (assembled)
         *err = put.error;
     return *state != FILE_PENDING;
 }

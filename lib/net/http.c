@@ -104,3 +104,15 @@ bool http_send(const struct http_request *request, struct http_response *respons
             response->repeated = true;
     }
 }
+
+static bool collect(struct consumer *consumer, struct slice piece, struct error *err)
+{
+    struct buf *out = CONTAINER_OF(consumer, struct collector, consumer)->out;
+    buf_add(out, piece);
+    return buf_check(out, err);
+}
+
+struct collector collector_for(struct buf *out)
+{
+    return (struct collector){{collect}, out};
+}

@@ -17,6 +17,14 @@ struct consumer {
     bool (*consume)(struct consumer *consumer, struct slice piece, struct error *err);
 };
 
+/* A consumer that adds to a buffer. */
+struct collector {
+    struct consumer consumer;
+    struct buf *out;
+};
+
+struct collector collector_for(struct buf *out);
+
 /* One part of a multipart/form-data body. */
 struct http_part {
     const char *name;

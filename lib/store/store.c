@@ -43,22 +43,10 @@ bool store_get(struct store *store, const char *key, struct byte_range range, st
     return check_key(key, err) && store->driver->get(store, key, range, consumer, err);
 }
 
-struct collector {
-    struct consumer consumer;
-    struct buf *out;
-};
-
-static bool collect(struct consumer *consumer, struct slice piece, struct error *err)
-{
-    struct buf *out = CONTAINER_OF(consumer, struct collector, consumer)->out;
-    buf_add(out, piece);
-    return buf_check(out, err);
-}
-
 bool store_read(struct store *store, const char *key, struct byte_range range, struct buf *out,
                 struct error *err)
 {
-    struct collector collector = {{collect}, out};
+    struct collector collector = collector_for(out);
     return store_get(store, key, range, &collector.consumer, err);
 }
 

@@ -111,7 +111,8 @@ def test_a_step_of_the_drain_that_failed_is_tried_again(new_gateway, step):
     gateway = meal_gateway(new_gateway, PROMPT)
     disk = FaultyDisk(gateway)
     disk.on(*step, errno.EIO)
-    assert gateway.start().acme.post("meal", [{"id": 1}, {"id": 2}]).status == 202
+    too_large_for_memory = {"id": 2, "item": "x" * (1 << 20)}
+    assert gateway.start().acme.post("meal", [{"id": 1}, too_large_for_memory]).status == 202
     wait_for(lambda: gateway.events("buffer_drain_failed"))
     disk.mend()
     assert drained_ids(gateway) == [1, 2]
