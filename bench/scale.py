@@ -67,16 +67,15 @@ def lay_out(folder: Path, shape: Shape) -> Path:
     return folder
 
 
-def measure(shape: Shape, seconds: int) -> tuple[float, float]:
+def measure(folder: Path, shape: Shape, seconds: int) -> tuple[float, float]:
     claims = {"iss": "https://login.example", "aud": "landfall", "exp": int(time.time()) + 3600}
     headers = {"Authorization": f"Bearer {jwt.encode(claims, SIGNING_KEY, 'RS256')}"} if shape.token else None
-    with harness.scratch() as folder, harness.serving(lay_out(folder, shape)) as server:
+    routes = folder / "routes" if shape.clients > 1 else None
+    body = harness.records(shape.records)
+    with harness.serving(folder) as server:
         harness.settle(server)
         cpu = server.cpu_seconds()
-        routes = folder / "routes" if shape.clients > 1 else None
-        load = harness.load(
-            server, harness.records(shape.records), shape.connections, seconds, headers, routes
-        )
+        load = harness.load(server, body, shape.connections, seconds, headers, routes)
         if load.failures:
             raise SystemExit(f"{load.failures} requests failed")
         harness.settle(server)
@@ -89,7 +88,12 @@ def main() -> None:
     rounds, seconds = (1, 1) if harness.arguments(__doc__).parse_args().quick else (5, 3)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    samples = [[measure(shape, seconds) for shape in SHAPES.values()] for _ in range(rounds)]
+    # Nothing is deleted until the end: ext4 is slow to create files for a minute after many are deleted.
+    with harness.scratch() as root:
+        gateways = {shape: lay_out(root / str(number), shape) for number, shape in enumerate(SHAPES.values())}
+        samples = [
+            [measure(folder, shape, seconds) for shape, folder in gateways.items()] for _ in range(rounds)
+        ]
     print("| | records/s | CPU µs a record |\n|---|--:|--:|")
     for title, taken in zip(SHAPES, zip(*samples, strict=True), strict=True):
         rate, cpu_us = (statistics.median(column) for column in zip(*taken, strict=True))
