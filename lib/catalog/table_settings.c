@@ -69,10 +69,10 @@ static bool read_layer(struct table_config *config, const struct gateway *gatewa
     if (table->path &&
         (table->path[0] != '/' || strlen(table->path) > NAME_MOST_LENGTH || strpbrk(table->path, "?#% ")))
         return option_fail(scope, "path", err, "must be a plain path that starts with \"/\"");
-    if (!config->transform)
+    if (!config->transform && !table->transform)
         return true;
     struct option_scope inner = option_scope_enter(scope, "transform");
-    table->transform = transform_read(config->transform, &inner, err);
+    table->transform = transform_read(config->transform, table->transform, &inner, err);
     return table->transform != NULL;
 }
 

@@ -4,84 +4,115 @@
 #include "lib/base/digest.h"
 #include "lib/base/encode.h"
 
-enum { MOST_RULES = 64, LEAST_KEY_BYTES = 16 };
-
-struct rule {
-    struct slice *steps;
-    size_t length;
-};
-
-/* A set of rules is a mask, with bit i for rules[i]. */
-struct transform {
-    struct rule rules[MOST_RULES];
-    size_t rule_count;
-    uint64_t dropping, hashing;
-    struct slice hash_key;
-    struct slice stamp; /* the field's name; empty for none */
-};
+enum { MIN_KEY_BYTES = 16 };
 
 struct transform_config {
-    struct strings drop, hash;
-    const char *hash_key, *stamp;
+    struct strings drop, hash, keep;
+    const char *hash_key, *hash_key_fingerprint, *stamp;
 };
 
 static const struct option_spec transform_options[] = {
     {OPTION(struct transform_config, drop, OPTION_STRINGS)},
     {OPTION(struct transform_config, hash, OPTION_STRINGS)},
+    {OPTION(struct transform_config, keep, OPTION_STRINGS)},
     {OPTION(struct transform_config, hash_key, OPTION_STRING)},
+    {OPTION(struct transform_config, hash_key_fingerprint, OPTION_STRING)},
     {OPTION(struct transform_config, stamp, OPTION_STRING)},
     {0},
 };
 
-static bool add_rules(struct transform *transform, struct strings pointers, uint64_t *set,
+static bool add_rule(struct transform *transform, struct transform_rule rule,
+                     const struct option_scope *scope, struct error *err)
+{
+    if (transform->rule_count == TRANSFORM_MAX_RULES)
+        return option_fail(scope, NULL, err, "takes at most %d pointers, with those of \"defaults\"",
+                           TRANSFORM_MAX_RULES);
+    uint64_t bit = UINT64_C(1) << transform->rule_count;
+    transform->dropping |= rule.action == TRANSFORM_DROP ? bit : 0;
+    transform->hashing |= rule.action == TRANSFORM_HASH ? bit : 0;
+    transform->rules[transform->rule_count++] = rule;
+    return true;
+}
+
+static bool add_rules(struct transform *transform, struct strings pointers, enum transform_action action,
                       const struct option_scope *scope, const char *key, struct error *err)
 {
     for (size_t i = 0; i < pointers.count; i++) {
         struct slice pointer = slice_of(pointers.items[i]);
-        if (!pointer.len || !pointer_is_valid(pointer))
+        if (!pointer.len || !pointer_is_valid(pointer) || slice_ends_with(pointer, SLICE("/")))
             return option_fail(scope, key, err,
                                "\"%s\" is not a JSON Pointer to a field, such as /user/email",
                                pointers.items[i]);
-        if (transform->rule_count == MOST_RULES)
-            return option_fail(scope, key, err, "a transform takes at most %d pointers", MOST_RULES);
-        *set |= UINT64_C(1) << transform->rule_count;
-        struct rule *rule = &transform->rules[transform->rule_count++];
-        rule->steps = arena_alloc(scope->arena, pointer.len * sizeof *rule->steps);
+        struct transform_rule rule = {action, pointers.items[i], .key = transform->key};
+        rule.steps = arena_alloc(scope->arena, pointer.len * sizeof *rule.steps);
         for (struct slice step; pointer_next_step(&pointer, &step);)
-            rule->steps[rule->length++] = step;
+            rule.steps[rule.length++] = step;
+        if (!add_rule(transform, rule, scope, err))
+            return false;
     }
     return true;
 }
 
-static bool check_config(const struct transform_config *config, const struct option_scope *scope,
-                         struct error *err)
+static bool read_key(struct transform *transform, const struct transform_config *config,
+                     const struct option_scope *scope, struct error *err)
 {
-    if (config->hash.count && slice_of(config->hash_key).len < LEAST_KEY_BYTES)
-        return option_fail(scope, "hash_key", err, "hashing needs a secret key of at least %d characters",
-                           LEAST_KEY_BYTES);
-    if (config->stamp && (!config->stamp[0] || config->stamp[0] == '/'))
-        return option_fail(scope, "stamp", err,
-                           "must be the name of a top-level field, such as \"_landfall\"");
-    return true;
+    if (config->hash_key || (transform->key && config->hash_key_fingerprint)) {
+        struct hash_key *key = arena_alloc(scope->arena, sizeof *key);
+        key->secret = config->hash_key ? slice_of(config->hash_key) : transform->key->secret;
+        memcpy(key->fingerprint, digest_to_hex(hmac_sha256(key->secret, SLICE("landfall hash_key"))).text,
+               sizeof key->fingerprint - 1);
+        key->confirmed = slice_equal(slice_of(config->hash_key_fingerprint), slice_of(key->fingerprint));
+        transform->key = key;
+    }
+    return !config->hash.count || (transform->key && transform->key->secret.len >= MIN_KEY_BYTES) ||
+           option_fail(scope, "hash_key", err, "hashing needs a secret key of at least %d characters",
+                       MIN_KEY_BYTES);
 }
 
-const struct transform *transform_read(json_t *settings, const struct option_scope *scope, struct error *err)
+const struct transform *transform_read(json_t *settings, const struct transform *defaults,
+                                       const struct option_scope *scope, struct error *err)
 {
     struct transform_config config = {0};
     struct transform *transform = arena_alloc(scope->arena, sizeof *transform);
+    transform->key = defaults ? defaults->key : NULL;
     if (!options_read(scope, settings, transform_options, &config, err) ||
-        !check_config(&config, scope, err) ||
-        !add_rules(transform, config.drop, &transform->dropping, scope, "drop", err) ||
-        !add_rules(transform, config.hash, &transform->hashing, scope, "hash", err))
+        !read_key(transform, &config, scope, err) ||
+        !add_rules(transform, config.drop, TRANSFORM_DROP, scope, "drop", err) ||
+        !add_rules(transform, config.hash, TRANSFORM_HASH, scope, "hash", err) ||
+        !add_rules(transform, config.keep, TRANSFORM_KEEP, scope, "keep", err))
         return NULL;
-    transform->hash_key = slice_of(config.hash_key);
-    transform->stamp = slice_of(config.stamp);
+    if (config.stamp && (!config.stamp[0] || config.stamp[0] == '/')) {
+        option_fail(scope, "stamp", err, "must be the name of a top-level field, such as \"_landfall\"");
+        return NULL;
+    }
+    transform->stamp = settings || !defaults ? slice_of(config.stamp) : defaults->stamp;
+    for (size_t i = 0; defaults && i < defaults->rule_count; i++) {
+        struct transform_rule rule = defaults->rules[i];
+        rule.inherited = true;
+        if (!add_rule(transform, rule, scope, err))
+            return NULL;
+    }
     return transform;
 }
 
 bool transform_hides_data(const struct transform *transform)
 {
-    return transform && transform->rule_count;
+    return transform && transform->dropping | transform->hashing;
+}
+
+uint64_t transform_rules_over(const struct transform *transform, struct slice pointer)
+{
+    uint64_t rules = 0;
+    for (size_t i = 0; transform && i < transform->rule_count; i++) {
+        const struct transform_rule *rule = &transform->rules[i];
+        size_t depth = 0;
+        for (struct slice rest = pointer, step;
+             depth < rule->length && pointer_next_step(&rest, &step) &&
+             (slice_equal(rule->steps[depth], step) || slice_equal(rule->steps[depth], SLICE("*")));)
+            depth++;
+        rules |= (uint64_t)(depth == rule->length) << i;
+    }
+    return rules;
 }
 
 /* The nodes say what each value is, while `at` follows along in the compact text, which has its bytes. */
@@ -137,7 +168,7 @@ static struct match match_child(const struct transform *transform, uint64_t rule
 {
     struct match match = {0};
     for (; rules; rules &= rules - 1) {
-        const struct rule *rule = &transform->rules[__builtin_ctzll(rules)];
+        const struct transform_rule *rule = &transform->rules[__builtin_ctzll(rules)];
         struct slice step = rule->steps[depth];
         if (slice_equal(step, SLICE("*")) ||
             (parent->type == NODE_ARRAY ? pointer_step_index(step) == index
@@ -147,11 +178,10 @@ static struct match match_child(const struct transform *transform, uint64_t rule
     return match;
 }
 
-static void write_hash(struct rewrite *rewrite, const struct node *node)
+static void write_hash(struct rewrite *rewrite, const struct node *node, const struct hash_key *key)
 {
     struct slice spelled = take_value(rewrite, node);
-    struct digest hash =
-        hmac_sha256(rewrite->transform->hash_key, node->type == NODE_STRING ? node_text(node) : spelled);
+    struct digest hash = hmac_sha256(key->secret, node->type == NODE_STRING ? node_text(node) : spelled);
     json_quote(rewrite->out, slice_of(digest_to_hex(hash).text));
 }
 
@@ -180,7 +210,7 @@ static size_t write_children(struct rewrite *rewrite, const struct node *parent,
             buf_add_char(rewrite->out, ',');
         buf_add(rewrite->out, key);
         if (match.ending && child->type != NODE_NULL)
-            write_hash(rewrite, child);
+            write_hash(rewrite, child, transform->rules[__builtin_ctzll(match.ending)].key);
         else
             write_value(rewrite, child, match.passing, depth + 1);
     }

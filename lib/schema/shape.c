@@ -17,7 +17,9 @@ struct shape {
     struct family *family;
     unsigned types;
     struct rules rules; /* every rule that may apply here */
+    size_t start_count; /* the first rules, which apply the others */
     struct map members; /* of struct member, for each declared name */
+    struct buf keys;    /* the same names in order, as slices */
     bool has_patterns;
     struct shape *other_member;
     struct shape **items; /* for each index of the longest tuple, and then for the rest */
@@ -31,6 +33,13 @@ struct member {
 static void release_map(void *map)
 {
     map_release(map);
+}
+
+static void release_shape(void *context)
+{
+    struct shape *shape = context;
+    map_release(&shape->members);
+    buf_release(&shape->keys);
 }
 
 static struct rules rules_in(const struct buf *list)
@@ -90,9 +99,11 @@ static void declare_members(struct shape *shape, const struct object_rule *objec
     shape->has_patterns |= object->pattern_count > 0;
     for (size_t i = 0; i < object->properties.count; i++) {
         const struct name *name = &object->properties.items[i];
-        if (name->rule && !map_get(&shape->members, name_text(name)))
-            map_put(&shape->members, name_text(name),
-                    arena_alloc(shape->family->arena, sizeof(struct member)));
+        struct slice key = name_text(name);
+        if (!name->rule || map_get(&shape->members, key))
+            continue;
+        map_put(&shape->members, key, arena_alloc(shape->family->arena, sizeof(struct member)));
+        buf_add(&shape->keys, (struct slice){(const char *)&key, sizeof key});
     }
 }
 
@@ -107,7 +118,8 @@ static struct shape *shape_of_rules(struct family *family, struct buf *list)
         return shape;
     shape = arena_alloc(family->arena, sizeof *shape);
     *shape = (struct shape){.family = family, .types = types_suggested(rules_in(list))};
-    arena_defer(family->arena, release_map, &shape->members);
+    shape->start_count = rules_in(list).count;
+    arena_defer(family->arena, release_shape, shape);
     add_applied(list);
     shape->rules.count = rules_in(list).count;
     shape->rules.items = memcpy(arena_alloc(family->arena, list->len), list->ptr, list->len);
@@ -150,6 +162,83 @@ static void add_member_rules(struct buf *list, const struct object_rule *object,
     for (size_t i = 0; i < object->pattern_count; i++)
         if (pattern_search(object->patterns[i].pattern, key, &(int64_t){PATTERN_WORK}) == PATTERN_MATCHES)
             add_rule(list, object->patterns[i].rule);
+}
+
+struct slice shape_declared_key(const struct shape *shape, size_t index)
+{
+    struct slice key = {0};
+    if (shape && index < shape->keys.len / sizeof key)
+        memcpy(&key, shape->keys.ptr + index * sizeof key, sizeof key);
+    return key;
+}
+
+static bool is_closed(const struct rule *rule);
+
+static size_t count_closed(struct rules rules)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < rules.count; i++)
+        count += is_closed(rules.items[i]);
+    return count;
+}
+
+static bool are_all_closed(struct rules rules)
+{
+    return rules.count && count_closed(rules) == rules.count;
+}
+
+static bool is_false(const struct rule *rule)
+{
+    return rule && !rule_target(rule)->types;
+}
+
+/* Whether the rule refuses every object that has a member which nothing declares. */
+static bool is_closed(const struct rule *rule)
+{
+    const struct logic_rule *logic = rule->logic;
+    if (!(rule->types & TYPE_OBJECT) || (rule->object && is_false(rule->object->additional)))
+        return true;
+    return logic && (is_false(logic->unevaluated_properties) || (logic->ref && is_closed(logic->ref)) ||
+                     count_closed(logic->all) || are_all_closed(logic->any.branches) ||
+                     are_all_closed(logic->one.branches));
+}
+
+bool shape_forbids(const struct shape *shape, struct slice key)
+{
+    if (!shape || !are_all_closed((struct rules){shape->rules.items, shape->start_count}))
+        return false;
+    SCOPED(buf_release) struct buf list = {0};
+    for (size_t i = 0; i < shape->rules.count; i++)
+        if (shape->rules.items[i]->object)
+            add_member_rules(&list, shape->rules.items[i]->object, key);
+    return list.len == 0;
+}
+
+static bool says_write_only(const struct node *member)
+{
+    return member && node_is_true(member) && slice_equal(node_key(member), SLICE("writeOnly"));
+}
+
+bool shape_is_write_only(const struct shape *shape)
+{
+    for (size_t i = 0; shape && i < shape->rules.count; i++)
+        if (says_write_only(node_member(shape->rules.items[i]->source, SLICE("writeOnly"))))
+            return true;
+    return false;
+}
+
+bool schema_has_write_only(const struct schema *schema)
+{
+    for (const struct file_use *use = schema->files; use; use = use->next)
+        for (const struct node *root = use->file->root, *node = root; node < root + root->span; node++)
+            if (says_write_only(node))
+                return true;
+    return false;
+}
+
+size_t shape_tuple_length(const struct shape *shape)
+{
+    return shape ? shape->tuple_length : 0;
 }
 
 static struct shape *find_member(const struct shape *shape, struct slice key)

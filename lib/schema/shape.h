@@ -30,5 +30,20 @@ unsigned shape_types(const struct shape *shape);
 /* Whether "properties" names this key, and not just a pattern or "additionalProperties". */
 bool shape_declares(const struct shape *shape, struct slice key);
 
+/* Those keys, in the schema's order, from index 0. Past the last, .ptr is NULL. */
+struct slice shape_declared_key(const struct shape *shape, size_t index);
+
+/* Whether it is certain that no valid record has a member of this undeclared name here. */
+bool shape_forbids(const struct shape *shape, struct slice key);
+
+/* Whether a subschema here says "writeOnly": true, as generators do of a password. */
+bool shape_is_write_only(const struct shape *shape);
+
+/* Whether any of its files says so anywhere. Far cheaper than looking at each shape. */
+bool schema_has_write_only(const struct schema *schema);
+
+/* How many of an array's first items have shapes of their own. */
+size_t shape_tuple_length(const struct shape *shape);
+
 struct shape *shape_of_member(struct shape *shape, struct slice key);
 struct shape *shape_of_item(struct shape *shape, size_t index);

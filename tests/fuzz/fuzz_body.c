@@ -49,7 +49,7 @@ static void read_all(struct slice text, uint8_t choice)
     json_auto_t *settings = json_pack("{s:s, s:s, s:s, s:s}", "drop", "/a/0", "hash", "/*/b", "hash_key",
                                       "0123456789abcdef", "stamp", "s");
     const struct transform *transform =
-        transform_read(settings, &(struct option_scope){.arena = &arena, .file = "fuzz"}, &err);
+        transform_read(settings, NULL, &(struct option_scope){.arena = &arena, .file = "fuzz"}, &err);
     require(transform);
 
     struct reader_options options = {
