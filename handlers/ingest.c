@@ -31,7 +31,7 @@ static bool reply_accepted(struct request *request, const struct ingest *ingest,
 {
     struct buf *body = &request->reply.body;
     reply_bytes(request, status, "application/json", SLICE("{\"id\":\""));
-    buf_add_text(body, ingest->id.text);
+    buf_add_text(body, ingest->origin.id.text);
     buf_add(body, SLICE("\",\"table\":\""));
     buf_add_text(body, ingest->table->name);
     buf_add(body, SLICE("\",\"accepted\":"));
@@ -61,7 +61,7 @@ static bool reply_refused(struct request *request, const struct ingest *ingest, 
 static void account(struct request *request, const struct upload *upload)
 {
     const struct ingest *ingest = &upload->ingest;
-    request->id = ingest->id; /* a retry goes by its first try's id */
+    request->id = ingest->origin.id; /* a retry goes by its first try's id */
     request->accepted = ingest->result.accepted;
     request->rejected = ingest->result.rejected;
     if (upload->quota_taken > ingest->result.accepted)
@@ -126,9 +126,7 @@ bool handle_ingest(struct request *request, struct error *err)
         return buf_check(&request->body, err);
     ingest->gateway = request->app->gateway;
     ingest->table = request->table;
-    ingest->id = request->id;
-    ingest->time_ms = request->time_ms;
-    ingest->client = client_name(request->caller.client);
+    ingest->origin = (struct origin){request->id, request->time_ms, client_name(request->caller.client)};
     ingest->body = buf_slice(&request->body);
     ingest->content_type = request_header(request, "Content-Type");
     ingest->content_encoding = request_header(request, "Content-Encoding");

@@ -12,13 +12,13 @@ enum { MOST_BYTES_IN_MEMORY = 512 << 10, SPOOL_BUFFER_BYTES = 128 << 10, SPARSE_
  * holds if the layout is changed before a restart. False for an entry that needs a file of its own. */
 static bool route_of(const struct parcel *parcel, struct buf *route)
 {
-    const char *parts[] = {parcel->table, parcel->version, parcel->client};
+    const char *parts[] = {parcel->table, parcel->version, parcel->origin.client};
     route->len = 0;
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         buf_add_text(route, parts[i]);
         buf_add_char(route, '/');
     }
-    buf_add_int(route, parcel->time_ms / HOUR_MS);
+    buf_add_int(route, parcel->origin.time_ms / HOUR_MS);
     return parcel->zone == ZONE_INCOMING && !parcel->replace && !parcel->suffix;
 }
 
@@ -80,7 +80,7 @@ static struct bundle *plan_route(struct survey *survey, const struct parcel *par
     const char *folder = files_folder(survey->haul->sink, parcel, &survey->arena);
     struct bundle *bundle = map_get(&survey->by_folder, slice_of(folder));
     if (!bundle) {
-        bundle = add_bundle(survey, plan_file(survey->haul, folder, parcel->time_ms));
+        bundle = add_bundle(survey, plan_file(survey->haul, folder, parcel->origin.time_ms));
         map_put(&survey->by_folder, slice_of(folder), bundle);
     }
     const char *kept = arena_text(&survey->arena, route);

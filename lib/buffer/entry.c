@@ -57,7 +57,7 @@ static size_t gather_fields(const struct parcel *parcel, struct slice fields[FIE
 {
     fields[FIELD_TABLE] = text_field(parcel->table);
     fields[FIELD_VERSION] = text_field(parcel->version);
-    fields[FIELD_CLIENT] = text_field(parcel->client);
+    fields[FIELD_CLIENT] = text_field(parcel->origin.client);
     fields[FIELD_KEY_POINTER] = text_field(parcel->key_pointer);
     fields[FIELD_SUFFIX] = text_field(parcel->suffix);
     fields[FIELD_REASON] = parcel->reason;
@@ -84,12 +84,12 @@ void entry_begin(struct buf *out, const char *marker, const struct parcel *parce
     out->len += ENTRY_HEAD_BYTES;
 
     struct stored_labels labels = {
-        .time_ms = htole64((uint64_t)parcel->time_ms),
+        .time_ms = htole64((uint64_t)parcel->origin.time_ms),
         .records = htole64(parcel->records),
         .zone = (uint8_t)parcel->zone,
         .replace = parcel->replace,
     };
-    memcpy(labels.id, parcel->id.text, sizeof labels.id);
+    memcpy(labels.id, parcel->origin.id.text, sizeof labels.id);
     for (size_t i = 0; i < FIELD_COUNT; i++)
         labels.field_bytes[i] = htole32((uint32_t)fields[i].len);
     buf_add(out, (struct slice){(const char *)&labels, sizeof labels});
@@ -138,7 +138,7 @@ bool entry_read_labels(struct slice labels, struct parcel *out)
         rest = slice_after(rest, fields[i].len);
     }
     *out = (struct parcel){
-        .time_ms = (int64_t)le64toh(fixed.time_ms),
+        .origin.time_ms = (int64_t)le64toh(fixed.time_ms),
         .records = le64toh(fixed.records),
         .zone = fixed.zone,
         .replace = fixed.replace,
@@ -146,9 +146,10 @@ bool entry_read_labels(struct slice labels, struct parcel *out)
         .receipt = fields[FIELD_RECEIPT],
     };
     return fixed.zone <= ZONE_BAD_RECORDS &&
-           uuid_parse((struct slice){fixed.id, sizeof fixed.id}, &out->id) &&
+           uuid_parse((struct slice){fixed.id, sizeof fixed.id}, &out->origin.id) &&
            read_text(fields[FIELD_TABLE], &out->table) && name_is_valid(slice_of(out->table)) &&
-           read_text(fields[FIELD_VERSION], &out->version) && read_text(fields[FIELD_CLIENT], &out->client) &&
+           read_text(fields[FIELD_VERSION], &out->version) &&
+           read_text(fields[FIELD_CLIENT], &out->origin.client) &&
            read_text(fields[FIELD_KEY_POINTER], &out->key_pointer) &&
            read_text(fields[FIELD_SUFFIX], &out->suffix);
 }

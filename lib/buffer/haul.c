@@ -84,15 +84,14 @@ bool haul_give_up(struct haul *haul, const struct delivery *refused, const struc
     const struct parcel *parcel = refused->parcel;
     SCOPED(heap_release)
     char *detail = must_printf("the sink %s refused the records of request %s: %s", haul->sink->name,
-                               parcel->id.text, refused->error.message);
+                               parcel->origin.id.text, refused->error.message);
     /* A split may have used the request's own id in bad_records, and a name that is taken stores nothing. */
     struct reject reject = {
-        .parcel = {.id = uuid_derive(parcel->time_ms, slice_of(parcel->id.text)),
-                   .time_ms = parcel->time_ms,
+        .parcel = {.origin = {uuid_derive(parcel->origin.time_ms, slice_of(parcel->origin.id.text)),
+                              parcel->origin.time_ms, parcel->origin.client},
                    .zone = ZONE_BAD_RECORDS,
                    .table = parcel->table,
                    .version = parcel->version,
-                   .client = parcel->client,
                    .content = parcel->content,
                    .records = parcel->records},
         .content_type = "application/x-ndjson",
@@ -102,12 +101,13 @@ bool haul_give_up(struct haul *haul, const struct delivery *refused, const struc
     /* What was on its way to the quarantine already would only come round again. */
     if (parcel->zone == ZONE_INCOMING && quarantine_keep_now(haul->quarantine, &reject)) {
         log_event(LOG_WARNING, "buffer_quarantined", LOG_TEXT("sink", haul->sink->name),
-                  LOG_TEXT("table", parcel->table), LOG_TEXT("id", parcel->id.text),
+                  LOG_TEXT("table", parcel->table), LOG_TEXT("id", parcel->origin.id.text),
                   LOG_TEXT("message", detail));
         return true;
     }
     SCOPED(heap_release)
-    char *name = must_printf("%s.%s.%s.refused", parcel->table, zone_names[parcel->zone], parcel->id.text);
+    char *name =
+        must_printf("%s.%s.%s.refused", parcel->table, zone_names[parcel->zone], parcel->origin.id.text);
     return set_aside(haul, content, name, "buffer_set_aside", detail, err);
 }
 

@@ -130,7 +130,7 @@ bool relay_some(struct haul *haul, uint64_t *offset, int64_t *time_ms, struct er
             return false;
         }
         *offset = item->content.end;
-        *time_ms = item->parcel.time_ms;
+        *time_ms = item->parcel.origin.time_ms;
     }
     *offset = window.end;
     if (window.count == haul->window)

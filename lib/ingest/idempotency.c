@@ -45,7 +45,8 @@ static bool read_receipt(const struct parcel *parcel, struct keybook_entry *out)
         return false;
     memcpy(&head, receipt.ptr, sizeof head);
     const char *answer = receipt.ptr + sizeof head;
-    *out = (struct keybook_entry){head.key, head.body, parcel->id, parcel->time_ms, *answer ? answer : NULL};
+    *out = (struct keybook_entry){head.key, head.body, parcel->origin.id, parcel->origin.time_ms,
+                                  *answer ? answer : NULL};
     return true;
 }
 
@@ -155,7 +156,7 @@ static void submit_job(struct keyed_run *keyed, enum keybook_action action, cons
     const struct ingest *request = keyed->request;
     keyed->job = (struct keybook_job){
         .action = action,
-        .entry = {keyed->key, keyed->body, request->id, request->time_ms, answer},
+        .entry = {keyed->key, keyed->body, request->origin.id, request->origin.time_ms, answer},
         .arena = request->arena,
         .done = done,
     };
@@ -209,8 +210,8 @@ static void on_looked_up(struct keybook_job *job)
         *keyed->outcome = IDEMPOTENCY_KEY_REUSED;
         error_set(err, ERROR_INVALID, "this Idempotency-Key was already used with another body");
     } else {
-        request->id = job->entry.id;
-        request->time_ms = job->entry.time_ms;
+        request->origin.id = job->entry.id;
+        request->origin.time_ms = job->entry.time_ms;
         keyed->has_claimed = job->action == KEYBOOK_CLAIM && !job->found;
         if (!job->entry.answer) {
             run_pipeline(keyed);
@@ -262,7 +263,7 @@ void idempotency_start(struct idempotency *keys, struct ingest *ingest, struct s
 {
     *outcome = IDEMPOTENCY_FRESH;
     ingest->result = (struct ingest_result){.verdict = INGEST_FAILED, .violations.arena = ingest->arena};
-    const char *scope = arena_printf(ingest->arena, "%s/%s/", ingest->client, ingest->table->name);
+    const char *scope = arena_printf(ingest->arena, "%s/%s/", ingest->origin.client, ingest->table->name);
     struct keyed_run *keyed = arena_alloc(ingest->arena, sizeof *keyed);
     *keyed = (struct keyed_run){.keys = keys,
                                 .request = ingest,

@@ -44,12 +44,10 @@ static struct sink *sink_of(const struct run *run, size_t index)
 static struct parcel parcel_of(const struct ingest *ingest, enum zone zone, struct slice content)
 {
     return (struct parcel){
-        .id = ingest->id,
-        .time_ms = ingest->time_ms,
+        .origin = ingest->origin,
         .zone = zone,
         .table = ingest->table->name,
         .version = ingest->version->name,
-        .client = ingest->client,
         .key_pointer = ingest->table->key,
         .schema = ingest->version->schema,
         .content.bytes = content,
@@ -113,7 +111,7 @@ static void refuse_body(struct run *run, enum zone zone)
     if (run->sift.still_packed)
         reject->content_encoding = ingest->content_encoding;
     if (result->kept) /* a split has used the request's id already */
-        reject->parcel.id = uuid_derive(ingest->time_ms, slice_of(ingest->id.text));
+        reject->parcel.origin.id = uuid_derive(ingest->origin.time_ms, slice_of(ingest->origin.id.text));
     quarantine_keep(ingest->gateway->quarantine, reject);
 }
 

@@ -28,9 +28,7 @@ struct ingest {
     struct gateway *gateway;
     const struct table *table;
     const struct table_version *version;
-    struct uuid id;
-    int64_t time_ms;
-    const char *client;
+    struct origin origin;
     struct slice body;                           /* followed by BUF_PADDING readable bytes */
     const char *content_type, *content_encoding; /* as in HTTP; may be NULL */
     struct arena

@@ -63,8 +63,7 @@ static void add_good(struct sift *sift, const struct record *record)
         buf_add(&sift->rewritten, sift->good);
     }
     if (ingest->table->transform)
-        transform_apply(ingest->table->transform, record,
-                        &(struct stamp){ingest->id.text, ingest->client, ingest->time_ms}, &sift->rewritten);
+        transform_apply(ingest->table->transform, record, &ingest->origin, &sift->rewritten);
     else
         buf_add(&sift->rewritten, record->compact);
     buf_add_char(&sift->rewritten, '\n');

@@ -27,13 +27,12 @@ static bool withdraw_part(const struct pull_context *context, struct span bucket
                           enum zone zone, struct error *err)
 {
     const struct pull_run *run = context->run;
-    const struct parcel parcel = {.id = part_id(run->job, bucket, number),
-                                  .time_ms = bucket.start_ms,
-                                  .zone = zone,
-                                  .table = context->table->name,
-                                  .version = context->version->name,
-                                  .client = run->job->client,
-                                  .cancel = run->stop};
+    const struct parcel parcel = {
+        .origin = {part_id(run->job, bucket, number), bucket.start_ms, run->job->client},
+        .zone = zone,
+        .table = context->table->name,
+        .version = context->version->name,
+        .cancel = run->stop};
     struct sink *const *sinks =
         zone == ZONE_INCOMING ? context->table->sinks : &run->gateway->quarantine_sink;
     for (size_t i = 0; i < (zone == ZONE_INCOMING ? context->table->sink_count : 1); i++) {
@@ -56,7 +55,7 @@ static bool fail_as_invalid(const struct ingest *ingest, size_t rows_before, str
     }
     if (result->kept)
         return fail_within(err, "table %s refused rows, which are kept as %s", ingest->table->name,
-                           ingest->id.text);
+                           ingest->origin.id.text);
     return fail_within(err, "table %s refused rows", ingest->table->name);
 }
 
@@ -69,9 +68,7 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
         .gateway = run->gateway,
         .table = context->table,
         .version = context->version,
-        .id = part_id(run->job, bucket->span, number),
-        .time_ms = bucket->span.start_ms,
-        .client = run->job->client,
+        .origin = {part_id(run->job, bucket->span, number), bucket->span.start_ms, run->job->client},
         .body = text,
         .content_type = "application/x-ndjson",
         .arena = &arena,

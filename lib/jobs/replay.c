@@ -67,9 +67,7 @@ static bool load(struct rerun *rerun, struct error *err)
         .gateway = replay->gateway,
         .table = replay->table,
         .version = choose_version(replay, rerun->entry, err),
-        .id = uuid_new(now),
-        .time_ms = now,
-        .client = rerun->entry->client,
+        .origin = {uuid_new(now), now, rerun->entry->client},
         .body = buf_slice(body),
         .content_type =
             replay->corrected ? replay->corrected_type : reason_text(rerun->entry, "content_type"),
@@ -99,9 +97,9 @@ static bool adopt_claim(struct rerun *rerun, const char *key, const char *body_h
     json_int_t format, claimed_ms;
     if (json_unpack(claim, "{s:I, s:s, s:I, s:s, s:s}", "format", &format, "id", &id, "claimed_ms",
                     &claimed_ms, "sha256", &hash, "owner", &owner) != 0 ||
-        format != CLAIM_FORMAT || !uuid_parse(slice_of(id), &rerun->ingest.id))
+        format != CLAIM_FORMAT || !uuid_parse(slice_of(id), &rerun->ingest.origin.id))
         return fail(err, ERROR_INVALID, "%s is damaged, or from a later release", key);
-    rerun->ingest.time_ms = uuid_time_ms(&rerun->ingest.id);
+    rerun->ingest.origin.time_ms = uuid_time_ms(&rerun->ingest.origin.id);
     if (strcmp(hash, body_hash) != 0)
         return fail(err, ERROR_CONFLICT,
                     "an unfinished replay used another body, which may have landed as %s", id);
@@ -126,15 +124,15 @@ static bool claim(struct rerun *rerun, struct error *err)
     /* A pull's refused part lands under its own name, so that pulling the bucket again replaces it. */
     if (slice_starts_with(slice_of(rerun->entry->client), SLICE("pull.")) && !rerun->ingest.result.rejected &&
         !json_is_true(json_object_get(rerun->entry->reason, "split"))) {
-        rerun->ingest.id = rerun->entry->id;
-        rerun->ingest.time_ms = uuid_time_ms(&rerun->entry->id);
+        rerun->ingest.origin.id = rerun->entry->id;
+        rerun->ingest.origin.time_ms = uuid_time_ms(&rerun->entry->id);
     }
     struct digest_hex hash = digest_to_hex(sha256(rerun->ingest.body));
     struct put put;
     return put_beside(rerun, CLAIM_SUFFIX,
                       json_pack("{s:i, s:s, s:I, s:s, s:s}", "format", CLAIM_FORMAT, "id",
-                                rerun->ingest.id.text, "claimed_ms", (json_int_t)clock_now_ms(), "sha256",
-                                hash.text, "owner", rerun->batch->owner),
+                                rerun->ingest.origin.id.text, "claimed_ms", (json_int_t)clock_now_ms(),
+                                "sha256", hash.text, "owner", rerun->batch->owner),
                       &put, err) &&
            (put.result == PUT_CREATED || adopt_claim(rerun, put.key, hash.text, err));
 }
@@ -177,8 +175,8 @@ static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)
 
     struct put put;
     if (!put_beside(rerun, REPLAYED_SUFFIX,
-                    json_pack("{s:i, s:s, s:s}", "format", CLAIM_FORMAT, "id", rerun->ingest.id.text, "time",
-                              time_format_ms(clock_now_ms()).text),
+                    json_pack("{s:i, s:s, s:s}", "format", CLAIM_FORMAT, "id", rerun->ingest.origin.id.text,
+                              "time", time_format_ms(clock_now_ms()).text),
                     &put, err))
         return FAILED;
     index_note_replayed(quarantine_index(replay->gateway->quarantine, err), rerun->entry->stem);
@@ -195,7 +193,7 @@ static json_t *describe(const struct rerun *rerun, enum replay_outcome outcome, 
         json_pack("{s:s, s:s, s:I}", "id", rerun->entry->id.text, "outcome", outcome_names[outcome],
                   "accepted", (json_int_t)(outcome == LANDED ? result->accepted : 0));
     if (outcome == LANDED && !rerun->ingest.dry_run)
-        json_object_set_new(described, "landed_as", json_string(rerun->ingest.id.text));
+        json_object_set_new(described, "landed_as", json_string(rerun->ingest.origin.id.text));
     if (outcome == FAILED || outcome == STILL_INVALID || result->rejected)
         json_object_set_new(described, "detail",
                             document_text(outcome == FAILED ? err->message : result->error.message));

@@ -173,12 +173,12 @@ void usage_record_ingest(struct usage *usage, const struct ingest *ingest, enum 
     enum usage_outcome outcome = outcomes[result->verdict];
     bool landed = outcome == USAGE_OK || outcome == USAGE_SPLIT;
     /* A pull or a replay runs under the time of its data, which may be long past. */
-    int64_t time_ms = action == USAGE_UPLOAD ? ingest->time_ms : clock_now_ms();
+    int64_t time_ms = action == USAGE_UPLOAD ? ingest->origin.time_ms : clock_now_ms();
     usage_record(usage, &(struct usage_event){
-                            .id = ingest->id,
+                            .id = ingest->origin.id,
                             .time_ms = time_ms,
                             .table = ingest->table->name,
-                            .client = ingest->client,
+                            .client = ingest->origin.client,
                             .action = action,
                             .outcome = outcome,
                             .records = landed ? result->accepted : 0,

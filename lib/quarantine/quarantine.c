@@ -45,12 +45,12 @@ struct reject_index *quarantine_index(struct quarantine *quarantine, struct erro
 static struct slice write_reason(const struct reject *reject)
 {
     const struct parcel *parcel = &reject->parcel;
-    struct time_text time = time_format_ms(parcel->time_ms);
+    struct time_text time = time_format_ms(parcel->origin.time_ms);
     json_auto_t *reason =
         json_pack("{s:i, s:s, s:s, s:s, s:s, s:s?, s:s, s:o, s:o*, s:I, s:o, s:o}", "format", REASON_FORMAT,
-                  "id", parcel->id.text, "time", time.text, "client", parcel->client, "table", parcel->table,
-                  "schema_version", parcel->version, "zone", zone_names[parcel->zone], "content_type",
-                  document_text(reject->content_type), "content_encoding",
+                  "id", parcel->origin.id.text, "time", time.text, "client", parcel->origin.client, "table",
+                  parcel->table, "schema_version", parcel->version, "zone", zone_names[parcel->zone],
+                  "content_type", document_text(reject->content_type), "content_encoding",
                   reject->content_encoding ? document_text(reject->content_encoding) : NULL, "bytes",
                   (json_int_t)parcel->content.bytes.len, "detail", document_text(reject->detail), "errors",
                   reject->violations ? violations_to_json(reject->violations) : json_array());
@@ -67,7 +67,7 @@ static bool charge(const struct reject *reject, int64_t sign)
     const struct quarantine *quarantine = reject->quarantine;
     const struct parcel *parcel = &reject->parcel;
     return !quarantine->index || !quarantine->client_bytes ||
-           index_charge(quarantine->index, parcel->client,
+           index_charge(quarantine->index, parcel->origin.client,
                         sign * (int64_t)(parcel->content.bytes.len + parcel->reason.len),
                         quarantine->client_bytes);
 }
@@ -110,8 +110,8 @@ void quarantine_keep(struct quarantine *quarantine, struct reject *reject)
     }
     reject->stem = NULL;
     if (quarantine->index)
-        reject->stem =
-            arena_printf(reject->arena, "%s/%s", files_folder(sink, parcel, reject->arena), parcel->id.text);
+        reject->stem = arena_printf(reject->arena, "%s/%s", files_folder(sink, parcel, reject->arena),
+                                    parcel->origin.id.text);
     *delivery = (struct delivery){
         .parcel = parcel, .arena = reject->arena, .done = on_delivered, .refuse = note_refusal};
     fail(&delivery->error, ERROR_UNAVAILABLE, "the sink is not ready");

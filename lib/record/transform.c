@@ -228,7 +228,7 @@ static void write_value(struct rewrite *rewrite, const struct node *node, uint64
 }
 
 void transform_apply(const struct transform *transform, const struct record *record,
-                     const struct stamp *stamp, struct buf *out)
+                     const struct origin *origin, struct buf *out)
 {
     struct rewrite rewrite = {transform, record->compact.ptr, out};
     uint64_t rules = transform->dropping | transform->hashing;
@@ -240,10 +240,10 @@ void transform_apply(const struct transform *transform, const struct record *rec
         buf_add_char(out, ',');
     json_quote(out, transform->stamp);
     buf_add_text(out, ":{\"id\":");
-    json_quote(out, slice_of(stamp->id));
+    json_quote(out, slice_of(origin->id.text));
     buf_add_text(out, ",\"client\":");
-    json_quote(out, slice_of(stamp->client));
+    json_quote(out, slice_of(origin->client));
     buf_add_text(out, ",\"time\":");
-    json_quote(out, slice_of(time_format_ms(stamp->time_ms).text));
+    json_quote(out, slice_of(time_format_ms(origin->time_ms).text));
     buf_add_text(out, "}}");
 }

@@ -1,6 +1,7 @@
 /* A table's "transform": what is dropped, hashed and stamped after validation. Threads: any. */
 #pragma once
 
+#include "lib/base/origin.h"
 #include "lib/config/options.h"
 #include "lib/record/reader.h"
 
@@ -49,11 +50,6 @@ static inline bool transform_drops(const struct transform *transform, struct sli
     return transform && transform_rules_over(transform, pointer) & transform->dropping;
 }
 
-struct stamp {
-    const char *id, *client;
-    int64_t time_ms;
-};
-
 /* Appends the record as compact JSON, with no newline. What is not named keeps its bytes. */
 void transform_apply(const struct transform *transform, const struct record *record,
-                     const struct stamp *stamp, struct buf *out);
+                     const struct origin *origin, struct buf *out);

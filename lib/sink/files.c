@@ -45,7 +45,7 @@ static const char *key_of(struct sink *sink, const struct parcel *parcel, const 
     layout_add_folder(&key, layout_of(sink), parcel);
     if (suffix) {
         buf_add_char(&key, '/');
-        buf_add_text(&key, parcel->id.text);
+        buf_add_text(&key, parcel->origin.id.text);
         buf_add_text(&key, suffix);
     }
     return arena_text(arena, buf_slice(&key));

@@ -51,7 +51,7 @@ static const char *topic_name(const char *pattern, const struct parcel *parcel, 
         struct slice mark;
         const char *value;
     } fields[] = {{SLICE("{table}"), parcel->table},
-                  {SLICE("{client}"), parcel->client},
+                  {SLICE("{client}"), parcel->origin.client},
                   {SLICE("{version}"), parcel->version},
                   {SLICE("{zone}"), zone_names[parcel->zone]}};
     for (struct slice rest = slice_of(pattern); rest.len;) {
@@ -70,7 +70,7 @@ static bool check_topic(const char *pattern, const char *key, const struct optio
 {
     SCOPED(buf_release) struct buf text = {0};
     const char *name =
-        topic_name(pattern, &(struct parcel){.table = "t", .client = "c", .version = "v"}, &text);
+        topic_name(pattern, &(struct parcel){.table = "t", .origin.client = "c", .version = "v"}, &text);
     if (text.len > TOPIC_MOST_LENGTH || name[strspn(name, TOPIC_CHARACTERS)] || !name[strspn(name, ".")])
         return option_fail(
             scope, key, err,

@@ -40,7 +40,7 @@ struct shipment *shipment_new(struct delivery *delivery, struct topic *topic)
     shipment->delivery = delivery;
     shipment->topic = topic;
     shipment->overhead =
-        FRAMING_BYTES + slice_of(parcel->client).len + strlen(parcel->table) + parcel->reason.len;
+        FRAMING_BYTES + slice_of(parcel->origin.client).len + strlen(parcel->table) + parcel->reason.len;
     shipment->places.lease = shipment->bytes.lease = delivery->arena->lease;
     arena_defer(delivery->arena, release_bytes, shipment);
     return shipment;
@@ -196,7 +196,7 @@ static void describe_part(const struct shipment *shipment, size_t index, struct 
 {
     const struct parcel *parcel = shipment->delivery->parcel;
     struct slice body = parcel->content.bytes.len ? parcel->content.bytes : SLICE("");
-    message->key = slice_of(parcel->id.text);
+    message->key = slice_of(parcel->origin.id.text);
     message->value = slice_after(body, index * shipment->part_bytes);
     if (message->value.len > shipment->part_bytes)
         message->value.len = shipment->part_bytes;
@@ -210,8 +210,8 @@ rd_kafka_resp_err_t shipment_produce(struct shipment *shipment, size_t index, rd
 {
     const struct parcel *parcel = shipment->delivery->parcel;
     struct message message = {.headers = rd_kafka_headers_new(4)};
-    add_header(&message, "landfall-id", slice_of(parcel->id.text));
-    add_header(&message, "landfall-client", slice_of(parcel->client));
+    add_header(&message, "landfall-id", slice_of(parcel->origin.id.text));
+    add_header(&message, "landfall-client", slice_of(parcel->origin.client));
     add_header(&message, "landfall-table", slice_of(parcel->table));
     if (parcel->zone == ZONE_INCOMING)
         describe_record(shipment, index, &message);

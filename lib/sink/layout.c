@@ -4,13 +4,13 @@
 
 static bool add_placeholder(struct buf *out, struct slice name, const struct parcel *parcel)
 {
-    struct time_text time = time_format_ms(parcel->time_ms);
+    struct time_text time = time_format_ms(parcel->origin.time_ms);
     const struct {
         struct slice name, value;
     } placeholders[] = {
         {SLICE("zone"), slice_of(zone_names[parcel->zone])},
         {SLICE("table"), slice_of(parcel->table)},
-        {SLICE("client"), slice_of(parcel->client)},
+        {SLICE("client"), slice_of(parcel->origin.client)},
         {SLICE("version"), slice_of(parcel->version)},
         {SLICE("date"), {time.text, strlen("2026-03-01")}},
         {SLICE("hour"), {time.text + strlen("2026-03-01T"), 2}},
@@ -45,7 +45,7 @@ static size_t count_of_char(const char *text, char wanted)
 bool layout_check(const char *layout, const struct option_scope *scope, struct error *err)
 {
     SCOPED(buf_release) struct buf sample = {0};
-    const struct parcel parcel = {.table = "t", .client = "c", .version = "v"};
+    const struct parcel parcel = {.table = "t", .origin.client = "c", .version = "v"};
     if (count_of_char(layout, '{') != count_of_char(layout, '}') ||
         !expand(&sample, slice_of(layout), &parcel))
         return option_fail(scope, "layout", err,

@@ -60,7 +60,7 @@ static const char *table_name(const char *setting, const char *table, struct are
 /* Pinot's own names hold the time of the upload, and with those a repeat would add its rows again. */
 static const char *segment_name(const char *table, const struct parcel *parcel, struct arena *arena)
 {
-    return arena_printf(arena, "%s_%s", table, parcel->id.text);
+    return arena_printf(arena, "%s_%s", table, parcel->origin.id.text);
 }
 
 static bool call(const struct pinot *pinot, struct http_request request, const char *path,

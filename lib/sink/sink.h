@@ -1,7 +1,7 @@
 /* A sink is where deliveries go: files in a store, Kafka, Pinot, or the disk buffer around any of them. */
 #pragma once
 
-#include "lib/base/uuid.h"
+#include "lib/base/origin.h"
 #include "lib/record/violation.h"
 #include "lib/schema/schema.h"
 #include "lib/store/store.h"
@@ -12,10 +12,9 @@ extern const char *const zone_names[];
 
 /* What a sink is asked to keep. The caller owns it, and keeps all that it points to until `done`. */
 struct parcel {
-    struct uuid id;
-    int64_t time_ms;
+    struct origin origin;
     enum zone zone;
-    const char *table, *version, *client;
+    const char *table, *version;
     const char *key_pointer;     /* the table's `key`; may be NULL */
     const struct schema *schema; /* NULL once the records have been through the buffer */
 

@@ -140,11 +140,9 @@ static enum outcome deliver(struct sink *sink, const struct parcel *parcel)
 
 static enum outcome post(struct fixture *f, const char *line)
 {
-    struct parcel parcel = {.id = uuid_new(clock_now_ms()),
-                            .time_ms = clock_now_ms(),
+    struct parcel parcel = {.origin = {uuid_new(clock_now_ms()), clock_now_ms(), "acme"},
                             .table = "meal",
                             .version = "current",
-                            .client = "acme",
                             .content.bytes = slice_of(line),
                             .records = 1};
     return deliver(f->buffer, &parcel);

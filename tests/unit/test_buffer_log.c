@@ -15,11 +15,9 @@ static const struct segment example = {.number = 1, .id = {"019b56f0-0000-7000-8
 
 static struct parcel meal(struct slice content)
 {
-    return (struct parcel){.id = {"019ca877-5fa0-7000-8000-000000000001"},
-                           .time_ms = 1772352900000,
+    return (struct parcel){.origin = {{"019ca877-5fa0-7000-8000-000000000001"}, 1772352900000, "acme"},
                            .table = "meal",
                            .version = "current",
-                           .client = "acme",
                            .content.bytes = content,
                            .records = 1};
 }
@@ -80,11 +78,12 @@ static void every_label_comes_back(void **state)
     open_bytes(&scanner, buf_slice(&log));
     assert_true(scanner_next(&scanner, &find, &err));
     assert_true(scanner_load(&scanner, &find, &arena, &read, &err));
-    assert_string_equal(read.id.text, sent.id.text);
-    assert_true(read.time_ms == sent.time_ms && read.zone == sent.zone && read.records == 1 && read.replace);
+    assert_string_equal(read.origin.id.text, sent.origin.id.text);
+    assert_true(read.origin.time_ms == sent.origin.time_ms && read.zone == sent.zone && read.records == 1 &&
+                read.replace);
     assert_string_equal(read.table, "meal");
     assert_string_equal(read.version, "current");
-    assert_string_equal(read.client, "acme");
+    assert_string_equal(read.origin.client, "acme");
     assert_string_equal(read.key_pointer, "");
     assert_null(read.suffix);
     assert_true(slice_equal(read.reason, sent.reason) && slice_equal(read.receipt, sent.receipt));
