@@ -56,10 +56,33 @@ static struct slice write_reason(const struct reject *reject)
                   reject->violations ? violations_to_json(reject->violations) : json_array());
     if (reject->is_split)
         json_object_set_new(reason, "split", json_true());
+    if (reject->is_keyed)
+        json_object_set_new(reason, "keyed", json_true());
+    if (reject->sinks.count)
+        json_object_set_new(reason, "sinks", json_array());
+    for (size_t i = 0; i < reject->sinks.count; i++)
+        json_array_append_new(json_object_get(reason, "sinks"), json_string(reject->sinks.items[i]));
     SCOPED(buf_release) struct buf text = {0};
     document_write(&text, reason);
     buf_add_char(&text, '\n');
     return (struct slice){arena_text(reject->arena, buf_slice(&text)), text.len};
+}
+
+struct strings reason_sinks(const json_t *reason, struct arena *arena)
+{
+    const json_t *names = json_object_get(reason, "sinks");
+    struct strings sinks = {arena_alloc(arena, (json_array_size(names) + 1) * sizeof *sinks.items)};
+    for (; sinks.count < json_array_size(names); sinks.count++)
+        sinks.items[sinks.count] =
+            arena_text(arena, slice_of(json_string_value(json_array_get(names, sinks.count))));
+
+    /* Release 0.1 named the sink behind a buffer only in these words. */
+    const char *detail = document_string(reason, "detail"),
+               *end = strstr(detail, " refused the records of request ");
+    struct slice start = SLICE("the sink "), words = {detail, end ? (size_t)(end - detail) : 0};
+    if (!names && slice_starts_with(words, start))
+        sinks.items[sinks.count++] = arena_text(arena, slice_after(words, start.len));
+    return sinks;
 }
 
 static bool charge(const struct reject *reject, int64_t sign)
@@ -69,7 +92,7 @@ static bool charge(const struct reject *reject, int64_t sign)
     return !quarantine->index || !quarantine->client_bytes ||
            index_charge(quarantine->index, parcel->origin.client,
                         sign * (int64_t)(parcel->content.bytes.len + parcel->reason.len),
-                        quarantine->client_bytes);
+                        reject->is_repeat ? INT64_MAX : quarantine->client_bytes);
 }
 
 static void on_delivered(struct delivery *delivery)
@@ -79,6 +102,9 @@ static void on_delivered(struct delivery *delivery)
     if (!reject->kept) {
         reject->error = delivery->error;
         reject->error.kind = ERROR_UNAVAILABLE;
+        charge(reject, -1);
+    } else if (delivery->outcome == OUTCOME_ALREADY_THERE ||
+               (delivery->outcome == OUTCOME_BUFFERED && reject->is_repeat)) {
         charge(reject, -1);
     } else if (reject->stem) {
         index_note(reject->quarantine->index, reject->stem, reject->parcel.reason);

@@ -1,6 +1,7 @@
 /* Keeps refused data with its reason. Threads: any. */
 #pragma once
 
+#include "lib/base/file.h"
 #include "lib/sink/sink.h"
 
 /* Touches no file. The sink is borrowed. `client_bytes` caps what each client may have kept; 0 is no cap. */
@@ -18,6 +19,13 @@ struct reject {
     struct parcel parcel; /* its zone is one of the bad ones; `reason` is filled in here */
     const char *content_type, *content_encoding; /* the latter only for a body that would not inflate */
     bool is_split;                               /* the body is only the refused records of a request */
+    bool is_keyed;                               /* the whole body of a request with an Idempotency-Key */
+    bool is_repeat; /* it may be there already, so the cap does not refuse it, nor count it twice */
+
+    /* For records that passed their schema and that sinks refused: they are as they would have landed, past
+     * any transform, and a replay sends them as they are, to these sinks only. */
+    struct strings sinks;
+
     const char *detail;
     const struct violations *violations; /* may be NULL */
     struct arena *arena;                 /* used within quarantine_keep() only; lasts until `done` */
@@ -31,6 +39,9 @@ struct reject {
     struct delivery delivery;
     const char *stem;
 };
+
+/* Reads `sinks` back from a reason. None means a body as it was sent, which no sink has. */
+struct strings reason_sinks(const json_t *reason, struct arena *arena);
 
 /* Never blocks. */
 void quarantine_keep(struct quarantine *quarantine, struct reject *reject);

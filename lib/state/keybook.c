@@ -10,6 +10,7 @@ static const char *const migrations[] = {
     "CREATE TABLE keys (key BLOB NOT NULL UNIQUE, body BLOB NOT NULL, id TEXT NOT NULL,"
     "                   time_ms INTEGER NOT NULL, answer TEXT, held_by TEXT);"
     "CREATE INDEX keys_by_time ON keys (time_ms)",
+    "ALTER TABLE keys ADD COLUMN plan TEXT",
     NULL,
 };
 
@@ -65,12 +66,19 @@ static const char *copy_text(struct arena *arena, const char *text)
     return text ? arena_text(arena, slice_of(text)) : NULL;
 }
 
-/* Looks up entry->key, and leaves the entry alone if there is nothing. */
+static struct digest row_key(const struct keybook_entry *entry)
+{
+    struct digest both[] = {entry->key, entry->body};
+    return entry->refused ? sha256((struct slice){(const char *)both, sizeof both}) : entry->key;
+}
+
+/* Looks up the entry's row, and leaves the entry alone if there is nothing. */
 static bool find(struct transaction *work, struct keybook_entry *entry, struct arena *arena, bool *found,
                  struct error *err)
 {
     struct db_rows *rows = &work->find;
-    db_rebind(rows, DB_ARGS(DB_BLOB(digest_slice(&entry->key)), DB_INT(work->expired_ms)));
+    struct digest key = row_key(entry);
+    db_rebind(rows, DB_ARGS(DB_BLOB(digest_slice(&key)), DB_INT(work->expired_ms)));
     *found = db_next(rows) && db_blob(rows, 0).len == sizeof entry->body.bytes &&
              uuid_parse(slice_of(db_text(rows, 1)), &entry->id);
     if (*found) {
@@ -78,6 +86,7 @@ static bool find(struct transaction *work, struct keybook_entry *entry, struct a
         entry->time_ms = db_int(rows, 2);
         entry->answer = copy_text(arena, db_text(rows, 3));
         entry->held_by = copy_text(arena, db_text(rows, 4));
+        entry->plan = copy_text(arena, db_text(rows, 5));
     }
     db_next(rows); /* to its end, so that no read is open during a write */
     return db_rows_check(rows, err);
@@ -85,9 +94,10 @@ static bool find(struct transaction *work, struct keybook_entry *entry, struct a
 
 static bool store(struct transaction *work, const struct keybook_entry *entry, struct error *err)
 {
-    db_rebind(&work->store, DB_ARGS(DB_BLOB(digest_slice(&entry->key)), DB_BLOB(digest_slice(&entry->body)),
+    struct digest key = row_key(entry);
+    db_rebind(&work->store, DB_ARGS(DB_BLOB(digest_slice(&key)), DB_BLOB(digest_slice(&entry->body)),
                                     DB_TEXT(entry->id.text), DB_INT(entry->time_ms), DB_TEXT(entry->answer),
-                                    DB_TEXT(entry->held_by)));
+                                    DB_TEXT(entry->held_by), DB_TEXT(entry->plan)));
     db_next(&work->store);
     work->stored++;
     return db_rows_check(&work->store, err);
@@ -112,22 +122,46 @@ static bool merge(struct transaction *work, const struct keybook_entry *news, st
     if (adds_sink)
         known.held_by =
             known.held_by ? arena_printf(&work->arena, "%s,%s", known.held_by, news->held_by) : news->held_by;
-    return !(adds_answer || adds_sink) || store(work, &known, err);
+    if (news->plan)
+        known.plan = news->plan;
+    return !(adds_answer || adds_sink || news->plan) || store(work, &known, err);
+}
+
+static bool find_key_or_refusal(struct transaction *work, struct keybook_job *job, struct error *err)
+{
+    if (!find(work, &job->entry, job->arena, &job->found, err))
+        return false;
+    if (job->found)
+        return true;
+    job->entry.refused = true;
+    bool ok = find(work, &job->entry, job->arena, &job->found, err);
+    job->entry.refused = job->found;
+    return ok;
+}
+
+static bool free_key(struct transaction *work, const struct keybook_entry *entry, struct error *err)
+{
+    return db_run(work->db, "DELETE FROM keys WHERE key = ? AND body = ?",
+                  DB_ARGS(DB_BLOB(digest_slice(&entry->key)), DB_BLOB(digest_slice(&entry->body))), err);
 }
 
 static bool run_job(struct transaction *work, struct keybook_job *job, struct error *err)
 {
     switch (job->action) {
     case KEYBOOK_FIND:
-        return find(work, &job->entry, job->arena, &job->found, err);
+        return find_key_or_refusal(work, job, err);
     case KEYBOOK_CLAIM:
         return find(work, &job->entry, job->arena, &job->found, err) &&
                (job->found || store(work, &job->entry, err));
     case KEYBOOK_MERGE:
-        return merge(work, &job->entry, err);
+        return (!job->entry.refused || free_key(work, &job->entry, err)) && merge(work, &job->entry, err);
     case KEYBOOK_FORGET:
-        return db_run(work->db, "DELETE FROM keys WHERE key = ? AND id = ?",
-                      DB_ARGS(DB_BLOB(digest_slice(&job->entry.key)), DB_TEXT(job->entry.id.text)), err);
+        return free_key(work, &job->entry, err);
+    case KEYBOOK_REPLAYED:
+        return db_run(
+            work->db, "UPDATE keys SET answer = ? WHERE time_ms = ? AND id = ? AND answer IS NULL",
+            DB_ARGS(DB_TEXT(job->entry.answer), DB_INT(job->entry.time_ms), DB_TEXT(job->entry.id.text)),
+            err);
     case KEYBOOK_WAIT:
         break;
     }
@@ -155,10 +189,10 @@ static bool run_jobs(struct keybook *keybook, struct keybook_job *jobs, struct e
     SCOPED(transaction_release)
     struct transaction work = {
         .db = keybook->db,
-        .find = db_query(keybook->db,
-                         "SELECT body, id, time_ms, answer, held_by FROM keys WHERE key = ? AND time_ms > ?",
-                         NULL),
-        .store = db_query(keybook->db, "INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?)", NULL),
+        .find = db_query(
+            keybook->db,
+            "SELECT body, id, time_ms, answer, held_by, plan FROM keys WHERE key = ? AND time_ms > ?", NULL),
+        .store = db_query(keybook->db, "INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?, ?)", NULL),
         .expired_ms = clock_now_ms() - keybook->ttl_ms,
     };
     for (; jobs; jobs = jobs->next)

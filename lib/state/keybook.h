@@ -12,16 +12,19 @@ struct keybook_entry {
     int64_t time_ms;
     const char *answer;  /* NULL until the request is known to be wholly durable */
     const char *held_by; /* the sinks whose logs have taken it, with commas between; may be NULL */
+    const char *plan;    /* how the first try was judged and where it went; may be NULL */
+    bool refused; /* the body was refused whole: the entry is of key and body, and leaves the key free */
 };
 
 /* The caller owns it, and keeps all that it points to until `done`. */
 struct keybook_job {
     enum keybook_action {
-        KEYBOOK_FIND,  /* replaces `entry` with what is remembered under its key, if anything is */
+        KEYBOOK_FIND,  /* replaces `entry` with what is remembered of its key, or else of its key and body */
         KEYBOOK_CLAIM, /* the same, and otherwise stores it */
-        KEYBOOK_MERGE, /* stores it, or adds its answer and its one sink to what is there */
+        KEYBOOK_MERGE, /* stores it, or adds its answer, its plan and its one sink to what is there */
         KEYBOOK_FORGET,
-        KEYBOOK_WAIT, /* only for the jobs before it */
+        KEYBOOK_REPLAYED, /* gives its answer to the refused body that has its id and time, if one has */
+        KEYBOOK_WAIT,     /* only for the jobs before it */
     } action;
     struct keybook_entry entry;
     struct arena *arena;                   /* for what is found */
