@@ -9,7 +9,7 @@ sources += files(
 
   'state/db.c', 'state/keybook.c', 'state/lock.c',
 
-  'record/body.c', 'record/node.c', 'record/parser.c', 'record/reader.c', 'record/recoder.c',
+  'record/body.c', 'record/edited.c', 'record/node.c', 'record/parser.c', 'record/reader.c', 'record/recoder.c',
   'record/simd.cpp', 'record/spelling.c', 'record/tokens.c', 'record/transform.c', 'record/violation.c',
 
   'schema/bundle.c', 'schema/compile.c', 'schema/compile_types.c', 'schema/components.c', 'schema/decimal.c',
@@ -37,7 +37,8 @@ sources += files(
   'buffer/drain.c', 'buffer/entry.c', 'buffer/haul.c', 'buffer/recovery.c', 'buffer/relay.c',
   'buffer/scanner.c', 'buffer/segment.c',
 
-  'catalog/catalog.c', 'catalog/gateway.c', 'catalog/health.c', 'catalog/load.c', 'catalog/remote_schema.c',
+  'catalog/catalog.c', 'catalog/fit.c', 'catalog/gateway.c', 'catalog/hash_keys.c', 'catalog/health.c',
+  'catalog/load.c', 'catalog/refused.c', 'catalog/remote_schema.c',
   'catalog/schema_fetcher.c', 'catalog/settings.c', 'catalog/table_settings.c', 'catalog/watch.c',
 
   'ingest/answer.c', 'ingest/idempotency.c', 'ingest/ingest.c', 'ingest/sift.c', 'ingest/xml_body.c',

@@ -1,6 +1,7 @@
 #include "lib/base/typo.h"
 
 #include <ctype.h>
+#include <stdio.h>
 
 enum { LONGEST_NAME = 128, SHORTEST_WITH_SLIPS = 4 };
 
@@ -38,4 +39,10 @@ bool typo_of(struct slice typed, struct slice known)
     if (slice_equal(typed, known) || !a.len)
         return false;
     return b.len < SHORTEST_WITH_SLIPS ? slice_equal(a, b) : is_one_slip_apart(a, b);
+}
+
+void typo_consider(struct hint *hint, const char *known)
+{
+    if (!hint->text[0] && typo_of(hint->typed, slice_of(known)))
+        snprintf(hint->text, sizeof hint->text, "; did you mean \"%s\"?", known);
 }

@@ -43,6 +43,10 @@ const struct table *catalog_table_at(const struct catalog *catalog, struct slice
 
 const struct table_version *table_version(const struct table *table, const char *name, struct error *err)
 {
+    if (table->stopped) {
+        fail(err, ERROR_BUSY, "table %s is stopped until its settings are mended", table->name);
+        return NULL;
+    }
     for (const struct table_version *version = table->versions;
          version < table->versions + table->version_count; version++) {
         if (strcmp(version->name, name ? name : CURRENT_VERSION) != 0)

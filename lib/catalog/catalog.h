@@ -31,6 +31,10 @@ struct table {
     int64_t expect_every_ms, reject_retention_ms; /* 0 when unset */
     const struct transform *transform;            /* NULL leaves records untouched */
     const struct remote_schema *remote;           /* NULL unless the schema comes from a URL */
+
+    /* Why it takes no records, for the operator; NULL while it does. table_version() holds callers to it. */
+    const char *stopped;
+    bool awaits_settings; /* it appeared while the settings were refused */
 };
 
 struct catalog {
@@ -53,7 +57,8 @@ const struct table *catalog_table(const struct catalog *catalog, struct slice na
 /* The table whose `path` setting this is, given with no leading or trailing slash. */
 const struct table *catalog_table_at(const struct catalog *catalog, struct slice path);
 
-/* NULL `name` is the current version. ERROR_NOT_FOUND, or ERROR_BUSY if it has no usable schema yet. */
+/* NULL `name` is the current version. ERROR_NOT_FOUND, or ERROR_BUSY if the table is stopped or has no
+ * usable schema yet. */
 const struct table_version *table_version(const struct table *table, const char *name, struct error *err);
 
 /* The first of the table's sinks that keeps files, or NULL. */

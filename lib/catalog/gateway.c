@@ -1,7 +1,10 @@
 #include "lib/catalog/gateway.h"
 
+#include <sys/stat.h>
+
 #include "lib/base/name.h"
 #include "lib/buffer/buffer.h"
+#include "lib/catalog/hash_keys.h"
 #include "lib/catalog/load.h"
 #include "lib/catalog/watch.h"
 
@@ -94,6 +97,7 @@ static bool open_parts(struct gateway *gateway, struct reporter *reporter, struc
 
 struct gateway *gateway_open(const char *config_path, struct reporter *reporter, struct error *err)
 {
+    umask(umask(S_IRWXO) | S_IRWXO);
     struct gateway *gateway = must_alloc(sizeof *gateway);
     gateway->settings = settings_load(config_path, err);
     if (!gateway->settings || !open_parts(gateway, reporter, err))
@@ -101,11 +105,17 @@ struct gateway *gateway_open(const char *config_path, struct reporter *reporter,
     return gateway;
 }
 
+bool gateway_prepare_to_land(struct gateway *gateway, struct error *err)
+{
+    SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(gateway);
+    return hash_keys_remember(catalog, gateway->settings->state, err);
+}
+
 bool gateway_start(struct gateway *gateway, struct error *err)
 {
     const char *state = gateway->settings->state;
     if (!folder_make(state, err) || !buffer_check_orphans(state, gateway->sinks, gateway->sink_count, err) ||
-        !guard_start(gateway->guard, err))
+        !gateway_prepare_to_land(gateway, err) || !guard_start(gateway->guard, err))
         return false;
     quarantine_start(gateway->quarantine);
     for (size_t i = 0; i < gateway->sink_count; i++)

@@ -26,11 +26,15 @@ struct gateway {
 };
 
 /* Reads settings, schemas and policies, and writes nothing, so it works beside a running server; buffered
- * sinks deliver directly. Broken settings fail it, and broken schemas and policies are only reported. */
+ * sinks deliver directly. Broken settings fail it, and broken schemas and policies are only reported.
+ * From here on, nothing that the process makes is open to users outside its group. */
 struct gateway *gateway_open(const char *config_path, struct reporter *reporter, struct error *err);
 
 /* For the server: starts the guard and the buffers, and follows changes to the folder. */
 bool gateway_start(struct gateway *gateway, struct error *err);
+
+/* For a command that is about to land records. */
+bool gateway_prepare_to_land(struct gateway *gateway, struct error *err);
 
 /* Reloads now, on the watching thread. */
 void gateway_reload(struct gateway *gateway);

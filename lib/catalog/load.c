@@ -3,6 +3,10 @@
 #include <strings.h>
 
 #include "lib/base/name.h"
+#include "lib/base/typo.h"
+#include "lib/catalog/fit.h"
+#include "lib/catalog/hash_keys.h"
+#include "lib/catalog/refused.h"
 #include "lib/catalog/remote_schema.h"
 #include "lib/catalog/table_settings.h"
 #include "lib/config/document.h"
@@ -96,9 +100,11 @@ static bool consider_settings(struct builder *builder, struct error *err)
     json_object_foreach (settings->tables, name, entry) {
         const char *fault = fault_in_table_name(slice_of(name));
         bool has_current = false;
+        struct hint hint = {slice_of(name)};
         if (has_twin(settings->tables, name))
             fault = "differs from another entry only in letter case";
         for (size_t i = 0; i < builder->count; i++) {
+            typo_consider(&hint, builder->candidates[i].table);
             if (strcasecmp(builder->candidates[i].table, name) != 0)
                 continue;
             has_current |= strcmp(builder->candidates[i].version, CURRENT_VERSION) == 0 ||
@@ -106,6 +112,11 @@ static bool consider_settings(struct builder *builder, struct error *err)
         }
         if (fault)
             return option_fail(&scope, name, err, "%s", fault);
+        /* The table for which it was meant would go without. */
+        if (!has_current && json_object_get(entry, "transform") && !json_object_get(entry, "schema") &&
+            !builder->load->settings_in_use)
+            return option_fail(&scope, name, err, "has a transform, but there is no %s/%s.json%s",
+                               builder->load->gateway->settings->schemas, name, hint.text);
         if (!has_current)
             add_candidate(builder, (struct candidate){name, CURRENT_VERSION});
     }
@@ -124,9 +135,10 @@ static struct schema *last_good_schema(const struct builder *builder, const stru
 {
     const struct catalog *previous = builder->load->previous;
     const struct table *table = previous ? catalog_table(previous, slice_of(candidate->table)) : NULL;
-    struct error ignored;
-    const struct table_version *version = table ? table_version(table, candidate->version, &ignored) : NULL;
-    return version ? schema_ref(version->schema) : NULL;
+    for (size_t i = 0; table && i < table->version_count; i++)
+        if (strcmp(table->versions[i].name, candidate->version) == 0 && table->versions[i].schema)
+            return schema_ref(table->versions[i].schema);
+    return NULL;
 }
 
 static struct schema *load_schema(struct builder *builder, const struct table *table,
@@ -145,8 +157,11 @@ static struct schema *load_schema(struct builder *builder, const struct table *t
         /* Unless the folder is unreadable, the file was deleted, and that retires its schema. */
         if (builder->folder_failed)
             return last_good;
-        report_error(load->reporter, "%s: tables.%s: there is no %s/%s.json", load->settings->scope.file,
-                     table->name, load->gateway->settings->schemas, table->name);
+        struct hint hint = {slice_of(table->name)};
+        for (size_t i = 0; i < builder->count; i++)
+            typo_consider(&hint, builder->candidates[i].table);
+        report_error(load->reporter, "%s: tables.%s: there is no %s/%s.json%s", load->settings->scope.file,
+                     table->name, load->gateway->settings->schemas, table->name, hint.text);
         schema_unref(last_good);
         return NULL;
     }
@@ -190,6 +205,25 @@ static bool index_table(struct builder *builder, struct table *table, struct err
                           builder->load->settings->scope.file, rival->name, table->name);
 }
 
+static void stop_table(struct builder *builder, struct table *table, const char *reason)
+{
+    const struct load *load = builder->load;
+    table->stopped = arena_text(&builder->catalog->arena, slice_of(reason));
+    report_error(load->reporter, "%s: table %s is stopped: %s", load->settings->scope.file, table->name,
+                 reason);
+}
+
+/* Returns whether the table may go on. `before` is the same table in the previous snapshot, if it had it. */
+static bool stop_if_refused(struct builder *builder, struct table *table, const struct table *before)
+{
+    const struct refused *refused = builder->load->refused;
+    table->awaits_settings = refused && (!before || before->awaits_settings);
+    if (!table->awaits_settings && !(refused && refused_touches(refused, table->name)))
+        return true;
+    stop_table(builder, table, "the settings were refused, and they may hold a new transform for it");
+    return false;
+}
+
 static bool add_table(struct builder *builder, const struct candidate *candidates, size_t count,
                       struct error *err)
 {
@@ -228,6 +262,10 @@ static bool add_table(struct builder *builder, const struct candidate *candidate
         arena_defer(&catalog->arena, drop_schema, schema);
         table->versions[table->version_count++] = (struct table_version){candidates[i].version, schema};
     }
+    struct error misfit;
+    if (stop_if_refused(builder, table, before) &&
+        !(table_check_fit(table, &misfit) && hash_keys_check(table, load->gateway->settings->state, &misfit)))
+        stop_table(builder, table, misfit.message);
     return index_table(builder, table, err);
 }
 
@@ -296,12 +334,15 @@ struct catalog *catalog_with_new_policies(const struct load *load)
 {
     struct catalog *catalog = catalog_ref(must_alloc(sizeof *catalog));
     arena_defer(&catalog->arena, drop_catalog, catalog_ref(load->previous));
-    catalog->tables = load->previous->tables;
     catalog->table_count = load->previous->table_count;
+    catalog->tables = arena_alloc(&catalog->arena, catalog->table_count * sizeof *catalog->tables);
     struct builder builder = {load, catalog};
     struct error ignored; /* these tables have been indexed before */
-    for (size_t i = 0; i < catalog->table_count; i++)
+    for (size_t i = 0; i < catalog->table_count; i++) {
+        catalog->tables[i] = load->previous->tables[i];
+        stop_if_refused(&builder, &catalog->tables[i], &load->previous->tables[i]);
         index_table(&builder, &catalog->tables[i], &ignored);
+    }
     add_policies(catalog, load);
     return catalog;
 }

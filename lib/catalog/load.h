@@ -9,6 +9,7 @@ struct load {
     struct catalog *previous;         /* the source of last good versions; may be NULL */
     bool keep_schemas, keep_policies; /* they are known not to have changed since `previous` */
     bool settings_in_use; /* so a table that they give no sink is a new file's fault, and not theirs */
+    const struct refused *refused; /* NULL unless newer settings than these were refused */
     struct reporter *reporter;
 };
 

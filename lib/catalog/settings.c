@@ -1,8 +1,8 @@
 #include "lib/catalog/settings.h"
 
 #include "lib/base/clock.h"
-#include "lib/config/document.h"
 #include "lib/config/secrets.h"
+#include "lib/record/edited.h"
 
 static const struct option_spec limit_options[] = {
     {OPTION(struct limits, body_bytes, OPTION_BYTES), .fallback = "256MiB", .least = 1,
@@ -71,16 +71,25 @@ static bool read_refs(struct settings *settings, struct error *err)
     return true;
 }
 
+static bool fail_for_missing(const char *path, struct error *err)
+{
+    SCOPED(heap_release) char *as_text = must_printf("%s.txt", path);
+    if (access(as_text, F_OK) == 0)
+        return fail(err, ERROR_CONFIG, "there is no %s, but there is %s: rename it", path, as_text);
+    return fail(err, ERROR_CONFIG, "there is no %s: run `landfall init`, or name one with --config", path);
+}
+
 static bool read_settings(struct settings *settings, const char *path, struct error *err)
 {
     struct arena *arena = &settings->arena;
     settings->scope =
         (struct option_scope){arena, arena_text(arena, slice_of(path)), path_parent(arena, path)};
     const struct option_scope *scope = &settings->scope;
-    settings->document = document_keep(arena, document_load(path, err));
-    if (!settings->document && err->kind == ERROR_NOT_FOUND)
-        return fail(err, ERROR_CONFIG, "there is no %s: run `landfall init`, or name one with --config",
-                    path);
+    SCOPED(buf_release) struct buf text = {0};
+    if (!file_read(path, &text, err))
+        return err->kind == ERROR_NOT_FOUND && fail_for_missing(path, err);
+    settings->text = (struct slice){arena_text(arena, buf_slice(&text)), text.len};
+    settings->document = document_keep(arena, edited_parse(settings->text, path, err));
     if (!settings->document || !secrets_expand(scope, settings->document, err) ||
         !options_read(scope, settings->document, options, settings, err))
         return false;

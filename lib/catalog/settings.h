@@ -23,6 +23,7 @@ struct tls_settings {
 struct settings {
     struct arena arena;
     struct option_scope scope; /* for modules that read a section; its arena is for the start-up thread */
+    struct slice text;         /* as it was written */
     json_t *document;          /* with secrets in place */
 
     const char *listen, *public_url;

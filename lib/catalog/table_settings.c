@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "lib/base/name.h"
+#include "lib/base/typo.h"
 #include "lib/catalog/remote_schema.h"
 #include "lib/record/transform.h"
 
@@ -43,9 +44,12 @@ static bool find_sinks(struct table *table, struct strings names, const struct g
     for (table->sink_count = 0; table->sink_count < names.count; table->sink_count++) {
         const char *name = names.items[table->sink_count];
         struct sink *sink = gateway_sink(gateway, name);
+        struct hint hint = {slice_of(name)};
+        for (size_t i = 0; !sink && i < gateway->sink_count; i++)
+            typo_consider(&hint, gateway->sinks[i]->name);
         if (!sink)
-            return option_fail(scope, "sinks", err, "there is no sink \"%s\" (a new one needs a restart)",
-                               name);
+            return option_fail(scope, "sinks", err, "there is no sink \"%s\" (a new one needs a restart)%s",
+                               name, hint.text);
         for (size_t i = 0; i < table->sink_count; i++)
             if (table->sinks[i] == sink)
                 return option_fail(scope, "sinks", err, "names \"%s\" twice", name);
@@ -125,4 +129,22 @@ bool table_check_defaults(const struct gateway *gateway, const struct settings *
     struct option_scope top = {&arena, settings->scope.file, settings->scope.folder};
     struct table_config config = {0};
     return read_defaults(&config, gateway, settings, &top, err);
+}
+
+void table_collect_transforms(json_t *entry, json_t *list)
+{
+    if (entry && !json_is_object(entry))
+        json_array_append(list, entry);
+    const char *key;
+    json_t *value;
+    json_object_foreach (entry, key, value) {
+        const struct option_spec *known = options;
+        while (known->name && strcmp(known->name, key) != 0)
+            known++;
+        bool has_strayed =
+            !known->name && (json_is_object(value) || json_is_array(value) ||
+                             slice_starts_with(slice_of(json_string_value(value)), SLICE("/")));
+        if (has_strayed || strcmp(key, "transform") == 0)
+            json_array_append(list, value);
+    }
 }

@@ -9,3 +9,6 @@ bool table_configure(struct table *table, const struct gateway *gateway, const s
 
 /* Checks "defaults" by itself, so that a mistake there shows before any table exists. */
 bool table_check_defaults(const struct gateway *gateway, const struct settings *settings, struct error *err);
+
+/* Appends each member of a table's entry, or of "defaults", that is its transform or may be meant as one. */
+void table_collect_transforms(json_t *entry, json_t *list);

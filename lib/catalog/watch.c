@@ -6,7 +6,9 @@
 
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
+#include "lib/catalog/hash_keys.h"
 #include "lib/catalog/load.h"
+#include "lib/catalog/refused.h"
 
 enum { POLL_MS = 400, MOST_FOLDER_DEPTH = 8 };
 
@@ -20,7 +22,7 @@ struct watch {
     atomic_bool forced;
     struct fingerprints seen;
     struct settings *reloaded; /* the last good settings, if they are newer than the gateway's */
-    bool settings_refused;     /* a change to the schemas may make them fit */
+    struct refused *refused;   /* NULL unless those on disk are; a change to the schemas may make them fit */
 };
 
 static struct metric reload_failures = {
@@ -94,12 +96,19 @@ static void note_what_needs_a_restart(json_t *running, json_t *written)
 static struct catalog *load_with_new_settings(struct watch *watch, struct load load)
 {
     struct error err;
-    struct settings *settings = settings_load(watch->gateway->settings->scope.file, &err);
+    const char *path = watch->gateway->settings->scope.file;
+    struct slice in_use = load.settings->text;
+    struct settings *settings = settings_load(path, &err);
     load.settings = settings;
+    refused_free(watch->refused);
+    watch->refused = NULL;
     struct catalog *catalog = settings ? catalog_load(&load, &err) : NULL;
     if (!catalog) {
         report_error(load.reporter, "%s (the last good settings stay in use)", err.message);
         settings_free(settings);
+        SCOPED(buf_release) struct buf written = {0};
+        file_read(path, &written, &err);
+        watch->refused = refused_compare(in_use, buf_slice(&written));
         return NULL;
     }
     note_what_needs_a_restart(watch->gateway->settings->document, settings->document);
@@ -124,8 +133,7 @@ static void reload(struct watch *watch, struct fingerprints now, bool forced)
     struct reporter reporter = watch_reporter();
     SCOPED(catalog_release) struct catalog *previous = gateway_catalog(gateway);
     bool new_schemas = now.schemas != watch->seen.schemas;
-    bool new_settings =
-        forced || now.settings != watch->seen.settings || (watch->settings_refused && new_schemas);
+    bool new_settings = forced || now.settings != watch->seen.settings || (watch->refused && new_schemas);
     struct load load = {
         .gateway = gateway,
         .settings = watch->reloaded ? watch->reloaded : gateway->settings,
@@ -136,14 +144,15 @@ static void reload(struct watch *watch, struct fingerprints now, bool forced)
     };
     struct error err;
     struct catalog *catalog = new_settings ? load_with_new_settings(watch, load) : NULL;
-    if (new_settings)
-        watch->settings_refused = !catalog;
+    load.refused = watch->refused;
     load.settings_in_use = true;
     if (!catalog && !(catalog = catalog_load(&load, &err))) {
         /* Whatever is wrong with the tables, it must not keep a revoked key alive. */
         report_error(&reporter, "%s (the tables stay as they were)", err.message);
         catalog = catalog_with_new_policies(&load);
     }
+    if (!hash_keys_remember(catalog, gateway->settings->state, &err))
+        report_error(&reporter, "%s", err.message);
     install(gateway, catalog, catalog->policies != previous->policies);
     log_event(LOG_INFO, "reloaded", LOG_TEXT("trigger", forced ? "signal" : "change"),
               LOG_NUMBER("tables", catalog->table_count),
@@ -192,5 +201,6 @@ void watch_free(struct watch *watch)
         return;
     ticker_stop(watch->ticker);
     settings_free(watch->reloaded);
+    refused_free(watch->refused);
     free(watch);
 }

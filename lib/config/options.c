@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/typo.h"
 #include "lib/config/document.h"
 
 struct option_scope option_scope_enter(const struct option_scope *scope, const char *key)
@@ -93,14 +94,16 @@ static bool read_choice(const struct option_scope *scope, const struct option_sp
                         int *out, struct error *err)
 {
     SCOPED(buf_release) struct buf known = {0};
+    struct hint hint = {slice_of(json_string_value(value))};
     for (int i = 0; spec->choices[i]; i++) {
+        typo_consider(&hint, spec->choices[i]);
         if (json_is_string(value) && strcmp(json_string_value(value), spec->choices[i]) == 0) {
             *out = i;
             return true;
         }
         buf_printf(&known, "%s\"%s\"", i ? ", " : "", spec->choices[i]);
     }
-    return option_fail(scope, spec->name, err, "must be one of %s", buf_text(&known));
+    return option_fail(scope, spec->name, err, "must be one of %s%s", buf_text(&known), hint.text);
 }
 
 static bool read_strings(const struct option_scope *scope, const struct option_spec *spec,
@@ -200,10 +203,15 @@ bool options_read(const struct option_scope *scope, json_t *object, const struct
     if (json_object_size(unknown) == 0)
         return read_known(scope, object, specs, out, err);
     SCOPED(buf_release) struct buf known = {0};
-    for (const struct option_spec *spec = specs; spec->name; spec++)
+    const char *key = json_object_iter_key(json_object_iter(unknown));
+    struct hint hint = {slice_of(key)};
+    for (const struct option_spec *spec = specs; spec->name; spec++) {
         buf_printf(&known, "%s%s", known.len ? ", " : "", spec->name);
-    return option_fail(scope, json_object_iter_key(json_object_iter(unknown)), err,
-                       "unknown key (the keys here are %s)", buf_text(&known));
+        typo_consider(&hint, spec->name);
+    }
+    if (hint.text[0])
+        return option_fail(scope, key, err, "unknown key%s", hint.text);
+    return option_fail(scope, key, err, "unknown key (the keys here are %s)", buf_text(&known));
 }
 
 bool options_read_some(const struct option_scope *scope, json_t *object, const struct option_spec *specs,

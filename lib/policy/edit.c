@@ -10,10 +10,10 @@
 #include "lib/base/encode.h"
 #include "lib/base/log.h"
 #include "lib/base/name.h"
-#include "lib/config/document.h"
 #include "lib/config/secrets.h"
 #include "lib/policy/policy_file.h"
 #include "lib/policy/splice.h"
+#include "lib/record/edited.h"
 
 struct policy_edit {
     struct arena arena;
@@ -27,7 +27,7 @@ struct policy_edit {
 /* As the text now stands. The edit owns it. */
 static json_t *current(struct policy_edit *edit, struct error *err)
 {
-    return document_keep(&edit->arena, document_parse(buf_slice(&edit->text), edit->scope.file, err));
+    return document_keep(&edit->arena, edited_parse(buf_slice(&edit->text), edit->scope.file, err));
 }
 
 static json_t *member(struct policy_edit *edit, const char *name)
@@ -76,13 +76,11 @@ static bool check_shape(struct policy_edit *edit, struct error *err)
     if (strlen(buf_text(&edit->text)) != edit->text.len) /* jansson lets one pass after a number */
         return option_fail(&edit->scope, NULL, err, "invalid JSON: holds a NUL byte");
     const json_t *keys = json_object_get(document, "keys"), *grants = json_object_get(document, "grants");
-    bool fits =
-        json_is_object(document) && (!keys || json_is_array(keys)) && (!grants || json_is_object(grants));
+    bool fits = (!keys || json_is_array(keys)) && (!grants || json_is_object(grants));
     for (size_t i = 0; i < json_array_size(keys); i++)
         fits &= json_is_object(json_array_get(keys, i));
     return fits ||
-           option_fail(&edit->scope, NULL, err,
-                       "must hold an object, in which keys is a list of objects and grants is an object");
+           option_fail(&edit->scope, NULL, err, "keys must be a list of objects, and grants an object");
 }
 
 struct policy_edit *policy_edit_open(const char *folder, const char *client, bool create, struct error *err)

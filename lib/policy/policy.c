@@ -1,6 +1,6 @@
 #include "lib/base/name.h"
-#include "lib/config/document.h"
 #include "lib/policy/policy_private.h"
+#include "lib/record/edited.h"
 
 #define EXTENSION ".json"
 #define RETRY_MS (5 * SECOND_MS)
@@ -36,7 +36,7 @@ static bool load_client(struct loader *loader, const char *name, const char *twi
         return fail(err, ERROR_CONFIG, "%s: a client's name must be " NAME_RULE, path);
     if (twin)
         return fail(err, ERROR_CONFIG, "%s: its name differs only in case from %s" EXTENSION, path, twin);
-    json_auto_t *document = document_load(path, err);
+    json_auto_t *document = edited_load(path, err);
     if (!document || !policy_expand(loader->set, path, document, err))
         return false;
     SCOPED(policy_release) struct policy *policy = policy_read(name, path, document, err);

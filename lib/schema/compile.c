@@ -56,7 +56,8 @@ static bool read_subschema(struct compiler *c, struct place at, struct subschema
             is_leaf &= keyword->role == ROLE_NOTE || keyword->id == KEY_TYPE || keyword->id == KEY_FORMAT;
         }
     }
-    return is_leaf;
+    /* Leaves share a rule, which would lose the mark of a secret. */
+    return is_leaf && !node_member(at.node, SLICE("writeOnly"));
 }
 
 static uint8_t compile_types(const struct node *node, const struct node *type)

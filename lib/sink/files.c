@@ -33,7 +33,7 @@ struct files_sink {
     size_t queued, writing;
 };
 
-static const char *layout_of(struct sink *sink)
+const char *files_layout(struct sink *sink)
 {
     return ((struct files_sink *)sink_direct(sink))->layout;
 }
@@ -42,7 +42,7 @@ static const char *key_of(struct sink *sink, const struct parcel *parcel, const 
                           struct arena *arena)
 {
     SCOPED(buf_release) struct buf key = {0};
-    layout_add_folder(&key, layout_of(sink), parcel);
+    layout_add_folder(&key, files_layout(sink), parcel);
     if (suffix) {
         buf_add_char(&key, '/');
         buf_add_text(&key, parcel->origin.id.text);
@@ -66,7 +66,7 @@ const char *files_folder(struct sink *sink, const struct parcel *parcel, struct 
 const char *files_table_folder(struct sink *sink, enum zone zone, const char *table, struct arena *arena)
 {
     SCOPED(buf_release) struct buf folder = {0};
-    layout_add_table_folder(&folder, layout_of(sink), zone, table);
+    layout_add_table_folder(&folder, files_layout(sink), zone, table);
     return arena_text(arena, buf_slice(&folder));
 }
 

@@ -11,6 +11,9 @@ struct sink *files_open(const struct store_driver *driver, json_t *settings, con
 const char *files_folder(struct sink *sink, const struct parcel *parcel, struct arena *arena);
 const char *files_table_folder(struct sink *sink, enum zone zone, const char *table, struct arena *arena);
 
+/* Its "layout" setting. */
+const char *files_layout(struct sink *sink);
+
 /* What follows the id in the names of a quarantined body and its reason. */
 #define BODY_SUFFIX ".body"
 #define REASON_SUFFIX ".reason.json"

@@ -1,5 +1,6 @@
 /* What a command asks of its command line. */
 #include "lib/base/clock.h"
+#include "lib/base/typo.h"
 #include "server/commands/command.h"
 
 const char *call_value(const struct call *call, const char *flag)
@@ -69,10 +70,13 @@ const struct table *call_table(const struct catalog *catalog, const char *name, 
     if (table)
         return table;
     SCOPED(buf_release) struct buf known = {0};
-    for (size_t i = 0; i < catalog->table_count; i++)
+    struct hint hint = {slice_of(name)};
+    for (size_t i = 0; i < catalog->table_count; i++) {
         buf_printf(&known, "%s%s", i ? ", " : "", catalog->tables[i].name);
-    fail(err, ERROR_CONFIG, "there is no table \"%s\"; the tables are: %s", name,
-         known.len ? buf_text(&known) : "none");
+        typo_consider(&hint, catalog->tables[i].name);
+    }
+    fail(err, ERROR_CONFIG, "there is no table \"%s\"; the tables are: %s%s", name,
+         known.len ? buf_text(&known) : "none", hint.text);
     return NULL;
 }
 

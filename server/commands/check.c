@@ -1,4 +1,8 @@
 /* landfall check */
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "lib/catalog/fit.h"
 #include "lib/catalog/health.h"
 #include "lib/config/document.h"
 #include "lib/record/transform.h"
@@ -43,6 +47,23 @@ static void check_tables(const struct catalog *catalog, struct reporter *reporte
                 table->name);
 }
 
+/* Such as the meal.json.txt that Notepad saves. */
+static void name_passed_over(const char *folder, struct reporter *reporter)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct strings names = {0};
+    struct error reported_by_the_loader;
+    folder_list(folder, &arena, &names, &reported_by_the_loader);
+    for (size_t i = 0; i < names.count; i++) {
+        const char *path = path_join(&arena, folder, names.items[i]), *ending = strrchr(names.items[i], '.');
+        struct stat status;
+        bool is_expected = ending && (strcasecmp(ending, ".json") == 0 || strcmp(ending, ".md") == 0 ||
+                                      strcmp(ending, ".pem") == 0);
+        if (!is_expected && stat(path, &status) == 0 && S_ISREG(status.st_mode))
+            report_warning(reporter, "%s is passed over, as its name does not end in .json", path);
+    }
+}
+
 static void check_grants(struct guard *guard, const struct catalog *catalog, struct reporter *reporter)
 {
     for (size_t i = 0; i < policy_set_count(catalog->policies); i++) {
@@ -83,6 +104,10 @@ static enum exit_code examine(const struct call *call, json_t *report, struct re
     json_object_set_new(report, "clients", json_integer((json_int_t)policy_set_count(catalog->policies)));
     check_server_settings(gateway->settings, reporter);
     check_tables(catalog, reporter);
+    for (size_t i = 0; i < catalog->table_count; i++)
+        table_advise(&catalog->tables[i], reporter);
+    name_passed_over(gateway->settings->schemas, reporter);
+    name_passed_over(gateway->settings->policies, reporter);
     check_grants(gateway->guard, catalog, reporter);
     bool is_broken = reporter->errors;
     if (call_has(call, "connect"))

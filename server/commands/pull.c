@@ -167,7 +167,8 @@ static bool run_job(struct session *session, struct error *err)
         return false;
     if (run->wanted.start_ms >= run->wanted.end_ms)
         return fail(err, ERROR_CONFIG, "--to must be later than --from, as it is not itself included");
-    if (!(run->usage = usage_open(session->gateway, err)))
+    if ((!run->dry_run && !gateway_prepare_to_land(session->gateway, err)) ||
+        !(run->usage = usage_open(session->gateway, err)))
         return false;
     bool ok = pull_run(run, err);
     progress_end();

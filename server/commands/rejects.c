@@ -222,7 +222,9 @@ static enum exit_code run_replay(struct call *call)
                             call_value(call, "schema-version"),
                             call_has(call, "dry-run"),
                             .progress = show_progress};
-    if (!read_corrected(call, &replay, &corrected, &err) || !(replay.usage = usage_open(scene.gateway, &err)))
+    if (!read_corrected(call, &replay, &corrected, &err) ||
+        (!replay.dry_run && !gateway_prepare_to_land(scene.gateway, &err)) ||
+        !(replay.usage = usage_open(scene.gateway, &err)))
         return call_failed(&err);
     json_auto_t *summary = replay_run(&replay, &err);
     usage_close(replay.usage);

@@ -49,7 +49,7 @@ def test_broken_settings_stop_a_start_and_name_the_key(new_gateway, settings, co
         ({"schemas/meal.json": {}, "schemas/Meal.json": {}}, "differ only in letter case"),
         ({"schemas/meal.json": {"type": "text"}}, "meal.json"),
         ({"landfall.json": {"tables": {"maal": {}}}}, "there is no schemas/maal.json"),
-        ({"landfall.json": '{"listen": "s3cret",}'}, "landfall.json:1:21: invalid JSON"),
+        ({"landfall.json": '{"listen": "s3cret",}'}, "landfall.json: line 1, column 20: a trailing comma"),
         ({"landfall.json": "{}".encode("utf-16")}, "save it as UTF-8"),
     ],
 )
