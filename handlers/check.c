@@ -5,10 +5,12 @@
 bool handle_check(struct request *request, struct error *err)
 {
     (void)err;
-    json_t *report = health_of_sinks(request->app->health);
+    json_t *report = health_report(request->app->health);
     bool ok = strcmp(json_string_value(json_object_get(report, "status")), "ok") == 0;
-    if (!client_is_admin(request->caller.client))
+    if (!client_is_admin(request->caller.client)) {
         json_object_del(report, "sinks");
+        json_object_del(report, "state");
+    }
     return reply_json(request, ok ? 200 : 503, report);
 }
 

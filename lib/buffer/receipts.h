@@ -2,6 +2,7 @@
  * log does, and so can tell a retry from a first try. Threads: any. */
 #pragma once
 
+#include "lib/base/digest.h"
 #include "lib/sink/sink.h"
 
 struct receipt_keeper {
@@ -12,6 +13,11 @@ struct receipt_keeper {
     /* Whether this sink's log has had the parcel before, and is not to take it again. Must not block. */
     bool (*was_noted)(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel);
 
-    /* Makes all that was noted durable, before the log lets go of it. Blocks. */
+    /* Makes all that was noted or forgotten durable, before the log lets go of it. Blocks. */
     bool (*save)(struct receipt_keeper *keeper, struct error *err);
+
+    /* This sink's log has lost the request, so a retry is to be stored again. `key` is what its receipt
+     * began with. Must not block. */
+    void (*forget)(struct receipt_keeper *keeper, const char *sink, const struct digest *key,
+                   const struct uuid *id);
 };

@@ -2,105 +2,253 @@
 
 #include <fcntl.h>
 #include <stdatomic.h>
+#include <sys/param.h>
 
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
+#include "lib/base/metrics.h"
+#include "lib/base/trouble.h"
 #include "lib/config/document.h"
 
-#define PROBE_LASTS_MS (2 * SECOND_MS)
+enum { PROBE_LASTS_MS = 2000, PROBE_OVERDUE_MS = 15000, STATE_PROBE_EVERY_MS = 2000 };
 
-struct health {
-    struct gateway *gateway;
-    struct ticker *ticker;
-    atomic_bool can_write_state;
+/* What the probe of the state folder reports under. */
+#define STATE_FOLDER STATE_TROUBLE("folder")
 
-    pthread_mutex_t mutex; /* for the rest */
-    pthread_cond_t probed;
-    json_t *report;
-    int64_t report_ms;
-    bool probing;
+static struct metric failing = {
+    .name = "landfall_failing",
+    .help = "1 while real writes to a sink, or to a file of the state folder, fail or hang.",
+    .type = METRIC_GAUGE,
+    .labels = {"part", "name"},
 };
 
 struct probe {
     struct task task;
+    struct health *health;
     struct sink *sink;
-    json_t *details;
+    json_t *result; /* of the last that ended */
+    int64_t began_ms, ended_ms;
+    bool is_running;
 };
 
-static void probe_sink(struct task *task)
+struct health {
+    struct gateway *gateway;
+    struct pool *threads;
+    struct ticker *state_prober, *watcher; /* apart, since the first hangs when its disk does */
+    atomic_bool can_write_state;
+    _Atomic int64_t state_probe_due_ms; /* INT64_MAX between probes */
+    json_t *shown;                      /* the watcher's: what was failing at its last look */
+
+    pthread_mutex_t mutex; /* for the probes */
+    pthread_cond_t probed;
+    struct probe probes[];
+};
+
+static const char *const part_names[] = {[TROUBLE_SINK] = "sink", [TROUBLE_STATE] = "state"};
+
+static json_t *describe(struct sink *sink)
+{
+    return must_have(json_pack("{s:s, s:s, s:b}", "name", sink->name, "type", sink_type(sink), "ok", true));
+}
+
+static bool is_ok(const json_t *sink)
+{
+    return json_is_true(json_object_get(sink, "ok"));
+}
+
+static void mark_failed(json_t *sink, const char *message)
+{
+    json_object_set_new(sink, "ok", json_false());
+    json_object_set_new(sink, "error", document_text(message));
+}
+
+static void run_probe(struct task *task)
 {
     struct probe *probe = CONTAINER_OF(task, struct probe, task);
+    json_t *result = describe(probe->sink);
     struct error err;
-    bool ok = probe->sink->driver->probe(probe->sink, probe->details, &err);
-    json_object_set_new(probe->details, "ok", json_boolean(ok));
-    if (!ok)
-        json_object_set_new(probe->details, "error", document_text(err.message));
+    if (!probe->sink->driver->probe(probe->sink, result, &err))
+        mark_failed(result, err.message);
+    LOCKED(&probe->health->mutex);
+    /* An outage that is over accounts for the writes that failed before its end was seen. */
+    if (is_ok(result) && probe->result && !is_ok(probe->result))
+        trouble_clear_before(TROUBLE_SINK, probe->sink->name, probe->began_ms);
+    json_decref(probe->result);
+    probe->result = result;
+    probe->ended_ms = clock_steady_ms();
+    probe->is_running = false;
+    pthread_cond_broadcast(&probe->health->probed);
+}
+
+/* Needs the mutex. */
+static void begin_probe(struct probe *probe, int64_t now)
+{
+    if (probe->is_running || (probe->result && now - probe->ended_ms <= PROBE_LASTS_MS))
+        return;
+    probe->began_ms = now;
+    probe->is_running = pool_submit(probe->health->threads, &probe->task);
+}
+
+/* Needs the mutex. Whoever began a probe waits for it. Later callers soon make do with the last result, so
+ * that a sink that hangs does not cost a thread each. */
+static json_t *await_probe(struct probe *probe, int64_t called_ms)
+{
+    struct health *health = probe->health;
+    int64_t overdue_ms = probe->began_ms + PROBE_OVERDUE_MS;
+    bool is_bystander = probe->result && probe->began_ms < called_ms;
+    int64_t deadline = is_bystander ? MIN(overdue_ms, called_ms + SECOND_MS) : overdue_ms;
+    while (probe->is_running && cond_wait_until(&health->probed, &health->mutex, deadline))
+        continue;
+    json_t *result = probe->result ? json_deep_copy(probe->result) : describe(probe->sink);
+    int64_t waited_ms = clock_steady_ms() - probe->began_ms;
+    if (!probe->result || (probe->is_running && waited_ms >= PROBE_OVERDUE_MS && is_ok(result))) {
+        struct error err;
+        error_set(&err, ERROR_UNAVAILABLE, "the probe has had no answer for %lld seconds",
+                  (long long)(waited_ms / SECOND_MS));
+        mark_failed(result, err.message);
+    }
+    return result;
+}
+
+static json_t *probe_sinks(struct health *health)
+{
+    json_t *sinks = must_have(json_array());
+    LOCKED(&health->mutex);
+    int64_t now = clock_steady_ms();
+    for (size_t i = 0; i < health->gateway->sink_count; i++)
+        begin_probe(&health->probes[i], now);
+    for (size_t i = 0; i < health->gateway->sink_count; i++)
+        json_array_append_new(sinks, await_probe(&health->probes[i], now));
+    return sinks;
+}
+
+/* Keeps the first message for each part and name. */
+static void gather_trouble(void *troubles, struct trouble_source source, const char *message)
+{
+    json_t *part = json_object_get(troubles, part_names[source.part]);
+    SCOPED(heap_release) char *text = source.item ? must_printf("%s: %s", source.item, message) : NULL;
+    if (!json_object_get(part, source.name))
+        json_object_set_new(part, source.name, document_text(text ? text : message));
+}
+
+/* {"sink": {name: message}, "state": {name: message}} */
+static json_t *list_troubles(void)
+{
+    json_t *troubles = must_have(json_pack("{s:{}, s:{}}", "sink", "state"));
+    trouble_each(gather_trouble, troubles);
+    return troubles;
+}
+
+json_t *health_report(struct health *health)
+{
+    json_t *sinks = probe_sinks(health), *state = json_array(), *sink, *message;
+    json_auto_t *troubles = list_troubles();
+    const char *name;
+    json_object_foreach (json_object_get(troubles, "state"), name, message)
+        json_array_append_new(state, json_pack("{s:s, s:O}", "name", name, "error", message));
+    bool all_ok = !json_array_size(state);
+    size_t i;
+    json_array_foreach (sinks, i, sink) {
+        message = json_object_get(json_object_get(troubles, "sink"), health->probes[i].sink->name);
+        if (message && is_ok(sink))
+            mark_failed(sink, json_string_value(message));
+        all_ok &= is_ok(sink);
+    }
+    return json_pack("{s:s, s:o, s:o}", "status", all_ok ? "ok" : "failing", "sinks", sinks, "state", state);
+}
+
+static struct health *health_new(struct gateway *gateway)
+{
+    size_t count = gateway->sink_count;
+    struct health *health = must_alloc(sizeof *health + count * sizeof health->probes[0]);
+    health->gateway = gateway;
+    health->threads = pool_new("probe", count, count);
+    for (size_t i = 0; i < count; i++)
+        health->probes[i] = (struct probe){{run_probe}, health, gateway->sinks[i]};
+    return health;
 }
 
 json_t *health_probe_sinks(struct gateway *gateway)
 {
-    size_t count = gateway->sink_count;
-    SCOPED(heap_release) struct probe *probes = must_alloc(count * sizeof *probes);
-    struct pool *threads = pool_new("probe", count, count);
-    for (size_t i = 0; i < count; i++) {
-        struct sink *sink = gateway->sinks[i];
-        probes[i] = (struct probe){
-            {probe_sink}, sink, json_pack("{s:s, s:s}", "name", sink->name, "type", sink_type(sink))};
-        if (!pool_submit(threads, &probes[i].task))
-            probe_sink(&probes[i].task);
+    struct health *health = health_new(gateway);
+    json_decref(probe_sinks(health));
+    /* A probe cannot be left behind, so say what the wait is for. */
+    for (struct probe *probe = health->probes; probe < health->probes + gateway->sink_count; probe++) {
+        LOCKED(&health->mutex);
+        if (probe->is_running)
+            log_event(LOG_WARNING, "probe_overdue", LOG_TEXT("sink", probe->sink->name),
+                      LOG_TEXT("message", "still waiting for a sink to answer"));
+        while (probe->is_running)
+            pthread_cond_wait(&health->probed, &health->mutex);
+        probe->ended_ms = INT64_MAX; /* so that the report takes this result */
     }
-    pool_free(threads);
-
-    json_t *sinks = json_array();
-    bool all_ok = true;
-    for (size_t i = 0; i < count; i++) {
-        all_ok &= json_is_true(json_object_get(probes[i].details, "ok"));
-        json_array_append_new(sinks, probes[i].details);
-    }
-    return json_pack("{s:s, s:o}", "status", all_ok ? "ok" : "failing", "sinks", sinks);
+    json_t *report = health_report(health);
+    health_stop(health);
+    return report;
 }
 
-json_t *health_of_sinks(struct health *health)
+static bool write_state(const char *folder, struct error *err)
 {
-    LOCKED(&health->mutex);
-    if (!health->probing && (!health->report || clock_steady_ms() - health->report_ms > PROBE_LASTS_MS)) {
-        health->probing = true;
-        pthread_mutex_unlock(&health->mutex);
-        json_t *report = health_probe_sinks(health->gateway);
-        pthread_mutex_lock(&health->mutex);
-        json_decref(health->report);
-        health->report = report;
-        health->report_ms = clock_steady_ms();
-        health->probing = false;
-        pthread_cond_broadcast(&health->probed);
-    }
-    /* While a sink hangs, later callers get the last report rather than a thread each to wait on. */
-    int64_t deadline = clock_steady_ms() + SECOND_MS;
-    while (health->probing && (cond_wait_until(&health->probed, &health->mutex, deadline) || !health->report))
-        deadline = health->report ? deadline : clock_steady_ms() + SECOND_MS;
-    return json_deep_copy(health->report);
+    SCOPED(heap_release) char *path = must_printf("%s/.ready", folder);
+    SCOPED(stall_end) struct stall stall;
+    stall_begin(&stall, STATE_FOLDER, folder);
+    SCOPED(fd_release) int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0640);
+    bool written = (fd >= 0 && fd_write(fd, SLICE("ready\n")) && fdatasync(fd) == 0) ||
+                   fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", path);
+    unlink(path);
+    return written;
 }
 
 static void probe_state(void *context)
 {
     struct health *health = context;
-    SCOPED(heap_release) char *path = must_printf("%s/.ready", health->gateway->settings->state);
-    SCOPED(fd_release) int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     struct error err;
-    bool writable = (fd >= 0 && fd_write(fd, SLICE("ready\n"))) ||
-                    fail(&err, ERROR_UNAVAILABLE, "cannot write %s: %m", path);
-    unlink(path);
+    health->state_probe_due_ms = clock_steady_ms() + STALL_MS;
+    bool writable = write_state(health->gateway->settings->state, &err);
+    health->state_probe_due_ms = INT64_MAX;
+    if (writable)
+        trouble_clear(STATE_FOLDER);
+    else
+        trouble_report(STATE_FOLDER, &err);
     if (atomic_exchange(&health->can_write_state, writable) && !writable)
         log_event(LOG_ERROR, "not_ready", LOG_TEXT("message", err.message));
 }
 
+/* Sets the gauge, and logs, for all that is in `these` and not in `those`. */
+static void show_changes(json_t *these, const json_t *those, bool is_failing)
+{
+    const char *part, *name;
+    json_t *names, *message;
+    json_object_foreach (these, part, names) {
+        json_object_foreach (names, name, message) {
+            if (json_object_get(json_object_get(those, part), name))
+                continue;
+            series_set(metric_series(&failing, LABELS(part, name)), is_failing);
+            log_event(is_failing ? LOG_ERROR : LOG_INFO, is_failing ? "failing" : "recovered",
+                      LOG_TEXT(part, name), LOG_TEXT("message", is_failing ? json_string_value(message) : NULL));
+        }
+    }
+}
+
+static void watch_troubles(void *context)
+{
+    struct health *health = context;
+    json_t *troubles = list_troubles();
+    show_changes(troubles, health->shown, true);
+    show_changes(health->shown, troubles, false);
+    json_decref(health->shown);
+    health->shown = troubles;
+}
+
 struct health *health_start(struct gateway *gateway)
 {
-    struct health *health = must_alloc(sizeof *health);
-    health->gateway = gateway;
+    struct health *health = health_new(gateway);
+    for (size_t i = 0; i < gateway->sink_count; i++)
+        metric_series(&failing, LABELS("sink", gateway->sinks[i]->name));
     health->can_write_state = true;
     probe_state(health);
-    health->ticker = ticker_start("health", SECOND_MS, probe_state, health);
+    health->state_prober = ticker_start("state-probe", STATE_PROBE_EVERY_MS, probe_state, health);
+    health->watcher = ticker_start("health", SECOND_MS / 2, watch_troubles, health);
     return health;
 }
 
@@ -108,12 +256,16 @@ void health_stop(struct health *health)
 {
     if (!health)
         return;
-    ticker_stop(health->ticker);
-    json_decref(health->report);
+    ticker_stop(health->state_prober);
+    pool_free(health->threads);
+    ticker_stop(health->watcher);
+    for (size_t i = 0; i < health->gateway->sink_count; i++)
+        json_decref(health->probes[i].result);
+    json_decref(health->shown);
     free(health);
 }
 
 bool health_can_write_state(const struct health *health)
 {
-    return health->can_write_state;
+    return health->can_write_state && clock_steady_ms() < health->state_probe_due_ms;
 }

@@ -1,0 +1,145 @@
+#include "lib/base/trouble.h"
+
+#include <stdatomic.h>
+
+#include "lib/base/clock.h"
+#include "lib/base/thread.h"
+
+#define LAPSE_MS (5 * MINUTE_MS)
+
+struct trouble {
+    enum trouble_part part;
+    char *name, *item;
+    struct error error;
+    int64_t reported_ms; /* INT64_MAX for one that is held */
+    struct trouble *next;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct trouble *troubles;
+static _Atomic size_t trouble_count;
+static struct stall *stalls;
+
+static bool is_of(const struct trouble *trouble, enum trouble_part part, const char *name)
+{
+    return trouble->part == part && strcmp(trouble->name, name) == 0;
+}
+
+/* The link to that source's trouble, or else the end of the list. */
+static struct trouble **find(struct trouble_source source)
+{
+    struct trouble **link = &troubles;
+    while (*link && !(is_of(*link, source.part, source.name) &&
+                      slice_equal(slice_of((*link)->item), slice_of(source.item))))
+        link = &(*link)->next;
+    return link;
+}
+
+static void drop(struct trouble **link)
+{
+    struct trouble *gone = *link;
+    *link = gone->next;
+    free(gone->name);
+    free(gone->item);
+    free(gone);
+    trouble_count--;
+}
+
+static void record(struct trouble_source source, const struct error *err, int64_t reported_ms)
+{
+    LOCKED(&mutex);
+    struct trouble **link = find(source);
+    if (!*link) {
+        *link = must_alloc(sizeof **link);
+        **link =
+            (struct trouble){source.part, must_strdup(source.name), source.item ? must_strdup(source.item) : NULL};
+        trouble_count++;
+    }
+    if (reported_ms >= (*link)->reported_ms) {
+        (*link)->error = *err;
+        (*link)->reported_ms = reported_ms;
+    }
+}
+
+void trouble_report(struct trouble_source source, const struct error *err)
+{
+    record(source, err, clock_steady_ms());
+}
+
+void trouble_hold(struct trouble_source source, const struct error *err)
+{
+    record(source, err, INT64_MAX);
+}
+
+void trouble_clear(struct trouble_source source)
+{
+    if (!atomic_load_explicit(&trouble_count, memory_order_relaxed))
+        return;
+    LOCKED(&mutex);
+    struct trouble **link = find(source);
+    if (*link)
+        drop(link);
+}
+
+void trouble_clear_before(enum trouble_part part, const char *name, int64_t steady_ms)
+{
+    LOCKED(&mutex);
+    for (struct trouble **link = &troubles; *link;) {
+        if (is_of(*link, part, name) && (*link)->reported_ms < steady_ms)
+            drop(link);
+        else
+            link = &(*link)->next;
+    }
+}
+
+void trouble_each(trouble_visitor *visit, void *context)
+{
+    int64_t now = clock_steady_ms();
+    LOCKED(&mutex);
+    for (const struct stall *stall = stalls; stall; stall = stall->next) {
+        if (now - stall->began_ms < STALL_MS)
+            continue;
+        struct error err;
+        error_set(&err, ERROR_UNAVAILABLE, "a write to %s has not returned for %lld seconds", stall->path,
+                  (long long)((now - stall->began_ms) / SECOND_MS));
+        visit(context, stall->source, err.message);
+    }
+    for (struct trouble **link = &troubles; *link;) {
+        struct trouble *trouble = *link;
+        if (trouble->reported_ms < now - LAPSE_MS) {
+            drop(link);
+            continue;
+        }
+        visit(context, (struct trouble_source){trouble->part, trouble->name, trouble->item},
+              trouble->error.message);
+        link = &trouble->next;
+    }
+}
+
+void stall_begin(struct stall *stall, struct trouble_source source, const char *path)
+{
+    *stall = (struct stall){source, path, clock_steady_ms(), .link = &stalls};
+    LOCKED(&mutex);
+    stall->next = stalls;
+    if (stalls)
+        stalls->link = &stall->next;
+    stalls = stall;
+}
+
+void stall_end(struct stall *stall)
+{
+    LOCKED(&mutex);
+    *stall->link = stall->next;
+    if (stall->next)
+        stall->next->link = stall->link;
+}
+
+bool stall_any(void)
+{
+    int64_t now = clock_steady_ms();
+    LOCKED(&mutex);
+    for (const struct stall *stall = stalls; stall; stall = stall->next)
+        if (now - stall->began_ms >= STALL_MS)
+            return true;
+    return false;
+}
