@@ -11,11 +11,14 @@ async function check() {
 }
 
 export async function sinkWarnings() {
-  const { status, sinks } = await check();
+  const { status, sinks, state } = await check();
   if (!sinks) return status !== "ok" && notice("bad", "The gateway cannot reach some of its storage.");
   const warning = (sink) =>
     notice("bad", "The sink ", el("a", { href: "#/sinks" }, sink.name), " is failing.");
-  return sinks.filter((sink) => !sink.ok).map(warning);
+  return [
+    ...sinks.filter((sink) => !sink.ok).map(warning),
+    ...state.map(({ error }) => notice("bad", "The state folder is failing: ", error)),
+  ];
 }
 
 /** Each kind of sink may add facts of its own. */

@@ -7,6 +7,8 @@
 
 #define LAPSE_MS (5 * MINUTE_MS)
 
+enum { SLOW_DISK_BYTES_A_MS = 5000 };
+
 struct trouble {
     enum trouble_part part;
     char *name, *item;
@@ -97,7 +99,7 @@ void trouble_each(trouble_visitor *visit, void *context)
     int64_t now = clock_steady_ms();
     LOCKED(&mutex);
     for (const struct stall *stall = stalls; stall; stall = stall->next) {
-        if (now - stall->began_ms < STALL_MS)
+        if (now < stall->due_ms)
             continue;
         struct error err;
         error_set(&err, ERROR_UNAVAILABLE, "a write to %s has not returned for %lld seconds", stall->path,
@@ -118,7 +120,8 @@ void trouble_each(trouble_visitor *visit, void *context)
 
 void stall_begin(struct stall *stall, struct trouble_source source, const char *path)
 {
-    *stall = (struct stall){source, path, clock_steady_ms(), .link = &stalls};
+    int64_t now = clock_steady_ms();
+    *stall = (struct stall){source, path, now, now + STALL_MS, .link = &stalls};
     LOCKED(&mutex);
     stall->next = stalls;
     if (stalls)
@@ -134,12 +137,17 @@ void stall_end(struct stall *stall)
         stall->next->link = stall->link;
 }
 
+void stall_allow(struct stall *stall, uint64_t bytes)
+{
+    stall->due_ms += (int64_t)(bytes / SLOW_DISK_BYTES_A_MS);
+}
+
 bool stall_any(void)
 {
     int64_t now = clock_steady_ms();
     LOCKED(&mutex);
     for (const struct stall *stall = stalls; stall; stall = stall->next)
-        if (now - stall->began_ms >= STALL_MS)
+        if (now >= stall->due_ms)
             return true;
     return false;
 }

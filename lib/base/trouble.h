@@ -2,6 +2,8 @@
  * meets a failure reports it here, and /api/check, the console and the metrics show it. Threads: any. */
 #pragma once
 
+#include <stdint.h>
+
 #include "lib/base/error.h"
 
 enum trouble_part { TROUBLE_SINK, TROUBLE_STATE };
@@ -42,11 +44,15 @@ struct stall {
     struct trouble_source source;
     const char *path;
     int64_t began_ms;
+    _Atomic int64_t due_ms;
     struct stall *next, **link;
 };
 
 void stall_begin(struct stall *stall, struct trouble_source source, const char *path);
 void stall_end(struct stall *stall);
+
+/* Gives the call as much longer as a slow disk needs for that many bytes. */
+void stall_allow(struct stall *stall, uint64_t bytes);
 
 /* Whether any watched call is overdue. */
 bool stall_any(void);

@@ -3,6 +3,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
+#include "lib/base/trouble.h"
 #include "lib/sink/files.h"
 #include "lib/sink/kafka.h"
 #include "lib/sink/pinot.h"
@@ -66,6 +67,8 @@ struct sink *sink_open(const char *name, json_t *settings, const struct option_s
                             : NULL;
     if (sink) {
         sink->name = name;
+        if (sink->store)
+            sink->store->sink_name = name;
         metric_series(&sink_errors, LABELS(name));
     }
     return sink;
@@ -83,8 +86,21 @@ const char *sink_type(struct sink *sink)
     return sink->store ? sink->store->driver->name : sink->driver->name;
 }
 
+/* By table, since one table's folder or topic can fail while the others work. */
+static void tell_health(const struct sink *sink, const struct delivery *delivery, enum outcome outcome)
+{
+    const struct parcel *parcel = delivery->parcel;
+    const char *item = parcel->zone == ZONE_INCOMING ? parcel->table : zone_names[parcel->zone];
+    if (outcome == OUTCOME_RETRY)
+        trouble_report(SINK_TROUBLE(sink->name, item), &delivery->error);
+    else
+        trouble_clear(SINK_TROUBLE(sink->name, item));
+}
+
 void delivery_finish(struct sink *sink, struct delivery *delivery, enum outcome outcome)
 {
+    if (!sink->wrapped) /* a buffer speaks for its own log */
+        tell_health(sink, delivery, outcome);
     if (outcome == OUTCOME_RETRY || outcome == OUTCOME_REFUSED) {
         series_add(metric_series(&sink_errors, LABELS(sink->name)), 1);
         int64_t now = clock_steady_ms();

@@ -19,11 +19,38 @@ static const struct option_spec local_options[] = {
     {0},
 };
 
+/* Not by its device, which a bind mount shares with its parent and a network mount changes at each mount. */
+static bool is_mount_point(const char *path)
+{
+    struct statx status;
+    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &status) == 0 &&
+           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
+static char *find_mount_point(const char *root)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    SCOPED(heap_release) char *real = NULL;
+    while (!(real = realpath(root, NULL)) && strlen(root) > 1)
+        root = path_parent(&arena, root);
+    for (const char *at = real; at && strlen(at) > 1; at = path_parent(&arena, at))
+        if (is_mount_point(at))
+            return must_strdup(at);
+    return NULL;
+}
+
+bool local_check_mount(const struct local_store *local, struct error *err)
+{
+    return !local->mount_point || is_mount_point(local->mount_point) ||
+           fail(err, ERROR_UNAVAILABLE, "the volume at %s is no longer mounted", local->mount_point);
+}
+
 static struct store *local_open(const void *config, const struct option_scope *scope, struct error *err)
 {
     (void)scope, (void)err;
     struct local_store *local = must_alloc(sizeof *local);
     local->root = ((const struct local_config *)config)->path;
+    local->mount_point = find_mount_point(local->root);
     return &local->store;
 }
 
@@ -32,6 +59,7 @@ static void local_close(struct store *store)
     struct local_store *local = (struct local_store *)store;
     map_release(&local->lasting_folders);
     arena_release(&local->folder_names);
+    free(local->mount_point);
     free(local);
 }
 
@@ -203,6 +231,9 @@ static bool list_folder(struct walk *walk, const char *folder, struct error *err
 
 static bool local_list(struct store *store, struct listing *listing, struct arena *arena, struct error *err)
 {
+    /* The folder beneath would pass for a store that has been emptied. */
+    if (!local_check_mount((const struct local_store *)store, err))
+        return false;
     struct walk walk = {store, listing, arena};
     bool listed = list_folder(&walk, arena_printf(arena, "%s/", listing->folder), err);
     bool more = found_count(&walk) > listing->most;

@@ -7,6 +7,7 @@
 struct local_store {
     struct store store;
     const char *root;
+    char *mount_point; /* of the volume that held the root at the start; NULL for "/" */
 
     pthread_mutex_t mutex;      /* for the two below */
     struct map lasting_folders; /* those known to survive a power cut */
@@ -16,6 +17,9 @@ struct local_store {
     _Atomic int64_t lone_sync_us;        /* what syncing one file has lately cost */
     _Atomic int64_t shared_sync_from_us; /* syncfs is avoided until then */
 };
+
+/* Fails while that volume is not mounted, when files would go to the disk beneath it. */
+bool local_check_mount(const struct local_store *local, struct error *err);
 
 void local_put_group(struct store *store, struct put *const *puts, size_t count);
 

@@ -10,6 +10,7 @@
 #include <sys/utsname.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/trouble.h"
 #include "lib/base/uuid.h"
 #include "lib/store/local.h"
 
@@ -70,7 +71,8 @@ static bool open_staging(struct group *group, struct error *err)
     const char *path = arena_printf(&group->arena, "%s/" STAGING, group->local->root);
     const int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
     group->staging = open(path, flags);
-    if (group->staging < 0 && !folder_make(path, err))
+    /* After the open: should the volume go later, the move from here crosses file systems, and fails. */
+    if (!local_check_mount(group->local, err) || (group->staging < 0 && !folder_make(path, err)))
         return false;
     if (group->staging < 0 && (group->staging = open(path, flags)) < 0)
         return fail(err, ERROR_UNAVAILABLE, "cannot open %s: %m", path);
@@ -232,10 +234,20 @@ static void write_group(struct group *group)
     sync_folders(group);
 }
 
+static uint64_t content_bytes(const struct content *content)
+{
+    struct stat status;
+    return content->path && stat(content->path, &status) == 0 ? (uint64_t)status.st_size : content->bytes.len;
+}
+
 void local_put_group(struct store *store, struct put *const *puts, size_t count)
 {
     struct group group = {.local = (struct local_store *)store, .count = count};
+    SCOPED(stall_end) struct stall stall;
+    stall_begin(&stall, SINK_TROUBLE(store->sink_name ? store->sink_name : "local", NULL), group.local->root);
     group.files = arena_alloc(&group.arena, count * sizeof *group.files);
+    for (size_t i = 0; i < count; i++)
+        stall_allow(&stall, content_bytes(&puts[i]->content));
     int64_t now = clock_now_ms();
     struct error err;
     bool ready = open_staging(&group, &err);

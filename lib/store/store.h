@@ -42,6 +42,7 @@ struct listing {
 /* A driver's own struct starts with this. */
 struct store {
     const struct store_driver *driver;
+    const char *sink_name; /* under which a write that hangs is reported; may be NULL */
 };
 
 struct store_driver {
