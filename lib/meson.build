@@ -1,7 +1,7 @@
 sources += files(
   'base/alloc.c', 'base/arena.c', 'base/budget.c', 'base/buf.c', 'base/clock.c', 'base/digest.c',
   'base/encode.c', 'base/error.c', 'base/file.c', 'base/log.c', 'base/map.c', 'base/metrics.c', 'base/pool.c',
-  'base/slice.c', 'base/thread.c', 'base/typo.c', 'base/uuid.c',
+  'base/slice.c', 'base/thread.c', 'base/trouble.c', 'base/typo.c', 'base/uuid.c',
 
   'config/document.c', 'config/options.c', 'config/secrets.c',
 

@@ -53,8 +53,8 @@ static void record(struct trouble_source source, const struct error *err, int64_
     struct trouble **link = find(source);
     if (!*link) {
         *link = must_alloc(sizeof **link);
-        **link =
-            (struct trouble){source.part, must_strdup(source.name), source.item ? must_strdup(source.item) : NULL};
+        **link = (struct trouble){source.part, must_strdup(source.name),
+                                  source.item ? must_strdup(source.item) : NULL};
         trouble_count++;
     }
     if (reported_ms >= (*link)->reported_ms) {

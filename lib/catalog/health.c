@@ -225,7 +225,8 @@ static void show_changes(json_t *these, const json_t *those, bool is_failing)
                 continue;
             series_set(metric_series(&failing, LABELS(part, name)), is_failing);
             log_event(is_failing ? LOG_ERROR : LOG_INFO, is_failing ? "failing" : "recovered",
-                      LOG_TEXT(part, name), LOG_TEXT("message", is_failing ? json_string_value(message) : NULL));
+                      LOG_TEXT(part, name),
+                      LOG_TEXT("message", is_failing ? json_string_value(message) : NULL));
         }
     }
 }
