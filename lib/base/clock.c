@@ -1,8 +1,22 @@
 #include "lib/base/clock.h"
 
 #include <ctype.h>
+#include <stdatomic.h>
+#include <sys/param.h>
 
-#include "lib/base/alloc.h"
+#include "lib/base/log.h"
+#include "lib/base/thread.h"
+
+/* Less than this is the ordinary work of a time service. */
+#define MIN_STEP_MS (2 * SECOND_MS)
+#define STEP_DOUBTED_MS DAY_MS
+
+/* An origin is a time of day less the time since boot, so only a step changes it. */
+static struct {
+    _Atomic int64_t trusted_origin_ms, wall_origin_ms;
+    pthread_mutex_t mutex; /* for changing those, and for the next */
+    int64_t stepped_at_ms; /* since boot */
+} steps;
 
 static int64_t read_us(clockid_t clock)
 {
@@ -14,6 +28,56 @@ static int64_t read_us(clockid_t clock)
 int64_t clock_now_ms(void)
 {
     return read_us(CLOCK_REALTIME) / 1000;
+}
+
+/* Unlike the steady clock it counts a suspension, which is no step. */
+static int64_t since_boot_ms(void)
+{
+    return read_us(CLOCK_BOOTTIME) / 1000;
+}
+
+__attribute__((constructor)) static void trust_the_clock(void)
+{
+    steps.trusted_origin_ms = steps.wall_origin_ms = clock_now_ms() - since_boot_ms();
+}
+
+static bool is_step(int64_t from_ms, int64_t to_ms)
+{
+    return llabs(to_ms - from_ms) >= MIN_STEP_MS;
+}
+
+static struct clock_reading read_in_doubt(void)
+{
+    LOCKED(&steps.mutex);
+    int64_t boot_ms = since_boot_ms(), wall_ms = clock_now_ms(), origin_ms = wall_ms - boot_ms;
+    if (is_step(steps.wall_origin_ms, origin_ms)) {
+        log_event(LOG_WARNING, "clock_stepped", LOG_NUMBER("by_ms", origin_ms - steps.wall_origin_ms));
+        steps.wall_origin_ms = origin_ms;
+        steps.stepped_at_ms = boot_ms;
+    }
+    if (!is_step(steps.trusted_origin_ms, origin_ms) || boot_ms - steps.stepped_at_ms >= STEP_DOUBTED_MS)
+        steps.trusted_origin_ms = steps.wall_origin_ms = origin_ms;
+    return (struct clock_reading){wall_ms, steps.trusted_origin_ms + boot_ms};
+}
+
+struct clock_reading clock_read(void)
+{
+    int64_t wall_ms = clock_now_ms(), trusted_origin_ms = steps.trusted_origin_ms;
+    if (trusted_origin_ms != steps.wall_origin_ms || is_step(trusted_origin_ms, wall_ms - since_boot_ms()))
+        return read_in_doubt();
+    return (struct clock_reading){wall_ms, wall_ms};
+}
+
+int64_t clock_earliest_ms(void)
+{
+    struct clock_reading now = clock_read();
+    return MIN(now.wall_ms, now.trusted_ms);
+}
+
+int64_t clock_latest_ms(void)
+{
+    struct clock_reading now = clock_read();
+    return MAX(now.wall_ms, now.trusted_ms);
 }
 
 int64_t clock_steady_us(void)

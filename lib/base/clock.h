@@ -10,7 +10,22 @@
 #define HOUR_MS (60 * MINUTE_MS)
 #define DAY_MS (24 * HOUR_MS)
 
+/* The wall clock: for dates that others read, and for what others have dated, such as tokens. */
 int64_t clock_now_ms(void);
+
+/* The wall clock can be set, rightly or wrongly. A step is doubted until it has stood for a day, and
+ * meanwhile the time is one of two: `wall_ms`, or `trusted_ms`, which goes on as if there had been no step.
+ * A process starts by trusting the wall clock. Threads: any. */
+struct clock_reading {
+    int64_t wall_ms, trusted_ms;
+};
+
+struct clock_reading clock_read(void);
+
+/* The earlier and the later of the two. Date what is kept by the latest, and delete it, or call a period
+ * over, by the earliest: then no step in either direction does that too soon. Access ends by the latest. */
+int64_t clock_earliest_ms(void);
+int64_t clock_latest_ms(void);
 
 /* For deadlines and elapsed time: these never step. */
 int64_t clock_steady_ms(void);

@@ -1,6 +1,14 @@
 #include "lib/state/db.h"
 
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+
+#include "lib/base/clock.h"
 #include "lib/base/file.h"
+#include "lib/base/log.h"
+#include "lib/base/metrics.h"
+#include "lib/base/thread.h"
 
 enum { BUSY_TIMEOUT_MS = 20000 };
 
@@ -9,9 +17,67 @@ enum { BUSY_TIMEOUT_MS = 20000 };
 static const char connection_settings[] =
     "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
 
+// clang-format off
+static struct metric replaced_metric = {"landfall_state_files_replaced_total",
+    "Damaged databases under state/ that were set aside and begun again.", METRIC_COUNTER, {"file"}};
+// clang-format on
+
+/* A file that this process has opened. These last as long as it does. */
+struct known_file {
+    struct known_file *next;
+    struct db_file file;
+    _Atomic bool is_damaged;
+    char path[]; /* as SQLite spells it */
+};
+
+static pthread_mutex_t known_mutex;
+static struct known_file *known_files;
+
+/* With `file`, it is added if it is new. */
+static struct known_file *find_known(sqlite3 *db, const struct db_file *file)
+{
+    const char *path = sqlite3_db_filename(db, "main");
+    LOCKED(&known_mutex);
+    struct known_file *known = known_files;
+    while (known && strcmp(known->path, path) != 0)
+        known = known->next;
+    if (known || !file)
+        return known;
+    known = must_alloc(sizeof *known + strlen(path) + 1);
+    memcpy(known->path, path, strlen(path) + 1);
+    known->file = *file;
+    known->next = known_files;
+    return known_files = known;
+}
+
+static bool fail_as_damaged(const char *path, const struct db_file *file, struct error *err)
+{
+    return fail(
+        err, ERROR_UNAVAILABLE, "%s is damaged%s %s", path,
+        file->when_damaged == DB_IRREPLACEABLE ? ":" : ", and is set aside when next used:", file->advice);
+}
+
+static bool met_damage(sqlite3 *db)
+{
+    return sqlite3_errcode(db) == SQLITE_CORRUPT || sqlite3_errcode(db) == SQLITE_NOTADB;
+}
+
 static bool db_fail(sqlite3 *db, struct error *err)
 {
-    return fail(err, ERROR_UNAVAILABLE, "%s: %s", sqlite3_db_filename(db, "main"), sqlite3_errmsg(db));
+    struct known_file *known = met_damage(db) ? find_known(db, NULL) : NULL;
+    if (!known)
+        return fail(err, ERROR_UNAVAILABLE, "%s: %s", sqlite3_db_filename(db, "main"), sqlite3_errmsg(db));
+    known->is_damaged = true;
+    return fail_as_damaged(known->path, &known->file, err);
+}
+
+bool db_all_sound(struct error *err)
+{
+    LOCKED(&known_mutex);
+    for (const struct known_file *known = known_files; known; known = known->next)
+        if (known->is_damaged && known->file.when_damaged == DB_IRREPLACEABLE)
+            return fail_as_damaged(known->path, &known->file, err);
+    return true;
 }
 
 static bool run_script(sqlite3 *db, const char *sql, struct error *err)
@@ -29,11 +95,17 @@ static bool read_version(sqlite3 *db, int64_t newest, int64_t *version, struct e
     return db_rows_check(&rows, err);
 }
 
-static bool migrate(sqlite3 *db, const char *const *migrations, struct error *err)
+static int64_t newest_version(const char *const *migrations)
 {
-    int64_t version, newest = 0;
+    int64_t newest = 0;
     while (migrations[newest])
         newest++;
+    return newest;
+}
+
+static bool migrate(sqlite3 *db, const char *const *migrations, struct error *err)
+{
+    int64_t version, newest = newest_version(migrations);
     if (!read_version(db, newest, &version, err))
         return false;
     if (version == newest)
@@ -46,18 +118,142 @@ static bool migrate(sqlite3 *db, const char *const *migrations, struct error *er
     return db_end(db, ok && run_script(db, stamp, err), err);
 }
 
-sqlite3 *db_open(const char *folder, const char *name, const char *const *migrations, struct error *err)
+/* Reads nothing yet. */
+static sqlite3 *open_path(const char *path, int flags, struct error *err)
 {
-    if (!folder_make(folder, err))
-        return NULL;
-    SCOPED(heap_release) char *path = must_printf("%s/%s.db", folder, name);
     sqlite3 *db = NULL;
-    if (sqlite3_open(path, &db) != SQLITE_OK || sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS) != SQLITE_OK)
-        fail(err, ERROR_UNAVAILABLE, "%s: %s", path, sqlite3_errmsg(db));
-    else if (run_script(db, connection_settings, err) && migrate(db, migrations, err))
+    if (sqlite3_open_v2(path, &db, flags, NULL) == SQLITE_OK &&
+        sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS) == SQLITE_OK)
+        return db;
+    fail(err, ERROR_UNAVAILABLE, "%s: %s", path, sqlite3_errmsg(db));
+    sqlite3_close(db);
+    return NULL;
+}
+
+static sqlite3 *open_migrated(const char *path, const struct db_file *file, struct known_file **known,
+                              struct error *err)
+{
+    sqlite3 *db = open_path(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err);
+    if (!db)
+        return NULL;
+    *known = find_known(db, file);
+    if (run_script(db, connection_settings, err) && migrate(db, file->migrations, err))
         return db;
     sqlite3_close(db);
     return NULL;
+}
+
+/* Reads it all. A disk that fails or a lock that is held proves nothing, and so is not damage. */
+static bool is_damaged(const char *path)
+{
+    SCOPED(db_release) sqlite3 *db = open_path(path, SQLITE_OPEN_READONLY, &(struct error){0});
+    if (!db)
+        return false;
+    SCOPED(db_rows_release) struct db_rows rows = db_query(db, "PRAGMA integrity_check(1)", NULL);
+    return db_next(&rows) ? !slice_equal(db_blob(&rows, 0), SLICE("ok")) : met_damage(db);
+}
+
+/* From each end up to the damage. Returns how many rows that gave. */
+static int64_t salvage_table(sqlite3 *from, sqlite3 *to, const char *table)
+{
+    int64_t before = sqlite3_total_changes(to);
+    for (int backwards = 0; backwards <= 1; backwards++) {
+        SCOPED(heap_release)
+        char *select = must_printf("SELECT * FROM %s ORDER BY rowid %s", table, backwards ? "DESC" : "ASC");
+        SCOPED(db_rows_release) struct db_rows rows = db_query(from, select, NULL);
+        int columns = sqlite3_column_count(rows.statement);
+        SCOPED(buf_release) struct buf insert = {0};
+        buf_printf(&insert, "INSERT OR IGNORE INTO %s VALUES (", table);
+        for (int i = 0; i < columns; i++)
+            buf_add_text(&insert, i + 1 < columns ? "?, " : "?)");
+        SCOPED(db_rows_release) struct db_rows adding = db_query(to, buf_text(&insert), NULL);
+        while (adding.statement && db_next(&rows)) {
+            db_rebind(&adding, NULL);
+            for (int i = 0; i < columns; i++)
+                sqlite3_bind_value(adding.statement, i + 1, sqlite3_column_value(rows.statement, i));
+            db_next(&adding);
+        }
+    }
+    return sqlite3_total_changes(to) - before;
+}
+
+static int64_t salvage(const char *path, sqlite3 *to)
+{
+    struct error ignored;
+    SCOPED(db_release) sqlite3 *from = open_path(path, SQLITE_OPEN_READONLY, &ignored);
+    /* With this, SQLite reads on in a file that is shorter than its header says. */
+    if (!from || !run_script(from, "PRAGMA writable_schema = ON", &ignored) || !db_begin(to, &ignored))
+        return 0;
+    int64_t count = 0;
+    struct db_rows tables = db_query(to, "SELECT name FROM sqlite_schema WHERE type = 'table'", NULL);
+    while (db_next(&tables))
+        count += salvage_table(from, to, db_text(&tables, 0));
+    db_rows_release(&tables);
+    return db_end(to, true, &ignored) ? count : 0;
+}
+
+/* Connections to the old file then fail at their next write, since SQLite sees that it has moved. */
+static bool replace_damaged(struct known_file *known, struct error *err)
+{
+    SCOPED(heap_release)
+    char *aside = must_printf("%s.damaged-%lld", known->path, (long long)clock_now_ms());
+    if (rename(known->path, aside) != 0)
+        return fail(err, ERROR_UNAVAILABLE, "%s is damaged, and cannot be set aside: %m", known->path);
+    SCOPED(db_release) sqlite3 *db = open_migrated(known->path, &known->file, &known, err);
+    int64_t rows = db && known->file.when_damaged == DB_SALVAGED ? salvage(aside, db) : 0;
+    SCOPED(heap_release)
+    char *message = must_printf("%s was damaged, and is set aside: %s", known->path, known->file.advice);
+    log_event(LOG_ERROR, "state_replaced", LOG_TEXT("file", aside), LOG_NUMBER("rows_saved", rows),
+              LOG_TEXT("message", message));
+    series_add(metric_series(&replaced_metric, LABELS(known->file.name)), 1);
+    return db != NULL;
+}
+
+/* It looks again under a lock, since another process, or the operator, may have seen to it. */
+static bool see_to_damage(const char *folder, struct known_file *known, struct error *err)
+{
+    SCOPED(fd_release) int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (lock < 0 || flock(lock, LOCK_EX) != 0)
+        return fail(err, ERROR_UNAVAILABLE, "cannot lock %s: %m", folder);
+    if (is_damaged(known->path) &&
+        !(known->file.when_damaged == DB_IRREPLACEABLE ? fail_as_damaged(known->path, &known->file, err)
+                                                       : replace_damaged(known, err)))
+        return false;
+    known->is_damaged = false;
+    return true;
+}
+
+sqlite3 *db_connect(const char *folder, const struct db_file *file, struct error *err)
+{
+    if (!folder_make(folder, err))
+        return NULL;
+    SCOPED(heap_release) char *path = must_printf("%s/%s.db", folder, file->name);
+    struct known_file *known = NULL;
+    sqlite3 *db = open_migrated(path, file, &known, err);
+    if (!known || !known->is_damaged)
+        return db;
+    sqlite3_close(db);
+    return see_to_damage(folder, known, err) ? open_migrated(path, file, &known, err) : NULL;
+}
+
+sqlite3 *db_open(const char *folder, const char *name, const char *const *migrations, struct error *err)
+{
+    return db_connect(folder, &(struct db_file){name, migrations, .advice = "restore it from a backup"}, err);
+}
+
+void db_examine(const char *folder, const struct db_file *file, bool reads_it_all, struct reporter *reporter)
+{
+    SCOPED(heap_release) char *path = must_printf("%s/%s.db", folder, file->name);
+    struct error err;
+    int64_t version;
+    SCOPED(db_release) sqlite3 *db = open_path(path, SQLITE_OPEN_READONLY, &err);
+    if (db && !read_version(db, newest_version(file->migrations), &version, &err) &&
+        err.kind == ERROR_CONFIG) {
+        report_error(reporter, "%s", err.message);
+    } else if (reads_it_all && is_damaged(path)) {
+        fail_as_damaged(path, file, &err);
+        (file->when_damaged == DB_IRREPLACEABLE ? report_error : report_warning)(reporter, "%s", err.message);
+    }
 }
 
 static int bind_value(sqlite3_stmt *statement, int position, const struct db_value *value)

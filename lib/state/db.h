@@ -8,10 +8,31 @@
 #include "lib/base/error.h"
 #include "lib/base/slice.h"
 
-/* Opens or creates <folder>/<name>.db. `migrations` ends at NULL, and entry N takes the file from format
- * version N to N + 1: add to the list, and never edit it. A file from a later release is refused.
+struct db_file {
+    const char *name; /* of <folder>/<name>.db */
+    /* Ends at NULL. Entry N takes the file from format version N to N + 1: add to it, and never edit it. */
+    const char *const *migrations;
+    enum {
+        DB_IRREPLACEABLE, /* a damaged file stays, and fails until someone sees to it */
+        DB_REBUILT,       /* it is set aside, and its owner fills a new one from elsewhere */
+        DB_SALVAGED,      /* it is set aside, and a new one gets the rows that can still be read */
+    } when_damaged;
+    const char *advice; /* for the operator: the way out if it is irreplaceable, and otherwise the cost */
+};
+
+/* Opens or creates the file. One from a later release is refused, with ERROR_CONFIG. Damage that any
+ * connection has met is dealt with here, so after a failure close the connection and make another.
  * Ownership: sqlite3_close() the result. */
+sqlite3 *db_connect(const char *folder, const struct db_file *file, struct error *err);
+
 sqlite3 *db_open(const char *folder, const char *name, const char *const *migrations, struct error *err);
+
+/* Reports a file from a later release and, if `reads_it_all`, a damaged one. It writes nothing. */
+void db_examine(const char *folder, const struct db_file *file, bool reads_it_all, struct reporter *reporter);
+
+/* False, naming the file and the way out, while this process knows an irreplaceable file to be damaged.
+ * Never blocks. Threads: any. */
+bool db_all_sound(struct error *err);
 
 struct db_value {
     enum { DB_END, DB_TEXT, DB_INT, DB_BLOB } type;
