@@ -7,7 +7,7 @@ sources += files(
 
   'net/http.c', 'net/transfer.c', 'net/url.c',
 
-  'state/db.c', 'state/keybook.c', 'state/lock.c',
+  'state/db.c', 'state/folder_format.c', 'state/keybook.c', 'state/lock.c',
 
   'record/body.c', 'record/edited.c', 'record/node.c', 'record/parser.c', 'record/reader.c', 'record/recoder.c',
   'record/simd.cpp', 'record/spelling.c', 'record/tokens.c', 'record/transform.c', 'record/violation.c',

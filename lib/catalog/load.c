@@ -147,11 +147,13 @@ static struct schema *load_schema(struct builder *builder, const struct table *t
     const struct load *load = builder->load;
     const char *path = candidate->path;
     struct schema *last_good = last_good_schema(builder, candidate);
+    struct error err;
     if (table->remote && strcmp(candidate->version, CURRENT_VERSION) == 0) {
         if (path)
             report_warning(load->reporter, "%s is not used: the table's schema comes from a URL", path);
-        path = remote_schema_path(table->remote);
-        if (access(path, F_OK) < 0)
+        if (!(path = remote_schema_path(table->remote, &err)))
+            report_error(load->reporter, "%s", err.message);
+        if (!path || access(path, F_OK) < 0)
             return last_good; /* not fetched yet */
     } else if (!path) {
         /* Unless the folder is unreadable, the file was deleted, and that retires its schema. */
@@ -167,7 +169,6 @@ static struct schema *load_schema(struct builder *builder, const struct table *t
     }
     if (load->keep_schemas)
         return last_good;
-    struct error err;
     struct schema *schema = schema_compile_file(builder->loader, path, &err);
     if (!schema) {
         report_error(load->reporter, "%s%s", err.message,

@@ -7,8 +7,9 @@
 #include "lib/net/http.h"
 #include "lib/net/url.h"
 #include "lib/record/reader.h"
+#include "lib/state/folder_format.h"
 
-enum { MOST_REPLY_DEPTH = 256, MOST_HEADERS = 16 };
+enum { COPY_FORMAT = 1, MOST_REPLY_DEPTH = 256, MOST_HEADERS = 16 };
 
 struct remote_schema {
     const char *url, *ontology, *subject, *pointer;
@@ -103,9 +104,10 @@ const struct remote_schema *remote_schema_read(json_t *settings, const struct op
     return remote;
 }
 
-const char *remote_schema_path(const struct remote_schema *remote)
+const char *remote_schema_path(const struct remote_schema *remote, struct error *err)
 {
-    return remote->path;
+    SCOPED(arena_release) struct arena arena = {0};
+    return folder_format_check(path_parent(&arena, remote->path), COPY_FORMAT, err) ? remote->path : NULL;
 }
 
 const char *remote_schema_identity(const struct remote_schema *remote)
@@ -195,10 +197,9 @@ bool remote_schema_refresh(const struct remote_schema *remote, const struct sett
     SCOPED(buf_release) struct buf kept = {0};
     node_write(&fresh, schema);
     buf_add_char(&fresh, '\n');
-    if (!buf_check(&fresh, err))
+    if (!buf_check(&fresh, err) || !folder_format_make(path_parent(&arena, remote->path), COPY_FORMAT, err))
         return false;
     *changed = !file_read(remote->path, &kept, err) || !slice_equal(buf_slice(&kept), buf_slice(&fresh));
     return !*changed || (check(remote, settings, buf_slice(&fresh), err) &&
-                         folder_make(path_parent(&arena, remote->path), err) &&
                          file_replace(remote->path, buf_slice(&fresh), 0644, err));
 }

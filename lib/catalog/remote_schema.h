@@ -9,8 +9,9 @@ const struct remote_schema *remote_schema_read(json_t *settings, const struct op
                                                const char *table, const char *state_folder,
                                                struct error *err);
 
-/* Where the last good copy is kept, under <state>/schemas, which the gateway watches. */
-const char *remote_schema_path(const struct remote_schema *remote);
+/* Where the last good copy is kept, under <state>/schemas, which the gateway watches. NULL if a later release
+ * keeps its copies there. */
+const char *remote_schema_path(const struct remote_schema *remote, struct error *err);
 
 /* Downloads the schema, and replaces the copy if it differs and compiles. Blocks. Threads: any. */
 bool remote_schema_refresh(const struct remote_schema *remote, const struct settings *settings,

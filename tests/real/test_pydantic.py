@@ -6,7 +6,10 @@ import re
 import runpy
 import subprocess
 import sys
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Annotated
+from uuid import UUID
 
 import pydantic
 import pytest
@@ -82,3 +85,43 @@ def test_the_warnings_are_true_and_the_remedies_work(moved):
         (True, True),
         (False, False),
     ]
+
+
+def test_what_pydantic_hid_does_not_land_in_clear(moved):
+    models = """
+from pydantic import BaseModel, Field, SecretStr
+
+class Meal(BaseModel):
+    pin: SecretStr
+    token: str = Field(exclude=True)
+"""
+    write_atomically(moved.folder / "models.py", models)
+    subprocess.run([sys.executable, "-B", "export.py"], cwd=moved.folder, check=True)
+    for dropped, secret in (([], "/pin"), (["/pin"], "/token")):
+        moved.configure(tables={"meal": {"transform": {"drop": dropped}}})
+        assert f"marks {secret} as" in moved.run("check", code=2).stderr
+    moved.configure(tables={"meal": {"transform": {"drop": ["/pin", "/token"]}}})
+    assert moved.request("POST", f"/api/meal?code={FUNCTION_KEY}", {"pin": "1", "token": "2"}).status == 200
+    assert moved.landed("meal") == [{}]
+
+
+SHORT = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, max_length=2)]
+DIFFERENCES = [
+    (bool, 1, (True, False)),
+    (bool, "yes", (True, False)),
+    (set[int], [1, 1], (True, False)),
+    (UUID, "0123456789ab4def8123456789abcdef", (True, False)),
+    (datetime, "2026-03-01", (True, False)),
+    (datetime, "2026-03-01T08:15Z", (True, False)),
+    (timedelta, 90, (True, False)),
+    (SHORT, " ab ", (True, False)),
+    (pydantic.HttpUrl, "ftp://example.org/", (False, True)),
+    (pydantic.PastDate, "2999-01-01", (False, True)),
+]
+
+
+def test_the_listed_differences_in_verdicts_are_real(moved):
+    for kind, value, expected in DIFFERENCES:
+        moved.model = pydantic.create_model("Meal", value=(kind, ...))
+        moved.add_table("meal", moved.model.model_json_schema())
+        assert verdicts(moved, {"value": value}) == expected, (kind, value)

@@ -150,3 +150,21 @@ def test_a_source_that_hangs_holds_up_no_other_table(new_gateway):
 def test_a_wrong_setting_is_named(new_gateway, setting, cause):
     done = new_gateway(tables={"meal": {"schema": setting}}).run("check", code=2)
     assert f"tables.meal.schema.{cause}" in done.stdout + done.stderr
+
+
+def test_kept_copies_have_a_version_and_a_later_one_is_left_alone(new_gateway):
+    with Stub(lambda request: (200, {}, MEAL_SCHEMA)) as source:
+        gateway = serve(new_gateway, url=source.url)
+        wait_for(lambda: status(gateway, {"id": 1}) == 200, "the schema")
+        gateway.stop()
+        mark, copy = (gateway.folder / "state/schemas" / name for name in ("format", "meal.json"))
+        assert mark.read_text() == "1\n"
+
+        mark.unlink()
+        gateway.run("validate", "meal", "-", stdin='{"id": 1}')
+
+        mark.write_text("2\n")
+        copy.write_text("{}")
+        assert "format version 2" in gateway.run("check", code=2).stderr
+        assert "format version 2" in failure(gateway.start())
+        assert (status(gateway, {"id": 1}), copy.read_text()) == (503, "{}")
