@@ -5,6 +5,7 @@
 #include "lib/base/map.h"
 #include "lib/base/thread.h"
 #include "lib/record/reader.h"
+#include "lib/schema/shape.h"
 #include "lib/sink/avro_scalar.h"
 
 enum {
@@ -347,4 +348,61 @@ bool avro_encode(struct avro_encoder *encoder, const struct node *record, struct
     }
     out->failed = true;
     return true;
+}
+
+/* The records that are being compared, so that recursion ends. */
+struct comparison {
+    const struct comparison *outer;
+    avro_schema_t record;
+    const struct shape *shape;
+};
+
+/* On failure, `pointer` is left at the property that has no field. */
+static bool has_fields(avro_schema_t type, struct shape *shape, const struct transform *transform,
+                       const struct comparison *outer, struct buf *pointer)
+{
+    size_t length = pointer->len;
+    if (is_avro_link(type))
+        type = avro_schema_link_target(type);
+    bool has_misfit = false;
+    for (size_t i = 0; is_avro_union(type) && i < avro_schema_union_size(type); i++) {
+        avro_schema_t branch = avro_schema_union_branch(type, (int)i);
+        if (is_avro_null(branch))
+            continue;
+        pointer->len = length;
+        if (!(has_misfit = !has_fields(branch, shape, transform, outer, pointer)))
+            break;
+    }
+    if (is_avro_array(type) && shape) {
+        pointer_add_key(pointer, SLICE("*"));
+        return has_fields(avro_schema_array_items(type), shape_of_item(shape, SIZE_MAX), transform, outer,
+                          pointer);
+    }
+    for (const struct comparison *open = outer; open; open = open->outer)
+        if (open->record == type && open->shape == shape)
+            return true;
+    struct slice key;
+    for (size_t i = 0; is_avro_record(type) && (key = shape_declared_key(shape, i)).ptr; i++) {
+        pointer->len = length;
+        pointer_add_key(pointer, key);
+        SCOPED(heap_release) char *name = must_printf("%.*s", SLICE_ARG(key));
+        int index = avro_schema_record_field_get_index(type, name);
+        if (!transform_drops(transform, buf_slice(pointer)) &&
+            (index < 0 ||
+             !has_fields(avro_schema_record_field_get_by_index(type, index), shape_of_member(shape, key),
+                         transform, &(struct comparison){outer, type, shape}, pointer)))
+            return false;
+    }
+    return !has_misfit;
+}
+
+bool avro_has_fields_for(const struct avro_codec *codec, const struct schema *schema,
+                         const struct transform *transform, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    SCOPED(buf_release) struct buf pointer = {0};
+    LOCKED(&error_mutex);
+    return has_fields(codec->schema, shape_of_schema(schema, &arena), transform, NULL, &pointer) ||
+           fail(err, ERROR_INVALID, "the Avro schema has no field for %s; add it there first",
+                buf_text(&pointer));
 }

@@ -1,12 +1,16 @@
 /* Plain JSON records as Avro's binary encoding. */
 #pragma once
 
-#include "lib/base/buf.h"
-#include "lib/record/node.h"
+#include "lib/record/transform.h"
+#include "lib/schema/schema.h"
 
 /* A compiled Avro schema. Errors are ERROR_CONFIG. Threads: any. */
 struct avro_codec *avro_codec_new(struct slice schema, struct error *err);
 void avro_codec_free(struct avro_codec *codec); /* NULL is fine */
+
+/* ERROR_INVALID names a property that the JSON Schema declares, the transform leaves, and Avro would lose. */
+bool avro_has_fields_for(const struct avro_codec *codec, const struct schema *schema,
+                         const struct transform *transform, struct error *err);
 
 /* Scratch space for a run of records. The codec must outlive it. Threads: one at a time. */
 struct avro_encoder *avro_encoder_new(const struct avro_codec *codec);

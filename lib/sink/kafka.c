@@ -167,6 +167,23 @@ static bool probe_services(struct sink *sink, json_t *details, struct error *err
            (!kafka->registry || registry_probe(kafka->registry, err));
 }
 
+static bool kafka_would_take(struct sink *sink, const struct proposal *proposal, struct error *err)
+{
+    struct kafka_sink *kafka = as_kafka(sink);
+    bool by_client = strstr(kafka->config->topic, "{client}");
+    for (size_t i = 0; kafka->registry && i < (by_client ? proposal->clients.count : 1); i++) {
+        SCOPED(buf_release) struct buf text = {0};
+        const struct parcel parcel = {.origin.client = by_client ? proposal->clients.items[i] : NULL,
+                                      .table = proposal->table,
+                                      .version = proposal->version,
+                                      .schema = proposal->schema};
+        const char *topic = topic_name(kafka->config->topic, &parcel, &text);
+        if (!registry_would_take(kafka->registry, topic, &parcel, proposal->transform, err))
+            return fail_within(err, "subject %s-value", topic);
+    }
+    return true;
+}
+
 const struct sink_driver kafka_driver = {
     .name = "kafka",
     .options = kafka_options,
@@ -176,4 +193,5 @@ const struct sink_driver kafka_driver = {
     .prepare = kafka_prepare,
     .submit = kafka_submit,
     .probe = probe_services,
+    .would_take = kafka_would_take,
 };

@@ -117,7 +117,8 @@ static json_t *call(const struct registry *registry, const char *path, const jso
     if (reply && response.status == 200)
         return json_incref(reply);
     const char *message = json_string_value(json_object_get(reply, "message"));
-    fail(err, ERROR_UNAVAILABLE, "the Schema Registry answered %ld: %s", response.status,
+    fail(err, message && response.status == 404 ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE,
+         "the Schema Registry answered %ld: %s", response.status,
          message ? message : "not a registry's reply");
     return NULL;
 }
@@ -128,17 +129,25 @@ bool registry_probe(struct registry *registry, struct error *err)
     return subjects != NULL;
 }
 
-/* Registers or looks up `text`; without one, takes the latest version. */
-static json_t *ask(const struct registry *registry, const char *topic, const char *text, struct error *err)
+/* Calls `before`, the topic's subject and `after`, posting `text` as a schema if there is one. */
+static json_t *call_subject(const struct registry *registry, const char *before, const char *topic,
+                            const char *after, const char *text, struct error *err)
 {
     SCOPED(buf_release) struct buf path = {0};
-    buf_add_text(&path, "/subjects/");
+    buf_printf(&path, "%s/subjects/", before);
     percent_encode(&path, slice_of(topic));
-    buf_printf(&path, "-value%s", !text ? "/versions/latest" : registry->may_register ? "/versions" : "");
+    buf_printf(&path, "-value%s", after);
     json_auto_t *body = text ? json_pack("{s:o, s:s*}", "schema", document_text(text), "schemaType",
                                          registry->options.avro ? NULL : "JSON")
                              : NULL;
     return call(registry, buf_text(&path), body, err);
+}
+
+/* Registers or looks up `text`; without one, takes the latest version. */
+static json_t *ask(const struct registry *registry, const char *topic, const char *text, struct error *err)
+{
+    const char *after = !text ? "/versions/latest" : registry->may_register ? "/versions" : "";
+    return call_subject(registry, "", topic, after, text, err);
 }
 
 static bool read_reply(const struct registry *registry, const json_t *reply, struct subject *subject,
@@ -305,4 +314,45 @@ enum preparation registry_subject(struct registry *registry, const char *topic, 
               LOG_TEXT("message", err->message));
     *out = subject_ref(known.subject);
     return PREPARED;
+}
+
+static bool would_register(const struct registry *registry, const char *topic, const char *text,
+                           struct error *err)
+{
+    json_auto_t *known = call_subject(registry, "", topic, "", text, err);
+    if (known || err->kind != ERROR_NOT_FOUND)
+        return known;
+    if (!registry->may_register)
+        return fail(err, ERROR_INVALID, "this schema is not registered, and \"register\" is false");
+    json_auto_t *reply =
+        call_subject(registry, "/compatibility", topic, "/versions/latest?verbose=true", text, err);
+    if (!reply)
+        return err->kind == ERROR_NOT_FOUND; /* a first version is always taken */
+    return json_is_true(json_object_get(reply, "is_compatible")) ||
+           fail(err, ERROR_INVALID,
+                "the Schema Registry finds it incompatible; relax the subject's compatibility first. It "
+                "says: %s",
+                slice_of(json_string_value(json_array_get(json_object_get(reply, "messages"), 0))).ptr);
+}
+
+bool registry_would_take(struct registry *registry, const char *topic, const struct parcel *parcel,
+                         const struct transform *transform, struct error *err)
+{
+    SCOPED(buf_release) struct buf text = {0};
+    if (!read_own_schema(registry, parcel, registry->options.avro ? NULL : parcel->schema, &text, err) ||
+        (text.len && !would_register(registry, topic, buf_text(&text), err)))
+        return false;
+#if HAVE_AVRO
+    if (registry->options.avro) {
+        SCOPED(subject_release)
+        struct subject *subject =
+            text.len ? subject_ref(must_alloc(sizeof *subject)) : fetch(registry, topic, NULL, err);
+        if (text.len)
+            subject->text = must_strdup(buf_text(&text));
+        return subject && compile(registry, subject, err) &&
+               avro_has_fields_for(subject->avro, parcel->schema, transform, err);
+    }
+#endif
+    (void)transform;
+    return true;
 }

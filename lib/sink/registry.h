@@ -32,3 +32,7 @@ void subject_release(struct subject **subject); /* for SCOPED(); NULL is fine */
 void subject_add_frame(const struct subject *subject, struct buf *out);
 
 bool registry_probe(struct registry *registry, struct error *err);
+
+/* As a sink's would_take(), for a parcel that has only its names and the proposed schema. */
+bool registry_would_take(struct registry *registry, const char *topic, const struct parcel *parcel,
+                         const struct transform *transform, struct error *err);

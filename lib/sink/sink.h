@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/origin.h"
+#include "lib/record/transform.h"
 #include "lib/record/violation.h"
 #include "lib/schema/schema.h"
 #include "lib/store/store.h"
@@ -66,6 +67,14 @@ enum preparation {
     PREPARATION_FAILED,    /* delivery->error says why; the caller may try again later */
 };
 
+/* A schema that a table might get. */
+struct proposal {
+    const char *table, *version;
+    const struct schema *schema;
+    const struct transform *transform; /* may be NULL */
+    struct strings clients;            /* all that there are */
+};
+
 /* A driver's own struct starts with this. sink_open() fills it in. */
 struct sink {
     const struct sink_driver *driver;
@@ -91,6 +100,9 @@ struct sink_driver {
 
     /* A real round trip that lands nothing. Blocks. May add facts, such as a backlog, to `details`. */
     bool (*probe)(struct sink *sink, json_t *details, struct error *err);
+    /* Optional. Whether it would take the records of that schema: ERROR_INVALID says why not, and any other
+     * error that it cannot tell. Changes nothing. Blocks. */
+    bool (*would_take)(struct sink *sink, const struct proposal *proposal, struct error *err);
     /* Optional. Removes what a parcel with this id, time and table stored. Blocks. */
     bool (*withdraw)(struct sink *sink, const struct parcel *parcel, struct error *err);
 };

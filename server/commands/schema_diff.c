@@ -1,3 +1,6 @@
+#include <sys/stat.h>
+
+#include "lib/catalog/fit.h"
 #include "lib/config/document.h"
 #include "lib/record/body.h"
 #include "lib/record/reader.h"
@@ -11,7 +14,8 @@ static const char *const risk_names[] = {[RISK_NO] = "no", [RISK_UNKNOWN] = "unk
 /* The new schema, tried on a table's landed files. */
 struct trial {
     const struct schema *schema;
-    const struct table *table;
+    const struct catalog *catalog;
+    const struct table *table; /* NULL if the schemas are of no table */
     struct store *store;
     unsigned most_depth;
     bool prints;
@@ -103,6 +107,40 @@ static bool list_changes(const struct schema_change *changes, const char *only, 
     return breaks;
 }
 
+static void list_obstacle(json_t *rows, const char *where, const struct error *err)
+{
+    bool is_certain = err->kind == ERROR_INVALID || err->kind == ERROR_CONFIG;
+    SCOPED(heap_release) char *change = must_printf("%s: %s", where, err->message);
+    json_array_append_new(rows,
+                          json_pack("{s:s, s:o, s:s, s:s}", "pointer", "", "change", document_text(change),
+                                    "breaks_senders", risk_names[is_certain ? RISK_YES : RISK_UNKNOWN],
+                                    "breaks_readers", risk_names[RISK_NO]));
+}
+
+/* Lists what the table's own settings and sinks have against the new schema, and returns whether anything. */
+static bool list_obstacles(struct call *call, const struct trial *trial, json_t *rows)
+{
+    size_t before = json_array_size(rows);
+    struct error err;
+    struct table changed = *trial->table;
+    changed.versions = &(struct table_version){CURRENT_VERSION, (struct schema *)trial->schema};
+    changed.version_count = 1;
+    if (!table_check_fit(&changed, &err))
+        list_obstacle(rows, "the table would stop", &err);
+
+    struct proposal proposal = {changed.name, CURRENT_VERSION, trial->schema, changed.transform};
+    proposal.clients.count = policy_set_count(trial->catalog->policies);
+    proposal.clients.items = arena_alloc(&call->arena, proposal.clients.count * sizeof(char *));
+    for (size_t i = 0; i < proposal.clients.count; i++)
+        proposal.clients.items[i] = client_name(policy_set_client(trial->catalog->policies, i));
+    for (size_t i = 0; i < changed.sink_count; i++) {
+        struct sink *sink = sink_direct(changed.sinks[i]);
+        if (sink->driver->would_take && !sink->driver->would_take(sink, &proposal, &err))
+            list_obstacle(rows, arena_printf(&call->arena, "the sink %s", changed.sinks[i]->name), &err);
+    }
+    return json_array_size(rows) > before;
+}
+
 static enum exit_code compare(struct call *call, const struct schema *before, struct trial *trial)
 {
     static const char *const columns[] = {"breaks_senders", "breaks_readers", "pointer", "change", NULL};
@@ -110,6 +148,8 @@ static enum exit_code compare(struct call *call, const struct schema *before, st
     json_auto_t *errors = json_array();
     bool breaks =
         list_changes(schema_diff(before, trial->schema, &call->arena), call_value(call, "for"), rows);
+    breaks |= trial->table && list_obstacles(call, trial, rows);
+    bool tries_landed = call_has(call, "against") && table_file_sink(trial->table);
     trial->errors = errors;
     trial->prints = !call_has(call, "json");
     if (trial->prints && json_array_size(rows))
@@ -117,12 +157,12 @@ static enum exit_code compare(struct call *call, const struct schema *before, st
     else if (trial->prints)
         print_line(stdout, "The schemas have no differences that bear on a record.");
     struct error err;
-    if (trial->table && !try_landed(call, trial, &err))
+    if (tries_landed && !try_landed(call, trial, &err))
         return call_failed(&err);
     breaks |= trial->refused > 0;
     if (!trial->prints) {
         json_t *report = json_pack("{s:b, s:O}", "breaking", breaks, "changes", rows);
-        if (trial->table)
+        if (tries_landed)
             json_object_set_new(report, "landed",
                                 json_pack("{s:I, s:I, s:I, s:O}", "files", (json_int_t)trial->files,
                                           "records", (json_int_t)trial->records, "refused",
@@ -147,19 +187,18 @@ static struct schema *old_schema(struct call *call, const struct settings *setti
     return version ? schema_ref(version->schema) : NULL;
 }
 
-/* Both are NULL without --against. */
-static enum exit_code diff_files(struct call *call, const struct settings *settings,
-                                 const struct table *table)
+/* The table whose schema file OLD is, if it is one's. */
+static const struct table *table_of_file(struct call *call, const struct gateway *gateway,
+                                         const struct catalog *catalog)
 {
-    struct error err;
-    const char *new_path = call->arguments.items[call->arguments.count - 1];
-    SCOPED(schema_release) struct schema *before = old_schema(call, settings, table, &err);
-    SCOPED(schema_release) struct schema *after = before ? call_schema(call, settings, new_path, &err) : NULL;
-    if (!after)
-        return call_failed(&err);
-    return compare(
-        call, before,
-        &(struct trial){after, table, .most_depth = settings ? (unsigned)settings->limits.depth : 0});
+    struct stat given, own;
+    for (size_t i = 0; i < catalog->table_count && stat(call->arguments.items[0], &given) == 0; i++) {
+        const char *path =
+            arena_printf(&call->arena, "%s/%s.json", gateway->settings->schemas, catalog->tables[i].name);
+        if (stat(path, &own) == 0 && own.st_dev == given.st_dev && own.st_ino == given.st_ino)
+            return &catalog->tables[i];
+    }
+    return NULL;
 }
 
 static enum exit_code run_diff(struct call *call)
@@ -170,18 +209,28 @@ static enum exit_code run_diff(struct call *call)
         error_set(&err, ERROR_CONFIG, "--for takes senders or readers");
         return call_failed(&err);
     }
-    if (!name)
-        return diff_files(call, NULL, NULL);
-    SCOPED(gateway_release) struct gateway *gateway = call_gateway(call, &err);
-    if (!gateway)
+    bool has_gateway = name || (call->arguments.count == 2 && access(call->config, F_OK) == 0);
+    SCOPED(gateway_release) struct gateway *gateway = has_gateway ? call_gateway(call, &err) : NULL;
+    if (!gateway && name)
         return call_failed(&err);
-    SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(gateway);
-    const struct table *table = call_table(catalog, name, &err);
-    if (table && table_file_sink(table))
-        return diff_files(call, gateway->settings, table);
-    if (table)
-        error_set(&err, ERROR_CONFIG, "no sink of %s keeps files, so there are none to try", table->name);
-    return call_failed(&err);
+    if (!gateway && has_gateway)
+        print_line(stderr, "landfall: warning: no table's sinks were asked: %s", err.message);
+    SCOPED(catalog_release) struct catalog *catalog = gateway ? gateway_catalog(gateway) : NULL;
+    const struct table *table = name      ? call_table(catalog, name, &err)
+                                : gateway ? table_of_file(call, gateway, catalog)
+                                          : NULL;
+    if (name && !table)
+        return call_failed(&err);
+
+    const struct settings *settings = table ? gateway->settings : NULL;
+    const char *new_path = call->arguments.items[call->arguments.count - 1];
+    SCOPED(schema_release) struct schema *before = old_schema(call, settings, table, &err);
+    SCOPED(schema_release) struct schema *after = before ? call_schema(call, settings, new_path, &err) : NULL;
+    if (!after)
+        return call_failed(&err);
+    return compare(call, before,
+                   &(struct trial){after, catalog, table,
+                                   .most_depth = settings ? (unsigned)settings->limits.depth : 0});
 }
 
 static const struct flag diff_flags[] = {
@@ -198,9 +247,11 @@ const struct command schema_diff_command = {
     .least_arguments = 1,
     .most_arguments = 2,
     .summary = "List the changes between two schemas, and whom they can break.",
-    .description = "A change breaks senders if a record that passed can now be refused, and readers if a "
-                   "record can now\n"
-                   "land that could not before. Exits 1 if any answer is yes or unknown.",
+    .description =
+        "A change breaks senders if a record that passed can now be refused, and readers if a "
+        "record can now\n"
+        "land that could not before. If OLD is a table's file, its settings and sinks are asked too.\n"
+        "Exits 1 if any answer is yes or unknown.",
     .example = "landfall schema diff schemas/meal.json meal-new.json --against meal",
     .flags = diff_flags,
     .run = run_diff,
