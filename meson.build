@@ -22,7 +22,9 @@ endif
 
 has = {}
 deps = [dependency('threads'), cc.find_library('m')]
-foreach name : ['libmicrohttpd', 'gnutls', 'jansson', 'libjwt', 'libcrypto', 'simdjson', 'libpcre2-8', 'libidn2',
+# libjwt 3 has no jwt_decode().
+deps += dependency('libjwt', version: '<3', include_type: 'system')
+foreach name : ['libmicrohttpd', 'gnutls', 'jansson', 'libcrypto', 'simdjson', 'libpcre2-8', 'libidn2',
                 'libcurl', 'libxml-2.0', 'sqlite3', 'zlib']
   deps += dependency(name, include_type: 'system')
 endforeach

@@ -50,7 +50,7 @@ def lay_out(folder: Path, shape: Shape) -> Path:
     buffer = {"flush_seconds": 1} if shape.records == 1 else False
     settings = {"sinks": {"landing": {"type": "local", "buffer": buffer}}}
     harness.make_gateway(
-        folder, settings, {"jwt": [{**issuer, "public_key_file": str(folder / "public.pem")}]}
+        folder, settings, {"jwt": [{**issuer, "subject": "*", "public_key_file": str(folder / "public.pem")}]}
     )
     (folder / "public.pem").write_bytes(public_key)
     for number in range(shape.tables):

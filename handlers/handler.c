@@ -89,6 +89,29 @@ bool reply_json(struct request *request, unsigned status, json_t *body)
     return true;
 }
 
+void reply_list(struct request *request, const char *key)
+{
+    struct buf *body = &request->reply.body;
+    if (body->failed)
+        return;
+    body->len -= strlen("}\n");
+    buf_printf(body, ",\"%s\":[]}\n", key);
+}
+
+bool reply_item(struct request *request, json_t *item, struct error *err)
+{
+    json_auto_t *owned = item;
+    struct buf *body = &request->reply.body;
+    if (!owned || !buf_check(body, err))
+        return false;
+    body->len -= strlen("]}\n");
+    if (body->ptr[body->len - 1] != '[')
+        buf_add_char(body, ',');
+    document_write(body, owned);
+    buf_add_text(body, "]}\n");
+    return buf_check(body, err);
+}
+
 void reply_header(struct request *request, const char *name, const char *value)
 {
     struct reply *reply = &request->reply;

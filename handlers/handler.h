@@ -27,6 +27,7 @@ struct route {
     handler_fn *handle;
     bool blocks; /* waits for a disk or a network, and so runs off the loop */
     const char *summary;
+    const char *parameters; /* those that the query takes, between spaces; a near miss of one is refused */
 };
 
 /* The running server, as handlers see it. Fixed while requests are served. */
@@ -120,6 +121,12 @@ void request_resume(struct request *request);
 /* These return true, so that a handler can end on them. reply_json() takes the reference. */
 bool reply_json(struct request *request, unsigned status, json_t *body);
 bool reply_bytes(struct request *request, unsigned status, const char *content_type, struct slice body);
+
+/* For a reply that grows with the gateway, and so is never built whole outside the memory budget. After
+ * reply_json() with an object that has members, the first adds an empty list to it, and the second adds to
+ * that list. The second takes the reference; it fails if memory is short, or with *err as it is for NULL. */
+void reply_list(struct request *request, const char *key);
+bool reply_item(struct request *request, json_t *item, struct error *err);
 
 /* `name` and `value` must last as long as the request. */
 void reply_header(struct request *request, const char *name, const char *value);

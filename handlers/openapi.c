@@ -13,8 +13,8 @@ EMBED(openapi_base, "handlers/openapi/base.json");
 struct description {
     struct request *request;
     const json_t *operations; /* by method and path, as the route table has them */
-    json_t *paths;
-    struct buf schemas; /* as text, because jansson would respell their numbers */
+    json_t *paths;            /* those of one table, until they are written */
+    struct buf schemas;       /* as text, because jansson would respell their numbers */
 };
 
 static const char *replace(struct arena *arena, const char *text, const char *old, const char *with)
@@ -103,7 +103,8 @@ static void list_versions(json_t *operation, const struct table *table)
 static void describe_operation(struct description *description, const struct route *route,
                                const struct table *table)
 {
-    struct arena *arena = &description->request->arena;
+    SCOPED(arena_release) struct arena scratch = {0};
+    struct arena *arena = &scratch;
     const json_t *base =
         json_object_get(description->operations, arena_printf(arena, "%s %s", route->method, route->path));
     if (!base || !may_call(description->request->caller.client, route, table))
@@ -133,11 +134,28 @@ static void describe_operation(struct description *description, const struct rou
     json_object_set_new(json_object_get(description->paths, path), method, operation);
 }
 
-static void describe_routes(struct description *description, const struct table *table)
+/* Appends the members of "paths" for one table. A tree of them all would be many times
+ * the size of its text, and outside the memory budget. */
+static void write_paths(struct description *description, const struct table *table, struct buf *out)
 {
+    json_auto_t *paths = description->paths = json_object();
     for (const struct route *route = description->request->app->routes; route->path; route++)
         if (!strstr(route->path, "{table}") == !table)
             describe_operation(description, route, table);
+    const char *path;
+    json_t *item;
+    json_object_foreach (paths, path, item) {
+        buf_printf(out, "%s\"%s\":", slice_ends_with(buf_slice(out), SLICE("{")) ? "" : ",", path);
+        document_write(out, item);
+    }
+}
+
+/* Leaves the object open, and its last member too. */
+static void write_unclosed(struct buf *out, const json_t *object)
+{
+    document_write(out, object);
+    if (!out->failed)
+        out->len -= strlen("}}");
 }
 
 bool handle_openapi(struct request *request, struct error *err)
@@ -145,28 +163,26 @@ bool handle_openapi(struct request *request, struct error *err)
     json_auto_t *document = document_parse(EMBEDDED(openapi_base), "base.json", err);
     if (!document)
         return false;
-    struct description description = {
-        .request = request,
-        .operations = json_object_get(document, "x-operations"),
-        .paths = json_object_get(document, "paths"),
-        .schemas = {.lease = &request->lease},
-    };
-    for (size_t i = 0; i < request->catalog->table_count; i++)
-        describe_routes(&description, &request->catalog->tables[i]);
-    describe_routes(&description, NULL);
+    json_auto_t *operations = json_incref(json_object_get(document, "x-operations"));
+    json_auto_t *components = json_incref(json_object_get(document, "components"));
     json_object_del(document, "x-operations");
+    json_object_del(document, "components");
     json_object_set_new(json_object_get(document, "info"), "version", json_string(LANDFALL_VERSION));
     json_array_append_new(json_object_get(document, "servers"),
                           json_pack("{so}", "url", document_text(request->app->public_url)));
 
-    /* The document ends with components.schemas, so the tables' go in before its last three brackets. */
-    SCOPED(buf_release) struct buf schemas = description.schemas, text = {.lease = &request->lease};
-    document_write(&text, document);
-    if (!buf_check(&text, err) || !buf_check(&schemas, err))
-        return false;
-    text.len -= strlen("}}}");
-    buf_add(&text, buf_slice(&schemas));
-    buf_add_text(&text, "}}}");
-    reply_header(request, "Cache-Control", "no-store");
-    return buf_check(&text, err) && reply_bytes(request, 200, "application/json", buf_slice(&text));
+    /* What is left of the document ends with "paths", and the components end with "schemas". */
+    struct buf *out = &request->reply.body;
+    struct description description = {request, operations, .schemas = {.lease = &request->lease}};
+    reply_bytes(request, 200, "application/json", SLICE(""));
+    write_unclosed(out, document);
+    for (size_t i = 0; i < request->catalog->table_count && !out->failed; i++)
+        write_paths(&description, &request->catalog->tables[i], out);
+    write_paths(&description, NULL, out);
+    buf_add_text(out, "},\"components\":");
+    write_unclosed(out, components);
+    SCOPED(buf_release) struct buf schemas = description.schemas;
+    buf_add(out, buf_slice(&schemas));
+    buf_add_text(out, "}}}");
+    return buf_check(&schemas, err);
 }

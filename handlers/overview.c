@@ -41,48 +41,64 @@ static json_t *sink_names(const struct table *table)
     return names;
 }
 
+/* The table's own would tell a provider when the others deliver. Without events there is nothing to go by. */
+static struct punctuality own_punctuality(const struct request *request, const struct table *table,
+                                          const json_t *by_client)
+{
+    struct usage *usage = request->app->usage;
+    struct punctuality own = {0};
+    struct slice last = slice_of(document_string(json_array_get(by_client, 0), "last_delivery"));
+    /* That time is cut to the second, which must not make anyone late. */
+    int64_t quiet_since_ms = time_parse(last, &own.last_delivery_ms)
+                                 ? own.last_delivery_ms + SECOND_MS
+                                 : usage_punctuality(usage, table).expected_since_ms;
+    own.overdue = table->expect_every_ms && usage_keeps_events(usage) &&
+                  request->time_ms - quiet_since_ms > table->expect_every_ms;
+    return own;
+}
+
 static json_t *describe_table(const struct request *request, const struct table *table, unsigned grants,
                               sqlite3 *db, struct error *err)
 {
     /* A provider sees its own traffic. A client that is there to read statistics sees the table's. */
     bool is_admin = client_is_admin(request->caller.client);
     bool only_own = !is_admin && ((grants & GRANT_WRITE) || !(grants & GRANT_READ));
-    struct punctuality state = usage_punctuality(request->app->usage, table);
-    json_auto_t *out = json_pack("{ss, sb, sb, sI, sb, so*}", "name", table->name, "may_write",
-                                 grants & GRANT_WRITE, "only_own", only_own, "expect_every_seconds",
-                                 (json_int_t)(table->expect_every_ms / SECOND_MS), "overdue", state.overdue,
-                                 "sinks", is_admin ? sink_names(table) : NULL);
+    json_auto_t *out =
+        json_pack("{ss, sb, sb, sI, so*}", "name", table->name, "may_write", grants & GRANT_WRITE, "only_own",
+                  only_own, "expect_every_seconds", (json_int_t)(table->expect_every_ms / SECOND_MS), "sinks",
+                  is_admin ? sink_names(table) : NULL);
     if (!add_traffic(out, request, table, only_own, db, err))
         return NULL;
-    json_t *own = json_object_get(json_array_get(json_object_get(out, "by_client"), 0), "last_delivery");
-    json_object_set_new(out, "last_delivery",
-                        only_own ? (own ? json_incref(own) : json_null())
-                                 : document_time(state.last_delivery_ms));
+    struct punctuality state = only_own ? own_punctuality(request, table, json_object_get(out, "by_client"))
+                                        : usage_punctuality(request->app->usage, table);
+    json_object_set_new(out, "overdue", json_boolean(state.overdue));
+    json_object_set_new(out, "last_delivery", document_time(state.last_delivery_ms));
     return json_incref(out);
 }
 
-static json_t *describe_tables(const struct request *request, sqlite3 *db, struct error *err)
+static bool add_tables(struct request *request, sqlite3 *db, struct error *err)
 {
-    json_auto_t *tables = json_array();
+    reply_list(request, "tables");
     for (size_t i = 0; i < request->catalog->table_count; i++) {
         const struct table *table = &request->catalog->tables[i];
         unsigned grants = client_grants(request->caller.client, slice_of(table->name));
-        if (grants && json_array_append_new(tables, describe_table(request, table, grants, db, err)) != 0)
-            return NULL;
+        if (grants && !reply_item(request, describe_table(request, table, grants, db, err), err))
+            return false;
     }
-    return json_incref(tables);
+    return true;
 }
 
-static json_t *describe_clients(const struct request *request)
+static bool add_clients(struct request *request, struct error *err)
 {
     const struct policy_set *policies = request->catalog->policies;
-    json_t *clients = json_array();
+    reply_list(request, "clients");
     for (size_t i = 0; i < policy_set_count(policies); i++) {
         const struct client *client = policy_set_client(policies, i);
-        if (client == request->caller.client || client_is_admin(request->caller.client))
-            json_array_append_new(clients, guard_describe(request->app->gateway->guard, client));
+        if ((client == request->caller.client || client_is_admin(request->caller.client)) &&
+            !reply_item(request, guard_describe(request->app->gateway->guard, client), err))
+            return false;
     }
-    return clients;
+    return true;
 }
 
 bool handle_overview(struct request *request, struct error *err)
@@ -90,16 +106,14 @@ bool handle_overview(struct request *request, struct error *err)
     struct usage *usage = request->app->usage;
     usage_catch_up(usage);
     SCOPED(db_release) sqlite3 *db = usage_figures_open(usage, err);
-    json_auto_t *updated = db ? usage_updated(db, err) : NULL;
-    json_t *tables = updated ? describe_tables(request, db, err) : NULL;
-    if (!tables)
+    json_t *updated = db ? usage_updated(db, err) : NULL;
+    if (!updated)
         return false;
     const struct client *caller = request->caller.client;
-    reply_header(request, "Cache-Control", "no-store");
-    return reply_json(request, 200,
-                      json_pack("{ss, sb, ss, so, sO, sb, so, so}", "client", client_name(caller), "admin",
-                                client_is_admin(caller), "version", LANDFALL_VERSION, "time",
-                                document_time(request->time_ms), "updated", updated, "events",
-                                usage_keeps_events(usage), "tables", tables, "clients",
-                                describe_clients(request)));
+    reply_json(request, 200,
+               json_pack("{ss, sb, ss, so, so, sb}", "client", client_name(caller), "admin",
+                         client_is_admin(caller), "version", LANDFALL_VERSION, "time",
+                         document_time(request->time_ms), "updated", updated, "events",
+                         usage_keeps_events(usage)));
+    return add_tables(request, db, err) && add_clients(request, err);
 }

@@ -20,16 +20,15 @@ static json_t *describe(const struct table *table, unsigned grants)
 
 bool handle_tables(struct request *request, struct error *err)
 {
-    (void)err;
     const struct client *client = request->caller.client;
-    json_t *tables = json_array();
+    reply_json(request, 200,
+               json_pack("{s:s, s:b}", "client", client_name(client), "admin", client_is_admin(client)));
+    reply_list(request, "tables");
     for (size_t i = 0; i < request->catalog->table_count; i++) {
         const struct table *table = &request->catalog->tables[i];
         unsigned grants = client_grants(client, slice_of(table->name));
-        if (grants)
-            json_array_append_new(tables, describe(table, grants));
+        if (grants && !reply_item(request, describe(table, grants), err))
+            return false;
     }
-    return reply_json(request, 200,
-                      json_pack("{s:s, s:b, s:o}", "client", client_name(client), "admin",
-                                client_is_admin(client), "tables", tables));
+    return true;
 }

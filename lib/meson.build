@@ -20,7 +20,7 @@ sources += files(
   'schema/validate_container.c', 'schema/validate_logic.c', 'schema/validate_scalar.c',
 
   'policy/accounts.c', 'policy/address.c', 'policy/admit.c', 'policy/allowance.c', 'policy/changes.c',
-  'policy/edit.c', 'policy/guard.c', 'policy/issuers.c', 'policy/judge_token.c', 'policy/keyring.c',
+  'policy/edit.c', 'policy/grace.c', 'policy/guard.c', 'policy/issuers.c', 'policy/judge_token.c', 'policy/keyring.c',
   'policy/named_files.c', 'policy/policy.c', 'policy/policy_file.c', 'policy/signing_key.c',
   'policy/splice.c', 'policy/token.c', 'policy/token_cache.c', 'policy/token_rule.c',
 

@@ -52,8 +52,9 @@ static struct slice forwarded_for(struct request *request)
 
 void credential_find(struct request *request, struct attempt *attempt)
 {
-    struct slice token = bearer_token(request);
-    attempt->secret = token.len ? token : api_key(request);
+    struct slice token = bearer_token(request), key = api_key(request);
+    attempt->secret = token.len ? token : key;
+    attempt->spare_key = token.len ? key : SLICE("");
     attempt->kind = token.len ? CREDENTIAL_TOKEN : attempt->secret.len ? CREDENTIAL_KEY : CREDENTIAL_NONE;
     attempt->forwarded_for = forwarded_for(request);
 }

@@ -7,6 +7,6 @@ sources += files(
   'commands/send.c', 'commands/send_simulate.c', 'commands/serve.c', 'commands/stats.c',
   'commands/validate.c',
 
-  'http/access_log.c', 'http/exchange.c', 'http/head.c', 'http/listener.c', 'http/loop.c', 'http/respond.c',
-  'http/router.c',
+  'http/access_log.c', 'http/crowd.c', 'http/exchange.c', 'http/head.c', 'http/listener.c', 'http/loop.c',
+  'http/respond.c', 'http/router.c',
 )

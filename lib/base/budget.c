@@ -6,12 +6,13 @@ void lease_assign(struct lease *lease, size_t *owner_held)
     __atomic_fetch_add(owner_held, lease->held, __ATOMIC_RELAXED);
 }
 
-/* An owner's only lease is never held back, so that a body which fits the budget can get in. */
+/* What must stay free grows with what the owner holds, so each greedy owner leaves an eighth of what it
+ * found. An owner's only lease is never held back, so that a body which fits the budget can get in. */
 static size_t kept_for_others(const struct lease *lease, size_t bytes)
 {
-    size_t eighth = lease->budget->limit / 8;
     size_t owned = lease->owner_held ? __atomic_load_n(lease->owner_held, __ATOMIC_RELAXED) : 0;
-    return owned > lease->held && owned + bytes > eighth ? eighth : 0;
+    size_t kept = owned > lease->held ? (owned + bytes) / 7 : 0;
+    return kept < lease->budget->limit ? kept : lease->budget->limit;
 }
 
 bool lease_grow(struct lease *lease, size_t bytes)

@@ -1,4 +1,4 @@
-/* The memory that requests in flight may hold between them (limits.memory_bytes). */
+/* What requests in flight may hold between them: memory (limits.memory_bytes), or connections. */
 #pragma once
 
 #include "lib/base/error.h"
@@ -6,6 +6,11 @@
 struct budget {
     size_t limit;
     size_t used; /* changed atomically */
+};
+
+/* The totals of one client's leases. */
+struct holdings {
+    size_t memory, connections;
 };
 
 /* One request's share. Threads: one at a time. A NULL lease, or one with no budget, allows everything. */
@@ -16,8 +21,8 @@ struct lease {
     bool could_never_fit; /* why the last lease_grow() failed */
 };
 
-/* Counts the lease, from now on, in the total of one client's leases. The end of the budget is kept from a
- * client that holds much in several of them, so that it cannot starve the others. Call it at most once. */
+/* Counts the lease, from now on, in the total of one client's leases. A client with several cannot take the
+ * last of what the others have left, so that no few clients can starve the rest. Call it at most once. */
 void lease_assign(struct lease *lease, size_t *owner_held);
 
 bool lease_grow(struct lease *lease, size_t bytes);

@@ -2,6 +2,13 @@
 
 #include "lib/base/thread.h"
 
+enum { SHARES = 509 };
+
+/* Owners are told apart by a hash. Two that collide only share a share. */
+struct share {
+    unsigned running, waiting;
+};
+
 struct pool {
     const char *name;
     pthread_mutex_t mutex;
@@ -10,28 +17,64 @@ struct pool {
     size_t waiting, most_waiting;
     size_t idle, started, most_threads;
     bool stopping;
+    struct share shares[SHARES]; /* the first is for tasks with no owner, which are never held back */
     pthread_t threads[];
 };
 
-static struct task *take_task(struct pool *pool)
+static struct share *share_of(struct pool *pool, const struct task *task)
+{
+    return &pool->shares[task->owner ? 1 + (uintptr_t)task->owner % (SHARES - 1) : 0];
+}
+
+/* Takes the next task off the queue. NULL if there is none, or their owners have all the threads they may. */
+static struct task *choose_task(struct pool *pool)
+{
+    struct task *chosen = NULL, *before_chosen = NULL;
+    size_t fewest = pool->most_threads - pool->most_threads / 4;
+    for (struct task *task = pool->first, *before = NULL; task && fewest; before = task, task = task->next) {
+        const struct share *share = share_of(pool, task);
+        size_t running = task->owner ? share->running : 0;
+        if (running < fewest) {
+            fewest = running;
+            chosen = task;
+            before_chosen = before;
+        }
+        if (share->waiting == pool->waiting)
+            break; /* the rest are its owner's too */
+    }
+    if (!chosen)
+        return NULL;
+    *(before_chosen ? &before_chosen->next : &pool->first) = chosen->next;
+    if (pool->last == chosen)
+        pool->last = before_chosen;
+    pool->waiting--;
+    return chosen;
+}
+
+/* *share is that of the task which this thread has just run, if any, and becomes that of its next. */
+static struct task *take_task(struct pool *pool, struct share **share)
 {
     LOCKED(&pool->mutex);
-    while (!pool->first && !pool->stopping) {
+    if (*share)
+        (*share)->running--;
+    struct task *task;
+    while (!(task = choose_task(pool)) && !pool->stopping) {
         pool->idle++;
         pthread_cond_wait(&pool->has_work, &pool->mutex);
         pool->idle--;
     }
-    struct task *task = pool->first;
     if (task) {
-        pool->first = task->next;
-        pool->waiting--;
+        *share = share_of(pool, task);
+        (*share)->waiting--;
+        (*share)->running++;
     }
     return task;
 }
 
 static void *work(void *pool)
 {
-    for (struct task *task; (task = take_task(pool));)
+    struct share *share = NULL;
+    for (struct task *task; (task = take_task(pool, &share));)
         task->run(task);
     return NULL;
 }
@@ -48,7 +91,9 @@ struct pool *pool_new(const char *name, size_t most_threads, size_t most_waiting
 bool pool_submit(struct pool *pool, struct task *task)
 {
     LOCKED(&pool->mutex);
-    if (pool->stopping || pool->waiting >= pool->most_waiting)
+    struct share *share = share_of(pool, task);
+    size_t kept_for_others = task->owner ? share->waiting / 7 : 0;
+    if (pool->stopping || pool->waiting + kept_for_others >= pool->most_waiting)
         return false;
     if (pool->waiting >= pool->idle && pool->started < pool->most_threads)
         pool->started += thread_try_start(&pool->threads[pool->started], pool->name, work, pool);
@@ -58,6 +103,7 @@ bool pool_submit(struct pool *pool, struct task *task)
     *(pool->first ? &pool->last->next : &pool->first) = task;
     pool->last = task;
     pool->waiting++;
+    share->waiting++;
     pthread_cond_signal(&pool->has_work);
     return true;
 }

@@ -1,4 +1,6 @@
-/* Worker threads behind a bounded queue. Threads start as work needs them. */
+/* Worker threads behind a bounded queue. Threads start as work needs them. One owner's tasks run in order,
+ * and a free thread goes to the owner that has the fewest. No owner gets the last of the threads or of the
+ * queue. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,6 +9,7 @@
 /* Lives inside the caller's own struct, which CONTAINER_OF finds again. */
 struct task {
     void (*run)(struct task *task);
+    const void *owner; /* on whose behalf it runs, only ever compared; may be NULL */
     struct task *next;
 };
 

@@ -44,8 +44,9 @@ void usage_record_ingest(struct usage *usage, const struct ingest *ingest, enum 
 bool usage_keeps_events(const struct usage *usage);
 
 struct punctuality {
-    int64_t last_delivery_ms; /* to any replica, as far as this one knows; 0 for never */
-    bool overdue;             /* nothing has come within the table's expect_every */
+    int64_t last_delivery_ms;  /* to any replica, as far as this one knows; 0 for never */
+    int64_t expected_since_ms; /* when the table was first seen with an expect_every */
+    bool overdue;              /* nothing has come within the table's expect_every */
 };
 
 /* Neither blocks. The second sets the gauges of every table in the catalog, and of no other. */

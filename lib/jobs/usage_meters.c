@@ -114,6 +114,7 @@ struct punctuality usage_punctuality(struct usage *usage, const struct table *ta
     int64_t quiet_since_ms = meter.last_delivery_ms ? meter.last_delivery_ms : meter.expected_since_ms;
     return (struct punctuality){
         .last_delivery_ms = meter.last_delivery_ms,
+        .expected_since_ms = meter.expected_since_ms,
         .overdue = table->expect_every_ms && clock_now_ms() - quiet_since_ms > table->expect_every_ms,
     };
 }

@@ -2,6 +2,7 @@
  * Accounts and last uses stay put until accounts_free(). Threads: any. */
 #pragma once
 
+#include "lib/base/budget.h"
 #include "lib/base/digest.h"
 #include "lib/base/error.h"
 #include "lib/base/thread.h"
@@ -13,7 +14,7 @@ struct tally {
 
 struct account {
     struct pace pace;
-    size_t memory_held; /* see client_memory_held() */
+    struct holdings holdings;
 
     /* Private. */
     pthread_mutex_t mutex;

@@ -116,6 +116,12 @@ struct address address_of_caller(const struct sockaddr *peer, struct slice forwa
     return address;
 }
 
+uint64_t address_hash(const struct address *address)
+{
+    /* One IPv6 host commonly has a whole /64. */
+    return slice_hash((struct slice){(const char *)address->bytes, 8});
+}
+
 void address_format(const struct address *address, char text[static INET6_ADDRSTRLEN])
 {
     if (!inet_ntop(address->family, address->bytes, text, INET6_ADDRSTRLEN))

@@ -25,4 +25,7 @@ bool networks_contain(const struct networks *networks, const struct address *add
 struct address address_of_caller(const struct sockaddr *peer, struct slice forwarded_for,
                                  const struct networks *proxies);
 
+/* The same for all of one host's addresses, as far as that can be told. Never store it. */
+uint64_t address_hash(const struct address *address);
+
 void address_format(const struct address *address, char text[static INET6_ADDRSTRLEN]);

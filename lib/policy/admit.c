@@ -8,9 +8,7 @@ static const struct rate failure_rate = {.interval_ns = SECOND_NS, .burst = 60};
 
 static struct pace *failures_from(struct guard *guard, const struct address *address)
 {
-    /* One IPv6 host commonly has a whole /64. */
-    struct slice network = {(const char *)address->bytes, 8};
-    return &guard->failures[slice_hash(network) % FAILURE_BUCKETS];
+    return &guard->failures[address_hash(address) % FAILURE_BUCKETS];
 }
 
 static struct verdict judge_key(const struct policy_set *policies, struct slice secret, int64_t now_ms)
@@ -30,6 +28,15 @@ static struct verdict judge_key(const struct policy_set *policies, struct slice 
                    : now_ms < key->not_before_ms ? "key_not_yet_valid"
                                                  : NULL,
     };
+}
+
+/* A proxy in front may add a token of its own, which says nothing about the caller. */
+static struct slice deciding_key(const struct policy_set *policies, const struct attempt *attempt)
+{
+    if (attempt->kind == CREDENTIAL_KEY)
+        return attempt->secret;
+    return attempt->spare_key.len && !token_is_for(policies, attempt->secret) ? attempt->spare_key
+                                                                              : SLICE("");
 }
 
 /* Every failed login reads the same, so that it says nothing of what exists. */
@@ -80,9 +87,10 @@ enum admission guard_admit_at(struct guard *guard, const struct policy_set *poli
     struct pace *failures = failures_from(guard, &address);
     /* Signatures are slow to check, so tokens from an address that keeps failing go off the loop. */
     bool may_compute = attempt->may_wait || pace_turns_left(failures, failure_rate, now.steady_ns) > 1;
-    struct verdict verdict = attempt->kind == CREDENTIAL_KEY
-                                 ? judge_key(policies, attempt->secret, now.wall_ms)
-                                 : judge_token(guard, policies, attempt, may_compute, now.wall_ms);
+    struct effort effort = {may_compute, attempt->may_wait, &address};
+    struct slice key = deciding_key(policies, attempt);
+    struct verdict verdict = key.len ? judge_key(policies, key, now.wall_ms)
+                                     : judge_token(guard, policies, attempt->secret, effort, now.wall_ms);
     if (verdict.must_wait)
         return ADMISSION_MUST_WAIT;
     if (!check_login(&verdict, failures, now, caller, err) || !check_address(&address, caller, err))
@@ -95,4 +103,19 @@ enum admission guard_admit(struct guard *guard, const struct policy_set *policie
                            const struct attempt *attempt, struct caller *caller, struct error *err)
 {
     return guard_admit_at(guard, policies, attempt, instant_now(), caller, err);
+}
+
+bool guard_confirm(struct guard *guard, const struct policy_set *policies, const struct attempt *attempt,
+                   int64_t admitted_ms, struct caller *caller, struct error *err)
+{
+    struct instant now = instant_now();
+    struct address address = address_of_caller(attempt->peer, attempt->forwarded_for, &guard->proxies);
+    struct slice key = deciding_key(policies, attempt);
+    struct verdict verdict = key.len ? judge_key(policies, key, now.wall_ms)
+                                     : judge_token(guard, policies, attempt->secret,
+                                                   (struct effort){.may_compute = true}, admitted_ms);
+    if (!verdict.refusal && verdict.client->account != caller->client->account)
+        verdict.refusal = "contested_credential"; /* it has passed to another client */
+    return check_login(&verdict, failures_from(guard, &address), now, caller, err) &&
+           check_address(&address, caller, err);
 }

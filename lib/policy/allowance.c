@@ -89,7 +89,7 @@ void guard_return_quota(struct guard *guard, const struct caller *caller, size_t
         account_give_back(caller->client->account, caller->quota_day, (int64_t)records);
 }
 
-size_t *client_memory_held(const struct client *client)
+struct holdings *client_holdings(const struct client *client)
 {
-    return &client->account->memory_held;
+    return &client->account->holdings;
 }

@@ -28,6 +28,7 @@ void guard_adopt(struct guard *guard, struct policy_set *policies);
 struct attempt {
     enum { CREDENTIAL_NONE, CREDENTIAL_KEY, CREDENTIAL_TOKEN } kind;
     struct slice secret;
+    struct slice spare_key; /* beside a token; it is judged instead if no policy names the token's issuer */
     const struct sockaddr *peer;
     struct slice forwarded_for; /* every X-Forwarded-For, joined by commas */
     bool may_wait;
@@ -61,6 +62,11 @@ enum admission {
 enum admission guard_admit(struct guard *guard, const struct policy_set *policies,
                            const struct attempt *attempt, struct caller *caller, struct error *err);
 
+/* Judges again, by today's policies, a caller who was admitted at `admitted_ms`, and has *caller point into
+ * them. A token is not held to have expired meanwhile, and the rate is not charged. Never blocks. */
+bool guard_confirm(struct guard *guard, const struct policy_set *policies, const struct attempt *attempt,
+                   int64_t admitted_ms, struct caller *caller, struct error *err);
+
 /* Takes records from the day's quota, and gives back those that did not land. Neither blocks. Refusal is
  * ERROR_THROTTLED, or ERROR_TOO_LARGE for more than a whole day allows. */
 bool guard_take_quota(struct guard *guard, struct caller *caller, size_t records, struct error *err);
@@ -68,7 +74,7 @@ void guard_return_quota(struct guard *guard, const struct caller *caller, size_t
 
 /* What all of an admitted client's requests hold between them, for their leases. It lasts as long as the
  * guard. */
-size_t *client_memory_held(const struct client *client);
+struct holdings *client_holdings(const struct client *client);
 
 /* {"client", "admin", "grants", "keys": [{"id", "not_before", "expires", "last_used"}], ...}, with no secret
  * or hash. Ownership: the caller's. */

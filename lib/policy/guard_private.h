@@ -43,12 +43,21 @@ struct verdict {
     const char *key_id;
     struct last_use *use;
     bool must_wait;  /* no verdict yet */
-    bool lacks_keys; /* none is possible: the issuer's keys have never been fetched */
+    bool lacks_keys; /* none is possible: the issuer's keys cannot be fetched now */
 };
 
-/* Unless `may_compute`, only a token that is already verified is judged. */
-struct verdict judge_token(struct guard *guard, const struct policy_set *policies,
-                           const struct attempt *attempt, bool may_compute, int64_t now_ms);
+/* How far the judging of a token may go. */
+struct effort {
+    bool may_compute; /* otherwise only a token that is already verified is judged */
+    bool may_wait;
+    const struct address *asker; /* whose ration pays for fetching unknown keys; NULL fetches none */
+};
+
+struct verdict judge_token(struct guard *guard, const struct policy_set *policies, struct slice text,
+                           struct effort effort, int64_t now_ms);
+
+/* Whether the text is a token that claims an issuer whom some policy names. */
+bool token_is_for(const struct policy_set *policies, struct slice text);
 
 /* guard_admit() and guard_take_quota(), at a given time. */
 enum admission guard_admit_at(struct guard *guard, const struct policy_set *policies,

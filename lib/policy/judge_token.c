@@ -6,7 +6,7 @@
 
 struct trial {
     const struct token *token;
-    bool may_wait;
+    struct effort effort;
     struct verdict *verdict;
 };
 
@@ -40,11 +40,13 @@ static enum signature verify_by_feed(struct trial *trial, struct key_feed *feed,
         SCOPED(key_set_release) struct key_set *set = key_feed_keys(feed);
         bool settled;
         enum signature signature = verify_in_set(trial->token, set, allowed, &settled);
-        enum renewal renewal = settled || renewed ? RENEWAL_NONE : key_feed_renew(feed, set, trial->may_wait);
+        enum renewal renewal = RENEWAL_NONE;
+        if (!settled && !renewed && trial->effort.asker)
+            renewal = key_feed_renew(feed, set, address_hash(trial->effort.asker), trial->effort.may_wait);
         if (renewal == RENEWAL_DONE)
             continue;
         trial->verdict->must_wait |= renewal == RENEWAL_MUST_WAIT;
-        trial->verdict->lacks_keys |= !set;
+        trial->verdict->lacks_keys |= !set || renewal == RENEWAL_BUSY;
         return signature;
     }
 }
@@ -105,18 +107,25 @@ static const char *text_claim(const struct token *token, const char *name)
     return json_string_value(json_object_get(token->claims, name));
 }
 
-static struct verdict judge_afresh(struct guard *guard, const struct policy_set *policies,
-                                   const struct attempt *attempt, const struct token_basis *basis,
-                                   int64_t now_ms)
+bool token_is_for(const struct policy_set *policies, struct slice text)
 {
     SCOPED(token_release) struct token token = {0};
-    struct verdict verdict = {.refusal = token_parse(attempt->secret, &token)};
+    if (policies->by_issuer.count)
+        token_parse(text, &token); /* one that is refused may still name its issuer */
+    return map_get(&policies->by_issuer, slice_of(text_claim(&token, "iss")));
+}
+
+static struct verdict judge_afresh(struct guard *guard, const struct policy_set *policies, struct slice text,
+                                   struct effort effort, const struct token_basis *basis, int64_t now_ms)
+{
+    SCOPED(token_release) struct token token = {0};
+    struct verdict verdict = {.refusal = token_parse(text, &token)};
     if (verdict.refusal)
         return verdict;
     const struct issuer *issuer = map_get(&policies->by_issuer, slice_of(text_claim(&token, "iss")));
     if (!issuer)
         return (struct verdict){.refusal = "unknown_issuer"};
-    struct trial trial = {&token, attempt->may_wait, &verdict};
+    struct trial trial = {&token, effort, &verdict};
     const struct rule_holder *owner = NULL;
     verdict.refusal = find_owner(&trial, issuer_rules(issuer, text_claim(&token, "sub")), &owner);
     verdict.lacks_keys &= !owner;
@@ -130,15 +139,15 @@ static struct verdict judge_afresh(struct guard *guard, const struct policy_set 
     return verdict;
 }
 
-struct verdict judge_token(struct guard *guard, const struct policy_set *policies,
-                           const struct attempt *attempt, bool may_compute, int64_t now_ms)
+struct verdict judge_token(struct guard *guard, const struct policy_set *policies, struct slice text,
+                           struct effort effort, int64_t now_ms)
 {
     /* The version is read before any key is, so that a change meanwhile leaves the new entry unusable. */
-    struct token_basis basis = {sha256(attempt->secret), policies->serial, keyring_version(guard->keyring)};
+    struct token_basis basis = {sha256(text), policies->serial, keyring_version(guard->keyring)};
     const struct rule_holder *owner = token_cache_find(guard->tokens, &basis, now_ms);
     if (!owner)
-        return may_compute ? judge_afresh(guard, policies, attempt, &basis, now_ms)
-                           : (struct verdict){.must_wait = true};
+        return effort.may_compute ? judge_afresh(guard, policies, text, effort, &basis, now_ms)
+                                  : (struct verdict){.must_wait = true};
     struct verdict verdict = {0};
     name_owner(&verdict, owner);
     return verdict;

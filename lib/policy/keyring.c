@@ -10,7 +10,10 @@
 
 enum { MOST_KEYS = 100, MOST_BYTES = 1 << 20, FETCH_TIMEOUT_MS = 5000, MOST_RETRY_WAIT_MS = 30000 };
 
-static const struct rate renewal_rate = {.interval_ns = 10 * SECOND_NS, .burst = 3};
+enum { ASKER_BUCKETS = 4096 };
+
+static const struct rate asker_rate = {.interval_ns = 10 * SECOND_NS, .burst = 3};
+static const struct rate renewal_rate = {.interval_ns = SECOND_NS, .burst = 10};
 
 struct key_feed {
     struct keyring *ring;
@@ -25,7 +28,7 @@ struct key_feed {
     bool fetching;
     struct key_set *keys;
     struct digest content;
-    struct pace renewals;
+    struct pace renewals, askers[ASKER_BUCKETS];
 };
 
 struct keyring {
@@ -222,7 +225,7 @@ struct key_set *key_feed_keys(struct key_feed *feed)
     return feed->keys;
 }
 
-enum renewal key_feed_renew(struct key_feed *feed, const struct key_set *seen, bool may_wait)
+enum renewal key_feed_renew(struct key_feed *feed, const struct key_set *seen, uint64_t asker, bool may_wait)
 {
     LOCKED(&feed->ring->mutex);
     /* Nobody queues behind an issuer that is down, or its outage would tie up every waiting thread. */
@@ -232,9 +235,13 @@ enum renewal key_feed_renew(struct key_feed *feed, const struct key_set *seen, b
         pthread_cond_wait(&feed->ring->fetched, &feed->ring->mutex);
     }
     int64_t now_ns = clock_steady_us() * 1000;
-    if (feed->keys == seen && !feed->fetching && pace_wait_ns(&feed->renewals, renewal_rate, now_ns) <= 0) {
+    struct pace *ration = &feed->askers[asker % ASKER_BUCKETS];
+    if (feed->keys == seen && !feed->fetching && pace_wait_ns(ration, asker_rate, now_ns) <= 0) {
+        if (pace_wait_ns(&feed->renewals, renewal_rate, now_ns) > 0)
+            return RENEWAL_BUSY;
         if (!may_wait)
             return RENEWAL_MUST_WAIT;
+        pace_take(ration, asker_rate, now_ns);
         pace_take(&feed->renewals, renewal_rate, now_ns);
         fetch(feed);
     }

@@ -32,8 +32,13 @@ uint64_t keyring_version(const struct keyring *ring);
 /* NULL until a fetch has succeeded. Ownership: key_set_release() it. */
 struct key_set *key_feed_keys(struct key_feed *feed);
 
-enum renewal { RENEWAL_NONE, RENEWAL_DONE, RENEWAL_MUST_WAIT };
+enum renewal {
+    RENEWAL_NONE, /* there are no newer keys, or this asker has asked too often */
+    RENEWAL_DONE,
+    RENEWAL_MUST_WAIT,
+    RENEWAL_BUSY, /* others have asked too often, so there is no telling for a second */
+};
 
-/* Asks for keys other than `seen`, which lack a token's. Fetches are rationed, since anyone can send such a
- * token. Blocks only if `may_wait`. */
-enum renewal key_feed_renew(struct key_feed *feed, const struct key_set *seen, bool may_wait);
+/* Asks for keys other than `seen`, which lack a token's. Anyone can send such a token, so fetches are
+ * rationed for each `asker`, an address_hash(), and more loosely in all. Blocks only if `may_wait`. */
+enum renewal key_feed_renew(struct key_feed *feed, const struct key_set *seen, uint64_t asker, bool may_wait);

@@ -1,3 +1,5 @@
+#include <errno.h>
+
 #include "lib/base/name.h"
 #include "lib/policy/policy_private.h"
 #include "lib/record/edited.h"
@@ -23,10 +25,19 @@ static void add_client(struct policy_set *set, struct policy *policy, int64_t su
 static void keep_last_good(struct loader *loader, const char *name)
 {
     const struct client *last = loader->previous ? map_get(&loader->previous->by_name, slice_of(name)) : NULL;
-    if (last)
-        add_client(loader->set, last->policy,
-                   last->suspend_at_ms == NEVER ? clock_steady_ms() + BROKEN_POLICY_GRACE_MS
-                                                : last->suspend_at_ms);
+    if (!last)
+        return;
+    /* A read that may work next time says nothing of the text. A file that is closed to us has none. */
+    SCOPED(buf_release) struct buf text = {0};
+    struct error ignored;
+    const char *path = last->policy->path;
+    bool is_known = file_read(path, &text, &ignored) || (access(path, R_OK) < 0 && errno == EACCES);
+    SCOPED(policy_release)
+    struct policy *policy =
+        is_known ? policy_remains(last->policy, buf_slice(&text)) : policy_ref(last->policy);
+    add_client(loader->set, policy,
+               last->suspend_at_ms == NEVER ? clock_steady_ms() + BROKEN_POLICY_GRACE_MS
+                                            : last->suspend_at_ms);
 }
 
 static bool load_client(struct loader *loader, const char *name, const char *twin, struct error *err)
@@ -37,12 +48,18 @@ static bool load_client(struct loader *loader, const char *name, const char *twi
     if (twin)
         return fail(err, ERROR_CONFIG, "%s: its name differs only in case from %s" EXTENSION, path, twin);
     json_auto_t *document = edited_load(path, err);
-    if (!document || !policy_expand(loader->set, path, document, err))
+    if (!document)
+        return false;
+    SCOPED(buf_release) struct buf written = {0};
+    document_write(&written, document);
+    if (!policy_expand(loader->set, path, document, err))
         return false;
     SCOPED(policy_release) struct policy *policy = policy_read(name, path, document, err);
-    if (policy)
-        add_client(loader->set, policy, NEVER);
-    return policy;
+    if (!policy)
+        return false;
+    policy->written = arena_text(&policy->arena, buf_slice(&written));
+    add_client(loader->set, policy, NEVER);
+    return true;
 }
 
 static int compare_names(const void *a, const void *b)

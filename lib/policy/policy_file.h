@@ -18,6 +18,8 @@ struct api_key {
 struct policy {
     const char *name, *path;
     struct digest version; /* of all that was read, to tell a change */
+    const char *written;   /* the document before its secrets were put in; see policy_remains() */
+    struct policy *whole;  /* the policy of which this is what remains, or NULL */
 
     struct api_key *keys;
     size_t key_count;

@@ -52,6 +52,9 @@ struct policy_set {
 /* Puts the secrets into a policy's document, and has the set remember the files that it names. */
 bool policy_expand(struct policy_set *set, const char *path, json_t *document, struct error *err);
 
+/* As much of `last` as is still in `text`, its file's broken content. Ownership: policy_release() it. */
+struct policy *policy_remains(struct policy *last, struct slice text);
+
 /* Fills in `by_issuer`, and reports rules of two clients that could match one token. */
 void policy_index_rules(struct policy_set *set, struct reporter *reporter);
 

@@ -127,6 +127,12 @@ bool token_rule_read(const struct option_scope *scope, json_t *entry, const char
         return false;
     if (form.rule.audiences.count == 0)
         return option_fail(scope, "audience", err, "must not be empty");
+    if (!form.rule.subject && !json_object_size(form.rule.claims))
+        return option_fail(scope, NULL, err,
+                           "needs a subject or claims to say whose tokens these are; "
+                           "\"subject\": \"*\" lets in anyone with a token for that issuer and audience");
+    if (slice_equal(slice_of(form.rule.subject), SLICE("*")))
+        form.rule.subject = NULL;
     *rule = form.rule;
     document_keep(scope->arena, json_incref(rule->claims));
     return true;

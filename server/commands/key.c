@@ -43,7 +43,9 @@ static bool read_secret(struct call *call, struct slice *secret, struct error *e
     if (!fits)
         return fail(err, ERROR_CONFIG, "standard input must hold one key: ASCII text with no spaces");
     if (text.len < KEY_SAFE_BYTES)
-        print_line(stderr, "warning: a key this short can be guessed; rotate it soon");
+        return fail(err, ERROR_CONFIG,
+                    "a key of under %d characters can be guessed; leave out --from-stdin to have one made",
+                    KEY_SAFE_BYTES);
     *secret = text;
     return true;
 }

@@ -8,9 +8,6 @@
 #include "server/http/respond.h"
 #include "server/http/router.h"
 
-/* Room for a body up to this size is taken at once. A larger one earns its memory as it arrives. */
-enum { MOST_BYTES_RESERVED_AHEAD = 1 << 20 };
-
 static const struct limits *limits_of(const struct connection *connection)
 {
     return &connection->site->app->gateway->settings->limits;
@@ -62,6 +59,7 @@ bool exchange_go_off_loop(struct exchange *exchange, void (*work)(struct exchang
 {
     exchange->work = work;
     exchange->task.run = run_off_loop;
+    exchange->task.owner = &router_holdings(exchange)->memory; /* as its lease has it */
     if (!pool_submit(exchange->request.app->gateway->waiters, &exchange->task))
         return false;
     suspend(exchange);
@@ -82,7 +80,7 @@ static struct exchange *new_exchange(struct MHD_Connection *mhd, const char *met
     exchange->connection = connection;
     exchange->method = method;
     exchange->is_head = strcmp(method, "HEAD") == 0;
-    exchange->started_us = clock_steady_us();
+    exchange->started_us = exchange->judged_us = clock_steady_us();
     exchange->attempt.peer = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
 
     struct request *request = &exchange->request;
@@ -123,13 +121,8 @@ static bool examine_head(struct exchange *exchange, const char *url, const char 
 static enum MHD_Result begin_body(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
-    struct error err;
     exchange->phase = PHASE_BODY;
-    request->body.expected = exchange->declared_bytes;
-    if (!request->reply.status && exchange->declared_bytes &&
-        exchange->declared_bytes <= MOST_BYTES_RESERVED_AHEAD &&
-        !buf_reserve(&request->body, exchange->declared_bytes) && !buf_check(&request->body, &err))
-        reply_error(request, &err);
+    request->body.expected = exchange->declared_bytes; /* a promise costs nothing, so it reserves nothing */
     /* A reply queued now closes the connection, so a refusal with no body to spare waits for the next call.
      */
     if (request->reply.status && exchange->has_body) {
@@ -147,7 +140,7 @@ static enum MHD_Result take_body(struct exchange *exchange, struct slice piece)
     exchange->received_bytes += piece.len;
     if (exchange->received_bytes > exchange->most_bytes) {
         exchange_fail_too_large(exchange, &err);
-    } else {
+    } else if (router_confirm(exchange, &err)) {
         buf_add(&request->body, piece);
         exchange_await_client(exchange, exchange->received_bytes);
         if (buf_check(&request->body, &err))
@@ -164,8 +157,10 @@ static void call(struct exchange *exchange, handler_fn *handler)
     struct request *request = &exchange->request;
     struct error err;
     request->resume_with = NULL;
-    if (!handler(request, &err)) {
+    if (!handler(request, &err) || (!request->resume_with && !buf_check(&request->reply.body, &err))) {
         request->reply.header_count = 0;
+        buf_release(&request->reply.body);
+        request->reply.body.lease = NULL;
         reply_error(request, &err);
     }
 }
@@ -178,8 +173,14 @@ static void call_route(struct exchange *exchange)
 static enum MHD_Result handle(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
+    struct error err;
+    if (exchange->phase == PHASE_BODY && !request->reply.status && !router_readmit(exchange, &err))
+        reply_error(request, &err);
     if (exchange->phase == PHASE_BODY && !request->reply.status) {
         exchange->phase = PHASE_HANDLING;
+        /* The reply to a change is small, and must go out whatever memory is left. */
+        if (strcmp(request->route->method, "GET") == 0 && (request->route->blocks || request->caller.client))
+            request->reply.body.lease = &request->lease;
         if (!request->route->blocks)
             request->resume_with = request->route->handle;
         else if (exchange_go_off_loop(exchange, call_route))
@@ -250,6 +251,7 @@ void exchange_end(void *unused, struct MHD_Connection *mhd, void **state, enum M
     connection->deadline_ms =
         clock_steady_ms() + limits_of(connection)->idle_timeout_ms + limits_of(connection)->header_timeout_ms;
     connection->exchange = NULL;
+    seat_release(&connection->seat);
     arena_release(&request->arena);
     buf_release(&request->body);
     buf_release(&request->reply.body);

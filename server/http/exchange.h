@@ -11,6 +11,7 @@ struct connection {
     const struct site *site;
     struct MHD_Connection *mhd;
     struct connection *previous, *next;
+    struct seat seat;
     struct exchange *exchange; /* NULL between requests */
     int64_t deadline_ms;       /* 0 while it is our turn and not the client's */
     bool is_fresh;             /* no request has come on it yet */
@@ -27,6 +28,7 @@ struct exchange {
     int64_t clients_turn_ms; /* when it began to send its body, or to read ours */
 
     struct attempt attempt;
+    int64_t judged_us; /* when the caller's access was last looked at */
     struct slice table_name;
     bool has_body;
     uint64_t declared_bytes, received_bytes, most_bytes;

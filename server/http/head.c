@@ -14,11 +14,13 @@ const char *head_decode(struct arena *arena, struct slice text)
     return arena_text(arena, buf_slice(&decoded));
 }
 
+static const char no_value[] = "";
+
 static enum MHD_Result add_field(void *context, enum MHD_ValueKind kind, const char *name, const char *value)
 {
     (void)kind;
     struct fields *fields = context;
-    fields->items[fields->count++] = (struct field){name, value ? value : ""};
+    fields->items[fields->count++] = (struct field){name, value ? value : no_value};
     return MHD_YES;
 }
 
@@ -43,6 +45,9 @@ static bool tidy_headers(struct request *request, struct error *err)
         struct field *header = &request->headers.items[at];
         if (!header->name[0] || strpbrk(header->name, " \t\r"))
             return fail(err, ERROR_INVALID, "a header's name is empty or holds a space");
+        /* Older versions of the library add a folded line to the name, and so move it past the value. */
+        if (header->value != no_value && (uintptr_t)header->value < (uintptr_t)header->name)
+            return fail(err, ERROR_INVALID, "a header is folded over several lines; send each on one");
         struct slice value = slice_trim(slice_of(header->value));
         if (value.ptr[value.len] || value.ptr != header->value)
             header->value = arena_text(&request->arena, value);

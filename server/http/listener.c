@@ -25,7 +25,8 @@ struct listener {
 
     const struct site *site;
     struct loop **loops;
-    size_t loop_count, most_connections;
+    size_t loop_count;
+    struct crowd crowd;
     pthread_t thread;
     bool accepting;
     int64_t next_complaint_ms;
@@ -114,20 +115,38 @@ static void turn_away(struct listener *listener, int fd, const char *why)
     }
 }
 
+static size_t count_connections(const struct listener *listener)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < listener->loop_count; i++)
+        total += loop_connections(listener->loops[i]);
+    return total;
+}
+
+static bool make_room(struct listener *listener)
+{
+    enum { MAX_WAIT_MS = 100 };
+    size_t limit = listener->crowd.requests.limit;
+    for (int waited_ms = 0; count_connections(listener) >= limit + CROWD_MAX_LEAVING; waited_ms++) {
+        if (waited_ms == MAX_WAIT_MS)
+            return false;
+        poll(NULL, 0, 1); /* for the loops to close those that were displaced */
+    }
+    return count_connections(listener) < limit || crowd_displace(&listener->crowd);
+}
+
 /* To the least busy loop. Left to the kernel, a few long-lived clients often all land on one. */
 static void deal(struct listener *listener, const struct newcomer *newcomer)
 {
+    if (!make_room(listener)) {
+        turn_away(listener, newcomer->fd, "there are as many connections as limits.connections allows");
+        return;
+    }
     struct loop *idlest = listener->loops[0];
-    size_t total = 0;
-    for (size_t i = 0; i < listener->loop_count; i++) {
-        total += loop_connections(listener->loops[i]);
+    for (size_t i = 1; i < listener->loop_count; i++)
         if (loop_connections(listener->loops[i]) < loop_connections(idlest))
             idlest = listener->loops[i];
-    }
-    if (total < listener->most_connections)
-        loop_adopt(idlest, newcomer);
-    else
-        turn_away(listener, newcomer->fd, "there are as many connections as limits.connections allows");
+    loop_adopt(idlest, newcomer);
 }
 
 /* False when nobody is waiting, or nothing can be done for them now. */
@@ -185,10 +204,11 @@ static size_t allow_connections(size_t wanted)
 bool listener_start(struct listener *listener, const struct site *site, size_t count, struct error *err)
 {
     listener->site = site;
-    listener->most_connections = allow_connections((size_t)site->app->gateway->settings->limits.connections);
+    listener->crowd.requests.limit =
+        allow_connections((size_t)site->app->gateway->settings->limits.connections);
     listener->loops = must_alloc(count * sizeof(struct loop *));
     for (; listener->loop_count < count; listener->loop_count++)
-        if (!(listener->loops[listener->loop_count] = loop_start(site, err)))
+        if (!(listener->loops[listener->loop_count] = loop_start(site, &listener->crowd, err)))
             return false;
     listener->thread = thread_start("accept", accept_all, listener);
     listener->accepting = true;

@@ -22,6 +22,7 @@ enum { WATCH_DAEMON, WATCH_WAKE, WATCH_LINGERING };
 
 struct loop {
     const struct site *site;
+    struct crowd *crowd;
     struct MHD_Daemon *daemon;
     pthread_t thread;
     int wake_fd;
@@ -131,12 +132,15 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **stat
         if (connection->next)
             connection->next->previous = connection;
         loop->connections = connection;
+        seat_enter(&connection->seat, loop->crowd, connection_fd(connection),
+                   MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);
         loop->connection_count++;
         return;
     }
     *(connection->previous ? &connection->previous->next : &loop->connections) = connection->next;
     if (connection->next)
         connection->next->previous = connection->previous;
+    seat_leave(&connection->seat);
     if (connection->lingering_fd >= 0)
         start_lingering(loop, connection->lingering_fd);
     loop->connection_count--;
@@ -228,18 +232,19 @@ static size_t leave_escaped(void *context, struct MHD_Connection *mhd, char *tex
     return strlen(text);
 }
 
-struct loop *loop_start(const struct site *site, struct error *err)
+struct loop *loop_start(const struct site *site, struct crowd *crowd, struct error *err)
 {
     const struct limits *limits = &site->app->gateway->settings->limits;
     static const struct MHD_OptionItem no_options[] = {{MHD_OPTION_END, 0, NULL}};
     struct loop *loop = must_alloc(sizeof *loop);
     loop->site = site;
+    loop->crowd = crowd;
     loop->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     // clang-format off
     loop->daemon = loop->wake_fd < 0 ? NULL : MHD_start_daemon(
         MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_NO_LISTEN_SOCKET | (site->tls ? MHD_USE_TLS : 0),
         0, NULL, NULL, exchange_step, NULL,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)limits->connections,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)limits->connections + CROWD_MAX_LEAVING,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)(limits->idle_timeout_ms / SECOND_MS),
         MHD_OPTION_NOTIFY_COMPLETED, exchange_end, NULL,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, loop,

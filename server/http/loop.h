@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "handlers/handler.h"
+#include "server/http/crowd.h"
 
 /* What a listener serves. */
 struct site {
@@ -18,7 +19,7 @@ struct newcomer {
     socklen_t address_length;
 };
 
-struct loop *loop_start(const struct site *site, struct error *err);
+struct loop *loop_start(const struct site *site, struct crowd *crowd, struct error *err);
 
 /* These two may be called from any thread. loop_adopt() takes the descriptor. */
 void loop_adopt(struct loop *loop, const struct newcomer *newcomer);

@@ -4,6 +4,7 @@
 
 #include "handlers/problem.h"
 #include "lib/base/clock.h"
+#include "server/http/router.h"
 
 enum { STREAM_FETCH_BYTES = 2 << 20, STREAM_SEND_BYTES = 64 << 10, USUAL_RETRY_AFTER_S = 2 };
 
@@ -14,6 +15,8 @@ static void add_common_headers(struct request *request)
     reply_header(request, "X-Request-Id", request->id.text);
     if (request->reply.content_type)
         reply_header(request, "Content-Type", request->reply.content_type);
+    if (request->route && request->route->access != ACCESS_PUBLIC)
+        reply_header(request, "Cache-Control", "no-store");
     if (allowance->policy[0])
         reply_header(request, "RateLimit-Policy", allowance->policy);
     if (allowance->state[0])
@@ -46,6 +49,12 @@ static ssize_t read_stream(void *context, uint64_t offset, char *into, size_t ro
     struct exchange *exchange = context;
     if (exchange->stream_failed)
         return MHD_CONTENT_READER_END_WITH_ERROR;
+    struct error err;
+    if (!router_confirm(exchange, &err)) {
+        exchange->request.cause = "the caller's access ended during the download";
+        exchange->stream_failed = true;
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    }
     size_t sent = offset - exchange->chunk_offset;
     if (sent == exchange->chunk.len) {
         exchange->chunk_offset = offset;
@@ -65,6 +74,7 @@ enum MHD_Result respond(struct exchange *exchange)
     struct error err;
     if (!buf_check(&reply->body, &err)) {
         buf_release(&reply->body);
+        reply->body.lease = NULL;
         reply_error(request, &err);
     }
     add_common_headers(request);

@@ -2,10 +2,15 @@
 
 #include "handlers/handlers.h"
 #include "handlers/problem.h"
+#include "lib/base/clock.h"
+#include "lib/base/typo.h"
 #include "server/http/head.h"
 
 /* For the routes that take settings rather than records. */
 enum { MOST_OTHER_BODY_BYTES = 1 << 20 };
+
+/* How old a verdict on a caller may be: while a body is under way, and when the request is acted on. */
+enum { CONFIRM_EVERY_US = 100000, READMIT_AFTER_US = 1000 };
 
 struct match {
     struct slice table, name; /* still encoded */
@@ -76,7 +81,7 @@ static bool match_alias(struct exchange *exchange, struct slice path)
     for (const struct route *route = exchange->connection->site->routes; table && route->path; route++) {
         if (route->handle == handle_ingest) {
             request->route = route;
-            exchange->table_name = slice_of(table->name);
+            exchange->table_name = slice_of(arena_text(&request->arena, slice_of(table->name)));
             return true;
         }
     }
@@ -120,7 +125,9 @@ bool router_match(struct exchange *exchange, const char *url)
     return table && request->name;
 }
 
-static bool check_rights(struct exchange *exchange, struct error *err)
+/* Sets *found to the path's table in `catalog`, which must be the snapshot that `caller` points into. */
+static bool check_rights(const struct exchange *exchange, const struct catalog *catalog,
+                         struct caller *caller, const struct table **found, struct error *err)
 {
     static const struct {
         enum grant grant;
@@ -128,10 +135,9 @@ static bool check_rights(struct exchange *exchange, struct error *err)
     } needs[ACCESS_ADMIN + 1] = {[ACCESS_WRITE] = {GRANT_WRITE, "write"},
                                  [ACCESS_READ] = {GRANT_READ, "read"},
                                  [ACCESS_DOWNLOAD] = {GRANT_DOWNLOAD, "download"}};
-    struct request *request = &exchange->request;
-    const struct client *client = request->caller.client;
-    enum access access = request->route->access;
-    const struct table *table = catalog_table(request->catalog, exchange->table_name);
+    const struct client *client = caller->client;
+    enum access access = exchange->request.route->access;
+    const struct table *table = catalog_table(catalog, exchange->table_name);
     bool is_unknown = exchange->table_name.len && !table;
     bool granted = access == ACCESS_OPTIONAL || access == ACCESS_CLIENT ||
                    (access == ACCESS_ADMIN && client_is_admin(client)) ||
@@ -139,10 +145,10 @@ static bool check_rights(struct exchange *exchange, struct error *err)
     /* Which tables exist is told only to those who could use any of them. */
     if (is_unknown && (client_is_admin(client) || (access != ACCESS_ADMIN && client_has_wildcard(client))))
         return fail(err, ERROR_NOT_FOUND, "there is no such table; GET /api lists them");
-    request->table = table;
+    *found = table;
     if (granted)
         return true;
-    request->caller.refusal = "not_granted";
+    caller->refusal = "not_granted";
     if (!needs[access].name)
         return fail(err, ERROR_DENIED, "only an admin may do this");
     return fail(err, ERROR_DENIED, "this client has no \"%s\" grant on that table", needs[access].name);
@@ -161,6 +167,58 @@ static bool check_declared_size(struct exchange *exchange, struct error *err)
     return true;
 }
 
+static bool takes_parameter(const struct route *route, struct slice name)
+{
+    for (struct slice rest = slice_of(route->parameters), known; slice_split(&rest, ' ', &known);)
+        if (slice_equal(known, name))
+            return true;
+    return false;
+}
+
+/* Senders and proxies add parameters of their own, so only what was surely meant for the gateway is refused.
+ */
+static bool check_query(const struct request *request, struct error *err)
+{
+    const struct route *route = request->route;
+    for (size_t i = 0; i < request->query.count; i++) {
+        const struct field *given = &request->query.items[i];
+        struct slice name = slice_of(given->name);
+        if (takes_parameter(route, name)) {
+            if (strcmp(request_query(request, given->name), given->value) != 0)
+                return fail(err, ERROR_INVALID, "the query parameter %s is repeated", given->name);
+            continue;
+        }
+        for (struct slice rest = slice_of(route->parameters), known; slice_split(&rest, ' ', &known);)
+            if (typo_of(name, known))
+                return fail(err, ERROR_INVALID, "there is no query parameter \"%s\"; did you mean \"%.*s\"?",
+                            given->name, SLICE_ARG(known));
+        if (strcmp(route->method, "GET") != 0 &&
+            (slice_equal(name, SLICE("dry_run")) || typo_of(name, SLICE("dry_run"))))
+            return fail(err, ERROR_INVALID, "this route has no dry_run; nothing was done");
+    }
+    return true;
+}
+
+struct holdings *router_holdings(const struct exchange *exchange)
+{
+    static struct holdings strangers;
+    const struct caller *caller = &exchange->request.caller;
+    return caller->client ? client_holdings(caller->client) : &strangers;
+}
+
+/* What is public and answered at once holds nothing, so that a crowd of strangers cannot fail /healthz. */
+static bool take_share(struct exchange *exchange, struct error *err)
+{
+    struct request *request = &exchange->request;
+    struct seat *seat = &exchange->connection->seat;
+    struct holdings *holdings = router_holdings(exchange);
+    if (request->caller.client && !seat->is_known)
+        seat->is_known = true;
+    lease_assign(&request->lease, &holdings->memory);
+    return (!request->caller.client && !request->route->blocks) ||
+           seat_hold(seat, &holdings->connections, err);
+}
+
 enum admission router_admit(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
@@ -173,11 +231,49 @@ enum admission router_admit(struct exchange *exchange)
         admission = guard_admit(request->app->gateway->guard, request->catalog->policies, &exchange->attempt,
                                 &request->caller, &err);
     if (admission == ADMITTED &&
-        !((anonymous || check_rights(exchange, &err)) && check_declared_size(exchange, &err)))
+        !((anonymous || check_rights(exchange, request->catalog, &request->caller, &request->table, &err)) &&
+          check_query(request, &err) && check_declared_size(exchange, &err) && take_share(exchange, &err)))
         admission = ADMISSION_REFUSED;
-    if (admission == ADMITTED && !anonymous)
-        lease_assign(&request->lease, client_memory_held(request->caller.client));
     if (admission == ADMISSION_REFUSED)
         reply_error(request, &err);
     return admission;
+}
+
+/* A refused request stays with its snapshot, so that the log can say whose it was. */
+static bool judge_again(struct exchange *exchange, bool move, struct error *err)
+{
+    struct request *request = &exchange->request;
+    int64_t now_us = clock_steady_us();
+    /* Only a move brings the request itself up to date, so its age counts from the start. */
+    int64_t age_us = now_us - (move ? exchange->started_us : exchange->judged_us);
+    if (!request->caller.client || age_us < (move ? READMIT_AFTER_US : CONFIRM_EVERY_US))
+        return true;
+    exchange->judged_us = now_us;
+    struct gateway *gateway = request->app->gateway;
+    SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(gateway);
+    struct caller caller = request->caller;
+    const struct table *table = NULL;
+    if (!guard_confirm(gateway->guard, catalog->policies, &exchange->attempt, request->time_ms, &caller,
+                       err) ||
+        !check_rights(exchange, catalog, &caller, &table, err)) {
+        request->caller.refusal = caller.refusal;
+        return false;
+    }
+    if (move) {
+        catalog_release(&request->catalog);
+        request->catalog = catalog_ref(catalog);
+        request->caller = caller;
+        request->table = table;
+    }
+    return true;
+}
+
+bool router_confirm(struct exchange *exchange, struct error *err)
+{
+    return judge_again(exchange, false, err);
+}
+
+bool router_readmit(struct exchange *exchange, struct error *err)
+{
+    return judge_again(exchange, true, err);
 }

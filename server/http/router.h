@@ -6,6 +6,16 @@
 /* Sets the request's route and name, and the exchange's table name. Otherwise sets a 400, 404 or 405. */
 bool router_match(struct exchange *exchange, const char *url);
 
-/* Judges the credential, the grant and the declared size, and sets the request's table. A refusal sets the
- * reply. Blocks only if the exchange's attempt may wait. */
+/* Judges the credential, the grant, the query and the declared size, and sets the request's table. A refusal
+ * sets the reply. Blocks only if the exchange's attempt may wait. */
 enum admission router_admit(struct exchange *exchange);
+
+/* While a body comes or goes: whether the caller still has access. It looks only every so often. */
+bool router_confirm(struct exchange *exchange, struct error *err);
+
+/* Once the body is in: the same, and the request moves to the newest snapshot, so that a sender who takes its
+ * time meets today's schema and transform. */
+bool router_readmit(struct exchange *exchange, struct error *err);
+
+/* What the request counts against. All callers without a good credential share one. */
+struct holdings *router_holdings(const struct exchange *exchange);

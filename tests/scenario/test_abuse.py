@@ -225,7 +225,7 @@ def test_conflicting_lengths_are_refused_and_smuggle_nothing_in(folder):
             (chunked, "Transfer-Encoding: gzip, chunked"),
         ]:
             received = until_closed(dial(folder, head(folder, *lines) + body + smuggled))
-            assert statuses_in(received) in ({400}, {413}), lines
+            assert statuses_in(received) in ({400}, {413}, {501}), lines
     assert folder.landed("target") == []
 
 

@@ -1,6 +1,7 @@
 """Addresses, rates, quotas and failed logins."""
 
 import re
+import select
 import socket
 import sqlite3
 import time
@@ -10,7 +11,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from support.access import WRITE_MEAL, Senders, logged, post, refusal
+from support.access import WRITE_MEAL, Senders, has_read_all, logged, post, refusal
 from support.gateway import wait_for
 
 SLOWLY = 0.001  # a second, so that no turn comes back during a test
@@ -112,19 +113,20 @@ def test_a_noisy_client_gets_its_rate_and_does_not_starve_another(gateway):
 
 def test_a_client_with_many_uploads_under_way_leaves_memory_for_another(folder):
     def announce(size):
-        """Stalls before the body, once its memory is reserved or refused. Returns the status."""
+        """Stalls just before its last byte. Returns whether it is held rather than refused."""
         connection = stack.enter_context(socket.create_connection(("127.0.0.1", folder.port), timeout=60))
-        lines = ["POST /api/meal HTTP/1.1", "Host: test", f"X-API-Key: {noisy.key}", "Expect: 100-continue"]
-        connection.sendall("\r\n".join([*lines, f"Content-Length: {size}", "", ""]).encode())
-        return int(connection.recv(1000).split()[1])
+        lines = ["POST /api/meal HTTP/1.1", "Host: test", f"X-API-Key: {noisy.key}"]
+        connection.sendall("\r\n".join([*lines, f"Content-Length: {size}", "", " " * (size - 1)]).encode())
+        wait_for(lambda: has_read_all(folder, connection), "the body to arrive")
+        return not select.select([connection], [], [], 0)[0]
 
     folder.configure(limits={"memory_bytes": "4MiB", "body_timeout": "5m"})
     noisy, quiet = (folder.add_client(name, grants=WRITE_MEAL) for name in ("noisy", "quiet"))
     folder.start()
     with ExitStack() as stack:
-        statuses = [announce(512 << 10) for _ in range(10)]
+        held = [announce(512 << 10) for _ in range(10)]
         assert quiet.post("meal", meals(5000)).status == 200
-        assert statuses == [100] * 7 + [503] * 3
+        assert held == [True] * 7 + [False] * 3
         folder.reload()
         assert noisy.post("meal", meals(1)).status == 503
     wait_for(lambda: noisy.post("meal", meals(1)).status == 200, "its memory to come back")

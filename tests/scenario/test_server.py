@@ -10,6 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from support.access import has_read_all
 from support.gateway import wait_for
 
 
@@ -63,6 +64,8 @@ def test_memory_in_use_is_503_and_more_than_could_fit_is_413(new_gateway):
     body = b'{"id":1}\n' * 30_000
     with open_post(gateway, "Content-Length: 900000", "Expect: 100-continue") as hog:
         assert hog.recv(100).startswith(b"HTTP/1.1 100")
+        hog.sendall(b" " * 899_999)
+        wait_for(lambda: has_read_all(gateway, hog), "the body to arrive")
         busy = gateway.acme.post("meal", body)
         assert busy.status == 503 and "memory_bytes" in busy.json["detail"]
     wait_for(lambda: gateway.acme.post("meal", body).status == 200, "the memory to come back")

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import jwt
 from cryptography.hazmat.primitives import serialization
@@ -77,6 +78,18 @@ def refusal(gateway, headers):
     """The status of a POST, and the audit log's reason for it."""
     reply = post(gateway, headers)
     return reply.status, logged(gateway, reply).get("refusal")
+
+
+def has_read_all(gateway, connection):
+    """Whether the server has taken in all that was sent on a loopback socket."""
+    ports = {connection.getsockname()[1], gateway.port}
+    for line in Path("/proc/net/tcp").read_text().splitlines()[1:]:
+        _, local, remote, _, queues = line.split()[:5]
+        here, there = (int(address.split(":")[1], 16) for address in (local, remote))
+        unsent, unread = (int(size, 16) for size in queues.split(":"))
+        if {here, there} == ports and (unread if here == gateway.port else unsent):
+            return False
+    return True
 
 
 class Provider(Stub):

@@ -78,11 +78,11 @@ static void a_broken_policy_suspends_its_client_five_minutes_after_it_broke(void
     struct rig *rig = *state;
     put(rig, "acme", "{" KEYS "}");
     struct instant before = instant_now();
-    put(rig, "acme", "{'keys': [");
+    put(rig, "acme", "{" KEYS ",}");
     struct instant broken = instant_now();
     while (clock_steady_ms() <= broken.steady_ns / 1000000)
         continue; /* so that a grace which began again would show */
-    put(rig, "acme", "{'kyes': []}");
+    put(rig, "acme", "{" KEYS ",'grnats': {}}");
     assert_int_equal(rig->reporter.errors, 1);
     assert_string_equal(verdict_at(rig, after(before, 5 * MINUTE_MS - 1)), "admitted");
     assert_string_equal(verdict_at(rig, after(broken, 5 * MINUTE_MS)), "client_suspended");
