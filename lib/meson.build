@@ -26,7 +26,7 @@ sources += files(
 
   'store/azure.c', 'store/azure_credentials.c', 'store/azure_settings.c', 'store/azure_sign.c',
   'store/cloud_call.c', 'store/cloud_files.c', 'store/cloud_list.c', 'store/cloud_settings.c',
-  'store/credential.c', 'store/databricks.c', 'store/identity.c', 'store/local.c', 'store/local_put.c',
+  'store/credential.c', 'store/databricks.c', 'store/databricks_credentials.c', 'store/entra.c', 'store/identity.c', 'store/local.c', 'store/local_put.c',
   'store/reply.c', 'store/s3.c', 'store/s3_credentials.c', 'store/sigv4.c', 'store/store.c',
 
   'sink/files.c', 'sink/layout.c', 'sink/pinot.c', 'sink/sink.c',

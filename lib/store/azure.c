@@ -159,13 +159,8 @@ static const struct option_spec azure_options[] = {
     {OPTION(struct azure_config, credentials, OPTION_CHOICE), .choices = credentials_names},
     {OPTION(struct azure_config, key, OPTION_STRING)},
     {OPTION(struct azure_config, sas, OPTION_STRING)},
-    {OPTION(struct azure_config, tenant_id, OPTION_STRING)},
-    {OPTION(struct azure_config, client_id, OPTION_STRING)},
-    {OPTION(struct azure_config, client_secret, OPTION_STRING)},
-    {OPTION(struct azure_config, federated_token_file, OPTION_PATH)},
-    {OPTION(struct azure_config, authority, OPTION_STRING)},
-    {OPTION(struct azure_config, metadata_endpoint, OPTION_STRING)},
-    CLOUD_OPTIONS(struct azure_config),
+    ENTRA_OPTIONS(struct azure_config),
+    CLOUD_OPTIONS(struct azure_config, "20s"),
     {0},
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/store/cloud_list.h"
+#include "lib/store/entra.h"
 
 #define AZURE_API_VERSION "2021-12-02"
 
@@ -18,17 +19,15 @@ struct azure_config {
     const char *container, *prefix, *account, *endpoint, *connection_string;
     enum azure_credentials credentials;
     const char *key, *sas;
-    const char *tenant_id, *client_id, *client_secret, *federated_token_file, *authority;
-    const char *metadata_endpoint;
+    struct entra entra;
     struct cloud_config cloud;
 };
 
 struct azure {
     struct cloud cloud;
-    struct azure_config settings; /* completed from the connection string and the environment */
-    const char *account_path;     /* cloud.endpoint.path without the container */
-    struct slice key;             /* decoded */
-    const char *identity_header;
+    struct azure_config settings;        /* completed from the connection string and the environment */
+    const char *account_path;            /* cloud.endpoint.path without the container */
+    struct slice key;                    /* decoded */
     struct credential_source delegation; /* the key with which a token's holder signs links */
     struct tree tree;
 };

@@ -48,9 +48,9 @@ static enum azure_credentials kind_given(const struct azure_config *settings)
         return AZURE_KEY;
     if (settings->sas)
         return AZURE_SAS;
-    if (settings->client_secret)
+    if (settings->entra.client_secret)
         return AZURE_SERVICE_PRINCIPAL;
-    return settings->federated_token_file ? AZURE_WORKLOAD_IDENTITY : AZURE_AUTO;
+    return settings->entra.federated_token_file ? AZURE_WORKLOAD_IDENTITY : AZURE_AUTO;
 }
 
 static void read_environment(struct azure_config *settings, const struct option_scope *scope)
@@ -59,12 +59,7 @@ static void read_environment(struct azure_config *settings, const struct option_
         cloud_setting(scope, settings->account, settings->endpoint ? NULL : "AZURE_STORAGE_ACCOUNT");
     settings->key = cloud_setting(scope, settings->key, "AZURE_STORAGE_KEY");
     settings->sas = cloud_setting(scope, settings->sas, "AZURE_STORAGE_SAS_TOKEN");
-    settings->tenant_id = cloud_setting(scope, settings->tenant_id, "AZURE_TENANT_ID");
-    settings->client_id = cloud_setting(scope, settings->client_id, "AZURE_CLIENT_ID");
-    settings->client_secret = cloud_setting(scope, settings->client_secret, "AZURE_CLIENT_SECRET");
-    settings->federated_token_file =
-        cloud_setting(scope, settings->federated_token_file, "AZURE_FEDERATED_TOKEN_FILE");
-    settings->authority = cloud_setting(scope, settings->authority, "AZURE_AUTHORITY_HOST");
+    entra_read_environment(&settings->entra, scope);
 }
 
 /* The account is an emulator's first path segment, and otherwise the host's first label. */

@@ -17,9 +17,9 @@ struct cloud_config {
 };
 
 /* clang-format off */
-#define CLOUD_OPTIONS(owner) \
+#define CLOUD_OPTIONS(owner, default_timeout) \
     {OPTION_AS("ca_file", owner, cloud.ca_file, OPTION_FILE)}, \
-    {OPTION_AS("timeout", owner, cloud.timeout, OPTION_DURATION), .fallback = "20s", .least = 100}
+    {OPTION_AS("timeout", owner, cloud.timeout, OPTION_DURATION), .fallback = default_timeout, .least = 100}
 /* clang-format on */
 
 /* What a refusal means. */
@@ -33,7 +33,8 @@ enum fault {
     FAULT_NO_FILE,
     FAULT_EXISTS,
     FAULT_TOO_LARGE,
-    FAULT_PASSING, /* worth another try */
+    FAULT_UNSUPPORTED, /* the service lacks something that the request uses */
+    FAULT_PASSING,     /* worth another try */
 };
 
 /* A refusal fits a rule if it fits all that the rule gives. The first that fits counts. */
@@ -118,8 +119,11 @@ bool cloud_send(struct cloud_call *call, struct error *err);
 /* For a 2xx whose content makes no sense. Returns false. */
 bool cloud_fail_garbled(struct cloud_call *call, struct error *err);
 
-/* What cloud_put() does. Returns whether the service said that the file was there. */
-bool cloud_upload(struct cloud *cloud, struct put *put);
+/* What cloud_put() does. Returns the service's objection, or FAULT_OTHER if it had none. */
+enum fault cloud_upload(struct cloud *cloud, struct put *put);
+
+/* The same whatever put->replace says, for a driver that has looked at what is there. */
+void cloud_overwrite(struct cloud *cloud, struct put *put);
 
 /* For a driver's table. */
 void cloud_put(struct store *store, struct put *put);

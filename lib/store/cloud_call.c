@@ -208,7 +208,7 @@ bool cloud_send(struct cloud_call *call, struct error *err)
     call->fault = FAULT_ADDRESS; /* until a reply, or a failure to sign, says otherwise */
     bool answered = http_send(&call->request, &call->response, err);
     long status = call->response.status;
-    bool is_outage = !status || status == 429 || status >= 500;
+    bool is_outage = !status || status == 429 || (status >= 500 && status != 501);
     if (!is_outage)
         report_back(cloud, &admission, NULL);
     bool succeeded =

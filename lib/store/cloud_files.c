@@ -28,7 +28,7 @@ static bool measure(struct content content, uint64_t *size, struct error *err)
            fail(err, ERROR_TOO_LARGE, "a file may have at most %d MiB", MOST_FILE_MIB);
 }
 
-bool cloud_upload(struct cloud *cloud, struct put *put)
+enum fault cloud_upload(struct cloud *cloud, struct put *put)
 {
     SCOPED(cloud_call_release) struct cloud_call call = cloud_call_begin(cloud, "PUT", "write", put->key);
     call.request.body = put->content;
@@ -41,13 +41,23 @@ bool cloud_upload(struct cloud *cloud, struct put *put)
             cloud_fail_garbled(&call, &put->error);
         else
             put->result = PUT_CREATED;
-    } else if (call.fault == FAULT_EXISTS && !put->replace) {
+        return FAULT_OTHER;
+    }
+    if (call.fault == FAULT_EXISTS && !put->replace) {
         /* After a lost reply, the file in the way is our own. */
         put->result = call.response.repeated ? PUT_CREATED : PUT_EXISTED;
     } else if (call.fault == FAULT_NO_FILE) {
         put->error.kind = ERROR_UNAVAILABLE;
     }
-    return put->result != PUT_FAILED && call.fault == FAULT_EXISTS;
+    return call.fault;
+}
+
+void cloud_overwrite(struct cloud *cloud, struct put *put)
+{
+    bool replace = put->replace;
+    put->replace = true;
+    cloud_upload(cloud, put);
+    put->replace = replace;
 }
 
 void cloud_put(struct store *store, struct put *put)

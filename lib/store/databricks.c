@@ -1,43 +1,21 @@
 /* Unity Catalog volumes, through Databricks's Files API. */
+#include "lib/store/databricks.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "lib/base/encode.h"
-#include "lib/store/cloud_list.h"
-#include "lib/store/identity.h"
 
 #define FILES "/api/2.0/fs/files"
 #define DIRECTORIES "/api/2.0/fs/directories"
 
-struct databricks_config {
-    const char *host, *path, *workspace_id;
-    const char *token;
-    const char *client_id, *client_secret, *token_endpoint, *scope;
-    struct cloud_config cloud;
-};
-
-/* cloud.prefix is the whole path, from "Volumes/" on. */
-struct databricks {
-    struct cloud cloud;
-    struct databricks_config settings; /* completed from the environment */
-    const char *volume_path;           /* "/Volumes/catalog/schema/volume", encoded */
-    struct tree tree;
-};
+#define DIGITS "0123456789"
+#define ID_CHARACTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_.:/+=~"
 
 static struct databricks *databricks_of(struct store *store)
 {
     return CONTAINER_OF(store, struct databricks, cloud.store);
-}
-
-static bool fetch_token(struct credential_source *source, struct arena *arena, struct credential *out,
-                        struct error *err)
-{
-    const struct databricks *databricks = CONTAINER_OF(source, struct databricks, cloud.credentials);
-    const struct databricks_config *settings = &databricks->settings;
-    SCOPED(buf_release) struct buf form = {0};
-    query_add(&form, "grant_type", "client_credentials");
-    query_add(&form, "scope", settings->scope);
-    struct http_request request = identity_form(settings->token_endpoint, &form);
-    request.user = settings->client_id;
-    request.password = settings->client_secret;
-    return identity_ask_token(&databricks->cloud, request, settings->client_secret, arena, out, err);
 }
 
 static bool databricks_authorize(struct cloud_call *call, struct http_request *attempt, struct error *err)
@@ -67,17 +45,68 @@ static enum fault explain_absence(struct cloud *cloud)
     return call.response.status == 404 ? FAULT_NO_CONTAINER : FAULT_OTHER;
 }
 
-/* A folder of that name is in the way just as a file is, so "it exists" needs a second look. */
+/* Holds a download against the start of what is to be written. */
+struct comparison {
+    struct consumer consumer;
+    struct slice bytes;
+    int fd; /* in place of the bytes, unless it is negative */
+    uint64_t offset;
+    bool differs;
+};
+
+static bool compare_piece(struct consumer *consumer, struct slice piece, struct error *err)
+{
+    struct comparison *ours = CONTAINER_OF(consumer, struct comparison, consumer);
+    SCOPED(heap_release) char *block = ours->fd < 0 ? NULL : must_alloc(piece.len + 1);
+    ssize_t length = block ? TEMP_FAILURE_RETRY(pread(ours->fd, block, piece.len, (off_t)ours->offset)) : 0;
+    if (length < 0)
+        return fail(err, ERROR_UNAVAILABLE, "cannot read the file to be written: %m");
+    struct slice expected =
+        block ? (struct slice){block, (size_t)length} : slice_after(ours->bytes, ours->offset);
+    ours->offset += piece.len;
+    ours->differs = !slice_starts_with(expected, piece);
+    return !ours->differs || fail(err, ERROR_CONFLICT, "it is another file");
+}
+
+/* A file of another size is not this one. If it is the start of this one, an upload was cut short. */
+static void settle_clash(struct cloud *cloud, struct put *put, uint64_t size_there)
+{
+    const char *path = put->content.path;
+    SCOPED(fd_release) int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    struct stat file = {.st_size = (off_t)put->content.bytes.len};
+    if (path && (fd < 0 || fstat(fd, &file) != 0)) {
+        put->result = PUT_FAILED;
+        error_set(&put->error, ERROR_UNAVAILABLE, "cannot read %s: %m", path);
+        return;
+    }
+    if (size_there == (uint64_t)file.st_size)
+        return;
+    struct comparison ours = {
+        {compare_piece}, put->content.bytes, fd, .differs = size_there > (uint64_t)file.st_size};
+    if (!ours.differs &&
+        cloud_get(&cloud->store, put->key, (struct byte_range){0}, &ours.consumer, &put->error)) {
+        cloud_overwrite(cloud, put);
+    } else {
+        put->result = ours.differs ? PUT_EXISTED : PUT_FAILED;
+        put->error.kind = ERROR_UNAVAILABLE;
+    }
+}
+
+/* "It exists" says only that the name is taken, perhaps by a folder, so it needs a second look. */
 static void databricks_put(struct store *store, struct put *put)
 {
+    struct cloud *cloud = &databricks_of(store)->cloud;
     struct store_entry entry;
-    bool was_in_the_way = cloud_upload(&databricks_of(store)->cloud, put);
-    if (was_in_the_way && !cloud_stat(store, put->key, &entry, &put->error)) {
-        put->result = PUT_FAILED;
-        if (put->error.kind == ERROR_NOT_FOUND)
-            error_set(&put->error, ERROR_UNAVAILABLE, "cannot write %s: something else is in its place",
-                      put->key);
+    if (cloud_upload(cloud, put) != FAULT_EXISTS || put->replace)
+        return;
+    if (cloud_stat(store, put->key, &entry, &put->error)) {
+        settle_clash(cloud, put, entry.size);
+        return;
     }
+    put->result = PUT_FAILED;
+    if (put->error.kind == ERROR_NOT_FOUND)
+        error_set(&put->error, ERROR_UNAVAILABLE, "cannot write %s: something else is in its place",
+                  put->key);
 }
 
 static void add_item(struct cloud_call *call, const json_t *item, struct entries *out)
@@ -149,7 +178,22 @@ static const struct cloud_service databricks_service = {
     .explain_absence = explain_absence,
 };
 
-/* An address from the browser will do: its page is dropped, and its "o=" names the workspace. */
+/* The first value that the query gives for `start`, such as "w=", if it has only these characters. */
+static const char *query_value(const char *query, struct slice start, const char *characters,
+                               struct arena *arena)
+{
+    for (struct slice rest = slice_of(query), pair; slice_split(&rest, '&', &pair);) {
+        if (!slice_starts_with(pair, start))
+            continue;
+        SCOPED(buf_release) struct buf value = {0};
+        bool fits = percent_decode(&value, slice_after(pair, start.len)) && value.len &&
+                    strspn(buf_text(&value), characters) == value.len;
+        return fits ? arena_text(arena, buf_slice(&value)) : NULL;
+    }
+    return NULL;
+}
+
+/* An address from the browser will do: its page is dropped, and its "w=" or "o=" names the workspace. */
 static bool locate_workspace(struct databricks *databricks, const struct option_scope *scope,
                              struct error *err)
 {
@@ -159,10 +203,9 @@ static bool locate_workspace(struct databricks *databricks, const struct option_
     if (!host || !url_parse(host, scope->arena, endpoint) || endpoint->has_user)
         return option_fail(scope, "host", err, "must be the workspace's address, here or in DATABRICKS_HOST");
     endpoint->path = FILES;
-    settings->workspace_id = cloud_setting(scope, settings->workspace_id, NULL);
-    for (struct slice rest = slice_of(endpoint->query), pair; slice_split(&rest, '&', &pair);)
-        if (!settings->workspace_id && slice_starts_with(pair, SLICE("o=")))
-            settings->workspace_id = arena_text(scope->arena, slice_after(pair, 2));
+    settings->workspace_id = cloud_setting(scope, settings->workspace_id, NULL)
+                                 ?: query_value(endpoint->query, SLICE("w="), ID_CHARACTERS, scope->arena)
+                                 ?: query_value(endpoint->query, SLICE("o="), DIGITS, scope->arena);
     return true;
 }
 
@@ -187,38 +230,12 @@ static bool locate_volume(struct databricks *databricks, const struct option_sco
     return true;
 }
 
-static bool choose_credentials(struct databricks *databricks, const struct option_scope *scope,
-                               struct error *err)
-{
-    struct databricks_config *settings = &databricks->settings;
-    struct cloud *cloud = &databricks->cloud;
-    bool names_principal = settings->client_id || settings->client_secret;
-    if (names_principal && settings->token)
-        return option_fail(scope, "token", err, "cannot go with client_id or client_secret");
-    cloud->credentials.current.token =
-        cloud_setting(scope, settings->token, names_principal ? NULL : "DATABRICKS_TOKEN");
-    if (cloud->credentials.current.token)
-        return true;
-
-    settings->client_id = cloud_setting(scope, settings->client_id, "DATABRICKS_CLIENT_ID");
-    settings->client_secret = cloud_setting(scope, settings->client_secret, "DATABRICKS_CLIENT_SECRET");
-    if (!settings->client_id || !settings->client_secret)
-        return option_fail(
-            scope, NULL, err,
-            "has no credential: set token, or client_id and client_secret, or the DATABRICKS_* "
-            "variables");
-    if (!settings->token_endpoint)
-        settings->token_endpoint =
-            arena_printf(scope->arena, "%s://%s/oidc/v1/token", cloud->endpoint.scheme, cloud->endpoint.host);
-    cloud->credentials.fetch = fetch_token;
-    return cloud_tidy_url(scope, "token_endpoint", &settings->token_endpoint, err);
-}
-
 static void databricks_close(struct store *store)
 {
     struct databricks *databricks = databricks_of(store);
     tree_release(&databricks->tree);
     credential_source_release(&databricks->cloud.credentials);
+    free(databricks->discovered_endpoint);
     free(databricks);
 }
 
@@ -230,22 +247,26 @@ static struct store *databricks_open(const void *config, const struct option_sco
         (struct cloud){{&databricks_driver}, &databricks_service, &databricks->settings.cloud};
     databricks->tree.read_level = read_level;
     if (locate_workspace(databricks, scope, err) && locate_volume(databricks, scope, err) &&
-        choose_credentials(databricks, scope, err))
+        databricks_choose_credentials(databricks, scope, err))
         return &databricks->cloud.store;
     databricks_close(&databricks->cloud.store);
     return NULL;
 }
+
+static const char *const credentials_names[] = {
+    "auto", "token", "oauth", "oidc", "service_principal", "workload_identity", "managed_identity", NULL};
 
 static const struct option_spec databricks_options[] = {
     {OPTION(struct databricks_config, host, OPTION_STRING)},
     {OPTION(struct databricks_config, path, OPTION_STRING), .required = true},
     {OPTION(struct databricks_config, workspace_id, OPTION_STRING)},
     {OPTION(struct databricks_config, token, OPTION_STRING)},
-    {OPTION(struct databricks_config, client_id, OPTION_STRING)},
-    {OPTION(struct databricks_config, client_secret, OPTION_STRING)},
+    {OPTION(struct databricks_config, credentials, OPTION_CHOICE), .choices = credentials_names},
+    {OPTION(struct databricks_config, oidc_token_file, OPTION_PATH)},
+    ENTRA_OPTIONS(struct databricks_config),
     {OPTION(struct databricks_config, token_endpoint, OPTION_STRING)},
     {OPTION(struct databricks_config, scope, OPTION_STRING), .fallback = "all-apis"},
-    CLOUD_OPTIONS(struct databricks_config),
+    CLOUD_OPTIONS(struct databricks_config, "2m"), /* a try may be silent for a minute, as in the SDK */
     {0},
 };
 

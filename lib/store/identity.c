@@ -44,7 +44,9 @@ bool identity_ask_token(const struct cloud *cloud, struct http_request request, 
     out->token = member_text(reply, "access_token");
     if (!out->token)
         return fail(err, ERROR_UNAVAILABLE, "the identity service's reply holds no access_token");
-    if (read_seconds(reply, "expires_in", &life_ms) || !read_seconds(reply, "expires_on", &out->expires_ms))
+    /* A managed identity's token may come from a cache, with the "expires_in" of the day that it was made. */
+    read_seconds(reply, "expires_in", &life_ms);
+    if (!read_seconds(reply, "expires_on", &out->expires_ms))
         out->expires_ms = asked_ms + life_ms;
     return true;
 }

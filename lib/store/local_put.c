@@ -173,10 +173,25 @@ static int move(const struct group *group, const struct staged *file)
     if (renameat2(group->staging, name, AT_FDCWD, file->path, file->put->replace ? 0 : RENAME_NOREPLACE) == 0)
         return 0;
     /* NFS lacks the flag, but a hard link refuses to replace just as well. */
-    if (errno != EINVAL || linkat(group->staging, name, AT_FDCWD, file->path, 0) < 0)
+    if (errno != EINVAL)
         return -1;
+    if (linkat(group->staging, name, AT_FDCWD, file->path, 0) < 0) {
+        errno = errno == EPERM || errno == ENOSYS ? EOPNOTSUPP : errno;
+        return -1;
+    }
     unlinkat(group->staging, name, 0);
     return 0;
+}
+
+/* Looking first would not do: such a mount may also hold a file back after it has been synced. */
+static void refuse_file_system(struct staged *file)
+{
+    give_up(file, "create");
+    error_set(
+        &file->put->error, ERROR_UNAVAILABLE,
+        "the file system has neither hard links nor a rename that keeps an existing file; for a mounted "
+        "bucket, use an s3, azure or databricks sink instead: cannot create %s",
+        file->path);
 }
 
 static void place(struct group *group, struct staged *file)
@@ -192,6 +207,8 @@ static void place(struct group *group, struct staged *file)
             file->put->result = PUT_EXISTED;
         else if (errno == ENOENT && !again)
             continue; /* someone has cleared the folder away */
+        else if (errno == EOPNOTSUPP)
+            refuse_file_system(file);
         else
             give_up(file, "create");
         return;

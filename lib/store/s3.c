@@ -3,9 +3,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
+#include "lib/base/log.h"
 #include "lib/base/name.h"
 #include "lib/store/cloud_list.h"
 #include "lib/store/sigv4.h"
@@ -57,6 +59,23 @@ static void s3_prepare_put(struct cloud_call *call, bool replace)
 {
     if (!replace)
         http_add_header(&call->request, "If-None-Match: *");
+}
+
+/* Some look-alikes refuse a conditional write. There, a look comes first, and then a plain write. */
+static void s3_put(struct store *store, struct put *put)
+{
+    struct s3 *s3 = s3_of(store);
+    if ((put->replace || !s3->lacks_conditions) &&
+        (cloud_upload(&s3->cloud, put) != FAULT_UNSUPPORTED || put->replace))
+        return;
+    struct store_entry entry;
+    put->result = cloud_stat(store, put->key, &entry, &put->error) ? PUT_EXISTED : PUT_FAILED;
+    if (put->result == PUT_EXISTED || put->error.kind != ERROR_NOT_FOUND)
+        return;
+    cloud_overwrite(&s3->cloud, put);
+    if (put->result == PUT_CREATED && !atomic_exchange(&s3->lacks_conditions, true))
+        log_event(LOG_INFO, "no_conditional_writes", LOG_TEXT("bucket", s3->cloud.container),
+                  LOG_TEXT("message", "the service lacks If-None-Match, so each write looks first"));
 }
 
 /* In an encoded listing a plus sign is a space, as in a form. */
@@ -141,6 +160,7 @@ static const struct fault_rule s3_rules[] = {
     {"InvalidTokenId", FAULT_CREDENTIAL},
     {"NoSuchBucket", FAULT_NO_CONTAINER},
     {"NoSuchKey", FAULT_NO_FILE},
+    {"NotImplemented", FAULT_UNSUPPORTED},
     {"OperationAborted", FAULT_PASSING},
     {"PreconditionFailed", FAULT_EXISTS},
     {"RequestTimeTooSkewed", FAULT_CLOCK},
@@ -248,7 +268,7 @@ static const struct option_spec s3_options[] = {
     {OPTION(struct s3_config, web_identity_token_file, OPTION_PATH)},
     {OPTION(struct s3_config, sts_endpoint, OPTION_STRING)},
     {OPTION(struct s3_config, metadata_endpoint, OPTION_STRING)},
-    CLOUD_OPTIONS(struct s3_config),
+    CLOUD_OPTIONS(struct s3_config, "20s"),
     {0},
 };
 
@@ -259,7 +279,7 @@ const struct store_driver s3_driver = {
     .writers = 128,
     .open = s3_open,
     .close = s3_close,
-    .put = cloud_put,
+    .put = s3_put,
     .get = cloud_get,
     .stat = cloud_stat,
     .list = s3_list,

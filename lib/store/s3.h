@@ -20,6 +20,7 @@ struct s3 {
     struct s3_config settings; /* completed from the environment */
     const char *session_name;
     const char *container_token, *container_token_file;
+    _Atomic bool lacks_conditions; /* the service has refused If-None-Match */
 };
 
 /* "amazonaws.com", or its like in the region's partition. */
