@@ -49,7 +49,7 @@ sources += files(
 
   'jobs/ckan.c', 'jobs/cron.c', 'jobs/publish.c', 'jobs/publish_admin.c', 'jobs/publish_extract.c',
   'jobs/publish_fields.c', 'jobs/publish_landed.c', 'jobs/publish_link.c', 'jobs/publish_list.c',
-  'jobs/publish_metrics.c', 'jobs/publish_origin.c', 'jobs/publish_portal.c', 'jobs/publish_run.c',
+  'jobs/publish_metrics.c', 'jobs/publish_origin.c', 'jobs/publish_portal.c', 'jobs/publish_run.c', 'jobs/publish_scope.c',
   'jobs/pull.c', 'jobs/pull_deliver.c', 'jobs/pull_fetch.c', 'jobs/pull_infer.c', 'jobs/pull_job.c',
   'jobs/pull_ledger.c', 'jobs/pull_run.c', 'jobs/pull_time.c', 'jobs/rejects.c', 'jobs/replay.c',
   'jobs/retention.c', 'jobs/scheduler.c', 'jobs/send_batch.c', 'jobs/send_client.c', 'jobs/send_file.c',

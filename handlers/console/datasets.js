@@ -19,7 +19,7 @@ const FORM_ROWS = [
   [["notes", "Description"]],
   [["contact_name", "Contact name"], ["contact_email", "Contact e-mail"], ["tag_string", "Tags", "With commas between"]],
   [["accesslevel", "Access level"], ["rights", "Rights"], ["license_id", "Licence", "Such as cc-by"]],
-  [["accrualperiodicity", "Update frequency", "Such as R/P1D"], ["columns", "Columns", "All, or names with commas"]],
+  [["accrualperiodicity", "Update frequency", "Such as R/P1D"], ["columns", "Columns", "All declared, or names with commas"]],
 ];
 
 const pathOf = (dataset) => url`/api/_datasets/${dataset.table_name}`;
@@ -30,7 +30,7 @@ function control(name, hint, value) {
   return el("input", { value: [value].flat().join(", "), placeholder: hint });
 }
 
-/** Sends only what was changed, so that an edit undoes nobody else's. */
+/** Names the version that the form began from, so that it undoes nobody else's edit or removal. */
 function formCard(choices, dataset, refresh) {
   const options = choices.map((choice) => [choice.table_name, `${choice.table_name} (${ORIGINS[choice.origin]})`]);
   const chooser = select([["", "Choose…"], ...options], "");
@@ -43,8 +43,9 @@ function formCard(choices, dataset, refresh) {
   };
   const result = el("div.stack", { role: "status" });
   async function save() {
-    const changed = inputs.filter(({ input, before }) => input.value !== before);
+    const changed = inputs.filter(({ input, before }) => !dataset || input.value !== before);
     const body = Object.fromEntries(changed.map(({ name, input }) => [name, input.value]));
+    body.version = dataset?.version ?? 0;
     await api(pathOf(dataset ?? { table_name: chooser.value }), { method: "PUT", body });
     refresh();
   }

@@ -170,9 +170,25 @@ void json_quote(struct buf *out, struct slice text)
     buf_add_char(out, '"');
 }
 
+/* Such as -12.50, +1,200 or -1e-3, which a spreadsheet reads as a value. */
+static bool is_signed_number(struct slice text)
+{
+    size_t at = 1, digits = 0;
+    for (; at < text.len &&
+           (isdigit((unsigned char)text.ptr[at]) || text.ptr[at] == '.' || text.ptr[at] == ',');
+         at++)
+        digits += isdigit((unsigned char)text.ptr[at]) != 0;
+    if (digits && at < text.len && tolower((unsigned char)text.ptr[at]) == 'e') {
+        at += at + 1 < text.len && (text.ptr[at + 1] == '-' || text.ptr[at + 1] == '+') ? 2 : 1;
+        for (digits = 0; at < text.len && isdigit((unsigned char)text.ptr[at]); at++)
+            digits++;
+    }
+    return digits && at == text.len && (text.ptr[0] == '-' || text.ptr[0] == '+');
+}
+
 void csv_quote(struct buf *out, struct slice text)
 {
-    bool formula = text.len && text.ptr[0] && strchr("=+-@\t\r", text.ptr[0]);
+    bool formula = text.len && text.ptr[0] && strchr("=+-@\t\r", text.ptr[0]) && !is_signed_number(text);
     bool quoted = formula || text.len == 0; /* quotes tell an empty text from NULL */
     for (size_t i = 0; i < text.len && !quoted; i++)
         quoted = text.ptr[i] && strchr("\",;\t\r\n", text.ptr[i]);

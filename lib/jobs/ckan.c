@@ -34,7 +34,7 @@ static json_t *read_reply(const char *action, const struct http_response *respon
     describe(&text, NULL, error ? error : reply);
     const char *type = document_string(error, "__type");
     fail(err, strcmp(type, "Not Found Error") == 0 ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE,
-         CKAN_SAYS "%s (%ld%s%s): %s", action, response->status, *type ? " " : "", type, buf_text(&text));
+         "CKAN refused %s (%ld%s%s): %s", action, response->status, *type ? " " : "", type, buf_text(&text));
     return NULL;
 }
 

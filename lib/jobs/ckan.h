@@ -5,9 +5,6 @@
 
 #include "lib/net/http.h"
 
-/* Starts the message of each error that the portal itself gave. */
-#define CKAN_SAYS "CKAN refused "
-
 struct ckan {
     const char *url, *api_key, *ca_file;
     int64_t timeout_ms;

@@ -4,6 +4,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/base/name.h"
+#include "lib/config/document.h"
 #include "lib/jobs/scheduler.h"
 
 enum { RUNNERS = 4, MOST_WAITING = 1024, LEAST_SECRET_LENGTH = 32 };
@@ -82,6 +83,7 @@ static bool configure(struct publisher *publisher, struct error *err)
     if (!options_read(&scope, all->publish, publish_options, settings, err) ||
         !check_settings(settings, &scope, err))
         return false;
+    publisher->table_is_withdrawn = arena_alloc(&publisher->arena, settings->tables.count + 1);
     settings->portal = without_final_slash(settings->portal, &publisher->arena);
     struct error why;
     if (!cron_parse(slice_of(settings->schedule), &publisher->schedule, &why))
@@ -164,11 +166,72 @@ static void start_runner(struct publisher *publisher, const char *table_name)
         free(runner);
 }
 
+static bool names(struct strings tables, const char *name)
+{
+    for (size_t i = 0; i < tables.count; i++)
+        if (slice_equal_nocase(slice_of(tables.items[i]), slice_of(name)))
+            return true;
+    return false;
+}
+
+/* Returns whether the allow-list has changed. Settings that cannot be read change nothing. */
+static bool reread_allow_list(struct publisher *publisher)
+{
+    const struct publish_settings *running = &publisher->settings;
+    struct publish_settings written = {0};
+    struct error ignored;
+    struct settings *all = settings_load(publisher->gateway->settings->scope.file, &ignored);
+    bool changed = false;
+    if (all &&
+        (!all->publish || options_read(&all->scope, all->publish, publish_options, &written, &ignored))) {
+        LOCKED(&publisher->mutex);
+        for (size_t i = 0; i < running->tables.count; i++) {
+            bool is_withdrawn = !names(written.tables, running->tables.items[i]);
+            changed |= is_withdrawn != publisher->table_is_withdrawn[i];
+            publisher->table_is_withdrawn[i] = is_withdrawn;
+        }
+        bool is_withdrawn = running->source && (!written.source || !written.schema ||
+                                                strcmp(written.source, running->source) != 0 ||
+                                                strcmp(written.schema, running->schema) != 0);
+        changed |= is_withdrawn != publisher->source_is_withdrawn;
+        publisher->source_is_withdrawn = is_withdrawn;
+    }
+    settings_free(all);
+    return changed;
+}
+
+/* What a reload takes away must not stay public until the schedule comes round. */
+static bool follow_reload(struct publisher *publisher, sqlite3 *db, struct error *err)
+{
+    SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(publisher->gateway);
+    if (catalog == publisher->seen)
+        return true;
+    json_auto_t *datasets = list_datasets(db, NULL, err);
+    if (!datasets || (reread_allow_list(publisher) && !list_want(db, NULL, err)))
+        return false;
+    for (size_t i = 0; i < json_array_size(datasets); i++) {
+        SCOPED(arena_release) struct arena arena = {0};
+        const char *table_name = document_string(json_array_get(datasets, i), "table_name");
+        struct dataset dataset;
+        json_t *scope;
+        if (!list_load(db, table_name, &arena, &dataset, &(struct error){0}))
+            continue; /* its own run reports that */
+        scope_of(publisher, &dataset, &arena, &scope, &(struct error){0});
+        bool is_gone =
+            strcmp(dataset.origin, ORIGIN_LANDED) == 0 && !catalog_table(catalog, slice_of(table_name));
+        if ((is_gone || !json_equal(scope, dataset.scope)) && !list_want(db, table_name, err))
+            return false;
+    }
+    catalog_release(&publisher->seen);
+    publisher->seen = catalog_ref(catalog);
+    return true;
+}
+
 static void start_due_runs(void *context)
 {
     struct error err;
     SCOPED(db_release) sqlite3 *db = publisher_db(context, &err);
-    json_auto_t *due = db ? list_due(db, &err) : NULL;
+    json_auto_t *due = db && follow_reload(context, db, &err) ? list_due(db, &err) : NULL;
     for (size_t i = 0; i < json_array_size(due); i++)
         start_runner(context, json_string_value(json_array_get(due, i)));
     if (!due)
@@ -193,6 +256,7 @@ bool publisher_start(struct publisher *publisher, struct error *err)
     if (!db || !list_set_fact(db, "public_url", publisher->public_url, true, err) ||
         !list_want(db, NULL, err))
         return false;
+    publisher->seen = gateway_catalog(publisher->gateway);
     publisher->runners = pool_new("publish", RUNNERS, MOST_WAITING);
     publisher->ticker = ticker_start("publish-due", LOOK_EVERY_MS, start_due_runs, publisher);
     publisher->scheduler = scheduler_new();
@@ -208,6 +272,7 @@ void publisher_close(struct publisher *publisher)
     scheduler_free(publisher->scheduler);
     ticker_stop(publisher->ticker);
     pool_free(publisher->runners);
+    catalog_release(&publisher->seen);
     source_release(&publisher->source);
     map_release(&publisher->running);
     free(publisher->link_secret);

@@ -4,10 +4,16 @@
 #pragma once
 
 #include "lib/catalog/gateway.h"
+#include "lib/state/db.h"
+
+extern const struct db_file publish_db;
 
 /* Reads the "publish" setting, which may be absent, and touches no file or network. `public_url` is where
  * the gateway's own links point; it may be NULL, for the settings' own. */
 struct publisher *publisher_open(struct gateway *gateway, const char *public_url, struct error *err);
+
+/* Reports the datasets of which no extract can be made, or that an upgrade narrows. It writes nothing. */
+void publisher_check(struct publisher *publisher, struct reporter *reporter);
 
 /* For the server: publishes new and edited datasets, follows the schedule, and renews links. */
 bool publisher_start(struct publisher *publisher, struct error *err);
@@ -23,7 +29,8 @@ bool publisher_choices(struct publisher *publisher, json_t *choices, struct erro
 /* Every dataset, with its fields, its ids and its last attempt. */
 json_t *publisher_datasets(struct publisher *publisher, struct error *err);
 
-/* Registers a dataset, or changes the fields that are given, and returns it. */
+/* Registers a dataset, or changes the fields that are given, and returns it. A "version" among them is the
+ * one that the edit began from, or 0 for none: ERROR_CONFLICT if that is not the dataset's. */
 json_t *publisher_register(struct publisher *publisher, const char *table_name, json_t *fields,
                            struct error *err);
 

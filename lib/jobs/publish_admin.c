@@ -13,25 +13,46 @@ json_t *publisher_datasets(struct publisher *publisher, struct error *err)
     return db ? list_datasets(db, NULL, err) : NULL;
 }
 
-/* What is registered under exactly that name, or a blank; a removed dataset leaves only its mark. */
-static bool load_for_edit(sqlite3 *db, struct dataset *dataset, struct arena *arena, struct error *err)
+static bool check_version(const json_t *given, int64_t current, struct error *err)
+{
+    if (given && !json_is_integer(given))
+        return fail(err, ERROR_INVALID, "version: must be a whole number");
+    if (!given || json_integer_value(given) == current)
+        return true;
+    return fail(err, ERROR_CONFLICT,
+                "version: the dataset has been %s since this edit began: look at it again",
+                !current                    ? "removed"
+                : json_integer_value(given) ? "changed"
+                                            : "registered");
+}
+
+/* What is registered under exactly that name, or a blank. A removed dataset leaves its limits, so that what
+ * was meant as an edit cannot publish it to everyone with every column. */
+static bool load_for_edit(sqlite3 *db, struct dataset *dataset, const json_t *fields, struct arena *arena,
+                          struct error *err)
 {
     struct dataset saved;
     dataset->mark = arena_text(arena, slice_of(uuid_new(clock_now_ms()).text));
-    if (!list_load(db, dataset->table_name, arena, &saved, err))
-        return err->kind == ERROR_NOT_FOUND;
-    if (strcmp(saved.table_name, dataset->table_name) != 0 || saved.state != DATASET_ACTIVE)
-        return true;
-    if (strcmp(saved.origin, dataset->origin) != 0)
+    bool is_loaded = list_load(db, dataset->table_name, arena, &saved, err);
+    if (!is_loaded && err->kind != ERROR_NOT_FOUND)
+        return false;
+    bool is_known = is_loaded && strcmp(saved.table_name, dataset->table_name) == 0;
+    bool is_active = is_known && saved.state == DATASET_ACTIVE;
+    if (is_active && strcmp(saved.origin, dataset->origin) != 0)
         return fail(err, ERROR_INVALID, "table_name: now names another table; remove the dataset first");
-    *dataset = saved;
-    return true;
+    if (is_active) {
+        *dataset = saved;
+    } else if (is_known) {
+        dataset->fields[FIELD_ACCESSLEVEL] = saved.fields[FIELD_ACCESSLEVEL];
+        dataset->columns = saved.columns;
+    }
+    return check_version(json_object_get(fields, "version"), is_active ? saved.version : 0, err);
 }
 
 static bool save_edit(sqlite3 *db, struct dataset dataset, json_t *fields, struct arena *arena,
                       struct error *err)
 {
-    return load_for_edit(db, &dataset, arena, err) && dataset_apply(&dataset, fields, arena, err) &&
+    return load_for_edit(db, &dataset, fields, arena, err) && dataset_apply(&dataset, fields, arena, err) &&
            list_register(db, &dataset, err);
 }
 
@@ -45,8 +66,10 @@ json_t *publisher_register(struct publisher *publisher, const char *table_name, 
         return NULL;
     /* The source is asked before the transaction, which must be short. */
     struct dataset trial = blank;
-    if (!load_for_edit(db, &trial, &arena, err) || !dataset_apply(&trial, fields, &arena, err) ||
-        !origin_check_columns(publisher, &trial, err) || !db_begin(db, err) ||
+    /* Only columns that are given are checked, so that nothing stands in the way of going private. */
+    bool checks_columns = json_object_get(fields, "columns") != NULL;
+    if (!load_for_edit(db, &trial, fields, &arena, err) || !dataset_apply(&trial, fields, &arena, err) ||
+        (checks_columns && !origin_check_columns(publisher, &trial, err)) || !db_begin(db, err) ||
         !db_end(db, save_edit(db, blank, fields, &arena, err), err))
         return NULL;
     json_auto_t *saved = list_datasets(db, blank.table_name, err);

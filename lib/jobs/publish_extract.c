@@ -9,7 +9,6 @@ static bool cannot_write(const struct extract *extract, struct error *err)
 
 bool extract_begin(struct extract *extract, struct error *err)
 {
-    extract_release(extract);
     *extract = (struct extract){.path = extract->path, .rows = -1, .file = fopen(extract->path, "we")};
     return extract->file || cannot_write(extract, err);
 }

@@ -20,7 +20,7 @@ bool extract_write(struct extract *extract, struct publisher *publisher, const s
                    struct error *err);
 void extract_release(struct extract *extract);
 
-/* For the readers of the two origins. extract_begin() starts the file afresh, and the first line is the
+/* For the readers of the two origins. After extract_begin(), the first line is the
  * header. `is_text` is false only for numbers, booleans and the empty field that is NULL. */
 bool extract_begin(struct extract *extract, struct error *err);
 void extract_add_field(struct extract *extract, struct slice field, bool is_text);

@@ -121,6 +121,9 @@ static bool set_field(struct dataset *dataset, const char *key, json_t *value, s
         if (strcmp(key, dataset_field_names[i]) != 0)
             continue;
         struct slice text = slice_trim(slice_of(json_string_value(value)));
+        /* Such as a script's unset variable, which must not fall back on "public". */
+        if (i == FIELD_ACCESSLEVEL && text.len == 0)
+            return fail(err, ERROR_INVALID, "%s: %s", key, rules[i].expected);
         dataset->fields[i] = i == FIELD_ACCESSLEVEL ? lower_case(text, arena) : arena_text(arena, text);
         return json_is_string(value) || fail(err, ERROR_INVALID, "%s: must be a string", key);
     }
@@ -132,7 +135,7 @@ bool dataset_apply(struct dataset *dataset, json_t *fields, struct arena *arena,
     const char *key;
     json_t *value;
     json_object_foreach (fields, key, value)
-        if (!set_field(dataset, key, value, arena, err))
+        if (strcmp(key, "version") != 0 && !set_field(dataset, key, value, arena, err))
             return false;
     const char *fallbacks[FIELD_COUNT] = {[FIELD_NAME] = name_from_table(dataset->table_name, arena),
                                           [FIELD_TITLE] = dataset->table_name,

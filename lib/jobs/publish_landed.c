@@ -1,20 +1,20 @@
-/* The extract of a landed table. Its columns are the schema's properties in their order, then any other
- * members of the records, sorted. Those show only on reading, and then the file is begun again. */
+/* The extract of a landed table: the columns of the dataset's scope, under the table's transform as it is
+ * now. A member that the schema does not declare stays out, also within a nested value. */
 #include "lib/jobs/publish_extract.h"
 
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "lib/record/reader.h"
+#include "lib/base/encode.h"
+#include "lib/record/transform.h"
+#include "lib/schema/shape.h"
 #include "lib/sink/files.h"
 
 enum { MOST_DEPTH = 1024, PIECE_BYTES = 256 << 10, GZIP_WINDOW = 16 + MAX_WBITS };
 
-/* The column of a record that is no object. */
-#define WHOLE_RECORD SLICE("value")
-
 struct heading {
     struct slice name;
+    struct shape *shape;
     const struct node *cell; /* in the record at hand */
 };
 
@@ -25,12 +25,13 @@ struct table_scan {
     struct latch *stop;
 
     struct arena arena;
-    struct heading *headings[EXTRACT_MOST_COLUMNS];
-    size_t count, written; /* the headings past `written` are missing from the file */
+    struct heading *headings;
+    size_t count;
     struct map by_name;
-    bool is_limited; /* to chosen columns */
+    struct shape *shape;
+    const struct transform *transform; /* NULL unless it hides data */
 
-    struct buf lines, nested;
+    struct buf lines, transformed, nested;
     bool is_gzip, mid_member;
     z_stream gzip;
 };
@@ -39,78 +40,105 @@ static void scan_release(struct table_scan **scan)
 {
     inflateEnd(&(*scan)->gzip);
     buf_release(&(*scan)->lines);
+    buf_release(&(*scan)->transformed);
     buf_release(&(*scan)->nested);
     map_release(&(*scan)->by_name);
     arena_release(&(*scan)->arena);
     free(*scan);
 }
 
-static bool add_heading(struct table_scan *scan, struct slice name, struct error *err)
+/* An object for which the schema declares no member at all is a value like any other, and goes whole. */
+static void write_declared(struct buf *out, const struct node *node, struct shape *shape)
 {
-    if (scan->count == EXTRACT_MOST_COLUMNS)
-        return fail(err, ERROR_TOO_LARGE, "the records have more than %d columns: choose some",
-                    EXTRACT_MOST_COLUMNS);
-    struct heading *heading = arena_alloc(&scan->arena, sizeof *heading);
-    heading->name = (struct slice){arena_text(&scan->arena, name), name.len};
-    map_put(&scan->by_name, heading->name, heading);
-    scan->headings[scan->count++] = heading;
-    return true;
+    bool is_object = node->type == NODE_OBJECT, is_limited = is_object && shape_declared_key(shape, 0).ptr;
+    if (!shape || (!is_object && node->type != NODE_ARRAY)) {
+        node_write(out, node);
+        return;
+    }
+    size_t written = 0;
+    buf_add_char(out, is_object ? '{' : '[');
+    NODE_EACH_CHILD (child, node) {
+        if (is_limited && !shape_declares(shape, node_key(child)))
+            continue;
+        buf_add_text(out, written ? "," : "");
+        if (is_object) {
+            json_quote(out, node_key(child));
+            buf_add_char(out, ':');
+        }
+        write_declared(out, child,
+                       is_object ? shape_of_member(shape, node_key(child)) : shape_of_item(shape, written));
+        written++;
+    }
+    buf_add_char(out, is_object ? '}' : ']');
 }
 
-static bool place_cell(struct table_scan *scan, struct slice name, const struct node *cell, struct error *err)
+static void place_cell(struct table_scan *scan, struct slice name, const struct node *cell)
 {
     struct heading *heading = map_get(&scan->by_name, name);
     if (heading)
         heading->cell = cell;
-    return heading || scan->is_limited || add_heading(scan, name, err);
 }
 
-static void write_cell(struct table_scan *scan, const struct node *cell)
+static void write_cell(struct table_scan *scan, const struct node *cell, struct shape *shape)
 {
     if (!cell || cell->type == NODE_NULL) {
         extract_add_field(scan->extract, SLICE(""), false);
     } else if (cell->type == NODE_ARRAY || cell->type == NODE_OBJECT) {
         scan->nested.len = 0;
-        node_write(&scan->nested, cell);
+        write_declared(&scan->nested, cell, shape);
         extract_add_field(scan->extract, buf_slice(&scan->nested), true);
     } else {
         extract_add_field(scan->extract, node_text(cell), cell->type == NODE_STRING);
     }
 }
 
-static bool take_record(struct table_scan *scan, const struct node *record, struct error *err)
+static bool write_row(struct table_scan *scan, const struct record *record, struct error *err)
 {
-    for (size_t i = 0; i < scan->written; i++)
-        scan->headings[i]->cell = NULL;
-    if (record->type == NODE_OBJECT) {
-        NODE_EACH_CHILD (member, record)
-            if (!place_cell(scan, node_key(member), member, err))
-                return false;
-    } else if (!place_cell(scan, WHOLE_RECORD, record, err)) {
-        return false;
-    }
-    if (scan->count > scan->written)
-        return true;
+    bool is_object = record->root->type == NODE_OBJECT;
     for (size_t i = 0; i < scan->count; i++)
-        write_cell(scan, scan->headings[i]->cell);
+        scan->headings[i].cell = NULL;
+    if (is_object) {
+        NODE_EACH_CHILD (member, record->root)
+            place_cell(scan, node_key(member), member);
+    } else {
+        place_cell(scan, WHOLE_RECORD, record->root);
+    }
+    for (size_t i = 0; i < scan->count; i++)
+        write_cell(scan, scan->headings[i].cell, is_object ? scan->headings[i].shape : scan->shape);
     return buf_check(&scan->nested, err) && extract_end_line(scan->extract, err);
+}
+
+static bool transform_record(struct table_scan *scan, const struct record *record, struct error *err)
+{
+    transform_catch_up(scan->transform, record, &scan->transformed);
+    buf_add_char(&scan->transformed, '\n');
+    return buf_check(&scan->transformed, err);
+}
+
+typedef bool record_step(struct table_scan *scan, const struct record *record, struct error *err);
+
+static bool each_record(struct table_scan *scan, struct slice text, record_step *step, struct error *err)
+{
+    if (slice_trim(text).len == 0)
+        return true;
+    struct reader_options options = {.most_depth = MOST_DEPTH, .array_is_record = true};
+    SCOPED(reader_release) struct reader *reader = reader_open(text, &options);
+    struct record record;
+    enum read_result result;
+    while ((result = reader_next(reader, &record, err)) == READ_RECORD)
+        if (!step(scan, &record, err))
+            return false;
+    return result == READ_END;
 }
 
 /* Takes the first `length` bytes, which are whole lines, off the pending text. */
 static bool take_lines(struct table_scan *scan, size_t length, struct error *err)
 {
     struct slice text = {buf_slice(&scan->lines).ptr, length};
-    if (slice_trim(text).len) {
-        struct reader_options options = {.most_depth = MOST_DEPTH, .array_is_record = true};
-        SCOPED(reader_release) struct reader *reader = reader_open(text, &options);
-        struct record record;
-        enum read_result result;
-        while ((result = reader_next(reader, &record, err)) == READ_RECORD)
-            if (!take_record(scan, record.root, err))
-                return false;
-        if (result != READ_END)
-            return false;
-    }
+    scan->transformed.len = 0;
+    if ((scan->transform && !each_record(scan, text, transform_record, err)) ||
+        !each_record(scan, scan->transform ? buf_slice(&scan->transformed) : text, write_row, err))
+        return false;
     if (length)
         memmove(scan->lines.ptr, scan->lines.ptr + length, scan->lines.len -= length);
     return true;
@@ -169,36 +197,18 @@ static bool take_file(void *context, const struct store_entry *file, struct erro
            fail_within(err, "%s", file->key);
 }
 
-static bool add_known_headings(struct table_scan *scan, const struct dataset *dataset,
-                               const struct table *table, struct error *err)
+static bool write_header(struct table_scan *scan, const json_t *columns, struct error *err)
 {
-    scan->is_limited = json_array_size(dataset->columns) > 0;
-    for (size_t i = 0; i < json_array_size(dataset->columns); i++)
-        if (!add_heading(scan, slice_of(json_string_value(json_array_get(dataset->columns, i))), err))
-            return false;
-    const struct table_version *version = table_version(table, NULL, err);
-    const struct node *properties =
-        version ? node_member(schema_document(version->schema), SLICE("properties")) : NULL;
-    if (properties && !scan->is_limited) {
-        NODE_EACH_CHILD (property, properties)
-            if (!add_heading(scan, node_key(property), err))
-                return false;
+    scan->count = json_array_size(columns);
+    scan->headings = arena_alloc(&scan->arena, scan->count * sizeof *scan->headings);
+    for (size_t i = 0; i < scan->count; i++) {
+        const json_t *column = json_array_get(columns, i);
+        struct slice name = {json_string_value(column), json_string_length(column)};
+        scan->headings[i] = (struct heading){name, shape_of_member(scan->shape, name)};
+        map_put(&scan->by_name, name, &scan->headings[i]);
+        extract_add_field(scan->extract, name, true);
     }
-    return version != NULL;
-}
-
-static int compare_headings(const void *a, const void *b)
-{
-    return strcmp((*(struct heading *const *)a)->name.ptr, (*(struct heading *const *)b)->name.ptr);
-}
-
-static bool write_pass(struct table_scan *scan, const char *folder, struct error *err)
-{
-    if (!extract_begin(scan->extract, err))
-        return false;
-    for (scan->written = 0; scan->written < scan->count; scan->written++)
-        extract_add_field(scan->extract, scan->headings[scan->written]->name, true);
-    return extract_end_line(scan->extract, err) && store_walk_keys(scan->store, folder, take_file, scan, err);
+    return extract_end_line(scan->extract, err);
 }
 
 bool extract_landed(struct extract *extract, struct publisher *publisher, const struct dataset *dataset,
@@ -209,6 +219,9 @@ bool extract_landed(struct extract *extract, struct publisher *publisher, const 
     struct sink *sink = table ? table_file_sink(table) : NULL;
     if (!sink)
         return fail(err, ERROR_INVALID, "the table has no sink that keeps files");
+    const struct table_version *version = table_version(table, NULL, err);
+    if (!version)
+        return false;
     SCOPED(scan_release) struct table_scan *scan = must_alloc(sizeof *scan);
     scan->consumer.consume = take_piece;
     scan->extract = extract;
@@ -216,14 +229,10 @@ bool extract_landed(struct extract *extract, struct publisher *publisher, const 
     scan->stop = &publisher->stop;
     if (inflateInit2(&scan->gzip, GZIP_WINDOW) != Z_OK)
         return fail(err, ERROR_BUSY, "there is no memory for an extract");
-    if (!add_known_headings(scan, dataset, table, err))
-        return false;
+    scan->shape = shape_of_schema(version->schema, &scan->arena);
+    scan->transform = transform_hides_data(table->transform) ? table->transform : NULL;
     const char *folder = files_table_folder(sink, ZONE_INCOMING, table->name, &scan->arena);
-    size_t known = scan->count;
-    do {
-        qsort(scan->headings + known, scan->count - known, sizeof scan->headings[0], compare_headings);
-        if (!write_pass(scan, folder, err))
-            return false;
-    } while (scan->count > scan->written);
-    return true;
+    return extract_begin(extract, err) &&
+           write_header(scan, json_object_get(dataset->scope, "columns"), err) &&
+           store_walk_keys(scan->store, folder, take_file, scan, err);
 }

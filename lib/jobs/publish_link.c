@@ -51,7 +51,9 @@ const char *link_base(const struct publisher *publisher, sqlite3 *db, struct are
 static bool sign_here(struct publisher *publisher, sqlite3 *db, const char *key, struct arena *arena,
                       struct link *out, struct error *err)
 {
-    int64_t expires_s = (out->expires_ms + SECOND_MS - 1) / SECOND_MS;
+    /* Dated by the clock that will judge it. */
+    int64_t expires_ms = clock_latest_ms() + publisher->settings.link_lifetime_ms;
+    int64_t expires_s = (expires_ms + SECOND_MS - 1) / SECOND_MS;
     const char *expires = arena_printf(arena, "%lld", (long long)expires_s);
     const char *base = link_base(publisher, db, arena, err);
     struct digest_hex signature;
@@ -83,7 +85,7 @@ static bool check_link(struct publisher *publisher, const struct signed_link *li
         return false;
     if (!is_whole || CRYPTO_memcmp(expected.text, link->signature, sizeof expected.text) != 0)
         return fail(err, ERROR_DENIED, "this link's signature is not valid");
-    return clock_now_ms() / SECOND_MS < expires_s ||
+    return clock_latest_ms() / SECOND_MS < expires_s ||
            fail(err, ERROR_DENIED, "this link has expired; the portal has the current one");
 }
 

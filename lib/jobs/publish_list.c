@@ -28,17 +28,25 @@ static const char *const migrations[] = {
     "CREATE TABLE totals ("
     "  table_name TEXT, outcome TEXT, count INTEGER, last_ms INTEGER, PRIMARY KEY (table_name, outcome));"
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT)",
+    "ALTER TABLE datasets DROP COLUMN extract_columns;"
+    "ALTER TABLE datasets ADD COLUMN scope TEXT DEFAULT '{}';"
+    "ALTER TABLE datasets ADD COLUMN epoch INTEGER DEFAULT 0;"
+    "ALTER TABLE datasets ADD COLUMN version INTEGER DEFAULT 1",
     NULL,
 };
 
 #define SELECT_DATASETS \
     "SELECT table_name, origin, mark, state, columns, wanted, package_id, resource_id, sent, " \
-    "extract_columns," \
+    "scope, epoch, version," \
     " extract, route, renew_ms, served, failures, retry_ms" DATASET_FIELDS(AS_COLUMN) " FROM datasets "
+
+const struct db_file publish_db = {"publish", migrations, DB_IRREPLACEABLE,
+                                   "restore it from a backup, or move it away, delete the packages on the "
+                                   "portal and register the datasets again under new names"};
 
 sqlite3 *list_open(const char *state_folder, struct error *err)
 {
-    return db_open(state_folder, "publish", migrations, err);
+    return db_connect(state_folder, &publish_db, err);
 }
 
 static const char *text_at(const struct db_rows *row, int column, struct arena *arena)
@@ -63,7 +71,9 @@ static void read_dataset(const struct db_rows *row, struct arena *arena, struct 
     out->package_id = text_at(row, column++, arena);
     out->resource_id = text_at(row, column++, arena);
     out->sent = json_at(row, column++, arena);
-    out->extract_columns = json_at(row, column++, arena);
+    out->scope = json_at(row, column++, arena);
+    out->epoch = db_int(row, column++);
+    out->version = db_int(row, column++);
     out->extract = text_at(row, column++, arena);
     out->route = text_at(row, column++, arena);
     out->renew_ms = db_int(row, column++);
@@ -105,7 +115,8 @@ bool list_register(sqlite3 *db, const struct dataset *dataset, struct error *err
         "INSERT INTO datasets (table_name, origin, mark, state, columns, wanted" DATASET_FIELDS(AS_COLUMN) ")"
         " VALUES (?, ?, ?, ?, ?, 1" DATASET_FIELDS(AS_PARAMETER) ")"
         " ON CONFLICT DO UPDATE SET origin = excluded.origin, state = excluded.state,"
-        " columns = excluded.columns, wanted = wanted + 1, retry_ms = 0" DATASET_FIELDS(AS_ASSIGNMENT);
+        " columns = excluded.columns, wanted = wanted + 1, version = version + 1, retry_ms = 0"
+        DATASET_FIELDS(AS_ASSIGNMENT);
     // clang-format on
     SCOPED(heap_release) char *columns = must_have(json_dumps(dataset->columns, JSON_COMPACT));
     return check_name_is_free(db, dataset, err) &&
@@ -118,17 +129,17 @@ bool list_register(sqlite3 *db, const struct dataset *dataset, struct error *err
 bool list_save_progress(sqlite3 *db, const struct dataset *dataset, struct error *err)
 {
     SCOPED(heap_release) char *sent = json_dumps(dataset->sent, JSON_COMPACT);
-    SCOPED(heap_release) char *columns = json_dumps(dataset->extract_columns, JSON_COMPACT);
+    SCOPED(heap_release) char *scope = json_dumps(dataset->scope, JSON_COMPACT);
     /* An edit made during a run that failed may be the cure, so it is not kept waiting. */
     return db_run(
         db,
-        "UPDATE datasets SET package_id = ?, resource_id = ?, sent = ?, extract_columns = ?, extract = ?,"
+        "UPDATE datasets SET package_id = ?, resource_id = ?, sent = ?, scope = ?, epoch = ?, extract = ?,"
         " route = ?, renew_ms = ?, served = ?, failures = ?, retry_ms = iif(wanted = ?, ?, 0)"
         " WHERE table_name = ?",
-        DB_ARGS(DB_TEXT(dataset->package_id), DB_TEXT(dataset->resource_id), DB_TEXT(sent), DB_TEXT(columns),
-                DB_TEXT(dataset->extract), DB_TEXT(dataset->route), DB_INT(dataset->renew_ms),
-                DB_INT(dataset->served), DB_INT(dataset->failures), DB_INT(dataset->wanted),
-                DB_INT(dataset->retry_ms), DB_TEXT(dataset->table_name)),
+        DB_ARGS(DB_TEXT(dataset->package_id), DB_TEXT(dataset->resource_id), DB_TEXT(sent), DB_TEXT(scope),
+                DB_INT(dataset->epoch), DB_TEXT(dataset->extract), DB_TEXT(dataset->route),
+                DB_INT(dataset->renew_ms), DB_INT(dataset->served), DB_INT(dataset->failures),
+                DB_INT(dataset->wanted), DB_INT(dataset->retry_ms), DB_TEXT(dataset->table_name)),
         err);
 }
 
@@ -148,13 +159,15 @@ bool list_move(sqlite3 *db, const char *table_name, enum dataset_state from, enu
         DB_ARGS(DB_INT(to), DB_TEXT(table_name), DB_INT(from)), err);
 }
 
+/* A retry that is further off than any can be was planned by a clock that was ahead. */
 json_t *list_due(sqlite3 *db, struct error *err)
 {
     SCOPED(db_rows_release)
-    struct db_rows rows = db_query(db,
-                                   "SELECT table_name FROM datasets WHERE state != ?1 AND retry_ms <= ?2"
-                                   " AND (wanted > served OR renew_ms BETWEEN 1 AND ?2)",
-                                   DB_ARGS(DB_INT(DATASET_REMOVED), DB_INT(clock_now_ms())));
+    struct db_rows rows = db_query(
+        db,
+        "SELECT table_name FROM datasets WHERE state != ?1 AND retry_ms NOT BETWEEN ?2 + 1 AND ?2 + ?3"
+        " AND (wanted > served OR renew_ms BETWEEN 1 AND ?2)",
+        DB_ARGS(DB_INT(DATASET_REMOVED), DB_INT(clock_now_ms()), DB_INT(2 * LONGEST_RETRY_MS)));
     json_auto_t *names = json_array();
     while (db_next(&rows))
         json_array_append_new(names, document_text(db_text(&rows, 0)));
@@ -216,10 +229,11 @@ static json_t *dataset_to_json(const struct dataset *dataset, json_t *last_attem
         json_pack("{so, ss}", "table_name", document_text(dataset->table_name), "origin", dataset->origin);
     for (size_t i = 0; i < FIELD_COUNT; i++)
         json_object_set_new(json, dataset_field_names[i], document_text(dataset->fields[i]));
-    json_object_update_new(json, json_pack("{sO, ss?, ss?, ss, sO?}", "columns", dataset->columns,
-                                           "package_id", *dataset->package_id ? dataset->package_id : NULL,
-                                           "resource_id", *dataset->resource_id ? dataset->resource_id : NULL,
-                                           "status", status_of(dataset), "last_attempt", last_attempt));
+    json_object_update_new(json, json_pack("{sO, sI, ss?, ss?, ss, sO?}", "columns", dataset->columns,
+                                           "version", (json_int_t)dataset->version, "package_id",
+                                           *dataset->package_id ? dataset->package_id : NULL, "resource_id",
+                                           *dataset->resource_id ? dataset->resource_id : NULL, "status",
+                                           status_of(dataset), "last_attempt", last_attempt));
     return json;
 }
 

@@ -4,10 +4,13 @@
 #include <jansson.h>
 
 #include "lib/base/arena.h"
+#include "lib/base/clock.h"
 #include "lib/state/db.h"
 
 #define ORIGIN_LANDED "landed"
 #define ORIGIN_SOURCE "source"
+
+#define LONGEST_RETRY_MS HOUR_MS
 
 #define NO_SUCH_DATASET "no such dataset is registered"
 
@@ -41,16 +44,23 @@ struct dataset {
     const char *fields[FIELD_COUNT];
     json_t *columns; /* a list of names; empty for all */
     int64_t wanted;  /* counts edits and calls for a run */
+    int64_t version; /* counts edits alone, also across a removal */
 
     /* The progress, which only the holder of the dataset's lock changes. */
     const char *package_id, *resource_id;
-    json_t *sent;                       /* the fields that the portal was last given; null for one in doubt */
-    json_t *extract_columns;            /* no stored extract has a column beyond these */
-    const char *extract;                /* the key of the file that the portal has */
-    const char *route;                  /* how it got there; "" while that is in doubt */
-    int64_t renew_ms;                   /* 0 if there is no link */
+    json_t *sent;        /* the fields that the portal was last given; null for one in doubt */
+    json_t *scope;       /* no extract shows more than this; {} if that is not known */
+    int64_t epoch;       /* in each extract's key, so that a link which has been ended never works again */
+    const char *extract; /* the key of the file that the portal has */
+    const char *route;   /* how it got there; "" while that is in doubt */
+    int64_t renew_ms;    /* 0 if there is no link */
     int64_t served, failures, retry_ms; /* `served` is the last `wanted` that a run met */
 };
+
+static inline bool dataset_is_public(const struct dataset *dataset)
+{
+    return strcmp(dataset->fields[FIELD_ACCESSLEVEL], "public") == 0;
+}
 
 struct attempt_note {
     const char *table_name;

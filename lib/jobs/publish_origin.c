@@ -1,7 +1,9 @@
 /* The allow-list. A name reaches a query only after the database itself has listed it. */
 #include "lib/jobs/publish_private.h"
 
+#include "lib/base/typo.h"
 #include "lib/config/document.h"
+#include "lib/record/transform.h"
 #include "lib/schema/shape.h"
 
 static void add_choice(json_t *choices, const char *table_name, const char *origin)
@@ -18,17 +20,29 @@ static bool allows_landed(const struct publisher *publisher, const char *table_n
     return false;
 }
 
-static void add_landed(const struct publisher *publisher, json_t *choices)
+/* A NULL name stands for the SQL source. */
+static bool is_withdrawn(struct publisher *publisher, const char *table_name)
+{
+    LOCKED(&publisher->mutex);
+    for (size_t i = 0; table_name && i < publisher->settings.tables.count; i++)
+        if (slice_equal_nocase(slice_of(publisher->settings.tables.items[i]), slice_of(table_name)))
+            return publisher->table_is_withdrawn[i];
+    return publisher->source_is_withdrawn;
+}
+
+static void add_landed(struct publisher *publisher, json_t *choices)
 {
     SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(publisher->gateway);
-    for (size_t i = 0; i < catalog->table_count; i++)
-        if (allows_landed(publisher, catalog->tables[i].name))
-            add_choice(choices, catalog->tables[i].name, ORIGIN_LANDED);
+    for (size_t i = 0; i < catalog->table_count; i++) {
+        const char *name = catalog->tables[i].name;
+        if (allows_landed(publisher, name) && !is_withdrawn(publisher, name))
+            add_choice(choices, name, ORIGIN_LANDED);
+    }
 }
 
 static bool add_relations(struct publisher *publisher, json_t *choices, struct error *err)
 {
-    if (!publisher->source)
+    if (!publisher->source || is_withdrawn(publisher, NULL))
         return true;
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(connection_release)
@@ -134,7 +148,25 @@ static bool check_source_columns(struct publisher *publisher, const struct datas
     return rows != NULL;
 }
 
-/* A schema that lists no properties can rule out no name. */
+/* A column need not be declared: naming it is how such a member comes to be published. */
+static bool check_landed_column(const struct table *table, const struct shape *shape, const char *name,
+                                struct error *err)
+{
+    if (table_drops_column(table, slice_of(name)))
+        return fail(err, ERROR_INVALID, "columns: the table's transform drops \"%.100s\"", name);
+    if (shape_declares(shape, slice_of(name)) ||
+        (table->transform && slice_equal(table->transform->stamp, slice_of(name))))
+        return true;
+    struct slice declared;
+    for (size_t i = 0; (declared = shape_declared_key(shape, i)).ptr; i++)
+        if (typo_of(slice_of(name), declared))
+            return fail(err, ERROR_INVALID,
+                        "columns: the table has none called \"%.100s\"; did you mean \"%.*s\"?", name,
+                        SLICE_ARG(declared));
+    return !(shape_types(shape) & TYPE_OBJECT) || !shape_forbids(shape, slice_of(name)) ||
+           no_such_column(name, err);
+}
+
 static bool check_landed_columns(const struct publisher *publisher, const struct dataset *dataset,
                                  struct error *err)
 {
@@ -144,13 +176,11 @@ static bool check_landed_columns(const struct publisher *publisher, const struct
     const struct table_version *version = table ? table_version(table, NULL, err) : NULL;
     if (!version)
         return !table && not_allowed(err);
-    if (!node_member(schema_document(version->schema), SLICE("properties")))
-        return true;
     struct shape *shape = shape_of_schema(version->schema, &arena);
     for (size_t i = 0; i < json_array_size(dataset->columns); i++) {
         const char *name = json_string_value(json_array_get(dataset->columns, i));
-        if (!shape_declares(shape, slice_of(name)))
-            return no_such_column(name, err);
+        if (!check_landed_column(table, shape, name, err))
+            return false;
     }
     return true;
 }

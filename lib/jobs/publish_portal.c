@@ -43,7 +43,7 @@ static bool show_package(struct portal *portal, const char *id_or_name, struct e
 }
 
 /* By its id, or else by the name under which it may have been made. */
-static bool find_own_package(struct portal *portal, struct error *err)
+bool portal_find_package(struct portal *portal, struct error *err)
 {
     const struct dataset *dataset = portal->dataset;
     if (*dataset->package_id)
@@ -121,7 +121,7 @@ static void add_change(const struct portal *portal, enum dataset_field field, js
     else if (*value || (portal->package && field != FIELD_OWNER_ORG))
         json_object_set_new(changes, key, json_string(value));
     if (field == FIELD_ACCESSLEVEL)
-        json_object_set_new(changes, "private", json_boolean(strcmp(value, "public") != 0));
+        json_object_set_new(changes, "private", json_boolean(!dataset_is_public(portal->dataset)));
 }
 
 static bool note_all_sent(struct portal *portal, struct error *err)
@@ -187,10 +187,52 @@ static bool is_deleted(const json_t *package)
     return strcmp(document_string(package, "state"), "deleted") == 0;
 }
 
+static bool has_other_owner(const struct portal *portal)
+{
+    const char *owner = portal->dataset->fields[FIELD_OWNER_ORG];
+    return *owner && strcmp(owner, document_string(portal->package, "owner_org")) != 0 &&
+           strcmp(owner, document_string(json_object_get(portal->package, "organization"), "name")) != 0;
+}
+
+bool portal_exposes_dataset(const struct portal *portal)
+{
+    return portal->package && !dataset_is_public(portal->dataset) && !is_deleted(portal->package) &&
+           (!json_is_true(json_object_get(portal->package, "private")) || has_other_owner(portal));
+}
+
+static bool check_not_exposed(const struct portal *portal, struct error *err)
+{
+    return !portal_exposes_dataset(portal) ||
+           fail(err, ERROR_UNAVAILABLE,
+                "the portal has not made the package private to its organisation, so nothing is published");
+}
+
+static bool patch_one_field(struct portal *portal, const char *key, json_t *value, struct error *err)
+{
+    json_auto_t *change = json_pack("{ss, so}", "id", document_string(portal->package, "id"), key, value);
+    json_t *package = call(portal, "package_patch", change, NULL, err);
+    portal->package = package ?: portal->package;
+    return package != NULL;
+}
+
+/* Only a package that has an owner can be private, and a new owner may be refused: hence this order. */
+bool portal_make_private(struct portal *portal, struct error *err)
+{
+    struct dataset *dataset = portal->dataset;
+    json_auto_t *owner = json_string(dataset->fields[FIELD_OWNER_ORG]);
+    bool needs_owner = !*document_string(portal->package, "owner_org") && has_other_owner(portal);
+    note_in_doubt(portal, FIELD_ACCESSLEVEL);
+    return list_save_progress(portal->db, dataset, err) &&
+           (!needs_owner || patch_one_field(portal, "owner_org", json_incref(owner), err)) &&
+           patch_one_field(portal, "private", json_true(), err) &&
+           (!has_other_owner(portal) || patch_one_field(portal, "owner_org", json_incref(owner), err)) &&
+           check_not_exposed(portal, err);
+}
+
 bool portal_open_package(struct portal *portal, struct error *err)
 {
     struct dataset *dataset = portal->dataset;
-    if (!find_own_package(portal, err) || (!portal->package && !create_package(portal, err)))
+    if (!portal_find_package(portal, err) || (!portal->package && !create_package(portal, err)))
         return false;
     dataset->package_id = document_string(portal->package, "id");
     if (is_deleted(portal->package))
@@ -199,19 +241,20 @@ bool portal_open_package(struct portal *portal, struct error *err)
     return true;
 }
 
-static const char *own_resource_id(const struct portal *portal)
+static const json_t *own_resource(const struct portal *portal)
 {
     const json_t *resources = json_object_get(portal->package, "resources");
-    const json_t *resource = find_entry(resources, "id", portal->dataset->resource_id);
-    return document_string(resource ? resource : find_entry(resources, MARK_KEY, portal->dataset->mark),
-                           "id");
+    return find_entry(resources, "id", portal->dataset->resource_id)
+               ?: find_entry(resources, MARK_KEY, portal->dataset->mark);
 }
 
 bool portal_put_resource(struct portal *portal, json_t *fields, const struct ckan_upload *upload,
                          struct error *err)
 {
     struct dataset *dataset = portal->dataset;
-    const char *id = own_resource_id(portal);
+    if (!check_not_exposed(portal, err))
+        return false;
+    const char *id = document_string(own_resource(portal), "id");
     json_object_update_new(fields, *id ? json_pack("{ss}", "id", id)
                                        : json_pack("{ss, ss, ss, ss, ss}", "package_id", dataset->package_id,
                                                    "name", dataset->fields[FIELD_TITLE], "format", "CSV",
@@ -228,13 +271,37 @@ bool portal_put_resource(struct portal *portal, json_t *fields, const struct cka
                 "the portal did not keep the file: it needs ckan.storage_path for uploads");
 }
 
-bool portal_delete_resource(struct portal *portal, struct error *err)
+static bool delete_resource(struct portal *portal, struct error *err)
 {
-    if (!find_own_package(portal, err))
-        return false;
-    const char *id = own_resource_id(portal);
+    const char *id = document_string(own_resource(portal), "id");
     if (*id && !is_deleted(portal->package) && !call_with_id(portal, "resource_delete", id, err))
         return false;
     portal->dataset->resource_id = "";
     return true;
+}
+
+static bool has_upload(const struct portal *portal)
+{
+    return strcmp(document_string(own_resource(portal), "url_type"), "upload") == 0 &&
+           !is_deleted(portal->package);
+}
+
+/* Deleting a resource would leave its file on the portal's disk. */
+bool portal_delete_upload(struct portal *portal, bool unlist, struct error *err)
+{
+    const json_t *resource = own_resource(portal);
+    if (!has_upload(portal))
+        return true;
+    json_auto_t *change =
+        json_pack("{ss, sb, ss}", "id", document_string(resource, "id"), "clear_upload", true, "url", "");
+    const json_t *cleared = call(portal, "resource_patch", change, NULL, err);
+    bool is_gone = cleared && strcmp(document_string(cleared, "url_type"), "upload") != 0;
+    return (is_gone && !unlist) || delete_resource(portal, err);
+}
+
+bool portal_delete_resource(struct portal *portal, struct error *err)
+{
+    if (!portal_find_package(portal, err))
+        return false;
+    return has_upload(portal) ? portal_delete_upload(portal, true, err) : delete_resource(portal, err);
 }

@@ -17,13 +17,26 @@ struct portal {
 /* Whether the package has the dataset's fields, as far as is known without a call. */
 bool portal_has_metadata(const struct dataset *dataset);
 
+/* Finds the package if there is one, for the next three. */
+bool portal_find_package(struct portal *portal, struct error *err);
+
+/* Whether it can be seen by others than the dataset is meant for. */
+bool portal_exposes_dataset(const struct portal *portal);
+
+/* On its own, so that no other field that the portal refuses can hold it up. */
+bool portal_make_private(struct portal *portal, struct error *err);
+
+/* Has the portal delete the file that was uploaded, if any, and with `unlist` its resource too. */
+bool portal_delete_upload(struct portal *portal, bool unlist, struct error *err);
+
 /* Finds or makes the package, which the next two need. */
 bool portal_open_package(struct portal *portal, struct error *err);
 
 /* Sends the fields that have changed, if any. */
 bool portal_patch_package(struct portal *portal, struct error *err);
 
-/* Finds or makes the resource, and gives it these fields and perhaps a file. */
+/* Finds or makes the resource, and gives it these fields and perhaps a file. It refuses a package that
+ * exposes the dataset. */
 bool portal_put_resource(struct portal *portal, json_t *fields, const struct ckan_upload *upload,
                          struct error *err);
 

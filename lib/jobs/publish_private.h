@@ -9,6 +9,9 @@
 
 #define EXTRACTS_FOLDER "published"
 
+/* The column of a record that is no object. */
+#define WHOLE_RECORD SLICE("value")
+
 enum { EXTRACT_MOST_COLUMNS = 2000 };
 
 struct connection;
@@ -37,10 +40,14 @@ struct publisher {
     struct scheduler *scheduler;
     struct ticker *ticker;
     struct pool *runners;
+    struct catalog *seen; /* the ticker's: the snapshot that the datasets were last held against */
 
     pthread_mutex_t mutex;
     struct map running; /* by table name */
     char *link_secret;  /* once it has been read */
+    /* What a reload has taken off the allow-list. Adding to it needs a restart. */
+    bool *table_is_withdrawn; /* for each of settings.tables */
+    bool source_is_withdrawn;
 };
 
 /* publish.c: opens the control list, or explains that publishing is not set up. */
@@ -57,6 +64,14 @@ bool origin_check_columns(struct publisher *publisher, const struct dataset *dat
 /* Its chosen columns, or all, of a dataset that comes from the SQL source. */
 struct rows *origin_query(const struct publisher *publisher, struct connection *connection,
                           const struct dataset *dataset, const char *condition, struct error *err);
+
+/* publish_scope.c: sets *out to what the dataset may show now, and to whom. False if no extract can be made
+ * within that, and *out then still says what must be taken back. */
+bool scope_of(struct publisher *publisher, const struct dataset *dataset, struct arena *arena, json_t **out,
+              struct error *err);
+/* Whether an extract that was made within `earlier` may stay. */
+bool scope_covers(const json_t *scope, const json_t *earlier);
+bool table_drops_column(const struct table *table, struct slice name);
 
 /* publish_link.c */
 struct link {

@@ -1,12 +1,12 @@
 /* One attempt to bring the portal in line with one dataset. */
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
+#include "lib/config/document.h"
 #include "lib/jobs/publish_extract.h"
 #include "lib/jobs/publish_portal.h"
 #include "lib/state/lock.h"
 
 #define FIRST_RETRY_MS (10 * SECOND_MS)
-#define LONGEST_RETRY_MS HOUR_MS
 #define RENEWAL_RETRY_MS (5 * MINUTE_MS)
 
 enum { FINGERPRINT_DIGITS = 32 };
@@ -34,8 +34,10 @@ bool extracts_delete(const struct publisher *publisher, const struct dataset *da
                      struct error *err)
 {
     SCOPED(heap_release) char *folder = must_printf(EXTRACTS_FOLDER "/%s", dataset->mark);
-    return !publisher->store || store_walk_keys(publisher->store, folder, sweep_file,
-                                                &(struct sweep){publisher->store, spared}, err);
+    /* They lie where they were made, though the settings may now name another store. */
+    const struct sink *sink = gateway_sink(publisher->gateway, document_string(dataset->scope, "store"));
+    struct store *store = sink && sink->store ? sink->store : publisher->store;
+    return !store || store_walk_keys(store, folder, sweep_file, &(struct sweep){store, spared}, err);
 }
 
 /* Changes when the settings would give the portal another kind of link, or a link to another place. */
@@ -108,10 +110,12 @@ static bool store_extract(struct run *run, const char *key, struct error *err)
 static bool check_still_wanted(struct portal *portal, struct error *err)
 {
     struct dataset now;
-    return list_load(portal->db, portal->dataset->table_name, portal->arena, &now, err) &&
-           ((now.state == DATASET_ACTIVE && json_equal(now.columns, portal->dataset->columns) &&
-             strcmp(now.fields[FIELD_ACCESSLEVEL], portal->dataset->fields[FIELD_ACCESSLEVEL]) == 0) ||
-            fail(err, ERROR_CONFLICT, "the dataset was changed during its extract"));
+    json_t *scope;
+    if (!list_load(portal->db, portal->dataset->table_name, portal->arena, &now, err))
+        return false;
+    scope_of(portal->publisher, &now, portal->arena, &scope, &(struct error){0});
+    return (now.state == DATASET_ACTIVE && json_equal(scope, portal->dataset->scope)) ||
+           fail(err, ERROR_CONFLICT, "the dataset was changed during its extract");
 }
 
 /* Returns the key that the data, as it is now, would have in the store. */
@@ -124,8 +128,8 @@ static const char *refresh_extract(struct run *run, struct error *err)
     if (!folder_make(folder, err) || !extract_write(&run->extract, portal->publisher, dataset, err))
         return NULL;
     run->note->rows = run->extract.rows;
-    return arena_printf(portal->arena, EXTRACTS_FOLDER "/%s/%s-%.*s.csv", dataset->mark,
-                        dataset->fields[FIELD_NAME], FINGERPRINT_DIGITS,
+    return arena_printf(portal->arena, EXTRACTS_FOLDER "/%s/%s-%lld-%.*s.csv", dataset->mark,
+                        dataset->fields[FIELD_NAME], (long long)dataset->epoch, FINGERPRINT_DIGITS,
                         digest_to_hex(run->extract.fingerprint).text);
 }
 
@@ -157,33 +161,35 @@ static bool end_links(struct portal *portal, struct error *err)
     struct dataset *dataset = portal->dataset;
     dataset->extract = dataset->route = "";
     dataset->renew_ms = 0;
+    dataset->epoch++;
     return list_save_progress(portal->db, dataset, err) &&
            extracts_delete(portal->publisher, dataset, NULL, err);
 }
 
-/* An empty list is every column. */
-static bool columns_cover(const json_t *allowed, const json_t *shown)
-{
-    size_t found = 0;
-    for (size_t i = 0; i < json_array_size(shown); i++)
-        for (size_t j = 0; j < json_array_size(allowed); j++)
-            found += json_equal(json_array_get(shown, i), json_array_get(allowed, j)) != 0;
-    return json_array_size(allowed) == 0 || (found && found == json_array_size(shown));
-}
-
-/* A column that an edit took away stops being public now, whether or not a new extract can be had. */
-static bool apply_column_limit(struct portal *portal, struct error *err)
+/* Takes back whatever shows more than `scope`, or to more people, whether or not a new extract can be had.
+ * Each step is tried though another fails, and the scope is saved last, so that a later run tries again. */
+static bool confine(struct portal *portal, json_t *scope, bool is_delisted, struct error *err)
 {
     struct dataset *dataset = portal->dataset;
-    if (json_equal(dataset->columns, dataset->extract_columns))
-        return true;
-    if (!columns_cover(dataset->columns, dataset->extract_columns) && !end_links(portal, err))
+    bool takes_back = is_delisted || !scope_covers(scope, dataset->scope);
+    bool done = !takes_back || end_links(portal, err);
+    /* A private package is looked at every time, as an editor may have opened it. */
+    if ((takes_back || !dataset_is_public(dataset)) && !portal_find_package(portal, err))
         return false;
-    dataset->extract_columns = dataset->columns;
+    if (portal_exposes_dataset(portal)) {
+        done &= takes_back || end_links(portal, err);
+        done &= portal_make_private(portal, err);
+        takes_back = true;
+    }
+    done &= !takes_back || portal_delete_upload(portal, is_delisted, err);
+    portal->package = NULL; /* it will be out of date once the extract is made */
+    if (!done || json_equal(scope, dataset->scope))
+        return done;
+    dataset->scope = scope;
     return list_save_progress(portal->db, dataset, err);
 }
 
-/* What needs no new extract goes ahead without one: an edit may make the package private, and the last
+/* What needs no new extract goes ahead without one: an edit to the metadata, and a renewal, as the last
  * extract is better than a dead link. The first failure is the one to report, so these are not. */
 static void salvage(struct run *run, const char *route)
 {
@@ -203,22 +209,22 @@ static bool publish(struct run *run, struct error *err)
     struct publisher *publisher = portal->publisher;
     struct dataset *dataset = portal->dataset;
     bool uploads = publisher->settings.upload;
-    const char *route = apply_column_limit(portal, err) ? route_now(portal, err) : NULL;
-    if (!route)
+    json_t *scope;
+    struct error obstacle, absence;
+    bool can_extract = scope_of(publisher, dataset, portal->arena, &scope, &obstacle);
+    /* First without the source, which may take long to answer. */
+    const char *route = confine(portal, scope, false, err) ? route_now(portal, err) : NULL;
+    bool is_listed = origin_find(publisher, dataset, portal->arena, &absence);
+    bool is_delisted = !is_listed && absence.kind == ERROR_INVALID;
+    if ((is_delisted && !confine(portal, scope, true, err)) || !route)
         return false;
-    bool is_listed = origin_find(publisher, dataset, portal->arena, err);
-    if (!is_listed && err->kind == ERROR_INVALID) {
-        struct error refusal = *err;
-        if (end_links(portal, err))
-            *err = refusal;
-        salvage(run, route);
-        return false;
-    }
-    if (!uploads && dataset->wanted == dataset->served)
+    if (!uploads && *dataset->extract && dataset->wanted == dataset->served)
         return renew_link(run, route, err);
 
-    const char *key = is_listed ? refresh_extract(run, err) : NULL;
-    run->source_failed = !key;
+    if (!is_listed || !can_extract)
+        *err = is_listed ? obstacle : absence;
+    const char *key = is_listed && can_extract ? refresh_extract(run, err) : NULL;
+    run->source_failed = !key && !is_delisted && can_extract;
     if (!check_still_wanted(portal, err))
         return false;
     if (key && (uploads || store_extract(run, key, err)) && update_portal(run, key, route, err))

@@ -120,6 +120,7 @@ struct rewrite {
     const struct transform *transform;
     const char *at;
     struct buf *out;
+    bool has_landed; /* so it may hold hashes and a true stamp */
 };
 
 static const char *skip_string(const char *at)
@@ -185,6 +186,14 @@ static void write_hash(struct rewrite *rewrite, const struct node *node, const s
     json_quote(rewrite->out, slice_of(digest_to_hex(hash).text));
 }
 
+static bool looks_hashed(const struct node *node)
+{
+    bool is_hex = node->type == NODE_STRING && node->length == 2 * sizeof(struct digest);
+    for (size_t i = 0; is_hex && i < node->length; i++)
+        is_hex = node->text[i] && strchr("0123456789abcdef", node->text[i]);
+    return is_hex;
+}
+
 static void write_value(struct rewrite *rewrite, const struct node *node, uint64_t rules, size_t depth);
 
 /* Writes a container but for its closing bracket, and returns how many children it kept. */
@@ -192,7 +201,7 @@ static size_t write_children(struct rewrite *rewrite, const struct node *parent,
 {
     const struct transform *transform = rewrite->transform;
     bool is_object = parent->type == NODE_OBJECT;
-    bool is_stamped = is_object && depth == 0 && transform->stamp.len;
+    bool is_stamped = is_object && depth == 0 && transform->stamp.len && !rewrite->has_landed;
     size_t kept = 0;
     int64_t index = 0;
     buf_add_char(rewrite->out, *rewrite->at++);
@@ -209,7 +218,7 @@ static size_t write_children(struct rewrite *rewrite, const struct node *parent,
         if (kept++)
             buf_add_char(rewrite->out, ',');
         buf_add(rewrite->out, key);
-        if (match.ending && child->type != NODE_NULL)
+        if (match.ending && child->type != NODE_NULL && !(rewrite->has_landed && looks_hashed(child)))
             write_hash(rewrite, child, transform->rules[__builtin_ctzll(match.ending)].key);
         else
             write_value(rewrite, child, match.passing, depth + 1);
@@ -246,4 +255,10 @@ void transform_apply(const struct transform *transform, const struct record *rec
     buf_add_text(out, ",\"time\":");
     json_quote(out, slice_of(time_format_ms(origin->time_ms).text));
     buf_add_text(out, "}}");
+}
+
+void transform_catch_up(const struct transform *transform, const struct record *record, struct buf *out)
+{
+    struct rewrite rewrite = {transform, record->compact.ptr, out, .has_landed = true};
+    write_value(&rewrite, record->root, transform->dropping | transform->hashing, 0);
 }

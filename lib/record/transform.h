@@ -53,3 +53,7 @@ static inline bool transform_drops(const struct transform *transform, struct sli
 /* Appends the record as compact JSON, with no newline. What is not named keeps its bytes. */
 void transform_apply(const struct transform *transform, const struct record *record,
                      const struct origin *origin, struct buf *out);
+
+/* The same for a record that has landed, perhaps before some of the rules were made. It is not stamped, and
+ * what has the form of a hash is not hashed again. */
+void transform_catch_up(const struct transform *transform, const struct record *record, struct buf *out);

@@ -50,7 +50,7 @@ static const struct flag add_flags[] = {
     {"name", "NAME", "The name in the portal's address; by default the table's."},
     {"title", "TEXT", "The title; by default the table's name."},
     {"license-id", "ID", "A licence that the portal knows, such as cc-by."},
-    {"columns", "NAMES", "Publish only these, with commas between; \"\" for all."},
+    {"columns", "NAMES", "Publish only these, with commas between; \"\" for all that are declared."},
     FLAG_JSON,
     {0},
 };

@@ -32,8 +32,10 @@ def test_fields_are_checked_on_entry(city):
         *(("name", name) for name in ("Walking", "a", "x" * 101, "new", "a b", "snack")),
         *(("tag_string", tags) for tags in ("ok,x", "roads & rail", "y" * 101)),
         *(("contact_email", address) for address in ("desk", "a@example.org, b@example.org")),
-        *(("columns", columns) for columns in (["id", "id"], ["pay"], [1], ",", None)),
+        *(("columns", columns) for columns in (["id", "id"], ["itme"], [1], ",", None)),
         ("accesslevel", "secret"),
+        ("accesslevel", " "),
+        ("version", "1"),
         ("owner_org", "City Council"),
         ("title", "two\nlines"),
         ("notes", 7),
@@ -90,7 +92,7 @@ def test_what_is_withdrawn_leaves_the_store_even_while_the_portal_is_down(city, 
     def stored():
         return "".join(path.read_text() for path in city.folder.glob("landing/published/*/*.csv"))
 
-    city.write("landing/incoming/meal/1.json", '{"id":1,"diner":"private"}\n')
+    city.write("landing/incoming/meal/1.json", '{"id":1,"item":"private"}\n')
     city.run("publish", "add", "meal")
     city.run("publish", "run", code=1)
     assert "private" in stored()
@@ -110,7 +112,7 @@ def test_a_dataset_has_one_failing_series_however_the_portals_words_vary(city, p
         city.run("publish", "run", code=1)
         lines = city.admin.get("/metrics").body.decode().splitlines()
         (series,) = (line for line in lines if line.startswith("landfall_publish_failing{"))
-        assert '(409): \\"call\\" ' in series
+        assert series == 'landfall_publish_failing{dataset="meal"} 1'
 
 
 def test_a_portal_with_its_own_schema_gets_the_fields_at_the_top(city, portal):
