@@ -1,14 +1,12 @@
 #include "lib/jobs/usage_private.h"
 
+#include <sys/param.h>
+
 #include "lib/base/log.h"
 #include "lib/config/document.h"
 
-/* The version names a folder in the spool and in the store, so that no release takes another's files for its
- * own. */
-#define EVENTS_FORMAT "v1"
-
-/* A file's worth of events is flushed at once. The queue's bound is reached only if state/ stalls. */
-enum { EVENTS_PER_FILE = 50000, MOST_QUEUED_EVENTS = 10 * EVENTS_PER_FILE };
+/* The queue's bound is reached only if state/ stalls. */
+enum { MAX_QUEUED_EVENTS = 500000, SPOOL_PERIOD_MS = 500 };
 
 const char *const usage_action_names[] = {[USAGE_UPLOAD] = "upload",
                                           [USAGE_PULL] = "pull",
@@ -70,8 +68,9 @@ static bool configure(struct usage *usage, struct error *err)
 
     struct slice path = slice_of(usage->config.path);
     path.len -= slice_ends_with(path, SLICE("/"));
-    usage->events_folder = arena_printf(&usage->arena, "%.*s/" EVENTS_FORMAT, SLICE_ARG(path));
-    usage->spool_folder = path_join(&usage->arena, settings->state, "usage-spool/" EVENTS_FORMAT);
+    usage->versions_folder = arena_text(&usage->arena, path);
+    usage->events_folder = arena_printf(&usage->arena, "%s/v%d", usage->versions_folder, EVENTS_FORMAT);
+    usage->spool_folder = arena_printf(&usage->arena, "%s/usage-spool/v%d", settings->state, EVENTS_FORMAT);
     if (!store_key_is_valid(usage->events_folder))
         return option_fail(&scope, "path", err, "must be a folder inside the sink, such as \"logs/usage\"");
     return choose_store(usage, &scope, err);
@@ -98,7 +97,7 @@ struct usage *usage_open(struct gateway *gateway, struct error *err)
 
 static void flush(void *context)
 {
-    if (spool_flush(context))
+    if (spool_flush(context, false))
         worker_poke(context);
 }
 
@@ -110,7 +109,8 @@ bool usage_start(struct usage *usage, struct error *err)
     meters_watch(usage);
     worker_start(usage);
     if (usage->config.events)
-        usage->flusher = ticker_start("usage-flush", usage->config.flush_every_ms, flush, usage);
+        usage->flusher =
+            ticker_start("usage-flush", MIN(usage->config.flush_every_ms, SPOOL_PERIOD_MS), flush, usage);
     return true;
 }
 
@@ -121,7 +121,7 @@ void usage_close(struct usage *usage)
     bool served = usage->worker != NULL;
     ticker_stop(usage->flusher);
     /* First to the spool, since the worker may be waiting for a store that is down. */
-    bool flushed = spool_flush(usage);
+    bool flushed = spool_flush(usage, true) || usage->has_spooled;
     worker_stop(usage);
     struct error err;
     if ((served || flushed) && !spool_ship(usage, &err))
@@ -135,29 +135,23 @@ bool usage_keeps_events(const struct usage *usage)
     return usage->config.events;
 }
 
-/* Returns how many events are queued, or 0 if this one is not among them. */
-static size_t count_and_queue(struct usage *usage, struct usage_event event)
+static void count_and_queue(struct usage *usage, struct usage_event event)
 {
     LOCKED(&usage->mutex);
     meters_count(usage, &event);
     if (!usage->config.events)
-        return 0;
-    if (usage->queue.len >= MOST_QUEUED_EVENTS * sizeof event || !buf_reserve(&usage->queue, sizeof event)) {
+        return;
+    if (usage->queue.len >= MAX_QUEUED_EVENTS * sizeof event || !buf_reserve(&usage->queue, sizeof event))
         spool_count_lost(1);
-        return 0;
-    }
-    buf_add(&usage->queue, (struct slice){(const char *)&event, sizeof event});
-    return usage->queue.len / sizeof event;
+    else
+        buf_add(&usage->queue, (struct slice){(const char *)&event, sizeof event});
 }
 
 void usage_record(struct usage *usage, const struct usage_event *event)
 {
-    if (count_and_queue(usage, *event) != EVENTS_PER_FILE)
-        return;
-    if (usage->flusher)
-        ticker_poke(usage->flusher);
-    else
-        spool_flush(usage); /* a command may wait */
+    count_and_queue(usage, *event);
+    if (!usage->flusher && usage->config.events)
+        spool_flush(usage, false); /* a command may wait */
 }
 
 void usage_record_ingest(struct usage *usage, const struct ingest *ingest, enum usage_action action)

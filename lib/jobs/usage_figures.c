@@ -14,9 +14,14 @@ static const char *const migrations[] = {
     NULL,
 };
 
+const struct db_file usage_db = {"usage", migrations, DB_REBUILT,
+                                 "the figures are counted again from the events that are in the store"};
+
 sqlite3 *figures_open(const struct usage *usage, const char *name, struct error *err)
 {
-    return db_open(usage->gateway->settings->state, name, migrations, err);
+    struct db_file file = usage_db;
+    file.name = name;
+    return db_connect(usage->gateway->settings->state, &file, err);
 }
 
 sqlite3 *usage_figures_open(const struct usage *usage, struct error *err)

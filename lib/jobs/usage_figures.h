@@ -3,6 +3,8 @@
 
 #include "lib/jobs/usage.h"
 
+extern const struct db_file usage_db;
+
 /* For a command: adds the event files that are new, or with `rebuild` counts them all afresh. It takes its
  * turn after a server's own roll-up. If it fails, the totals are still right for the files that they list. */
 bool usage_roll_up(struct usage *usage, bool rebuild, struct error *err);

@@ -7,6 +7,10 @@
 #include "lib/jobs/usage_figures.h"
 #include "lib/state/db.h"
 
+/* The version names a folder, "v1", in the spool and in the store, so that no release takes another's files
+ * for its own. */
+enum { EVENTS_FORMAT = 1 };
+
 enum { USAGE_ACTIONS = USAGE_DOWNLOAD + 1, USAGE_OUTCOMES = USAGE_INVALID + 1 };
 
 extern const char *const usage_action_names[USAGE_ACTIONS];
@@ -35,14 +39,20 @@ struct usage {
     struct arena arena;
     struct store *store;
     struct sink *own_sink; /* under state/, when none of the gateway's keeps files */
-    const char *events_folder, *spool_folder;
+    const char *versions_folder, *events_folder, *spool_folder; /* the first holds the second */
 
     pthread_mutex_t mutex; /* held for moments only, as requests take it */
     struct map meters;     /* by table */
     struct buf queue;      /* of struct usage_event, whose names are the meters' own */
 
-    pthread_mutex_t flush_mutex;
-    _Atomic int64_t spooled_bytes;
+    pthread_mutex_t flush_mutex; /* for `open_file` */
+    struct open_file {
+        char *path; /* NULL if there is none */
+        int fd;
+        int64_t day, bytes, events, opened_ms;
+    } open_file;
+    _Atomic bool has_spooled;
+    _Atomic int64_t spooled_bytes; /* in closed files */
     struct ticker *flusher;
 
     struct usage_worker *worker;
@@ -55,11 +65,15 @@ void meters_watch(struct usage *usage); /* starts the clock of each table that h
 bool meters_recall(struct usage *usage, sqlite3 *db, struct error *err); /* learns from the totals */
 void meters_release(struct usage *usage);
 
-/* usage_spool.c. spool_flush() empties the queue, and is false if it was empty. */
+/* usage_spool.c. spool_flush() empties the queue into the open file, and closes that when it is due, or at
+ * once with `closes`. It returns whether a file is now ready for spool_ship(). */
 void spool_count_lost(size_t events);
-bool spool_flush(struct usage *usage);
+bool spool_flush(struct usage *usage, bool closes);
 bool spool_ship(struct usage *usage, struct error *err);
 const char *events_day_folder(const struct usage *usage, struct slice date, struct arena *arena);
+
+/* Fails, naming the version, if `folder`'s child `name` is the folder of a later format. */
+bool events_check_version(const char *folder, struct slice name, struct error *err);
 
 /* usage_rollup.c. The caller holds USAGE_LOCK. */
 #define USAGE_LOCK "usage"

@@ -34,6 +34,8 @@ struct rollup {
     struct batch batch;
     struct buf tally_key;
     size_t bad_lines; /* in the file being read */
+    bool met_later_format;
+    struct error later_format;
 };
 
 static void batch_release(struct batch *batch)
@@ -243,6 +245,20 @@ static bool visit(void *context, const struct store_entry *file, struct error *e
     return !full || commit(rollup, 0, err);
 }
 
+static bool visit_any_version(void *context, const struct store_entry *file, struct error *err)
+{
+    struct rollup *rollup = context;
+    const struct usage *usage = rollup->usage;
+    struct slice key = slice_of(file->key), rest = slice_after(key, strlen(usage->versions_folder) + 1),
+                 version;
+    slice_split(&rest, '/', &version);
+    if (slice_equal((struct slice){key.ptr, (size_t)(version.ptr - key.ptr) + version.len},
+                    slice_of(usage->events_folder)))
+        return visit(rollup, file, err);
+    rollup->met_later_format |= !events_check_version(usage->versions_folder, version, &rollup->later_format);
+    return true;
+}
+
 static bool walk_day(struct rollup *rollup, int64_t time_ms, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
@@ -264,7 +280,11 @@ bool rollup_run(struct usage *usage, sqlite3 *db, enum rollup_reach reach, struc
     struct rollup rollup = {usage, db, db_query(db, "SELECT 1 FROM files WHERE name = ?", NULL)};
     int64_t now_ms = clock_now_ms();
     bool walked = reach == ROLLUP_EVERY_MONTH
-                      ? store_walk_keys(usage->store, usage->events_folder, visit, &rollup, err)
+                      ? store_walk_keys(usage->store, usage->versions_folder, visit_any_version, &rollup, err)
                       : walk_day(&rollup, now_ms - DAY_MS, err) && walk_day(&rollup, now_ms, err);
-    return walked && commit(&rollup, now_ms, err);
+    if (!walked || !commit(&rollup, now_ms, err))
+        return false;
+    if (rollup.met_later_format)
+        *err = rollup.later_format;
+    return !rollup.met_later_format;
 }

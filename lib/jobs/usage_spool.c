@@ -1,12 +1,23 @@
 /* Events on their way to the store. They pass through <state>/usage-spool/v1/<date>_<id>.json, so that an
- * outage loses none, and keep that id in the store, so that a file which is sent twice lands once. */
+ * outage loses none, and keep that id in the store, so that a file which is sent twice lands once.
+ * A file grows under the name <date>_<id>.open, locked by its writer, so that a crash loses next to nothing
+ * and yet the store gets few files. */
 #include "lib/jobs/usage_private.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
+#include <stdio.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "lib/base/encode.h"
 #include "lib/base/log.h"
+#include "lib/base/trouble.h"
+
+#define OPEN_SUFFIX ".open"
+#define SPOOL_TROUBLE STATE_TROUBLE("usage-spool")
+
+enum { EVENTS_PER_FILE = 50000 };
 
 // clang-format off
 static struct metric lost_metric = {"landfall_usage_events_lost_total",
@@ -23,6 +34,16 @@ void spool_count_lost(size_t events)
 const char *events_day_folder(const struct usage *usage, struct slice date, struct arena *arena)
 {
     return arena_printf(arena, "%s/month=%.7s/date=%.*s", usage->events_folder, date.ptr, SLICE_ARG(date));
+}
+
+bool events_check_version(const char *folder, struct slice name, struct error *err)
+{
+    int64_t version;
+    return !slice_starts_with(name, SLICE("v")) || !slice_to_int(slice_after(name, 1), &version) ||
+           version <= EVENTS_FORMAT ||
+           fail(err, ERROR_UNAVAILABLE,
+                "%s/%.*s has events of format version %lld, and this release reads up to %d", folder,
+                SLICE_ARG(name), (long long)version, EVENTS_FORMAT);
 }
 
 static void add_event(struct buf *out, const struct usage_event *event)
@@ -65,18 +86,67 @@ static bool send_to_store(struct usage *usage, const char *spool_name, struct co
     return false;
 }
 
-static bool keep_file(struct usage *usage, int64_t day_ms, struct slice lines, struct error *err)
+/* Ownership: the arena's. */
+static const char *closed_name(const char *name, struct arena *arena)
+{
+    return arena_printf(arena, "%.*s.json", (int)(strlen(name) - strlen(OPEN_SUFFIX)), name);
+}
+
+/* Should the renaming fail, or not outlast a power cut, adopt() does it again. */
+static bool close_file(struct usage *usage)
 {
     SCOPED(arena_release) struct arena arena = {0};
-    struct time_text day = time_format(day_ms);
-    struct uuid id = uuid_new(clock_now_ms());
-    const char *name = arena_printf(&arena, "%.*s_%s.json", SLICE_ARG(date_of(&day)), id.text);
-    if (usage->spooled_bytes + (int64_t)lines.len <= usage->config.spool_bytes &&
-        folder_make(usage->spool_folder, err) &&
-        file_replace(path_join(&arena, usage->spool_folder, name), lines, 0644, err)) {
-        usage->spooled_bytes += (int64_t)lines.len;
-        return true;
+    struct open_file *file = &usage->open_file;
+    if (!file->path)
+        return false;
+    if (!file->bytes)
+        unlink(file->path);
+    else if (ftruncate(file->fd, file->bytes) == 0) /* a write that failed may have left a part */
+        rename(file->path, closed_name(file->path, &arena));
+    close(file->fd);
+    free(file->path);
+    usage->spooled_bytes += file->bytes;
+    *file = (struct open_file){0};
+    return true;
+}
+
+static bool open_file(struct usage *usage, int64_t day, const char *name, struct error *err)
+{
+    char *path = must_printf("%s/%s", usage->spool_folder, name);
+    int fd = folder_make(usage->spool_folder, err) ? open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)
+                                                   : -1;
+    if (fd < 0) {
+        free(path);
+        return false;
     }
+    usage->open_file = (struct open_file){path, fd, day, .opened_ms = clock_steady_ms()};
+    return flock(fd, LOCK_EX) == 0 && folder_sync(usage->spool_folder, err);
+}
+
+/* Where the spool is full or fails, they go straight to the store. */
+static bool keep_lines(struct usage *usage, int64_t day, struct slice lines, size_t events, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct open_file *file = &usage->open_file;
+    struct time_text time = time_format(day * DAY_MS);
+    const char *name =
+        arena_printf(&arena, "%.*s_%s" OPEN_SUFFIX, SLICE_ARG(date_of(&time)), uuid_new(clock_now_ms()).text);
+    if (file->day != day)
+        close_file(usage);
+    bool has_room = usage->spooled_bytes + file->bytes + (int64_t)lines.len <= usage->config.spool_bytes;
+    if (has_room && (file->path || open_file(usage, day, name, err)) && fd_write(file->fd, lines) &&
+        fdatasync(file->fd) == 0) {
+        file->bytes += (int64_t)lines.len;
+        file->events += (int64_t)events;
+        trouble_clear(SPOOL_TROUBLE);
+        return usage->has_spooled = true;
+    }
+    if (has_room) {
+        fail(err, ERROR_UNAVAILABLE, "cannot write to %s: %m", usage->spool_folder);
+        trouble_report(SPOOL_TROUBLE, err);
+    }
+    close_file(usage);
+    name = arena_printf(&arena, "%.*s_%s.json", SLICE_ARG(date_of(&time)), uuid_new(clock_now_ms()).text);
     return send_to_store(usage, name, (struct content){.bytes = lines}, err);
 }
 
@@ -93,7 +163,7 @@ static size_t flush_one_day(struct usage *usage, struct usage_event *events, siz
             events[others++] = events[i];
     }
     struct error err;
-    if (!buf_check(&lines, &err) || !keep_file(usage, day * DAY_MS, buf_slice(&lines), &err)) {
+    if (!buf_check(&lines, &err) || !keep_lines(usage, day, buf_slice(&lines), count - others, &err)) {
         spool_count_lost(count - others);
         log_event(LOG_ERROR, "usage_events_lost", LOG_NUMBER("events", count - others),
                   LOG_TEXT("message", err.message));
@@ -109,13 +179,32 @@ static struct buf take_queue(struct usage *usage)
     return taken;
 }
 
-bool spool_flush(struct usage *usage)
+bool spool_flush(struct usage *usage, bool closes)
 {
     LOCKED(&usage->flush_mutex);
     SCOPED(buf_release) struct buf queue = take_queue(usage);
     for (size_t count = queue.len / sizeof(struct usage_event); count;)
         count = flush_one_day(usage, (struct usage_event *)(void *)queue.ptr, count);
-    return queue.len > 0;
+    const struct open_file *file = &usage->open_file;
+    return (closes || file->events >= EVENTS_PER_FILE ||
+            clock_steady_ms() - file->opened_ms >= usage->config.flush_every_ms) &&
+           close_file(usage);
+}
+
+/* Closes a file whose writer has died, at its last whole line, and returns the name that it has now. An
+ * empty one may be so new that it is not locked yet. */
+static const char *adopt(const struct usage *usage, const char *name, struct arena *arena)
+{
+    const char *path = path_join(arena, usage->spool_folder, name);
+    SCOPED(fd_release) int fd = open(path, O_WRONLY | O_CLOEXEC);
+    SCOPED(buf_release) struct buf lines = {0};
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) != 0 || !file_read(path, &lines, &(struct error){0}) ||
+        !lines.len)
+        return name;
+    const char *last = memrchr(lines.ptr, '\n', lines.len);
+    return ftruncate(fd, last ? last + 1 - lines.ptr : 0) == 0 && rename(path, closed_name(path, arena)) == 0
+               ? closed_name(name, arena)
+               : name;
 }
 
 bool spool_ship(struct usage *usage, struct error *err)
@@ -125,6 +214,8 @@ bool spool_ship(struct usage *usage, struct error *err)
     int64_t counted_bytes = usage->spooled_bytes, waiting_bytes = 0;
     bool ok = folder_list(usage->spool_folder, &arena, &names, err) || err->kind == ERROR_NOT_FOUND;
     for (size_t i = 0; i < names.count; i++) {
+        if (fnmatch("*-*-*_*" OPEN_SUFFIX, names.items[i], 0) == 0)
+            names.items[i] = adopt(usage, names.items[i], &arena);
         if (fnmatch("*-*-*_*.json", names.items[i], 0) != 0)
             continue;
         const char *path = path_join(&arena, usage->spool_folder, names.items[i]);

@@ -61,7 +61,7 @@ static bool roll_up_in_turn(struct usage *usage, sqlite3 *db, struct error *err)
 
 static bool run_round(struct usage *usage, struct error *err)
 {
-    spool_flush(usage);
+    spool_flush(usage, true);
     bool ok = spool_ship(usage, err);
     SCOPED(db_release) sqlite3 *db = usage_figures_open(usage, err);
     if (!db)
@@ -121,7 +121,10 @@ void worker_start(struct usage *usage)
     usage->worker->ticker = ticker_start("usage-rollup", usage->config.rollup_every_ms, tick, usage);
     /* A new gateway has nothing to recall, and stays idle. */
     SCOPED(heap_release) char *totals = must_printf("%s/usage.db", usage->gateway->settings->state);
-    if (access(totals, F_OK) == 0)
+    SCOPED(arena_release) struct arena arena = {0};
+    struct strings spooled = {0};
+    folder_list(usage->spool_folder, &arena, &spooled, &(struct error){0});
+    if (access(totals, F_OK) == 0 || spooled.count)
         worker_poke(usage);
 }
 
@@ -199,11 +202,33 @@ static bool rebuild_totals(struct usage *usage, sqlite3 *db, struct error *err)
            remove_database(path, err);
 }
 
+static bool count(struct usage *usage, bool rebuild, bool *met_damage, struct error *err)
+{
+    SCOPED(db_release) sqlite3 *db = usage_figures_open(usage, err);
+    if (db && (rebuild ? rebuild_totals(usage, db, err) : rollup_run(usage, db, ROLLUP_EVERY_MONTH, err)))
+        return true;
+    *met_damage = db && db_is_spoilt(db);
+    return false;
+}
+
+static bool check_spool_versions(const struct usage *usage, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    const char *folder = path_parent(&arena, usage->spool_folder);
+    struct strings names = {0};
+    folder_list(folder, &arena, &names, err);
+    for (size_t i = 0; i < names.count; i++)
+        if (!events_check_version(folder, slice_of(names.items[i]), err))
+            return false;
+    return true;
+}
+
 bool usage_roll_up(struct usage *usage, bool rebuild, struct error *err)
 {
     SCOPED(fd_release) int lock = await_lock(usage, err);
-    if (lock < 0 || !spool_ship(usage, err))
-        return false;
-    SCOPED(db_release) sqlite3 *db = usage_figures_open(usage, err);
-    return db && (rebuild ? rebuild_totals(usage, db, err) : rollup_run(usage, db, ROLLUP_EVERY_MONTH, err));
+    bool met_damage = false;
+    return lock >= 0 && spool_ship(usage, err) &&
+           (count(usage, rebuild, &met_damage, err) ||
+            (met_damage && count(usage, rebuild, &met_damage, err))) &&
+           check_spool_versions(usage, err);
 }
