@@ -1,4 +1,6 @@
 /* /api/{table}/rejects */
+#include <sys/param.h>
+
 #include "handlers/handlers.h"
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
@@ -6,7 +8,8 @@
 
 enum { USUAL_PAGE = 50, LARGEST_PAGE = 1000, SHOWN_BODY_BYTES = 64 << 10 };
 
-/* Whatever a provider asks for, it is shown only its own. */
+/* Whatever a provider asks for, it is shown only its own, and not those of an earlier client that had its
+ * name. */
 static bool read_filter(const struct request *request, struct reject_filter *filter, struct error *err)
 {
     const struct client *client = request->caller.client;
@@ -16,6 +19,8 @@ static bool read_filter(const struct request *request, struct reject_filter *fil
         !request_query_time(request, "until", &filter->until_ms, err))
         return false;
     filter->until_ms -= request_query(request, "until") && !filter->until_ms; /* 0 would mean no bound */
+    if (!client_is_admin(client))
+        filter->since_ms = MAX(filter->since_ms, client_created_ms(client));
     return true;
 }
 

@@ -6,7 +6,11 @@
 #include "lib/jobs/publish.h"
 #include "lib/jobs/pull.h"
 #include "lib/jobs/retention.h"
-#include "lib/jobs/usage.h"
+#include "lib/jobs/usage_figures.h"
+#include "lib/policy/accounts.h"
+#include "lib/quarantine/index.h"
+#include "lib/state/db.h"
+#include "lib/state/keybook.h"
 #include "server/routes.h"
 
 /* With the parts that no handler needs. */
@@ -41,8 +45,31 @@ struct app *app_open(struct gateway *gateway, const char *own_url, struct error 
     return app;
 }
 
+void app_examine_state(const struct gateway *gateway, bool reads_it_all, struct reporter *reporter)
+{
+    static const struct db_file *const files[] = {&accounts_db, &keybook_db, &rejects_db, &usage_db};
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        db_examine(gateway->settings->state, files[i], reads_it_all, reporter);
+}
+
+struct refusal {
+    struct reporter reporter;
+    struct error *err;
+};
+
+static void refuse_to_start(struct reporter *reporter, bool is_error, const char *message)
+{
+    (void)is_error;
+    fail(CONTAINER_OF(reporter, struct refusal, reporter)->err, ERROR_CONFIG, "%s", message);
+}
+
 bool app_start(struct app *app, struct error *err)
 {
+    /* Before any file is migrated, so that the release which wrote one of them can still read the others. */
+    struct refusal refusal = {{refuse_to_start}, err};
+    app_examine_state(app->gateway, false, &refusal.reporter);
+    if (refusal.reporter.errors)
+        return false;
     struct whole_app *whole = CONTAINER_OF(app, struct whole_app, app);
     if (!(app->idempotency = idempotency_open(app->gateway, err)) || !gateway_start(app->gateway, err))
         return false;

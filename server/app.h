@@ -7,6 +7,9 @@
  * Takes the gateway, also on failure. Ownership: app_release() the result. */
 struct app *app_open(struct gateway *gateway, const char *own_url, struct error *err);
 
+/* db_examine() for each database under state/. */
+void app_examine_state(const struct gateway *gateway, bool reads_it_all, struct reporter *reporter);
+
 /* Starts the background work. */
 bool app_start(struct app *app, struct error *err);
 

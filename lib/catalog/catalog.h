@@ -41,6 +41,7 @@ struct catalog {
     struct table *tables; /* sorted by name */
     size_t table_count;
     struct policy_set *policies;
+    int64_t reject_retention_ms; /* that of "defaults"; 0 when unset */
 
     /* The snapshot's own. */
     _Atomic size_t references;

@@ -282,7 +282,8 @@ static bool add_tables(struct builder *builder, struct error *err)
     }
     for (size_t i = 0; i < names.count; i++)
         consider_file(builder, names.items[i]);
-    if (!table_check_defaults(load->gateway, load->settings, err) || !consider_settings(builder, err))
+    if (!table_read_defaults(builder->catalog, load->gateway, load->settings, err) ||
+        !consider_settings(builder, err))
         return false;
     if (!builder->count)
         return true;
@@ -335,6 +336,7 @@ struct catalog *catalog_with_new_policies(const struct load *load)
 {
     struct catalog *catalog = catalog_ref(must_alloc(sizeof *catalog));
     arena_defer(&catalog->arena, drop_catalog, catalog_ref(load->previous));
+    catalog->reject_retention_ms = load->previous->reject_retention_ms;
     catalog->table_count = load->previous->table_count;
     catalog->tables = arena_alloc(&catalog->arena, catalog->table_count * sizeof *catalog->tables);
     struct builder builder = {load, catalog};

@@ -17,7 +17,7 @@ static const struct option_spec limit_options[] = {
     {OPTION_AS("idle_timeout", struct limits, idle_timeout_ms, OPTION_DURATION), .fallback = "75s",
      .least = SECOND_MS},
     {OPTION_AS("body_rate", struct limits, least_body_rate, OPTION_BYTES), .fallback = "16KiB", .least = 1},
-    {OPTION(struct limits, quarantine_bytes, OPTION_BYTES)},
+    {OPTION(struct limits, quarantine_bytes, OPTION_BYTES), .fallback = "1GiB"},
     {0},
 };
 

@@ -123,12 +123,16 @@ bool table_configure(struct table *table, const struct gateway *gateway, const s
     return table->remote != NULL;
 }
 
-bool table_check_defaults(const struct gateway *gateway, const struct settings *settings, struct error *err)
+bool table_read_defaults(struct catalog *catalog, const struct gateway *gateway,
+                         const struct settings *settings, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct option_scope top = {&arena, settings->scope.file, settings->scope.folder};
     struct table_config config = {0};
-    return read_defaults(&config, gateway, settings, &top, err);
+    if (!read_defaults(&config, gateway, settings, &top, err))
+        return false;
+    catalog->reject_retention_ms = config.table.reject_retention_ms;
+    return true;
 }
 
 void table_collect_transforms(json_t *entry, json_t *list)

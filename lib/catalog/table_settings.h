@@ -7,8 +7,10 @@
 bool table_configure(struct table *table, const struct gateway *gateway, const struct settings *settings,
                      struct arena *arena, struct error *err);
 
-/* Checks "defaults" by itself, so that a mistake there shows before any table exists. */
-bool table_check_defaults(const struct gateway *gateway, const struct settings *settings, struct error *err);
+/* Reads "defaults" by itself, for what applies with no table, and so that a mistake shows before any exists.
+ */
+bool table_read_defaults(struct catalog *catalog, const struct gateway *gateway,
+                         const struct settings *settings, struct error *err);
 
 /* Appends each member of a table's entry, or of "defaults", that is its transform or may be meant as one. */
 void table_collect_transforms(json_t *entry, json_t *list);

@@ -1,6 +1,5 @@
 #include "lib/jobs/rejects.h"
 
-#include "lib/base/clock.h"
 #include "lib/sink/files.h"
 
 enum { PAGE_OF_WORK = 200 };
@@ -34,20 +33,35 @@ static bool visit_if_selected(const struct selection *selection, const struct re
     return (selection->replayed_only && !entry->replayed) || visit(context, entry, err);
 }
 
+static int compare_ids(const void *a, const void *b)
+{
+    return strcmp(((const struct uuid *)a)->text, ((const struct uuid *)b)->text);
+}
+
 /* All are found before any is visited, so that a mistyped id stops the whole before it has begun. */
 static bool each_by_id(struct reject_index *index, const struct selection *selection, reject_visitor *visit,
                        void *context, struct error *err)
 {
     struct reject_filter filter = selection->filter;
-    for (int visiting = 0; visiting <= 1; visiting++) {
-        for (size_t i = 0; i < selection->ids.count; i++) {
-            SCOPED(arena_release) struct arena arena = {0};
-            const struct reject_entry *entry;
-            filter.id = selection->ids.items[i];
-            if (!find_one(index, filter, &arena, &entry, err) ||
-                (visiting && !visit_if_selected(selection, entry, visit, context, err)))
-                return false;
-        }
+    const struct reject_entry *entry;
+    size_t count = selection->ids.count;
+    SCOPED(heap_release) struct uuid *ids = must_realloc(NULL, count, sizeof *ids);
+    for (size_t i = 0; i < count; i++) {
+        SCOPED(arena_release) struct arena arena = {0};
+        filter.id = selection->ids.items[i];
+        if (!find_one(index, filter, &arena, &entry, err))
+            return false;
+        ids[i] = entry->id;
+    }
+    qsort(ids, count, sizeof *ids, compare_ids);
+    for (size_t i = 0; i < count; i++) {
+        SCOPED(arena_release) struct arena arena = {0};
+        filter.id = ids[i].text;
+        if (i && compare_ids(&ids[i - 1], &ids[i]) == 0)
+            continue;
+        if (!find_one(index, filter, &arena, &entry, err) ||
+            !visit_if_selected(selection, entry, visit, context, err))
+            return false;
     }
     return true;
 }
@@ -63,9 +77,9 @@ bool rejects_each(struct gateway *gateway, const struct selection *selection, re
 
     struct reject_filter filter = selection->filter;
     filter.oldest_first = true;
-    if (!filter.until_ms)
-        filter.until_ms =
-            clock_now_ms() + 1; /* or a replay would go on to the rejects that it makes itself */
+    /* Or a replay would go on to the rejects that it makes itself. */
+    if (!index_last_row(index, &filter.max_row, err))
+        return false;
     struct uuid last;
     for (struct reject_page page = {.more = true}; page.more; filter.past_id = last.text) {
         SCOPED(arena_release) struct arena arena = {0};
@@ -112,7 +126,7 @@ json_t *rejects_show(struct gateway *gateway, const struct reject_filter *filter
     SCOPED(arena_release) struct arena arena = {0};
     struct reject_index *index = quarantine_index(gateway->quarantine, err);
     const struct reject_entry *entry;
-    if (!index || !find_one(index, *filter, &arena, &entry, err))
+    if (!index || !find_one(index, *filter, &arena, &entry, err) || !reject_check_format(entry, err))
         return NULL;
     bool is_empty = json_integer_value(json_object_get(entry->reason, "bytes")) == 0;
     const char *key = arena_printf(&arena, "%s" BODY_SUFFIX, entry->stem);
@@ -126,6 +140,8 @@ struct purge {
     struct gateway *gateway;
     bool dry_run;
     size_t *count;
+    bool has_spared;
+    struct error why_spared;
 };
 
 static bool purge_one(void *context, const struct reject_entry *entry, struct error *err)
@@ -133,7 +149,9 @@ static bool purge_one(void *context, const struct reject_entry *entry, struct er
     /* The body goes first and the reason last, so an interrupted purge leaves nothing to replay twice, and
      * the next one finds what is left. */
     static const char *const suffixes[] = {BODY_SUFFIX, CLAIM_SUFFIX, REPLAYED_SUFFIX, REASON_SUFFIX};
-    const struct purge *purge = context;
+    struct purge *purge = context;
+    if (!reject_check_format(entry, &purge->why_spared))
+        return purge->has_spared = true;
     for (size_t i = 0; i < COUNT_OF(suffixes) && !purge->dry_run; i++) {
         SCOPED(heap_release) char *key = must_printf("%s%s", entry->stem, suffixes[i]);
         if (!store_remove(purge->gateway->quarantine_sink->store, key, err))
@@ -148,5 +166,10 @@ static bool purge_one(void *context, const struct reject_entry *entry, struct er
 bool rejects_purge(struct gateway *gateway, const struct selection *selection, bool dry_run, size_t *count,
                    struct error *err)
 {
-    return rejects_each(gateway, selection, purge_one, &(struct purge){gateway, dry_run, count}, err);
+    struct purge purge = {gateway, dry_run, count};
+    if (!rejects_each(gateway, selection, purge_one, &purge, err))
+        return false;
+    if (purge.has_spared)
+        *err = purge.why_spared;
+    return !purge.has_spared;
 }

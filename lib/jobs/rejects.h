@@ -29,6 +29,7 @@ json_t *rejects_page(struct gateway *gateway, const struct reject_filter *filter
 json_t *rejects_show(struct gateway *gateway, const struct reject_filter *filter, size_t most_bytes,
                      struct buf *body, struct error *err);
 
-/* Adds to *count as it goes, so that a failure still says how far it got. */
+/* Adds to *count as it goes, so that a failure still says how far it got. A later release's rejects
+ * stay, and fail it once the others have gone. */
 bool rejects_purge(struct gateway *gateway, const struct selection *selection, bool dry_run, size_t *count,
                    struct error *err);

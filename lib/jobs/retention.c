@@ -1,62 +1,146 @@
 #include "lib/jobs/retention.h"
 
+#include <sys/param.h>
+
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/jobs/rejects.h"
+#include "lib/record/transform.h"
+
+/* The quarantine holds in clear what a transform drops or hashes, so that is not kept for ever unasked. */
+#define HIDDEN_DATA_RETENTION_MS (30 * DAY_MS)
 
 struct retention {
     struct gateway *gateway;
+    struct reject_index *index;
     struct ticker *ticker;
     struct latch stop;
-    int64_t last_pass_ms;
+    int64_t next_pass_ms, next_survey_ms; /* on the steady clock */
+    uint64_t settings_seen;
 };
 
-/* A reject outlives its time by a tenth at most, and never by more than an hour. 0 if no table has a time. */
-static int64_t period_of(const struct catalog *catalog)
+static struct table_retention retention_of(const struct catalog *catalog, const struct table *table)
 {
-    int64_t period = 0;
-    for (size_t i = 0; i < catalog->table_count; i++) {
-        int64_t tenth = (catalog->tables[i].reject_retention_ms + 9) / 10;
-        if (tenth && (!period || tenth < period))
-            period = tenth;
-    }
-    return period < HOUR_MS ? period : HOUR_MS;
+    return (struct table_retention){
+        .own_ms = table->reject_retention_ms == catalog->reject_retention_ms ? 0 : table->reject_retention_ms,
+        .hides_data = table->transform && transform_hides_data(table->transform),
+    };
 }
 
-static void expire(struct retention *retention, const struct table *table)
+static int64_t lifetime_ms(int64_t setting_ms, bool hides_data)
 {
-    struct selection old = {
-        .filter = {.table = table->name, .until_ms = clock_now_ms() - table->reject_retention_ms},
-        .cancel = &retention->stop};
+    return setting_ms || !hides_data ? setting_ms : HIDDEN_DATA_RETENTION_MS;
+}
+
+/* A reject outlives its time by a tenth at most, and never by more than an hour. */
+static void come_back_for(struct retention *retention, int64_t lifetime_ms)
+{
+    retention->next_pass_ms = MIN(retention->next_pass_ms, clock_steady_ms() + lifetime_ms / 10);
+}
+
+static void report(struct retention *retention, const char *table, const struct error *err)
+{
+    if (!latch_is_set(&retention->stop))
+        log_event(LOG_WARNING, "retention_failed", LOG_TEXT("table", table),
+                  LOG_TEXT("message", err->message));
+}
+
+static void expire(struct retention *retention, const char *table, int64_t lifetime_ms, bool trusts_time)
+{
+    if (!lifetime_ms)
+        return;
+    come_back_for(retention, lifetime_ms);
+    struct selection old = {.filter = {.table = table,
+                                       .kept_before_ms = clock_earliest_ms() - lifetime_ms,
+                                       .trusts_time = trusts_time},
+                            .cancel = &retention->stop};
     size_t purged = 0;
     struct error err;
-    if (!rejects_purge(retention->gateway, &old, false, &purged, &err) && !latch_is_set(&retention->stop))
-        log_event(LOG_WARNING, "retention_failed", LOG_TEXT("table", table->name),
-                  LOG_TEXT("message", err.message));
+    if (!rejects_purge(retention->gateway, &old, false, &purged, &err))
+        report(retention, table, &err);
     if (purged)
-        log_event(LOG_INFO, "rejects_expired", LOG_TEXT("table", table->name), LOG_NUMBER("count", purged));
+        log_event(LOG_INFO, "rejects_expired", LOG_TEXT("table", table), LOG_NUMBER("count", purged));
 }
 
-static void pass(void *context)
+/* An undated reject's `time` counts only where it always has: under a setting, for a table that exists. */
+static void expire_in_table(struct retention *retention, const struct catalog *catalog,
+                            const struct table *table)
+{
+    struct table_retention now = retention_of(catalog, table);
+    struct error err;
+    if (table->awaits_settings) /* those that were refused may keep its rejects for longer */
+        return;
+    if (!index_remember_retention(retention->index, table->name, now, &err))
+        report(retention, table->name, &err);
+    expire(retention, table->name, lifetime_ms(table->reject_retention_ms, now.hides_data),
+           table->reject_retention_ms != 0);
+}
+
+/* Such a table keeps a time of its own, since its schema may be missing only for a while. */
+static bool expire_in_deleted_tables(struct retention *retention, const struct catalog *catalog,
+                                     struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct strings names;
+    if (!index_tables(retention->index, &arena, &names, err))
+        return false;
+    for (size_t i = 0; i < names.count; i++) {
+        const struct table *table = catalog_table(catalog, slice_of(names.items[i]));
+        struct table_retention last;
+        if (table && strcmp(table->name, names.items[i]) == 0)
+            continue;
+        if (!index_recall_retention(retention->index, names.items[i], &last, err))
+            return false;
+        expire(retention, names.items[i],
+               lifetime_ms(last.own_ms ? last.own_ms : catalog->reject_retention_ms, last.hides_data), false);
+    }
+    return true;
+}
+
+/* Changes with the tables that limit their rejects' time, and is 0 if nothing does. */
+static uint64_t summarise_settings(const struct catalog *catalog)
+{
+    uint64_t sum = (uint64_t)catalog->reject_retention_ms;
+    for (const struct table *table = catalog->tables; table && table < catalog->tables + catalog->table_count;
+         table++)
+        sum += slice_hash(slice_of(table->name)) *
+               (uint64_t)lifetime_ms(table->reject_retention_ms, retention_of(catalog, table).hides_data);
+    return sum;
+}
+
+static void tick(void *context)
 {
     struct retention *retention = context;
     SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(retention->gateway);
-    int64_t period = period_of(catalog), now = clock_steady_ms();
-    if (!period || (retention->last_pass_ms && now < retention->last_pass_ms + period))
+    uint64_t settings = summarise_settings(catalog);
+    if (!settings && !index_exists(retention->index))
         return;
-    retention->last_pass_ms = now;
-    for (size_t i = 0; i < catalog->table_count; i++)
-        if (catalog->tables[i].reject_retention_ms)
-            expire(retention, &catalog->tables[i]);
+    struct error err;
+    if (clock_steady_ms() >= retention->next_survey_ms && !index_survey(retention->index, false, &err)) {
+        report(retention, NULL, &err);
+        retention->next_survey_ms = clock_steady_ms() + MINUTE_MS;
+    }
+    if (settings == retention->settings_seen && clock_steady_ms() < retention->next_pass_ms)
+        return;
+    retention->settings_seen = settings;
+    retention->next_pass_ms = clock_steady_ms() + HOUR_MS;
+    if (catalog->reject_retention_ms)
+        come_back_for(retention, catalog->reject_retention_ms);
+    for (size_t i = 0; i < catalog->table_count && !latch_is_set(&retention->stop); i++)
+        expire_in_table(retention, catalog, &catalog->tables[i]);
+    if (!expire_in_deleted_tables(retention, catalog, &err))
+        report(retention, NULL, &err);
 }
 
 struct retention *retention_start(struct gateway *gateway)
 {
-    if (!gateway->quarantine_sink->store)
+    struct reject_index *index = quarantine_index(gateway->quarantine, &(struct error){0});
+    if (!index)
         return NULL;
     struct retention *retention = must_alloc(sizeof *retention);
     retention->gateway = gateway;
-    retention->ticker = ticker_start("retention", SECOND_MS, pass, retention);
+    retention->index = index;
+    retention->ticker = ticker_start("retention", SECOND_MS, tick, retention);
     return retention;
 }
 

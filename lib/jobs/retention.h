@@ -1,4 +1,4 @@
-/* Deletes rejects once they are older than their table's reject_retention. */
+/* Deletes rejects once they have been kept for as long as their table allows. */
 #pragma once
 
 #include "lib/catalog/gateway.h"

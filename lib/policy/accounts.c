@@ -4,13 +4,15 @@
 #include "lib/base/map.h"
 #include "lib/state/db.h"
 
-#define DB_NAME "access"
-
 static const char *const migrations[] = {
     "CREATE TABLE quota (client TEXT PRIMARY KEY, day INTEGER NOT NULL, records INTEGER NOT NULL);"
     "CREATE TABLE last_use (credential BLOB PRIMARY KEY, time INTEGER NOT NULL)",
+    "ALTER TABLE quota ADD COLUMN created_ms INTEGER NOT NULL DEFAULT 0",
     NULL,
 };
+
+const struct db_file accounts_db = {"access", migrations, DB_SALVAGED,
+                                    "quotas and last uses that could not be read from it start afresh"};
 
 struct accounts {
     pthread_mutex_t mutex; /* over the maps and the arena; never held while the disk is used */
@@ -72,8 +74,12 @@ void account_set_rate(struct account *account, struct rate rate)
 bool account_take(struct account *account, int64_t day, int64_t records, int64_t most)
 {
     LOCKED(&account->mutex);
-    if (account->tally.day != day)
-        account->tally = (struct tally){.day = day};
+    if (day > account->tally.day)
+        account->tally.records = 0;
+    /* A count from days ahead was made under a wrong clock, and becomes today's. One from tomorrow may be
+     * only another thread's, at midnight. */
+    if (day != account->tally.day - 1)
+        account->tally.day = day;
     if (records > most - account->tally.records)
         return false;
     account->tally.records += records;
@@ -96,24 +102,39 @@ static struct tally account_tally(struct account *account)
 int64_t account_records(struct account *account, int64_t day)
 {
     struct tally tally = account_tally(account);
-    return tally.day == day ? tally.records : 0;
+    return tally.day >= day ? tally.records : 0;
+}
+
+void account_begin_anew(struct account *account, int64_t time_ms)
+{
+    LOCKED(&account->mutex);
+    account->tally.created_ms = time_ms;
+}
+
+int64_t account_created_ms(struct account *account)
+{
+    return account_tally(account).created_ms;
 }
 
 static bool open_db(struct accounts *accounts, struct error *err)
 {
+    if (accounts->db && db_is_spoilt(accounts->db))
+        db_release(&accounts->db);
     if (!accounts->db)
-        accounts->db = db_open(accounts->folder, DB_NAME, migrations, err);
+        accounts->db = db_connect(accounts->folder, &accounts_db, err);
     return accounts->db;
 }
 
 static bool load_accounts(struct accounts *accounts, struct error *err)
 {
     SCOPED(db_rows_release)
-    struct db_rows rows = db_query(accounts->db, "SELECT client, day, records FROM quota", NULL);
+    struct db_rows rows = db_query(
+        accounts->db, "SELECT client, day, records, created_ms FROM quota WHERE client NOTNULL", NULL);
     while (db_next(&rows)) {
         struct account *account = accounts_find(accounts, db_text(&rows, 0));
         LOCKED(&account->mutex);
-        account->tally = account->saved = (struct tally){db_int(&rows, 1), db_int(&rows, 2)};
+        account->tally = account->saved =
+            (struct tally){db_int(&rows, 1), db_int(&rows, 2), db_int(&rows, 3)};
     }
     return db_rows_check(&rows, err);
 }
@@ -132,11 +153,17 @@ static bool load_uses(struct accounts *accounts, struct error *err)
     return db_rows_check(&rows, err);
 }
 
+static bool load(struct accounts *accounts, struct error *err)
+{
+    return open_db(accounts, err) && load_accounts(accounts, err) && load_uses(accounts, err);
+}
+
 bool accounts_load(struct accounts *accounts, struct error *err)
 {
-    SCOPED(heap_release) char *path = must_printf("%s/" DB_NAME ".db", accounts->folder);
-    return access(path, F_OK) != 0 ||
-           (open_db(accounts, err) && load_accounts(accounts, err) && load_uses(accounts, err));
+    SCOPED(heap_release) char *path = must_printf("%s/%s.db", accounts->folder, accounts_db.name);
+    /* A first try that meets damage has it set aside. */
+    return access(path, F_OK) != 0 || load(accounts, err) ||
+           (accounts->db && db_is_spoilt(accounts->db) && load(accounts, err));
 }
 
 /* An account or a last use, as it was when a save began. */
@@ -156,7 +183,8 @@ static size_t collect_unsaved(struct accounts *accounts, struct unsaved **out)
     for (const struct map_entry *entry; (entry = map_next(&accounts->by_client, &position));) {
         struct account *account = entry->value;
         struct tally tally = account_tally(account);
-        if (tally.day != account->saved.day || tally.records != account->saved.records)
+        if (tally.day != account->saved.day || tally.records != account->saved.records ||
+            tally.created_ms != account->saved.created_ms)
             list[count++] = (struct unsaved){.account = account, .tally = tally};
     }
     position = 0;
@@ -172,10 +200,10 @@ static size_t collect_unsaved(struct accounts *accounts, struct unsaved **out)
 static bool write_unsaved(sqlite3 *db, const struct unsaved *item, struct error *err)
 {
     if (item->account)
-        return db_run(
-            db, "REPLACE INTO quota VALUES (?, ?, ?)",
-            DB_ARGS(DB_TEXT(item->account->client), DB_INT(item->tally.day), DB_INT(item->tally.records)),
-            err);
+        return db_run(db, "REPLACE INTO quota VALUES (?, ?, ?, ?)",
+                      DB_ARGS(DB_TEXT(item->account->client), DB_INT(item->tally.day),
+                              DB_INT(item->tally.records), DB_INT(item->tally.created_ms)),
+                      err);
     return db_run(db, "REPLACE INTO last_use VALUES (?, ?)",
                   DB_ARGS(DB_BLOB(digest_slice(&item->use->credential)), DB_INT(item->time_s)), err);
 }

@@ -8,13 +8,18 @@
 #include "lib/base/thread.h"
 #include "lib/policy/pace.h"
 
+extern const struct db_file accounts_db;
+
 struct tally {
     int64_t day, records; /* days since 1970, in UTC */
+    int64_t created_ms;   /* 0 unless a server saw the client appear */
 };
 
 struct account {
     struct pace pace;
     struct holdings holdings;
+
+    uint64_t edition; /* of the last policy set that had the client; for guard_adopt() alone */
 
     /* Private. */
     pthread_mutex_t mutex;
@@ -49,6 +54,10 @@ void account_set_rate(struct account *account, struct rate rate);
 bool account_take(struct account *account, int64_t day, int64_t records, int64_t most);
 void account_give_back(struct account *account, int64_t day, int64_t records);
 int64_t account_records(struct account *account, int64_t day);
+
+/* Notes that the name is a new client's from that time on. */
+void account_begin_anew(struct account *account, int64_t time_ms);
+int64_t account_created_ms(struct account *account);
 
 static inline void last_use_note(struct last_use *use, int64_t time_s)
 {

@@ -89,7 +89,7 @@ enum admission guard_admit_at(struct guard *guard, const struct policy_set *poli
     bool may_compute = attempt->may_wait || pace_turns_left(failures, failure_rate, now.steady_ns) > 1;
     struct effort effort = {may_compute, attempt->may_wait, &address};
     struct slice key = deciding_key(policies, attempt);
-    struct verdict verdict = key.len ? judge_key(policies, key, now.wall_ms)
+    struct verdict verdict = key.len ? judge_key(policies, key, latest_ms(now))
                                      : judge_token(guard, policies, attempt->secret, effort, now.wall_ms);
     if (verdict.must_wait)
         return ADMISSION_MUST_WAIT;
@@ -111,7 +111,7 @@ bool guard_confirm(struct guard *guard, const struct policy_set *policies, const
     struct instant now = instant_now();
     struct address address = address_of_caller(attempt->peer, attempt->forwarded_for, &guard->proxies);
     struct slice key = deciding_key(policies, attempt);
-    struct verdict verdict = key.len ? judge_key(policies, key, now.wall_ms)
+    struct verdict verdict = key.len ? judge_key(policies, key, latest_ms(now))
                                      : judge_token(guard, policies, attempt->secret,
                                                    (struct effort){.may_compute = true}, admitted_ms);
     if (!verdict.refusal && verdict.client->account != caller->client->account)

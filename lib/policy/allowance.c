@@ -6,7 +6,7 @@
 
 static int64_t seconds_to_midnight(struct instant now)
 {
-    return (DAY_MS - now.wall_ms % DAY_MS + SECOND_MS - 1) / SECOND_MS;
+    return (DAY_MS - (now.wall_ms - now.step_ms) % DAY_MS + SECOND_MS - 1) / SECOND_MS;
 }
 
 /* Adds `"name";a=1;b=2` to a header's list. */
@@ -35,7 +35,7 @@ static void state_allowance(struct caller *caller, struct instant now)
         add_item(allowance->state, "requests", "rt", left, whole_seconds(reset_ns));
     }
     if (policy->records_per_day) {
-        int64_t left = policy->records_per_day - account_records(account, now.wall_ms / DAY_MS);
+        int64_t left = policy->records_per_day - account_records(account, quota_day(now));
         add_item(allowance->policy, "records", "qw", policy->records_per_day, DAY_MS / SECOND_MS);
         add_item(allowance->state, "records", "rt", left > 0 ? left : 0, seconds_to_midnight(now));
     }
@@ -60,7 +60,7 @@ bool quota_take(struct caller *caller, size_t records, struct instant now, struc
     int64_t most = caller->client->policy->records_per_day;
     if (!most || !records)
         return true;
-    caller->quota_day = now.wall_ms / DAY_MS;
+    caller->quota_day = quota_day(now);
     bool taken = account_take(caller->client->account, caller->quota_day, (int64_t)records, most);
     state_allowance(caller, now);
     if (taken)

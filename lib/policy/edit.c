@@ -65,6 +65,7 @@ static bool read_text(struct policy_edit *edit, bool create, struct error *err)
             return fail(err, ERROR_CONFIG, "%s differs only in case from the policy %s", edit->client,
                         edit->files.items[i]);
     buf_add_text(&edit->text, "{}\n");
+    splice_set(&edit->text, "created", json_string(time_format_ms(clock_now_ms()).text));
     return create || fail(err, ERROR_CONFIG, "there is no client %s in %s", edit->client, edit->scope.folder);
 }
 

@@ -10,7 +10,7 @@
 /* What follows the comment at the start of the text, if there is one. To comment out is to remove. */
 static struct slice skip_comment(struct slice text)
 {
-    const char *closer = slice_starts_with(text, SLICE("/*"))                                       ? "*/"
+    const char *closer = slice_starts_with(text, SLICE("/*"))                                          ? "*/"
                          : slice_starts_with(text, SLICE("//")) || slice_starts_with(text, SLICE("#")) ? "\n"
                                                                                                        : NULL;
     if (!closer)
@@ -83,7 +83,8 @@ static void keep_credentials(const struct remains *remains, const json_t *writte
     const struct policy *whole = kept->whole;
     kept->keys = arena_alloc(&kept->arena, whole->key_count * sizeof *kept->keys);
     for (size_t i = 0; i < whole->key_count; i++)
-        if (still_has(remains, json_object_get(json_array_get(json_object_get(written, "keys"), i), "sha256")))
+        if (still_has(remains,
+                      json_object_get(json_array_get(json_object_get(written, "keys"), i), "sha256")))
             kept->keys[kept->key_count++] = whole->keys[i];
     kept->rules = arena_alloc(&kept->arena, whole->rule_count * sizeof *kept->rules);
     for (size_t i = 0; i < whole->rule_count; i++)
@@ -136,6 +137,7 @@ struct policy *policy_remains(struct policy *last, struct slice text)
         .path = whole->path,
         .version = whole->version,
         .whole = whole,
+        .created_ms = whole->created_ms,
         .limits_addresses = whole->limits_addresses,
         .rate = whole->rate,
         .records_per_day = whole->records_per_day,

@@ -1,3 +1,5 @@
+#include <sys/param.h>
+
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
 #include "lib/config/document.h"
@@ -93,6 +95,23 @@ static void adopt_rules(struct guard *guard, struct client *client, uint64_t edi
     }
 }
 
+/* A name that appears is a new client's, unless it comes with a key that was in use under that name: then
+ * its file was only broken, or away for a while. */
+static void note_arrival(struct guard *guard, const struct client *client, uint64_t edition)
+{
+    bool is_known = !guard->edition || client->account->edition == guard->edition;
+    for (size_t i = 0; i < client->policy->key_count; i++)
+        is_known |= client->uses[i]->time_s != 0;
+    if (!is_known)
+        account_begin_anew(client->account, clock_now_ms());
+    client->account->edition = edition;
+}
+
+int64_t client_created_ms(const struct client *client)
+{
+    return MAX(client->policy->created_ms, account_created_ms(client->account));
+}
+
 void guard_adopt(struct guard *guard, struct policy_set *policies)
 {
     metric_hide_all(&key_expiry);
@@ -105,7 +124,9 @@ void guard_adopt(struct guard *guard, struct policy_set *policies)
         client->feeds = arena_alloc(&policies->arena, policy->rule_count * sizeof *client->feeds);
         adopt_keys(guard, client);
         adopt_rules(guard, client, policies->serial);
+        note_arrival(guard, client, policies->serial);
     }
+    guard->edition = policies->serial;
     keyring_settle(guard->keyring, policies->serial);
 }
 
@@ -131,7 +152,7 @@ json_t *guard_describe(struct guard *guard, const struct client *client)
     struct instant now = instant_now();
     json_t *keys = json_array();
     for (size_t i = 0; i < policy->key_count; i++)
-        json_array_append_new(keys, describe_key(&policy->keys[i], client->uses[i], now.wall_ms));
+        json_array_append_new(keys, describe_key(&policy->keys[i], client->uses[i], latest_ms(now)));
     json_t *rules = json_array();
     for (size_t i = 0; i < policy->rule_count; i++)
         json_array_append_new(
@@ -144,7 +165,6 @@ json_t *guard_describe(struct guard *guard, const struct client *client)
     if (policy->records_per_day)
         json_object_set_new(description, "quota",
                             json_pack("{sI sI}", "records_per_day", (json_int_t)policy->records_per_day,
-                                      "used",
-                                      (json_int_t)account_records(client->account, now.wall_ms / DAY_MS)));
+                                      "used", (json_int_t)account_records(client->account, quota_day(now))));
     return description;
 }

@@ -76,6 +76,9 @@ void guard_return_quota(struct guard *guard, const struct caller *caller, size_t
  * guard. */
 struct holdings *client_holdings(const struct client *client);
 
+/* What was kept under the name before this time was another client's. 0 if that is not known. */
+int64_t client_created_ms(const struct client *client);
+
 /* {"client", "admin", "grants", "keys": [{"id", "not_before", "expires", "last_used"}], ...}, with no secret
  * or hash. Ownership: the caller's. */
 json_t *guard_describe(struct guard *guard, const struct client *client);

@@ -16,6 +16,7 @@ struct guard {
     struct accounts *accounts;
     struct ticker *saver;
     bool save_is_failing;
+    uint64_t edition; /* of the policy set that was adopted last */
 
     /* Failed logins, by a hash of the address. A collision costs little, as no good credential is refused. */
     struct pace failures[FAILURE_BUCKETS];
@@ -24,11 +25,25 @@ struct guard {
 /* Both clocks, read once for a request. */
 struct instant {
     int64_t wall_ms, steady_ns;
+    int64_t step_ms; /* how far the wall clock is ahead of the trusted time */
 };
 
 static inline struct instant instant_now(void)
 {
-    return (struct instant){clock_now_ms(), clock_steady_us() * 1000};
+    struct clock_reading now = clock_read();
+    return (struct instant){now.wall_ms, clock_steady_us() * 1000, now.wall_ms - now.trusted_ms};
+}
+
+/* Setting the clock refills no quota. */
+static inline int64_t quota_day(struct instant now)
+{
+    return (now.wall_ms - now.step_ms) / DAY_MS;
+}
+
+/* Nor does setting it back revive a key. */
+static inline int64_t latest_ms(struct instant now)
+{
+    return now.step_ms < 0 ? now.wall_ms - now.step_ms : now.wall_ms;
 }
 
 static inline bool client_is_suspended(const struct client *client, struct instant now)

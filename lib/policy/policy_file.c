@@ -41,6 +41,7 @@ static const struct option_spec quota_options[] = {
 
 struct policy_form {
     json_t *keys, *jwt, *grants, *rate, *quota;
+    int64_t created;
     bool admin;
     struct strings allow_ips;
 };
@@ -49,6 +50,7 @@ static const struct option_spec policy_options[] = {
     {OPTION(struct policy_form, keys, OPTION_JSON)},
     {OPTION(struct policy_form, jwt, OPTION_JSON)},
     {OPTION(struct policy_form, grants, OPTION_OBJECT)},
+    {OPTION(struct policy_form, created, OPTION_TIME)},
     {OPTION(struct policy_form, admin, OPTION_BOOL)},
     {OPTION(struct policy_form, allow_ips, OPTION_STRINGS)},
     {OPTION(struct policy_form, rate, OPTION_OBJECT)},
@@ -181,6 +183,7 @@ static bool read_sections(const struct option_scope *scope, json_t *document, st
     struct policy_form form = {0};
     if (!options_read(scope, document, policy_options, &form, err))
         return false;
+    policy->created_ms = form.created;
     policy->admin = form.admin;
     policy->limits_addresses = json_object_get(document, "allow_ips");
     struct option_scope quota = option_scope_enter(scope, "quota");

@@ -26,6 +26,7 @@ struct policy {
     struct token_rule *rules;
     size_t rule_count;
 
+    int64_t created_ms; /* 0 when unset */
     bool admin;
     struct map grants; /* a table's name in lower case -> its unsigned of enum grant bits */
     unsigned wildcard_grants;

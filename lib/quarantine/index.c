@@ -14,8 +14,18 @@ static const char *const migrations[] = {
     "  cause TEXT NOT NULL, reason BLOB NOT NULL);"
     "CREATE INDEX by_id ON rejects (table_name, id, time, client, replayed, stem);"
     "CREATE INDEX by_cause ON rejects (table_name, replayed, cause, id, time, client);",
+    /* A reason that does not say when it was kept is `undated`, and has the time when it was first seen. */
+    "ALTER TABLE rejects ADD COLUMN kept INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE rejects ADD COLUMN undated INTEGER NOT NULL DEFAULT 1;"
+    "UPDATE rejects SET kept = 1000 * (strftime('%s', 'now') + 1);"
+    "CREATE TABLE retentions (table_name TEXT PRIMARY KEY, own INTEGER NOT NULL, hides_data INTEGER NOT "
+    "NULL);"
+    "CREATE TABLE surveys (time INTEGER NOT NULL)",
     NULL,
 };
+
+const struct db_file rejects_db = {"rejects", migrations, DB_REBUILT,
+                                   "it is rebuilt from the quarantine's files, and nothing is lost"};
 
 enum change_kind { CHANGE_KEPT, CHANGE_FOUND, CHANGE_REPLAYED, CHANGE_REMOVED };
 
@@ -94,7 +104,7 @@ static bool insert(struct reject_index *index, struct db_rows *statement, const 
     const char *id, *time, *client, *table;
     json_int_t bytes;
     struct uuid uuid;
-    int64_t time_ms;
+    int64_t time_ms, kept_ms = clock_latest_ms();
     if (json_unpack(reason, "{s:s, s:s, s:s, s:s, s:I}", "id", &id, "time", &time, "client", &client, "table",
                     &table, "bytes", &bytes) != 0 ||
         !uuid_parse(slice_of(id), &uuid) || !time_parse(slice_of(time), &time_ms)) {
@@ -105,9 +115,10 @@ static bool insert(struct reject_index *index, struct db_rows *statement, const 
     SCOPED(buf_release) struct buf cause = {0};
     add_cause(&cause, reason);
     bytes += (json_int_t)change->reason.len;
-    db_rebind(statement,
-              DB_ARGS(DB_TEXT(change->stem), DB_TEXT(table), DB_TEXT(uuid.text), DB_INT(time_ms),
-                      DB_TEXT(client), DB_INT(bytes), DB_TEXT(buf_text(&cause)), DB_BLOB(change->reason)));
+    bool is_dated = time_parse(slice_of(json_string_value(json_object_get(reason, "kept"))), &kept_ms);
+    db_rebind(statement, DB_ARGS(DB_TEXT(change->stem), DB_TEXT(table), DB_TEXT(uuid.text), DB_INT(time_ms),
+                                 DB_TEXT(client), DB_INT(bytes), DB_TEXT(buf_text(&cause)),
+                                 DB_BLOB(change->reason), DB_INT(kept_ms), DB_INT(!is_dated)));
     db_next(statement);
     if (change->kind == CHANGE_FOUND && sqlite3_changes(index->db))
         index_charge(index, client, bytes, INT64_MAX);
@@ -119,8 +130,8 @@ static bool apply(struct reject_index *index, const struct change *changes, stru
     SCOPED(db_rows_release)
     struct db_rows adding =
         db_query(index->db,
-                 "INSERT OR IGNORE INTO rejects (stem, table_name, id, time, client, bytes, cause, reason)"
-                 " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                 "INSERT OR IGNORE INTO rejects (stem, table_name, id, time, client, bytes, cause, reason,"
+                 " kept, undated) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                  NULL);
     for (const struct change *change = changes; change; change = change->next) {
         index->removals += change->kind == CHANGE_REMOVED;
@@ -155,8 +166,12 @@ static struct change *take_changes(struct reject_index *index)
 sqlite3 *index_settle(struct reject_index *index, struct error *err)
 {
     struct change *changes = take_changes(index);
+    if (index->db && db_is_spoilt(index->db)) {
+        db_release(&index->db);
+        index->totals_read_at = 0;
+    }
     if (!index->db)
-        index->db = db_open(index->state_folder, "rejects", migrations, err);
+        index->db = db_connect(index->state_folder, &rejects_db, err);
     bool settled =
         index->db &&
         (!changes || db_end(index->db, db_begin(index->db, err) && apply(index, changes, err), err));
@@ -167,10 +182,30 @@ sqlite3 *index_settle(struct reject_index *index, struct error *err)
     return settled ? index->db : NULL;
 }
 
+bool index_exists(const struct reject_index *index)
+{
+    SCOPED(heap_release) char *path = must_printf("%s/%s.db", index->state_folder, rejects_db.name);
+    return access(path, F_OK) == 0;
+}
+
 bool index_flush(struct reject_index *index, struct error *err)
 {
     LOCKED(&index->db_mutex);
     return index_settle(index, err) != NULL;
+}
+
+bool index_remember_retention(struct reject_index *index, const char *table, struct table_retention retention,
+                              struct error *err)
+{
+    struct table_retention known;
+    if (!index_recall_retention(index, table, &known, err))
+        return false;
+    if (known.own_ms == retention.own_ms && known.hides_data == retention.hides_data)
+        return true;
+    LOCKED(&index->db_mutex);
+    sqlite3 *db = index_settle(index, err);
+    return db && db_run(db, "REPLACE INTO retentions VALUES (?, ?, ?)",
+                        DB_ARGS(DB_TEXT(table), DB_INT(retention.own_ms), DB_INT(retention.hides_data)), err);
 }
 
 static void free_values(struct map *map)
@@ -211,8 +246,10 @@ static void write_changes(void *context)
     pthread_mutex_lock(&index->mutex);
     bool has_changes = index->changes, tracks_totals = index->tracks_totals;
     pthread_mutex_unlock(&index->mutex);
+    if (!has_changes && !(tracks_totals && index_exists(index)))
+        return;
     struct error err;
-    bool written = tracks_totals ? read_totals(index, &err) : !has_changes || index_flush(index, &err);
+    bool written = tracks_totals ? read_totals(index, &err) : index_flush(index, &err);
     if (!written && has_changes)
         log_event(LOG_WARNING, "reject_index_failed", LOG_TEXT("message", err.message));
 }

@@ -2,7 +2,12 @@
  * the index can be deleted, and a refresh rebuilds it. Threads: any. */
 #pragma once
 
+#include "lib/base/file.h"
 #include "lib/sink/sink.h"
+
+enum { REASON_FORMAT = 1 };
+
+extern const struct db_file rejects_db;
 
 /* Beside a kept body: that a replay has begun, and that it has ended. */
 #define CLAIM_SUFFIX ".claim.json"
@@ -26,7 +31,31 @@ bool index_charge(struct reject_index *index, const char *client, int64_t bytes,
 /* Brings a table's entries into line with the store, which other replicas and people also change. */
 bool index_refresh(struct reject_index *index, const char *table, struct error *err);
 
-/* The same on a background thread, waited for only briefly. *complete says whether it finished. */
+/* Whether there is a file yet. A gateway that has refused nothing needs none. */
+bool index_exists(const struct reject_index *index);
+
+/* Refreshes every table that has files in the store, in the settings or not. Unless `again`, it does so only
+ * for an index that has not been through this: a new one, or one that has replaced a damaged one. */
+bool index_survey(struct reject_index *index, bool again, struct error *err);
+
+/* The tables that have rejects, sorted. */
+bool index_tables(struct reject_index *index, struct arena *arena, struct strings *out, struct error *err);
+
+/* What a table's settings last said about keeping its rejects, for when the table has gone. */
+struct table_retention {
+    int64_t own_ms; /* 0 if it followed the defaults */
+    bool hides_data;
+};
+
+bool index_remember_retention(struct reject_index *index, const char *table, struct table_retention retention,
+                              struct error *err);
+bool index_recall_retention(struct reject_index *index, const char *table, struct table_retention *out,
+                            struct error *err);
+
+/* The place of the entry that was added last, for a filter's `max_row`. */
+bool index_last_row(struct reject_index *index, int64_t *out, struct error *err);
+
+/* index_refresh() on a background thread, waited for only briefly. *complete says whether it finished. */
 bool index_refresh_briefly(struct reject_index *index, const char *table, bool *complete, struct error *err);
 
 struct reject_filter {
@@ -35,6 +64,12 @@ struct reject_filter {
     int64_t since_ms, until_ms; /* 0 is no bound; `until_ms` itself is left out */
     const char *past_id;        /* a cursor: only those that come after it */
     bool oldest_first;
+    int64_t max_row; /* leaves out what was added later; 0 is no bound */
+
+    /* Only those kept before this, unless it is 0. Where the reason does not say when that was, it is when
+     * the index first saw it, or with `trusts_time` the time of an upload. */
+    int64_t kept_before_ms;
+    bool trusts_time;
 };
 
 struct reject_entry {
@@ -43,6 +78,9 @@ struct reject_entry {
     bool replayed;
     json_t *reason; /* the arena's */
 };
+
+/* Fails, naming the version, for a reject of a later release. It is listed, and otherwise left alone. */
+bool reject_check_format(const struct reject_entry *entry, struct error *err);
 
 struct reject_page {
     struct reject_entry *entries;

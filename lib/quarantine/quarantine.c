@@ -1,36 +1,59 @@
 #include "lib/quarantine/quarantine.h"
 
+#include <sys/param.h>
+
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
 #include "lib/quarantine/index.h"
 #include "lib/sink/files.h"
 
-enum { REASON_FORMAT = 1 };
+/* Rejects leave free a tenth of their disk or this, whichever is less. */
+#define RESERVED_BYTES (INT64_C(5) << 30)
+
+/* Each of a reject's two files may waste a block. */
+enum { MEASURE_PERIOD_MS = 500, OVERHEAD_BYTES = 2 * 4096 };
 
 struct quarantine {
     struct sink *sink;
     struct reject_index *index; /* NULL if the sink keeps no files */
     int64_t client_bytes;
+    _Atomic int64_t room_bytes; /* as last measured, less what has been kept since */
+    struct ticker *measurer;
 };
 
 struct quarantine *quarantine_open(struct sink *sink, const char *state_folder, int64_t client_bytes)
 {
     struct quarantine *quarantine = must_alloc(sizeof *quarantine);
-    *quarantine =
-        (struct quarantine){sink, sink->store ? index_open(sink, state_folder) : NULL, client_bytes};
+    *quarantine = (struct quarantine){sink, sink->store ? index_open(sink, state_folder) : NULL, client_bytes,
+                                      INT64_MAX};
     return quarantine;
+}
+
+static void measure_room(void *context)
+{
+    struct quarantine *quarantine = context;
+    struct store *store = quarantine->sink->store;
+    struct disk_space space;
+    if (store->driver->measure(store, &space))
+        quarantine->room_bytes = space.free_bytes - MIN(space.total_bytes / 10, RESERVED_BYTES);
 }
 
 void quarantine_start(struct quarantine *quarantine)
 {
+    if (quarantine->index && quarantine->sink->store->driver->measure) {
+        measure_room(quarantine);
+        quarantine->measurer = ticker_start("reject-room", MEASURE_PERIOD_MS, measure_room, quarantine);
+    }
     if (quarantine->index && quarantine->client_bytes)
         index_track_totals(quarantine->index);
 }
 
 void quarantine_close(struct quarantine *quarantine)
 {
-    if (quarantine)
-        index_close(quarantine->index);
+    if (!quarantine)
+        return;
+    ticker_stop(quarantine->measurer);
+    index_close(quarantine->index);
     free(quarantine);
 }
 
@@ -54,6 +77,7 @@ static struct slice write_reason(const struct reject *reject)
                   reject->content_encoding ? document_text(reject->content_encoding) : NULL, "bytes",
                   (json_int_t)parcel->content.bytes.len, "detail", document_text(reject->detail), "errors",
                   reject->violations ? violations_to_json(reject->violations) : json_array());
+    json_object_set_new(reason, "kept", json_string(time_format_ms(clock_latest_ms()).text));
     if (reject->is_split)
         json_object_set_new(reason, "split", json_true());
     if (reject->is_keyed)
@@ -83,6 +107,16 @@ struct strings reason_sinks(const json_t *reason, struct arena *arena)
     if (!names && slice_starts_with(words, start))
         sinks.items[sinks.count++] = arena_text(arena, slice_after(words, start.len));
     return sinks;
+}
+
+static bool take_room(const struct reject *reject)
+{
+    _Atomic int64_t *room = &reject->quarantine->room_bytes;
+    int64_t bytes = (int64_t)(reject->parcel.content.bytes.len + reject->parcel.reason.len) + OVERHEAD_BYTES;
+    if ((*room -= bytes) >= 0)
+        return true;
+    *room += bytes;
+    return false;
 }
 
 static bool charge(const struct reject *reject, int64_t sign)
@@ -131,6 +165,13 @@ void quarantine_keep(struct quarantine *quarantine, struct reject *reject)
     if (!charge(reject, 1)) {
         fail(&reject->error, ERROR_THROTTLED, "this client has filled limits.quarantine_bytes (%lld)",
              (long long)quarantine->client_bytes);
+        reject->done(reject);
+        return;
+    }
+    if (!take_room(reject)) {
+        charge(reject, -1);
+        fail(&reject->error, ERROR_BUSY,
+             "the quarantine's disk is nearly full, and the rest is for good records");
         reject->done(reject);
         return;
     }

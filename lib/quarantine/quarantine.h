@@ -8,7 +8,7 @@
 struct quarantine *quarantine_open(struct sink *sink, const char *state_folder, int64_t client_bytes);
 void quarantine_close(struct quarantine *quarantine); /* NULL is fine */
 
-/* For the server: reads what each client has kept so far, for the cap. */
+/* For the server: reads what each client has kept so far, for the cap, and watches the disk's room. */
 void quarantine_start(struct quarantine *quarantine);
 
 /* NULL, with ERROR_NOT_FOUND, for a quarantine that keeps no files. */
@@ -32,7 +32,7 @@ struct reject {
     void (*done)(struct reject *reject); /* once, on any thread, perhaps within the call; must not block */
 
     bool kept;
-    struct error error; /* why not: ERROR_THROTTLED is the cap */
+    struct error error; /* why not: ERROR_THROTTLED is the cap, and ERROR_BUSY a disk that is nearly full */
 
     /* The quarantine's own. */
     struct quarantine *quarantine;

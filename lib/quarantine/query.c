@@ -4,7 +4,8 @@
 
 #define MATCHING \
     " table_name = ?1 AND id > ?2 AND id < ?3 AND (?4 IS NULL OR id = ?4) AND (?5 IS NULL OR client = ?5)" \
-    " AND time >= ?6 AND time < ?7 "
+    " AND time >= ?6 AND time < ?7 AND (?9 = 0 OR rowid <= ?9)" \
+    " AND (?10 = 0 OR iif(?11 AND undated AND client NOT LIKE 'pull.%', time, kept) < ?10) "
 
 /* The eighth value is the statement's own. */
 static struct db_rows query_matching(sqlite3 *db, const char *sql, const struct reject_filter *filter,
@@ -18,7 +19,9 @@ static struct db_rows query_matching(sqlite3 *db, const char *sql, const struct 
     return db_query(db, sql,
                     DB_ARGS(DB_TEXT(filter->table), DB_TEXT(above), DB_TEXT(below), DB_TEXT(filter->id),
                             DB_TEXT(filter->client), DB_INT(filter->since_ms ? filter->since_ms : INT64_MIN),
-                            DB_INT(filter->until_ms ? filter->until_ms : INT64_MAX), eighth));
+                            DB_INT(filter->until_ms ? filter->until_ms : INT64_MAX), eighth,
+                            DB_INT(filter->max_row), DB_INT(filter->kept_before_ms),
+                            DB_INT(filter->trusts_time)));
 }
 
 static json_t *parse_column(const struct db_rows *rows, int column)
@@ -36,9 +39,9 @@ bool index_select(struct reject_index *index, const struct reject_filter *filter
         return false;
     const char *sql =
         arena_printf(arena,
-                     "SELECT id, stem, client, replayed, reason FROM rejects INDEXED BY by_id WHERE" MATCHING
+                     "SELECT id, stem, client, replayed, reason FROM rejects INDEXED BY by_id WHERE%s"
                      "ORDER BY id %s LIMIT ?8",
-                     filter->oldest_first ? "ASC" : "DESC");
+                     MATCHING, filter->oldest_first ? "ASC" : "DESC");
     SCOPED(db_rows_release) struct db_rows rows = query_matching(db, sql, filter, DB_INT(most + 1));
     *out = (struct reject_page){arena_alloc(arena, most * sizeof *out->entries)};
     while ((out->more = db_next(&rows)) && out->count < most) {
@@ -49,6 +52,57 @@ bool index_select(struct reject_index *index, const struct reject_filter *filter
         entry->replayed = db_int(&rows, 3);
         entry->reason = document_keep(arena, parse_column(&rows, 4));
     }
+    return db_rows_check(&rows, err);
+}
+
+bool reject_check_format(const struct reject_entry *entry, struct error *err)
+{
+    json_int_t format = json_integer_value(json_object_get(entry->reason, "format"));
+    return format <= REASON_FORMAT ||
+           fail(err, ERROR_CONFLICT, "reject %s has format version %lld, and this release reads up to %d",
+                entry->id.text, format, REASON_FORMAT);
+}
+
+bool index_last_row(struct reject_index *index, int64_t *out, struct error *err)
+{
+    LOCKED(&index->db_mutex);
+    sqlite3 *db = index_settle(index, err);
+    if (!db)
+        return false;
+    SCOPED(db_rows_release) struct db_rows rows = db_query(db, "SELECT max(rowid) FROM rejects", NULL);
+    *out = db_next(&rows) ? db_int(&rows, 0) : 0;
+    return db_rows_check(&rows, err);
+}
+
+bool index_tables(struct reject_index *index, struct arena *arena, struct strings *out, struct error *err)
+{
+    LOCKED(&index->db_mutex);
+    sqlite3 *db = index_settle(index, err);
+    if (!db)
+        return false;
+    SCOPED(db_rows_release)
+    struct db_rows rows =
+        db_query(db, "SELECT table_name, count(*) OVER () FROM rejects GROUP BY 1 ORDER BY 1", NULL);
+    for (*out = (struct strings){0}; db_next(&rows);) {
+        if (!out->items)
+            out->items = arena_alloc(arena, (size_t)db_int(&rows, 1) * sizeof *out->items);
+        out->items[out->count++] = arena_text(arena, db_blob(&rows, 0));
+    }
+    return db_rows_check(&rows, err);
+}
+
+bool index_recall_retention(struct reject_index *index, const char *table, struct table_retention *out,
+                            struct error *err)
+{
+    LOCKED(&index->db_mutex);
+    sqlite3 *db = index_settle(index, err);
+    if (!db)
+        return false;
+    SCOPED(db_rows_release)
+    struct db_rows rows =
+        db_query(db, "SELECT own, hides_data FROM retentions WHERE table_name = ?", DB_ARGS(DB_TEXT(table)));
+    *out = db_next(&rows) ? (struct table_retention){db_int(&rows, 0), db_int(&rows, 1)}
+                          : (struct table_retention){0};
     return db_rows_check(&rows, err);
 }
 

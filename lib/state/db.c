@@ -9,6 +9,7 @@
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
 #include "lib/base/thread.h"
+#include "lib/base/trouble.h"
 
 enum { BUSY_TIMEOUT_MS = 20000 };
 
@@ -62,22 +63,33 @@ static bool met_damage(sqlite3 *db)
     return sqlite3_errcode(db) == SQLITE_CORRUPT || sqlite3_errcode(db) == SQLITE_NOTADB;
 }
 
-static bool db_fail(sqlite3 *db, struct error *err)
+static struct trouble_source source_of(sqlite3 *db)
 {
-    struct known_file *known = met_damage(db) ? find_known(db, NULL) : NULL;
-    if (!known)
-        return fail(err, ERROR_UNAVAILABLE, "%s: %s", sqlite3_db_filename(db, "main"), sqlite3_errmsg(db));
-    known->is_damaged = true;
-    return fail_as_damaged(known->path, &known->file, err);
+    return STATE_TROUBLE(basename(sqlite3_db_filename(db, "main")));
 }
 
-bool db_all_sound(struct error *err)
+static bool db_fail(sqlite3 *db, struct error *err)
 {
-    LOCKED(&known_mutex);
-    for (const struct known_file *known = known_files; known; known = known->next)
-        if (known->is_damaged && known->file.when_damaged == DB_IRREPLACEABLE)
-            return fail_as_damaged(known->path, &known->file, err);
-    return true;
+    int code = sqlite3_errcode(db);
+    struct known_file *known = met_damage(db) ? find_known(db, NULL) : NULL;
+    if (known) {
+        known->is_damaged = true;
+        fail_as_damaged(known->path, &known->file, err);
+        (known->file.when_damaged == DB_IRREPLACEABLE ? trouble_hold : trouble_report)(source_of(db), err);
+        return false;
+    }
+    fail(err, ERROR_UNAVAILABLE, "%s: %s", sqlite3_db_filename(db, "main"), sqlite3_errmsg(db));
+    if (code == SQLITE_IOERR || code == SQLITE_FULL || code == SQLITE_READONLY || code == SQLITE_CANTOPEN)
+        trouble_report(source_of(db), err);
+    return false;
+}
+
+bool db_is_spoilt(sqlite3 *db)
+{
+    int has_moved = 0;
+    sqlite3_file_control(db, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
+    const struct known_file *known = find_known(db, NULL);
+    return has_moved || (known && known->is_damaged);
 }
 
 static bool run_script(sqlite3 *db, const char *sql, struct error *err)
@@ -126,6 +138,8 @@ static sqlite3 *open_path(const char *path, int flags, struct error *err)
         sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS) == SQLITE_OK)
         return db;
     fail(err, ERROR_UNAVAILABLE, "%s: %s", path, sqlite3_errmsg(db));
+    if (flags & SQLITE_OPEN_CREATE)
+        trouble_report(STATE_TROUBLE(basename(path)), err);
     sqlite3_close(db);
     return NULL;
 }
@@ -220,6 +234,7 @@ static bool see_to_damage(const char *folder, struct known_file *known, struct e
                                                        : replace_damaged(known, err)))
         return false;
     known->is_damaged = false;
+    trouble_clear(STATE_TROUBLE(basename(known->path)));
     return true;
 }
 
@@ -334,8 +349,14 @@ bool db_begin(sqlite3 *db, struct error *err)
 
 bool db_end(sqlite3 *db, bool succeeded, struct error *err)
 {
-    if (succeeded && run_script(db, "COMMIT", err))
+    SCOPED(stall_end) struct stall stall;
+    stall_begin(&stall, source_of(db), sqlite3_db_filename(db, "main"));
+    if (succeeded && run_script(db, "COMMIT", err)) {
+        const struct known_file *known = find_known(db, NULL);
+        if (!known || !known->is_damaged)
+            trouble_clear(source_of(db));
         return true;
+    }
     sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
     return false;
 }

@@ -1,5 +1,6 @@
 /* SQLite files under state/: one for each concern, so that a long roll-up never holds up a request's key.
  * They are shared between processes. Failures are ERROR_UNAVAILABLE, and everything here blocks.
+ * What the disk does wrong is reported to lib/base/trouble.h.
  * Threads: a connection serves one thread at a time. */
 #pragma once
 
@@ -27,12 +28,11 @@ sqlite3 *db_connect(const char *folder, const struct db_file *file, struct error
 
 sqlite3 *db_open(const char *folder, const char *name, const char *const *migrations, struct error *err);
 
+/* For one who keeps a connection: whether its file has been found damaged, or been replaced. */
+bool db_is_spoilt(sqlite3 *db);
+
 /* Reports a file from a later release and, if `reads_it_all`, a damaged one. It writes nothing. */
 void db_examine(const char *folder, const struct db_file *file, bool reads_it_all, struct reporter *reporter);
-
-/* False, naming the file and the way out, while this process knows an irreplaceable file to be damaged.
- * Never blocks. Threads: any. */
-bool db_all_sound(struct error *err);
 
 struct db_value {
     enum { DB_END, DB_TEXT, DB_INT, DB_BLOB } type;
@@ -77,4 +77,5 @@ bool db_end(sqlite3 *db, bool succeeded, struct error *err);
 static inline void db_release(sqlite3 **db)
 {
     sqlite3_close(*db);
+    *db = NULL;
 }

@@ -11,8 +11,13 @@ static const char *const migrations[] = {
     "                   time_ms INTEGER NOT NULL, answer TEXT, held_by TEXT);"
     "CREATE INDEX keys_by_time ON keys (time_ms)",
     "ALTER TABLE keys ADD COLUMN plan TEXT",
+    /* `time_ms` is the request's, by a clock that may have been behind. */
+    "ALTER TABLE keys ADD COLUMN kept_ms INTEGER NOT NULL DEFAULT 0",
     NULL,
 };
+
+const struct db_file keybook_db = {"idempotency", migrations, DB_SALVAGED,
+                                   "a retry under a key that could not be read from it lands again"};
 
 struct job_list {
     struct keybook_job *first, *last;
@@ -95,9 +100,10 @@ static bool find(struct transaction *work, struct keybook_entry *entry, struct a
 static bool store(struct transaction *work, const struct keybook_entry *entry, struct error *err)
 {
     struct digest key = row_key(entry);
-    db_rebind(&work->store, DB_ARGS(DB_BLOB(digest_slice(&key)), DB_BLOB(digest_slice(&entry->body)),
-                                    DB_TEXT(entry->id.text), DB_INT(entry->time_ms), DB_TEXT(entry->answer),
-                                    DB_TEXT(entry->held_by), DB_TEXT(entry->plan)));
+    db_rebind(&work->store,
+              DB_ARGS(DB_BLOB(digest_slice(&key)), DB_BLOB(digest_slice(&entry->body)),
+                      DB_TEXT(entry->id.text), DB_INT(entry->time_ms), DB_TEXT(entry->answer),
+                      DB_TEXT(entry->held_by), DB_TEXT(entry->plan), DB_INT(clock_latest_ms())));
     db_next(&work->store);
     work->stored++;
     return db_rows_check(&work->store, err);
@@ -108,12 +114,10 @@ static bool merge(struct transaction *work, const struct keybook_entry *news, st
 {
     struct keybook_entry known = *news;
     bool found;
-    if (news->time_ms <= work->expired_ms)
-        return true;
     if (!find(work, &known, &work->arena, &found, err))
         return false;
     if (!found || strcmp(known.id.text, news->id.text) != 0)
-        return known.time_ms > news->time_ms || store(work, news, err);
+        return news->time_ms <= work->expired_ms || known.time_ms > news->time_ms || store(work, news, err);
 
     bool adds_answer = news->answer && !known.answer;
     bool adds_sink = news->held_by && !keybook_entry_is_held_by(&known, news->held_by);
@@ -173,7 +177,8 @@ static bool purge_some(struct transaction *work, struct error *err)
 {
     return !work->stored ||
            db_run(work->db,
-                  "DELETE FROM keys WHERE rowid IN (SELECT rowid FROM keys WHERE time_ms <= ? LIMIT ?)",
+                  "DELETE FROM keys WHERE rowid IN (SELECT rowid FROM keys WHERE time_ms <= ?1"
+                  " AND kept_ms <= ?1 LIMIT ?2)",
                   DB_ARGS(DB_INT(work->expired_ms), DB_INT(2 * work->stored + 16)), err);
 }
 
@@ -189,11 +194,12 @@ static bool run_jobs(struct keybook *keybook, struct keybook_job *jobs, struct e
     SCOPED(transaction_release)
     struct transaction work = {
         .db = keybook->db,
-        .find = db_query(
-            keybook->db,
-            "SELECT body, id, time_ms, answer, held_by, plan FROM keys WHERE key = ? AND time_ms > ?", NULL),
-        .store = db_query(keybook->db, "INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?, ?)", NULL),
-        .expired_ms = clock_now_ms() - keybook->ttl_ms,
+        .find = db_query(keybook->db,
+                         "SELECT body, id, time_ms, answer, held_by, plan FROM keys WHERE key = ?"
+                         " AND max(time_ms, kept_ms) > ?",
+                         NULL),
+        .store = db_query(keybook->db, "INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?, ?, ?)", NULL),
+        .expired_ms = clock_earliest_ms() - keybook->ttl_ms,
     };
     for (; jobs; jobs = jobs->next)
         if (!run_job(&work, jobs, err))
@@ -203,8 +209,10 @@ static bool run_jobs(struct keybook *keybook, struct keybook_job *jobs, struct e
 
 static bool connect_db(struct keybook *keybook, struct error *err)
 {
+    if (keybook->db && db_is_spoilt(keybook->db))
+        db_release(&keybook->db);
     if (!keybook->db)
-        keybook->db = db_open(keybook->folder, "idempotency", migrations, err);
+        keybook->db = db_connect(keybook->folder, &keybook_db, err);
     return keybook->db != NULL;
 }
 

@@ -6,6 +6,8 @@
 #include "lib/base/digest.h"
 #include "lib/base/uuid.h"
 
+extern const struct db_file keybook_db;
+
 struct keybook_entry {
     struct digest key, body;
     struct uuid id; /* of the first try, like the time */

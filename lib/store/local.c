@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "lib/base/clock.h"
 
@@ -244,6 +245,19 @@ static bool local_list(struct store *store, struct listing *listing, struct aren
     return listed;
 }
 
+/* Some network file systems give no size. */
+static bool local_measure(struct store *store, struct disk_space *out)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    const char *root = ((const struct local_store *)store)->root;
+    struct statvfs disk;
+    if (statvfs(root, &disk) != 0 && (errno != ENOENT || statvfs(path_parent(&arena, root), &disk) != 0))
+        return false;
+    *out = (struct disk_space){(int64_t)(disk.f_blocks * disk.f_frsize),
+                               (int64_t)(disk.f_bavail * disk.f_frsize)};
+    return disk.f_blocks > 0;
+}
+
 const struct store_driver local_driver = {
     .name = "local",
     .options = local_options,
@@ -257,4 +271,5 @@ const struct store_driver local_driver = {
     .stat = local_stat,
     .list = local_list,
     .remove = local_remove,
+    .measure = local_measure,
 };

@@ -39,6 +39,10 @@ struct listing {
     size_t count;
 };
 
+struct disk_space {
+    int64_t total_bytes, free_bytes;
+};
+
 /* A driver's own struct starts with this. */
 struct store {
     const struct store_driver *driver;
@@ -67,6 +71,8 @@ struct store_driver {
      * ERROR_UNSUPPORTED if this credential cannot sign. */
     bool (*sign)(struct store *store, const char *key, int64_t *expires_ms, struct buf *url,
                  struct error *err);
+    /* Optional, for a store that can fill up. False if it cannot tell just now. */
+    bool (*measure)(struct store *store, struct disk_space *out);
 };
 
 /* Ends at NULL. */

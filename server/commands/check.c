@@ -5,7 +5,6 @@
 #include "lib/catalog/fit.h"
 #include "lib/catalog/health.h"
 #include "lib/config/document.h"
-#include "lib/record/transform.h"
 #include "server/app.h"
 #include "server/commands/command.h"
 #include "server/http/listener.h"
@@ -33,18 +32,6 @@ static void check_server_settings(const struct settings *settings, struct report
     if (settings->tls.certificate && !tls)
         report_error(reporter, "%s", err.message);
     tls_close(tls);
-}
-
-static void check_tables(const struct catalog *catalog, struct reporter *reporter)
-{
-    for (const struct table *table = catalog->tables;
-         catalog->tables && table < catalog->tables + catalog->table_count; table++)
-        if (table->transform && transform_hides_data(table->transform) && !table->reject_retention_ms)
-            report_warning(
-                reporter,
-                "table %s has a transform but no reject_retention: the quarantine keeps its records "
-                "untransformed, for ever",
-                table->name);
 }
 
 /* Such as the meal.json.txt that Notepad saves. */
@@ -103,7 +90,7 @@ static enum exit_code examine(const struct call *call, json_t *report, struct re
     json_object_set_new(report, "tables", json_integer((json_int_t)catalog->table_count));
     json_object_set_new(report, "clients", json_integer((json_int_t)policy_set_count(catalog->policies)));
     check_server_settings(gateway->settings, reporter);
-    check_tables(catalog, reporter);
+    app_examine_state(gateway, true, reporter);
     for (size_t i = 0; i < catalog->table_count; i++)
         table_advise(&catalog->tables[i], reporter);
     name_passed_over(gateway->settings->schemas, reporter);
@@ -145,7 +132,7 @@ static enum exit_code run(struct call *call)
 
 const struct command check_command = {
     .name = "check",
-    .summary = "Check the settings, schemas and policies.",
+    .summary = "Check the settings, schemas, policies and state.",
     .description =
         "Exits 2 if any of them is broken, and 1 if only a sink fails its probe. Warnings do not fail it.",
     .example = "landfall check --connect",

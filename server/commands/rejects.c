@@ -1,5 +1,6 @@
 /* landfall rejects */
 #include "lib/base/clock.h"
+#include "lib/base/name.h"
 #include "lib/jobs/replay.h"
 #include "lib/jobs/send_batch.h"
 #include "server/commands/command.h"
@@ -15,7 +16,8 @@
 struct scene {
     struct gateway *gateway;
     struct catalog *catalog;
-    const struct table *table;
+    struct reject_index *index;
+    const struct table *table; /* NULL for one that has been deleted */
     struct selection selection;
 };
 
@@ -37,6 +39,24 @@ static bool read_time_or_age(const struct call *call, const char *flag, int64_t 
     return true;
 }
 
+/* A table that has been deleted is known for as long as it has rejects. */
+static bool find_table(struct scene *scene, const char *name, struct error *err)
+{
+    struct error unknown;
+    scene->table = call_table(scene->catalog, name, &unknown);
+    scene->selection.filter.table = scene->table ? scene->table->name : name;
+    if (scene->table)
+        return true;
+    SCOPED(arena_release) struct arena arena = {0};
+    struct reject_page page = {0};
+    if (name_is_valid(slice_of(name)) &&
+        !(index_refresh(scene->index, name, err) &&
+          index_select(scene->index, &(struct reject_filter){.table = name}, 1, &arena, &page, err)))
+        return false;
+    *err = unknown;
+    return page.count > 0;
+}
+
 static bool set_scene(struct scene *scene, const struct call *call, struct error *err)
 {
     struct selection *selection = &scene->selection;
@@ -49,16 +69,14 @@ static bool set_scene(struct scene *scene, const struct call *call, struct error
         !(scene->gateway = call_gateway(call, err)))
         return false;
     scene->catalog = gateway_catalog(scene->gateway);
-    if (call->arguments.count && !(scene->table = call_table(scene->catalog, call->arguments.items[0], err)))
-        return false;
-    selection->filter.table = scene->table ? scene->table->name : NULL;
-    return quarantine_index(scene->gateway->quarantine, err) != NULL;
+    scene->index = quarantine_index(scene->gateway->quarantine, err);
+    return scene->index && (!call->arguments.count || find_table(scene, call->arguments.items[0], err));
 }
 
 static bool refresh(struct scene *scene, const char *table, struct error *err)
 {
     scene->selection.filter.table = table;
-    return index_refresh(quarantine_index(scene->gateway->quarantine, err), table, err);
+    return index_refresh(scene->index, table, err);
 }
 
 static const char *text_at(const json_t *object, const char *key)
@@ -87,6 +105,15 @@ static void print_page(const char *table, const json_t *page)
         print_line(stdout, "There are more: --cursor %s", text_at(page, "next"));
 }
 
+/* Those that have rejects, deleted or not. */
+static bool find_all_tables(struct scene *scene, struct arena *arena, struct strings *out, struct error *err)
+{
+    for (size_t i = 0; i < scene->catalog->table_count; i++)
+        if (!index_refresh(scene->index, scene->catalog->tables[i].name, err))
+            return false;
+    return index_survey(scene->index, true, err) && index_tables(scene->index, arena, out, err);
+}
+
 static enum exit_code run_list(struct call *call)
 {
     SCOPED(scene_release) struct scene scene = {0};
@@ -100,11 +127,14 @@ static enum exit_code run_list(struct call *call)
         return call_failed(&err);
     }
     scene.selection.filter.past_id = call_has(call, "cursor") ? cursor.text : NULL;
+    SCOPED(arena_release) struct arena arena = {0};
+    const char *named = scene.selection.filter.table;
+    struct strings tables = {&named, 1};
+    if (!named && !find_all_tables(&scene, &arena, &tables, &err))
+        return call_failed(&err);
     bool found = false;
-    for (size_t i = 0; i < scene.catalog->table_count; i++) {
-        const char *table = scene.catalog->tables[i].name;
-        if (scene.table && scene.table != &scene.catalog->tables[i])
-            continue;
+    for (size_t i = 0; i < tables.count; i++) {
+        const char *table = tables.items[i];
         json_auto_t *page = refresh(&scene, table, &err)
                                 ? rejects_page(scene.gateway, &scene.selection.filter, (size_t)limit, &err)
                                 : NULL;
@@ -112,7 +142,7 @@ static enum exit_code run_list(struct call *call)
             return call_failed(&err);
         json_object_set_new(page, "table", json_string(table));
         bool has_any = json_array_size(json_object_get(page, "rejects"));
-        if (call_has(call, "json") && (has_any || scene.table)) {
+        if (call_has(call, "json") && (has_any || named)) {
             print_json(json_incref(page));
         } else if (has_any) {
             fputs(found ? "\n" : "", stdout);
@@ -211,7 +241,7 @@ static enum exit_code run_replay(struct call *call)
     SCOPED(scene_release) struct scene scene = {0};
     SCOPED(buf_release) struct buf corrected = {0};
     struct error err;
-    if (!set_scene(&scene, call, &err) ||
+    if (!set_scene(&scene, call, &err) || !call_table(scene.catalog, call->arguments.items[0], &err) ||
         !require_selection(call, &scene.selection, "a provider may have sent the same data again already",
                            &err))
         return call_failed(&err);
