@@ -76,6 +76,16 @@ static int64_t spare_microseconds(struct slice text)
     return micros;
 }
 
+/* RFC 3339 text that is known to be valid, up to any offset. */
+static struct slice without_offset(struct slice text)
+{
+    size_t end = strlen("2026-03-01");
+    while (end < text.len && !strchr("Zz+-", text.ptr[end]))
+        end++;
+    return (struct slice){text.ptr, end};
+}
+
+/* Only Avro's timestamps are instants. Its other times are what a clock on the wall said. */
 static const char *read_time(const struct avro_scalar *scalar, int64_t *out)
 {
     static const struct {
@@ -97,8 +107,10 @@ static const char *read_time(const struct avro_scalar *scalar, int64_t *out)
         buf_add_text(scalar->scratch, kinds[i].prefix);
         buf_add(scalar->scratch, node_text(scalar->json));
         int64_t ms;
-        if (!time_parse(buf_slice(scalar->scratch), &ms) || (*kinds[i].prefix && (ms < 0 || ms >= DAY_MS)) ||
-            (kinds[i].unit_us > 1000 && ms % DAY_MS))
+        struct slice text = buf_slice(scalar->scratch);
+        bool is_instant = slice_starts_with(slice_of(kinds[i].name), SLICE("timestamp"));
+        if (!time_parse(text, &ms) || (!is_instant && !time_parse(without_offset(text), &ms)) ||
+            (*kinds[i].prefix && ms >= DAY_MS) || (kinds[i].unit_us > 1000 && ms % DAY_MS))
             return kinds[i].misfit;
         *out = ms * 1000 / kinds[i].unit_us +
                (kinds[i].unit_us == 1 ? spare_microseconds(node_text(scalar->json)) : 0);

@@ -16,6 +16,10 @@ static const struct {
     {"socket.nagle.disable", "true"},
     {"socket.keepalive.enable", "true"},
     {"reconnect.backoff.max.ms", "1000"},
+    /* Event Hubs and cloud load balancers drop a connection unannounced once it has idled for four minutes,
+     * which is long before keepalive starts. librdkafka makes metadata.max.age.ms three refresh intervals. */
+    {"connections.max.idle.ms", "180000"},
+    {"topic.metadata.refresh.interval.ms", "60000"},
 };
 
 /* Each property has up to two names, and may be set to the listed values only. */

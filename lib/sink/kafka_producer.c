@@ -31,6 +31,8 @@ struct producer {
     struct kafka_trouble trouble;
     size_t batch_bytes; /* the least limit of any topic */
     size_t in_flight;   /* messages */
+    size_t turns;       /* how many shipments have begun to go */
+    bool keep_apart;    /* the latest of them goes alone */
     bool outworn;       /* the client is to be replaced, once its messages have been reported */
     int64_t persisted_ms;
 };
@@ -42,11 +44,33 @@ static void line_add(struct line *line, struct shipment *shipment)
     line->last = shipment;
 }
 
+/* A broker refuses a batch for any one message in it, so a refusal is final only for a shipment that had its
+ * batches to itself. The others go again, in the order that they came. */
+static void send_again_alone(struct producer *producer, struct shipment *shipment)
+{
+    shipment->goes_alone = shipment->waiting = true;
+    shipment->in_company = false;
+    shipment->sent = shipment->reported = 0;
+    shipment->outcome = OUTCOME_STORED;
+    struct shipment **link = &producer->waiting.first;
+    while (*link && ((*link)->sent || ((*link)->goes_alone && (*link)->turn < shipment->turn)))
+        link = &(*link)->next;
+    shipment->next = *link;
+    *link = shipment;
+    if (!shipment->next)
+        producer->waiting.last = shipment;
+}
+
 static void finish_if_done(struct shipment *shipment)
 {
     if (shipment->waiting || shipment->reported < shipment->sent)
         return;
     struct producer *producer = shipment->producer;
+    if (shipment->outcome == OUTCOME_REFUSED && shipment->sent &&
+        (shipment->in_company || shipment->turn != producer->turns)) {
+        send_again_alone(producer, shipment);
+        return;
+    }
     producer->shipments--;
     delivery_finish(producer->sink, shipment->delivery, shipment->outcome);
 }
@@ -58,8 +82,8 @@ static void note_failure(struct shipment *shipment, rd_kafka_resp_err_t code)
     bool too_large =
         code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE || code == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE;
     bool invalid = code == RD_KAFKA_RESP_ERR_INVALID_RECORD;
-    if (too_large && !topic->withheld)
-        topic_doubt(topic); /* the limit has changed, and the next try will be judged by the new one */
+    if ((too_large || (invalid && shipment->lacks_key)) && !topic->withheld)
+        topic_doubt(topic); /* its settings have changed, and the next try will be judged by the new ones */
     enum outcome outcome = invalid || (too_large && topic->withheld) ? OUTCOME_REFUSED : OUTCOME_RETRY;
     if (shipment->outcome == OUTCOME_RETRY || shipment->outcome == outcome)
         return;
@@ -171,8 +195,14 @@ static void ask_about_all(struct producer *producer)
 static rd_kafka_resp_err_t produce_rest(struct producer *producer, struct shipment *shipment)
 {
     struct topic *topic = shipment->topic;
-    if (producer->outworn)
+    bool must_wait = !shipment->sent && producer->in_flight && (shipment->goes_alone || producer->keep_apart);
+    if (producer->outworn || must_wait)
         return RD_KAFKA_RESP_ERR__QUEUE_FULL;
+    if (!shipment->sent) {
+        shipment->turn = ++producer->turns;
+        shipment->in_company = producer->in_flight > 0;
+        producer->keep_apart = shipment->goes_alone;
+    }
     if (!topic->handle && !(topic->handle = rd_kafka_topic_new(producer->client, topic->name, NULL)))
         return rd_kafka_last_error();
     for (; shipment->sent < shipment->count; shipment->sent++, producer->in_flight++) {

@@ -13,6 +13,7 @@ enum {
 };
 
 #define NO_KEY SIZE_MAX
+#define NEEDS_KEY "has no key, and the Kafka topic is compacted"
 
 /* Offsets, because the bytes move as they grow. */
 struct place {
@@ -101,6 +102,11 @@ static void pack_record(struct packer *packer, const struct record *record)
                           .value_length = record->source.len};
     if (shipment->delivery->parcel->key_pointer)
         add_key(&shipment->bytes, node_at(record->root, packer->key_pointer), &place);
+    shipment->lacks_key |= place.key_at == NO_KEY;
+    if (place.key_at == NO_KEY && shipment->topic->is_compacted) {
+        shipment->delivery->refuse(shipment->delivery, record->index, packer->key_pointer, "key", NEEDS_KEY);
+        return;
+    }
     if (shipment->framed && !add_framed_value(packer, record, &place))
         return;
     size_t bytes = shipment->overhead + place.key_length + place.value_length;
@@ -156,6 +162,8 @@ bool shipment_fit(struct shipment *shipment, struct error *err)
         return fail(err, ERROR_TOO_LARGE,
                     "a record is too large for Kafka: its message has %zu bytes, and the limit is %zu",
                     needed, most_bytes);
+    if (shipment->lacks_key && shipment->topic->is_compacted)
+        return fail(err, ERROR_INVALID, "a record " NEEDS_KEY);
     if (parcel->zone != ZONE_INCOMING) {
         size_t body_bytes = parcel->content.bytes.len;
         shipment->part_bytes = most_bytes - around_part;

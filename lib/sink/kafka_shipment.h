@@ -15,6 +15,7 @@ struct shipment {
     struct buf places;    /* where each record's key and value lie */
     struct buf bytes;     /* the keys, and the values if they had to be framed */
     bool framed;          /* otherwise the values lie in the parcel */
+    bool lacks_key;       /* in some record */
     size_t largest_bytes; /* of a record's message */
     size_t part_bytes;    /* of a dead letter */
 
@@ -24,17 +25,20 @@ struct shipment {
     int64_t arrived_ms;
     size_t sent, reported;
     bool waiting;
+    size_t turn;     /* the producer's count of shipments, when this one began to go */
+    bool in_company; /* its batches may have held other shipments' messages */
+    bool goes_alone; /* this time, as such a batch was refused */
     enum outcome outcome;
 };
 
 struct shipment *shipment_new(struct delivery *delivery, struct topic *topic);
 
-/* Lays out the records, and refuses those that are too large or do not fit. `subject` is NULL for plain
- * JSON. Failure is the delivery's error. */
+/* Lays out the records, and refuses those that are too large, lack a key or do not fit. `subject` is NULL for
+ * plain JSON. Failure is the delivery's error. */
 bool shipment_pack(struct shipment *shipment, const struct subject *subject);
 
 /* Just before the first message goes, when the topic's limit is best known: cuts a dead letter into parts,
- * and fails with ERROR_TOO_LARGE if a message cannot fit. */
+ * and fails if the topic would refuse a message. */
 bool shipment_fit(struct shipment *shipment, struct error *err);
 
 /* Hands over message number `index`, uncopied. Its report will carry the shipment. */

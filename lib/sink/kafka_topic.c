@@ -19,7 +19,7 @@ void topic_ask(struct topic *topic, rd_kafka_t *client, rd_kafka_queue_t *answer
     topic->asking = true;
 }
 
-static rd_kafka_resp_err_t read_limit(rd_kafka_event_t *answer, int64_t *limit)
+static rd_kafka_resp_err_t read_settings(rd_kafka_event_t *answer, int64_t *limit, bool *is_compacted)
 {
     if (rd_kafka_event_error(answer))
         return rd_kafka_event_error(answer);
@@ -31,22 +31,29 @@ static rd_kafka_resp_err_t read_limit(rd_kafka_event_t *answer, int64_t *limit)
     if (rd_kafka_ConfigResource_error(resources[0]))
         return rd_kafka_ConfigResource_error(resources[0]);
     const rd_kafka_ConfigEntry_t **entries = rd_kafka_ConfigResource_configs(resources[0], &count);
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(rd_kafka_ConfigEntry_name(entries[i]), "max.message.bytes") == 0 &&
-            slice_to_int(slice_of(rd_kafka_ConfigEntry_value(entries[i])), limit) && *limit > 0)
-            return RD_KAFKA_RESP_ERR_NO_ERROR;
-    return RD_KAFKA_RESP_ERR__NOENT;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = rd_kafka_ConfigEntry_name(entries[i]);
+        const char *value = rd_kafka_ConfigEntry_value(entries[i]) ?: "";
+        if (strcmp(name, "max.message.bytes") == 0)
+            slice_to_int(slice_of(value), limit);
+        else if (strcmp(name, "cleanup.policy") == 0)
+            *is_compacted = strstr(value, "compact");
+    }
+    return *limit > 0 ? RD_KAFKA_RESP_ERR_NO_ERROR : RD_KAFKA_RESP_ERR__NOENT;
 }
 
 struct topic *topic_take_answer(rd_kafka_event_t *answer, size_t most_bytes)
 {
     struct topic *topic = rd_kafka_event_opaque(answer);
     int64_t limit = 0;
-    rd_kafka_resp_err_t code = read_limit(answer, &limit);
+    bool is_compacted = false;
+    rd_kafka_resp_err_t code = read_settings(answer, &limit, &is_compacted);
     bool passing = code == RD_KAFKA_RESP_ERR__TIMED_OUT || code == RD_KAFKA_RESP_ERR__TRANSPORT ||
                    code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
     if (!code)
         topic->most_bytes = (size_t)limit < most_bytes ? (size_t)limit : most_bytes;
+    if (!passing)
+        topic->is_compacted = is_compacted;
     topic->missing = code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
     topic->withheld = code && !passing;
     topic->asking = false;

@@ -1,5 +1,5 @@
-/* What is known about a topic: above all how large a message it takes. A broker refuses a whole batch that
- * is too large, with other senders' records in it, so Landfall asks first. */
+/* What is known about a topic: how large a message it takes, and whether one with no key. A broker refuses
+ * a whole batch for either, with other senders' records in it, so Landfall asks first. */
 #pragma once
 
 #include "lib/sink/kafka_client.h"
@@ -7,6 +7,7 @@
 struct topic {
     char *name;
     _Atomic size_t most_bytes; /* of a batch, and so of one message. Threads: any. */
+    _Atomic bool is_compacted; /* and so takes no message without a key. Threads: any. */
 
     /* The producer thread's own. */
     rd_kafka_topic_t *handle;
@@ -17,7 +18,7 @@ struct topic {
     bool withheld; /* the cluster will not tell its limit */
 };
 
-/* Asks for max.message.bytes if that is due. The answer comes as an event on `answers`. */
+/* Asks for the topic's settings if that is due. The answer comes as an event on `answers`. */
 void topic_ask(struct topic *topic, rd_kafka_t *client, rd_kafka_queue_t *answers, int64_t timeout_ms);
 
 /* Applies such an event, up to `most_bytes`, and returns the topic that it is about. */

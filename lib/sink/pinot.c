@@ -109,6 +109,11 @@ static enum outcome explain_failure(const struct pinot *pinot, const char *table
              (int)strcspn(column, " ,.\"\\"), column, table);
         return OUTCOME_REFUSED;
     }
+    if (strstr(said, "Invalid segment start/end time")) {
+        fail(err, ERROR_INVALID, "the time column of Pinot's table %s takes only times from 1971 to 2070",
+             table);
+        return OUTCOME_REFUSED;
+    }
     if (response->status != HTTP_BAD_REQUEST && !strstr(said, "while reading"))
         return OUTCOME_RETRY;
     fail(err, ERROR_INVALID,

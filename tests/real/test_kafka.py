@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import signal
+import subprocess
 import threading
 import time
 from collections import Counter
@@ -389,3 +390,38 @@ def test_a_minute_without_the_broker_loses_no_acknowledged_record(kafka, sender)
     for name in "abc":
         ids = [number for item, number in first_seen if item == name]
         assert ids == sorted(ids)
+
+
+@pytest.mark.parametrize("known", [True, False], ids=["from the start", "compacted while in use"])
+def test_a_compacted_topic_refuses_only_the_records_with_no_key(kafka, sender, known):
+    topic = kafka.new_topic(cleanup_policy="compact,delete" if known else "delete")
+    acme = sender(kafka.sink(topic, properties={"linger.ms": 30}), {"type": "object"}, key="/id")
+    assert acme.post("meal", {"id": -1}).status == 200
+    compact = ConfigEntry("cleanup.policy", "compact", incremental_operation=AlterConfigOpType.SET)
+    admin, resource = kafka.admin(), ConfigResource("topic", topic, incremental_configs=[compact])
+    admin.incremental_alter_configs([resource])[resource].result()
+    probe = ["kcat", "-b", kafka.address, "-P", "-t", topic]
+    wait_for(lambda: subprocess.run(probe, input=b"{}", capture_output=True).returncode, "compaction")
+
+    records = [{"id": n} if n % 10 else {} for n in range(1, 101)]
+    with ThreadPoolExecutor(16) as pool:
+        replies = list(pool.map(lambda record: acme.post("meal", record), records))
+    assert [reply.status for reply in replies] == [200 if record else 422 for record in records]
+    keys = sorted(int(message.key) for message in kafka.read(topic) if message.key)
+    assert keys == [-1] + [record["id"] for record in records if record]
+    (error,) = acme.post("meal", [{"id": 0}, {}]).json["errors"]
+    assert (error["record"], error["pointer"], error["keyword"]) == (1, "/id", "key")
+
+
+def test_avro_times_with_no_zone_are_kept_as_written(kafka, registry, sender):
+    topic, at = kafka.new_topic(), "2026-03-01T08:15:00+02:00"
+    kinds = {"local": "local-timestamp-millis", "instant": "timestamp-millis", "clock": "time-micros"}
+    fields = {name: {"type": "long", "logicalType": kind} for name, kind in kinds.items()}
+    registry.add(f"{topic}-value", record_of("Meal", **fields))
+    acme = sender(kafka.sink(topic, format="avro", registry={"url": registry.url}), {"type": "object"})
+    assert acme.post("meal", {"local": at, "instant": at, "clock": "08:15:00.000001-05:00"}).status == 200
+    assert decoded(registry, *kafka.read(topic)) == {
+        "local": datetime.datetime(2026, 3, 1, 8, 15),
+        "instant": datetime.datetime(2026, 3, 1, 6, 15, tzinfo=datetime.UTC),
+        "clock": datetime.time(8, 15, 0, 1),
+    }

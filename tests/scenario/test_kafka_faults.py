@@ -1,6 +1,7 @@
 """The Kafka sink's settings, and its answers when the cluster misbehaves."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -127,3 +128,22 @@ def test_both_halves_of_a_split_are_kept_when_the_topic_refuses_the_good_one(wit
     reasons = dict(gateway.rejects("bad_records", "meal"))
     assert set(reasons) == {b'{"id":1}\n', b'{"id":"two"}\n'}
     assert reply.json["id"] in reasons[b'{"id":1}\n']["detail"]
+
+
+def test_a_refused_batch_is_not_held_against_the_requests_that_shared_it(with_sink, mock_kafka):  # noqa: F811
+    mock_kafka.add_topic("meal")
+    together = {"batch.num.messages": 3, "linger.ms": 1500}
+    gateway = with_sink(brokers=mock_kafka.address, timeout="20s", properties=together).start()
+    assert gateway.acme.post("meal", [{"id": 0}] * 3).status == 200
+    mock_kafka.fail_next_produces(faults.INVALID_RECORD, faults.INVALID_RECORD)
+    with ThreadPoolExecutor(2) as pool:
+        replies = pool.map(lambda count: gateway.acme.post("meal", [{"id": 1}] * count), [1, 2])
+        assert sorted(reply.status for reply in replies) == [200, 422]
+
+
+def test_a_connection_is_not_left_idle_until_a_cloud_drops_it(with_sink, mock_kafka):  # noqa: F811
+    mock_kafka.add_topic("meal")
+    gateway = with_sink(brokers=mock_kafka.address, properties={"debug": "conf"}).start()
+    assert gateway.acme.post("meal", {"id": 1}).status == 200
+    for setting in ("connections.max.idle.ms", "metadata.max.age.ms"):
+        wait_for(lambda: f"{setting} = 180000" in gateway.log_path.read_text(), setting)  # noqa: B023

@@ -6,7 +6,17 @@ import pytest
 
 from support.gateway import wait_for
 from support.pinot import pinot  # noqa: F401
-from support.pulls import SQLite, add_job, change_job, failed_pull, ids, pull, pull_in_background, status
+from support.pulls import (
+    JANUARY_1,
+    SQLite,
+    add_job,
+    change_job,
+    failed_pull,
+    ids,
+    pull,
+    pull_in_background,
+    status,
+)
 
 
 @pytest.fixture
@@ -84,12 +94,12 @@ def test_a_buffer_holds_posts_through_an_outage_and_a_kill_and_adds_no_row_twice
     pinot.respond = lambda request: (503, {}, b"")
     shop.start()
     for number in range(3):
-        assert acme.post("orders", {"id": number, "at": 5}).status == 202
+        assert acme.post("orders", {"id": number, "at": JANUARY_1}).status == 202
     uploads = lose_the_reply_to_upload(pinot, 1, pinot.hang)
     wait_for(lambda: uploads, "an upload")
     shop.kill()
     shop.start()
-    assert acme.post("orders", {"id": 3, "at": 5}).status == 202
+    assert acme.post("orders", {"id": 3, "at": JANUARY_1}).status == 202
     wait_for(lambda: set(ids(pinot.rows("orders"))) == set(range(4)), "every row")
     shop.stop()
     assert ids(pinot.rows("orders")) == list(range(4))
@@ -98,7 +108,7 @@ def test_a_buffer_holds_posts_through_an_outage_and_a_kill_and_adds_no_row_twice
 def test_a_damaged_spool_is_fetched_afresh_and_replaces_what_it_had_sent(shop, db, pinot):
     lose_the_reply_to_upload(pinot, 3, lambda: (502, {}, b""))
     failed_pull(shop, 1)
-    (spool,) = (shop.folder / "state/spool/orders").iterdir()
+    (spool,) = shop.folder.glob("state/spool/orders/*.json")
     spool.write_bytes(spool.read_bytes().replace(b'"id":23', b'"id":99'))
     db.run("DELETE FROM orders WHERE id < 12")
     change_job(shop, retries=1)
@@ -139,7 +149,7 @@ def test_a_value_that_pinot_cannot_take_names_its_column_and_is_not_retried(shop
 def test_a_post_becomes_a_segment_and_the_check_probes_the_controller(shop, pinot):
     admin = shop.add_client("admin", admin=True)
     shop.start()
-    reply = admin.post("orders", [{"id": 1, "at": 5}, {"id": 2, "at": 6}])
+    reply = admin.post("orders", [{"id": 1, "at": JANUARY_1}, {"id": 2, "at": JANUARY_1 + 1}])
     assert reply.status == 200 and list(pinot.segments["orders_OFFLINE"]) == [f"orders_{reply.json['id']}"]
     assert ids(pinot.rows("orders")) == [1, 2]
     pinot.respond = lambda request: (503, {}, b"")
@@ -160,3 +170,15 @@ def test_the_drafted_time_column_follows_the_time_format(shop, time_format, expe
     (field,) = drafted["schema"]["dateTimeFieldSpecs"]
     assert (field["dataType"], field["format"]) == expected
     assert drafted["table"]["segmentsConfig"]["timeColumnName"] == "at"
+
+
+def test_a_time_that_pinot_cannot_take_is_kept_and_holds_up_no_buffer(shop, pinot):
+    shop.configure(sinks=shop.settings["sinks"] | {"olap": pinot.sink(buffer=True)})
+    acme = shop.add_client("acme", grants={"orders": ["write"]})
+    shop.start()
+    for number, at in enumerate([0, JANUARY_1, JANUARY_1 * 1000]):
+        assert acme.post("orders", {"id": number, "at": at}).status == 202
+    shop.run("drain", "--timeout", "15s")
+    assert ids(pinot.rows("orders")) == [1]
+    details = [reason["detail"] for _, reason in shop.rejects("bad_records", "orders")]
+    assert len(details) == 2 and all("from 1971 to 2070" in detail for detail in details)

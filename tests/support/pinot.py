@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from email import message_from_bytes
 from urllib.parse import unquote
@@ -33,6 +33,18 @@ CONVERSIONS = {
 }
 
 
+def check_times(field, rows):
+    """A null stands for the present. Times in a SIMPLE_DATE_FORMAT are not read here."""
+    _, unit, kind = field["format"].split(":")[:3]
+    ticks = {"SECONDS": 1, "MILLISECONDS": 10**3, "MICROSECONDS": 10**6, "NANOSECONDS": 10**9}
+    first, last = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1971, 2071))
+    for value in (row[field["name"]] for row in rows):
+        if value is None or kind == "SIMPLE_DATE_FORMAT":
+            continue
+        if not first <= (value / ticks[unit] if kind == "EPOCH" else value.timestamp()) <= last:
+            raise ValueError(f"Invalid segment start/end time: {value} for time column: {field['name']}")
+
+
 def error(status, message):
     return status, {}, {"code": status, "error": message}
 
@@ -42,6 +54,7 @@ class Pinot(Stub):
         super().__init__()
         self.fields = {}
         self.segments = {}
+        self.time_fields = {}
 
     def sink(self, **settings):
         return {"type": "pinot", "controller": self.url, "authorization": AUTHORIZATION} | settings
@@ -59,6 +72,8 @@ class Pinot(Stub):
         assert {"tenants", "tableIndexConfig", "metadata"} <= table.keys()
         self.fields[f"{table['tableName']}_OFFLINE"] = fields
         self.segments[f"{table['tableName']}_OFFLINE"] = {}
+        time_name = table["segmentsConfig"].get("timeColumnName")
+        self.time_fields[f"{table['tableName']}_OFFLINE"] = [t for t in times if t["name"] == time_name]
 
     def rows(self, table):
         return [row for segment in list(self.segments[f"{table}_OFFLINE"].values()) for row in segment]
@@ -97,6 +112,8 @@ class Pinot(Stub):
             return error(400, "Illegal argument")
         try:
             rows = [self.convert(self.fields[table], json.loads(line, parse_float=Decimal)) for line in lines]
+            for field in self.time_fields[table]:
+                check_times(field, rows)
         except ValueError as problem:
             return error(500, f"Caught exception when ingesting file into table: {table}. {problem}")
         if not rows:
