@@ -51,7 +51,7 @@ sources += files(
   'jobs/publish_fields.c', 'jobs/publish_landed.c', 'jobs/publish_link.c', 'jobs/publish_list.c',
   'jobs/publish_metrics.c', 'jobs/publish_origin.c', 'jobs/publish_portal.c', 'jobs/publish_run.c', 'jobs/publish_scope.c',
   'jobs/pull.c', 'jobs/pull_deliver.c', 'jobs/pull_fetch.c', 'jobs/pull_infer.c', 'jobs/pull_job.c',
-  'jobs/pull_ledger.c', 'jobs/pull_run.c', 'jobs/pull_time.c', 'jobs/rejects.c', 'jobs/replay.c',
+  'jobs/pull_ledger.c', 'jobs/pull_probe.c', 'jobs/pull_run.c', 'jobs/pull_time.c', 'jobs/rejects.c', 'jobs/replay.c',
   'jobs/retention.c', 'jobs/scheduler.c', 'jobs/send_batch.c', 'jobs/send_client.c', 'jobs/send_file.c',
   'jobs/send_input.c', 'jobs/send_scenario.c', 'jobs/usage.c', 'jobs/usage_figures.c', 'jobs/usage_meters.c',
   'jobs/usage_rollup.c', 'jobs/usage_spool.c', 'jobs/usage_worker.c',
@@ -72,6 +72,7 @@ endif
 
 if has['odbc']
   sources += files(
-    'source/odbc.c', 'source/odbc_postgres.c', 'source/odbc_rows.c', 'source/odbc_sqlite.c',
+    'source/odbc.c', 'source/odbc_mariadb.c', 'source/odbc_postgres.c', 'source/odbc_rows.c',
+    'source/odbc_sqlite.c',
   )
 endif

@@ -3,6 +3,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
+#include "lib/base/name.h"
 #include "lib/jobs/pull_ledger.h"
 #include "lib/jobs/pull_run.h"
 #include "lib/jobs/scheduler.h"
@@ -70,6 +71,12 @@ static bool read_jobs(struct pulls *pulls, struct error *err)
         entry->pulls = pulls;
         if (!pull_job_read(&scope, name, member, &entry->job, err))
             return false;
+        for (const struct entry *other = pulls->entries; other < entry; other++)
+            if (strcmp(other->job.first_name, entry->job.first_name) == 0)
+                return option_fail(&scope, name, err, "would share the checkpoints of \"%s\" with the job %s",
+                                   entry->job.first_name, other->job.name);
+        if (!pull_check_spool(settings->state, entry->job.first_name, err))
+            return false;
         entry->job.source = map_get(&pulls->sources, slice_of(entry->job.source_name));
         if (!entry->job.source)
             return option_fail(&scope, arena_printf(&pulls->arena, "%s.source", name), err,
@@ -122,6 +129,14 @@ const struct source *pulls_source(const struct pulls *pulls, const char *name, s
     return source;
 }
 
+bool pulls_forget(const struct pulls *pulls, const char *name, struct error *err)
+{
+    if (!name_is_valid(slice_of(name)))
+        return fail(err, ERROR_CONFIG, "a job's name is made of " NAME_RULE);
+    const struct pull_job *job = pulls_job(pulls, name, err);
+    return pull_forget(pulls->gateway->settings->state, job ? job->first_name : name, err);
+}
+
 static void set_gauge(struct metric *gauge, const char *const *labels, const json_t *status, const char *key)
 {
     series_set(metric_series(gauge, labels), json_integer_value(json_object_get(status, key)));
@@ -149,7 +164,7 @@ json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, str
             continue;
         const char *folder = pulls->gateway->settings->state;
         SCOPED(pull_ledger_release) struct pull_ledger *ledger = pull_ledger_open(folder, job, err);
-        json_t *status = ledger ? pull_ledger_status(ledger, clock_now_ms(), err) : NULL;
+        json_t *status = ledger ? pull_ledger_status(ledger, clock_earliest_ms(), err) : NULL;
         if (!status)
             return NULL;
         export_status(job->name, status);

@@ -2,13 +2,19 @@
 #pragma once
 
 #include "lib/catalog/gateway.h"
+#include "lib/state/db.h"
 
 struct pull_job;
 struct usage;
 
-/* Reads "sources" and "pulls", which may be absent, and touches no file or network. The gateway must
- * outlive the result. */
+extern const struct db_file pull_db;
+
+/* Reads "sources" and "pulls", which may be absent, and refuses spools from a later release. It writes
+ * nothing and touches no network. The gateway must outlive the result. */
 struct pulls *pulls_open(struct gateway *gateway, struct error *err);
+
+/* Removes the checkpoints of a job, which may have left the settings. Blocks. */
+bool pulls_forget(const struct pulls *pulls, const char *name, struct error *err);
 
 /* Where runs count what they deliver. Call it before any run; `usage` must outlive the pulls. */
 void pulls_count_in(struct pulls *pulls, struct usage *usage);

@@ -11,7 +11,7 @@ struct pull_context {
     const struct table_version *version;
     struct pull_ledger *ledger;
     const char *spool_folder;
-    _Atomic bool handover_checked; /* see check_handover() */
+    _Atomic bool handover_checked, spelling_checked; /* each is probed once in a run */
 };
 
 /* Queries the bucket. On success it is BUCKET_SPOOLED, durably, but in a dry run only its counts change.

@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include "lib/jobs/pull_bucket.h"
+#include "lib/schema/shape.h"
 
 const char *bucket_spool_path(const struct pull_context *context, struct span bucket, struct arena *arena)
 {
@@ -18,7 +19,7 @@ uint32_t part_checksum(struct slice text)
 static struct uuid part_id(const struct pull_job *job, struct span bucket, size_t number)
 {
     long long start_ms = bucket.start_ms;
-    SCOPED(heap_release) char *seed = must_printf("pull/%s/%lld/%zu", job->name, start_ms, number);
+    SCOPED(heap_release) char *seed = must_printf("pull/%s/%lld/%zu", job->first_name, start_ms, number);
     return uuid_derive(start_ms, slice_of(seed));
 }
 
@@ -43,13 +44,43 @@ static bool withdraw_part(const struct pull_context *context, struct span bucket
     return true;
 }
 
+static struct slice key_of_step(struct slice step, struct arena *arena)
+{
+    char *key = arena_alloc(arena, step.len + 1);
+    size_t length = 0;
+    for (size_t i = 0; i < step.len; i++)
+        if (step.ptr[i] == '~' && i + 1 < step.len)
+            key[length++] = step.ptr[++i] == '0' ? '~' : '/';
+        else
+            key[length++] = step.ptr[i];
+    return (struct slice){key, length};
+}
+
+/* A pointer fit for the log. A name that the schema does not declare may be data, such as the key of a map.
+ */
+static const char *masked(struct slice pointer, const struct schema *schema, struct arena *arena)
+{
+    SCOPED(buf_release) struct buf text = {0};
+    struct shape *shape = shape_of_schema(schema, arena);
+    for (struct slice step; pointer_next_step(&pointer, &step);) {
+        struct slice key = key_of_step(step, arena);
+        int64_t index = pointer_step_index(step);
+        bool is_item = index >= 0 && !(shape_types(shape) & TYPE_OBJECT);
+        buf_add_char(&text, '/');
+        buf_add(&text, is_item || shape_declares(shape, key) ? step : SLICE("*"));
+        shape = is_item ? shape_of_item(shape, (size_t)index) : shape_of_member(shape, key);
+    }
+    return arena_text(arena, buf_slice(&text));
+}
+
 static bool fail_as_invalid(const struct ingest *ingest, size_t rows_before, struct error *err)
 {
     const struct ingest_result *result = &ingest->result;
     if (result->violations.count) {
         const struct violation *first = &result->violations.items[0];
-        fail(err, ERROR_INVALID, "row %zu: %.*s%s%s", rows_before + first->record + 1,
-             SLICE_ARG(first->pointer), first->pointer.len ? ": " : "", first->message);
+        fail(err, ERROR_INVALID, "row %zu: %s%s%s", rows_before + first->record + 1,
+             masked(first->pointer, ingest->version->schema, ingest->arena), first->pointer.len ? ": " : "",
+             first->message);
     } else {
         fail(err, ERROR_INVALID, "%s", result->error.message);
     }

@@ -3,6 +3,9 @@
 
 #include "lib/base/clock.h"
 #include "lib/jobs/pull_bucket.h"
+#include "lib/jobs/pull_probe.h"
+
+enum { ROWS_BETWEEN_LOOKS = 64 };
 
 struct fetch {
     struct pull_context *context;
@@ -13,6 +16,8 @@ struct fetch {
     const char *path;
     int fd;
     size_t rows_taken, rows_at_end;
+    bool has_sighting;
+    struct sighting sighting;
 };
 
 enum placement { ROW_INSIDE, ROW_AT_END, ROW_ASTRAY };
@@ -47,23 +52,20 @@ static enum placement place_row(const struct pull_job *job, struct span bucket, 
     return ROW_ASTRAY;
 }
 
-/* Rows at $END are left to the next bucket, which would never get them from a query that says "> $START", or
- * that compares as text with a bound spelt another way. So once in a run, such a row is asked for again. */
-static bool check_handover(struct fetch *fetch, struct connection *connection, struct error *err)
+static bool check_none_missed(struct fetch *fetch, struct connection *connection, struct error *err)
 {
-    if (!fetch->rows_at_end || fetch->context->handover_checked)
-        return true;
-    struct span instant = {fetch->fresh.span.end_ms, fetch->fresh.span.end_ms};
-    SCOPED(rows_release) struct rows *rows = pull_job_query(fetch->job, connection, instant, err);
-    enum fetch_result result = rows ? rows_next(rows, err) : FETCH_FAILED;
-    if (result == FETCH_END)
-        return fail(err, ERROR_INVALID,
-                    "the query gives rows at $END but not at $START, so no bucket would take them; write "
-                    "BETWEEN or >= $START, and make the time_format spell times as \"%s\" does",
-                    fetch->job->time_column);
-    if (result == FETCH_ROW)
-        fetch->context->handover_checked = true;
-    return result == FETCH_ROW;
+    struct pull_context *context = fetch->context;
+    if (fetch->rows_at_end && !context->handover_checked) {
+        if (!probe_handover(fetch->job, connection, fetch->fresh.span.end_ms, err))
+            return false;
+        context->handover_checked = true;
+    }
+    if (fetch->has_sighting && !context->spelling_checked) {
+        if (!probe_row(fetch->job, connection, fetch->fresh.span, fetch->sighting, err))
+            return false;
+        context->spelling_checked = true;
+    }
+    return true;
 }
 
 /* The part is kept as the evidence. Its number is checkpointed first, so that a later fetch clears it away.
@@ -126,7 +128,10 @@ static bool take_rows(struct fetch *fetch, struct connection *connection, struct
             fetch->rows_at_end++;
             continue;
         }
-        fetch->rows_taken++;
+        /* Rows are spelt alike, so a few are enough to look at. */
+        if (fetch->rows_taken++ % ROWS_BETWEEN_LOOKS == 0 || fetch->rows_taken < ROWS_BETWEEN_LOOKS)
+            fetch->has_sighting = fetch->has_sighting || probe_wants_row(job, rows, time_column,
+                                                                         fetch->fresh.span, &fetch->sighting);
         rows_write_json(rows, fetch->text);
         buf_add_char(fetch->text, '\n');
         if (fetch->text->len >= (size_t)job->part_bytes && !end_part(fetch, err))
@@ -140,7 +145,7 @@ static bool spool_rows(struct fetch *fetch, struct connection *connection, struc
     SCOPED(fd_release) int fd = fetch->fd = open(fetch->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd < 0)
         return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", fetch->path);
-    if (!take_rows(fetch, connection, err) || !check_handover(fetch, connection, err))
+    if (!take_rows(fetch, connection, err) || !check_none_missed(fetch, connection, err))
         return false;
     if (fetch->fresh.part_count && fdatasync(fd) < 0)
         return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", fetch->path);
@@ -162,7 +167,7 @@ bool bucket_fetch(struct pull_context *context, struct connection *connection, s
         .path = bucket_spool_path(context, bucket->span, &arena),
     };
     bool dry_run = context->run->dry_run;
-    if (dry_run ? take_rows(&fetch, connection, err) && check_handover(&fetch, connection, err)
+    if (dry_run ? take_rows(&fetch, connection, err) && check_none_missed(&fetch, connection, err)
                 : spool_rows(&fetch, connection, err)) {
         bucket_release(bucket);
         *bucket = fetch.fresh;

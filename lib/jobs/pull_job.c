@@ -20,10 +20,11 @@ static const struct option_spec job_options[] = {
     {OPTION(struct job_settings, time_format, OPTION_STRING), .fallback = "iso"},
     {JOB_OPTION("start", start_ms, OPTION_TIME), .required = true},
     {JOB_OPTION("bucket", bucket_ms, OPTION_DURATION), .fallback = "1d", .least = SECOND_MS},
-    {JOB_OPTION("delay", delay_ms, OPTION_DURATION), .fallback = "0"},
+    {JOB_OPTION("delay", delay_ms, OPTION_DURATION), .fallback = "15m"},
     {JOB_OPTION("parallel", parallel, OPTION_COUNT), .fallback = "1", .least = 1, .most = 64},
     {JOB_OPTION("retries", retries, OPTION_COUNT), .fallback = "4", .most = 100},
     {JOB_OPTION("part_bytes", part_bytes, OPTION_BYTES), .fallback = "8MiB", .least = 1024, .most = 1 << 30},
+    {JOB_OPTION("renamed_from", first_name, OPTION_STRING)},
     {JOB_OPTION("schedule", schedule, OPTION_STRING)},
     {0},
 };
@@ -96,6 +97,10 @@ static bool check_job(const struct option_scope *scope, struct job_settings *giv
     struct error why;
     if (!name_is_valid(slice_of(job->name)))
         return option_fail(scope, NULL, err, "a job's name is made of " NAME_RULE);
+    job->first_name = job->first_name ?: job->name;
+    if (!name_is_valid(slice_of(job->first_name)))
+        return option_fail(scope, "renamed_from", err, "a job's name is made of " NAME_RULE);
+    job->client = arena_printf(scope->arena, "pull.%s", job->first_name);
     job->query = bounded_query_parse(scope->arena, given->query);
     if (!has_both_bounds(&job->query))
         return option_fail(scope, "query", err, "must hold both $START and $END");
@@ -115,8 +120,7 @@ bool pull_job_read(const struct option_scope *scope, const char *name, json_t *s
                    struct error *err)
 {
     struct option_scope inner = option_scope_enter(scope, name);
-    struct job_settings given = {
-        .job = {.name = name, .client = arena_printf(scope->arena, "pull.%s", name)}};
+    struct job_settings given = {.job.name = name};
     if (!options_read(&inner, settings, job_options, &given, err) || !check_job(&inner, &given, err))
         return false;
     *job = given.job;
@@ -139,17 +143,33 @@ struct span pull_job_ripe(const struct pull_job *job, struct span wanted, int64_
     return ripe;
 }
 
+static struct rows *run_between(const struct pull_job *job, struct connection *connection, const char *sql,
+                                struct parameter start, struct parameter end, struct error *err)
+{
+    size_t count = job->query.bound_count;
+    SCOPED(heap_release) struct parameter *parameters = must_realloc(NULL, count + 1, sizeof *parameters);
+    for (size_t i = 0; i < count; i++)
+        parameters[i] = job->query.is_end[i] ? end : start;
+    return connection_query(connection, &(struct query){sql, parameters, count}, err);
+}
+
 struct rows *pull_job_query(const struct pull_job *job, struct connection *connection, struct span bounds,
                             struct error *err)
 {
     struct bound_text start = time_style_write(&job->style, bounds.start_ms);
     struct bound_text end = time_style_write(&job->style, bounds.end_ms);
-    size_t count = job->query.bound_count;
-    SCOPED(heap_release) struct parameter *parameters = must_realloc(NULL, count + 1, sizeof *parameters);
-    for (size_t i = 0; i < count; i++)
-        parameters[i] =
-            (struct parameter){job->query.is_end[i] ? end.text : start.text, job->style.kind == STYLE_EPOCH};
-    return connection_query(connection, &(struct query){job->query.sql, parameters, count}, err);
+    bool is_integer = job->style.kind == STYLE_EPOCH;
+    return run_between(job, connection, job->query.sql, (struct parameter){start.text, is_integer},
+                       (struct parameter){end.text, is_integer}, err);
+}
+
+struct rows *pull_job_sample(const struct pull_job *job, struct connection *connection,
+                             struct parameter start, struct parameter end, size_t max_rows, struct error *err)
+{
+    SCOPED(buf_release) struct buf sql = {0};
+    query_add_limited(&sql, &(struct query){job->query.sql}, max_rows);
+    const char *text = buf_text(&sql);
+    return buf_check(&sql, err) ? run_between(job, connection, text, start, end, err) : NULL;
 }
 
 bool pull_job_find_time(const struct pull_job *job, const struct rows *rows, size_t *index, struct error *err)

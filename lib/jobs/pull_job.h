@@ -21,7 +21,9 @@ struct bounded_query {
 /* Never changes once it is read. Threads: any. */
 struct pull_job {
     const char *name, *table, *source_name, *time_column;
-    const char *client; /* "pull.<name>", which no policy can be called */
+    const char *client; /* "pull.<first_name>", which no policy can be called */
+    /* The name that its checkpoints, spools and parts go by: its own, unless it has been renamed. */
+    const char *first_name;
     struct source *source;
     struct bounded_query query;
     struct time_style style;
@@ -43,6 +45,11 @@ struct bounded_query bounded_query_parse(struct arena *arena, const char *text);
 /* Starts the job's query with these bounds. Ownership: rows_release() the result. */
 struct rows *pull_job_query(const struct pull_job *job, struct connection *connection, struct span bounds,
                             struct error *err);
+
+/* The same for the first rows only, between bounds of any form. */
+struct rows *pull_job_sample(const struct pull_job *job, struct connection *connection,
+                             struct parameter start, struct parameter end, size_t max_rows,
+                             struct error *err);
 
 /* Finds the time column, in another letter case if need be. */
 bool pull_job_find_time(const struct pull_job *job, const struct rows *rows, size_t *index,

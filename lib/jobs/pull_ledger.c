@@ -1,7 +1,9 @@
 #include "lib/jobs/pull_ledger.h"
 
 #include "lib/base/clock.h"
+#include "lib/base/digest.h"
 #include "lib/config/document.h"
+#include "lib/jobs/pull.h"
 #include "lib/state/db.h"
 
 enum { STATUS_MOST_LISTED = 100 };
@@ -14,8 +16,18 @@ static const char *const migrations[] = {
     "  rejected INTEGER NOT NULL DEFAULT 0, error TEXT, PRIMARY KEY (job, start_ms)) WITHOUT ROWID;"
     "CREATE TABLE parts (job TEXT, start_ms INTEGER, number INTEGER, bytes INTEGER NOT NULL,"
     "  crc32 INTEGER NOT NULL, PRIMARY KEY (job, start_ms, number)) WITHOUT ROWID",
+    /* What each job's checkpoints stand for. Digests, as a query may hold a secret. */
+    "CREATE TABLE jobs (job TEXT PRIMARY KEY, target TEXT NOT NULL, source TEXT NOT NULL,"
+    "  query_sha256 TEXT NOT NULL, times_sha256 TEXT NOT NULL)",
     NULL,
 };
+
+const struct db_file pull_db = {
+    "pull", migrations, DB_IRREPLACEABLE,
+    "restore it from a backup, or remove it and move each job's start to where that job had got to"};
+
+/* Of a bucket: rows of it are in a sink, the quarantine or a spool. */
+#define HAS_ROWS "(state = 1 OR parts_before > 0)"
 
 struct pull_ledger {
     pthread_mutex_t mutex;
@@ -23,7 +35,7 @@ struct pull_ledger {
     const struct pull_job *job;
 };
 
-#define BUCKET_KEY(ledger, span) DB_TEXT((ledger)->job->name), DB_INT((span).start_ms)
+#define BUCKET_KEY(ledger, span) DB_TEXT((ledger)->job->first_name), DB_INT((span).start_ms)
 
 void bucket_add_part(struct bucket *bucket, struct part part)
 {
@@ -40,7 +52,7 @@ void bucket_release(struct bucket *bucket)
 
 struct pull_ledger *pull_ledger_open(const char *state_folder, const struct pull_job *job, struct error *err)
 {
-    sqlite3 *db = db_open(state_folder, "pull", migrations, err);
+    sqlite3 *db = db_connect(state_folder, &pull_db, err);
     if (!db)
         return NULL;
     struct pull_ledger *ledger = must_alloc(sizeof *ledger);
@@ -56,15 +68,14 @@ void pull_ledger_release(struct pull_ledger **ledger)
     *ledger = NULL;
 }
 
-bool pull_ledger_check_buckets(struct pull_ledger *ledger, struct error *err)
+static bool check_buckets(struct pull_ledger *ledger, struct error *err)
 {
     const struct pull_job *job = ledger->job;
-    LOCKED(&ledger->mutex);
-    const struct db_value *args = DB_ARGS(DB_TEXT(job->name), DB_INT(job->start_ms), DB_INT(job->bucket_ms));
+    const struct db_value *args =
+        DB_ARGS(DB_TEXT(job->first_name), DB_INT(job->start_ms), DB_INT(job->bucket_ms));
 #define MISFITS \
     "FROM buckets WHERE job = ?1 AND end_ms > ?2 AND (end_ms - start_ms != ?3 OR (start_ms - ?2) % ?3)"
-    /* A bucket that only ever failed left nothing behind. */
-    if (!db_run(ledger->db, "DELETE " MISFITS " AND state = 0 AND parts_before = 0", args, err))
+    if (!db_run(ledger->db, "DELETE " MISFITS " AND NOT " HAS_ROWS, args, err))
         return false;
     const char *sql = "SELECT start_ms, end_ms " MISFITS " ORDER BY 1 DESC";
     SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
@@ -75,6 +86,123 @@ bool pull_ledger_check_buckets(struct pull_ledger *ledger, struct error *err)
             "or set start to %s or later",
             job->name, time_format(db_int(&rows, 1)).text);
     return db_rows_check(&rows, err);
+}
+
+static bool check_table(struct pull_ledger *ledger, struct error *err)
+{
+    const struct pull_job *job = ledger->job;
+    const char *sql = "SELECT target FROM jobs JOIN buckets USING (job) "
+                      "WHERE job = ? AND target != ? AND end_ms > ? AND " HAS_ROWS;
+    const struct db_value *args =
+        DB_ARGS(DB_TEXT(job->first_name), DB_TEXT(job->table), DB_INT(job->start_ms));
+    SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
+    if (db_next(&rows))
+        return fail(err, ERROR_CONFIG,
+                    "pulls.%s.table: has changed from \"%s\" to \"%s\", which would lack the rows pulled so "
+                    "far; put it back, or run `landfall pull forget %s` to pull them all again",
+                    job->name, db_text(&rows, 0), job->table, job->name);
+    return db_rows_check(&rows, err);
+}
+
+static bool is_in_use(json_t *pulls, const char *first_name)
+{
+    const char *name;
+    json_t *member;
+    json_object_foreach (pulls, name, member)
+        if (strcmp(json_string_value(json_object_get(member, "renamed_from")) ?: name, first_name) == 0)
+            return true;
+    return false;
+}
+
+/* A job that has taken nothing yet may be an old one under a new name. Format 1 kept only the name. */
+static bool check_not_renamed(struct pull_ledger *ledger, json_t *pulls, const char *query, struct error *err)
+{
+    const struct pull_job *job = ledger->job;
+    const char *sql =
+        "SELECT DISTINCT job FROM buckets LEFT JOIN jobs USING (job) WHERE end_ms > ?2 AND " HAS_ROWS
+        " AND (target IS NULL OR (target = ?3 AND (source = ?4 OR query_sha256 = ?5))) "
+        "AND NOT EXISTS (SELECT 1 FROM buckets WHERE job = ?1 AND (state = 2 OR " HAS_ROWS "))";
+    const struct db_value *args = DB_ARGS(DB_TEXT(job->first_name), DB_INT(job->start_ms),
+                                          DB_TEXT(job->table), DB_TEXT(job->source_name), DB_TEXT(query));
+    SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
+    while (db_next(&rows)) {
+        const char *old = db_text(&rows, 0);
+        if (!is_in_use(pulls, old))
+            return fail(
+                err, ERROR_CONFIG,
+                "pulls.%s: may land again what the job \"%s\" pulled, which has left the settings; if "
+                "this is that job, give it \"renamed_from\": \"%s\", and if not, run `landfall pull "
+                "forget %s`",
+                job->name, old, old, old);
+    }
+    return db_rows_check(&rows, err);
+}
+
+static struct digest_hex digest_times(const struct pull_job *job)
+{
+    SCOPED(heap_release)
+    char *text = must_printf("%s/%s", time_style_write(&job->style, DAY_MS + 1).text, job->time_column);
+    return digest_to_hex(sha256(slice_of(text)));
+}
+
+/* A bucket may have been empty only for how it was asked for, or because a clock that ran ahead called it
+ * over. Asking again can double nothing. */
+static bool note_settings(struct pull_ledger *ledger, const char *query, struct error *err)
+{
+    const struct pull_job *job = ledger->job;
+    struct digest_hex times = digest_times(job);
+#define SETTINGS \
+    DB_TEXT(job->first_name), DB_TEXT(job->table), DB_TEXT(job->source_name), DB_TEXT(query), \
+        DB_TEXT(times.text)
+    return db_run(
+               ledger->db,
+               "DELETE FROM buckets WHERE job = ?1 AND state = 2 AND NOT " HAS_ROWS
+               " AND (NOT EXISTS (SELECT * FROM jobs INTERSECT VALUES (?1, ?2, ?3, ?4, ?5)) OR end_ms > ?6)",
+               DB_ARGS(SETTINGS, DB_INT(clock_now_ms())), err) &&
+           db_run(ledger->db, "REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)", DB_ARGS(SETTINGS), err);
+}
+
+bool pull_ledger_adopt(struct pull_ledger *ledger, json_t *pulls, bool dry_run, struct error *err)
+{
+    struct digest_hex query = digest_to_hex(sha256(slice_of(ledger->job->query.sql)));
+    LOCKED(&ledger->mutex);
+    bool ok = db_begin(ledger->db, err) && check_buckets(ledger, err) && check_table(ledger, err) &&
+              check_not_renamed(ledger, pulls, query.text, err) && note_settings(ledger, query.text, err);
+    return db_end(ledger->db, ok && !dry_run, err) || (ok && dry_run);
+}
+
+bool pull_ledger_has_rows(struct pull_ledger *ledger, bool *has_rows, struct error *err)
+{
+    LOCKED(&ledger->mutex);
+    const struct db_value *args = DB_ARGS(DB_TEXT(ledger->job->first_name));
+    SCOPED(db_rows_release)
+    struct db_rows rows = db_query(ledger->db, "SELECT 1 FROM buckets WHERE job = ? AND " HAS_ROWS, args);
+    *has_rows = db_next(&rows);
+    return db_rows_check(&rows, err);
+}
+
+bool pull_ledger_reopen_empty(struct pull_ledger *ledger, struct error *err)
+{
+    LOCKED(&ledger->mutex);
+    return db_run(ledger->db, "DELETE FROM buckets WHERE job = ? AND state = 2 AND NOT " HAS_ROWS,
+                  DB_ARGS(DB_TEXT(ledger->job->first_name)), err);
+}
+
+bool pull_ledger_forget(const char *state_folder, const char *first_name, struct error *err)
+{
+    static const char *const tables[] = {"parts", "buckets", "runs", "jobs"};
+    SCOPED(db_release) sqlite3 *db = db_connect(state_folder, &pull_db, err);
+    if (!db)
+        return false;
+    bool ok = db_begin(db, err), found = false;
+    for (size_t i = 0; ok && i < COUNT_OF(tables); i++) {
+        SCOPED(heap_release) char *sql = must_printf("DELETE FROM %s WHERE job = ?", tables[i]);
+        ok = db_run(db, sql, DB_ARGS(DB_TEXT(first_name)), err);
+        found |= sqlite3_changes(db) > 0;
+    }
+    return db_end(db, ok, err) &&
+           (found ||
+            fail(err, ERROR_NOT_FOUND, "there are no checkpoints of a job named \"%s\"", first_name));
 }
 
 bool pull_ledger_load(struct pull_ledger *ledger, struct bucket *bucket, struct error *err)
@@ -144,7 +272,7 @@ bool pull_ledger_note_run(struct pull_ledger *ledger, int64_t time_ms, const cha
     return db_run(ledger->db,
                   "INSERT INTO runs VALUES (?1, ?2, iif(?3 IS NULL, ?2, NULL), ?3) ON CONFLICT DO UPDATE SET "
                   "last_ms = ?2, success_ms = coalesce(excluded.success_ms, success_ms), error = ?3",
-                  DB_ARGS(DB_TEXT(ledger->job->name), DB_INT(time_ms), DB_TEXT(failure)), err);
+                  DB_ARGS(DB_TEXT(ledger->job->first_name), DB_INT(time_ms), DB_TEXT(failure)), err);
 }
 
 static void add_gap(struct spans *gaps, int64_t start_ms, int64_t end_ms)
@@ -192,7 +320,7 @@ static json_t *list_span(json_t *list, int64_t start_ms, int64_t end_ms)
 static bool describe_runs(struct pull_ledger *ledger, json_t *status, struct error *err)
 {
     const char *sql = "SELECT max(last_ms), success_ms, error FROM runs WHERE job = ?";
-    const struct db_value *args = DB_ARGS(DB_TEXT(ledger->job->name));
+    const struct db_value *args = DB_ARGS(DB_TEXT(ledger->job->first_name));
     SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
     if (db_next(&rows))
         json_object_update_new(
@@ -204,7 +332,7 @@ static bool describe_runs(struct pull_ledger *ledger, json_t *status, struct err
 static bool describe_done(struct pull_ledger *ledger, json_t *status, struct error *err)
 {
     const char *sql = "SELECT count(*), sum(landed), sum(rejected) FROM buckets WHERE job = ? AND state = 2";
-    const struct db_value *args = DB_ARGS(DB_TEXT(ledger->job->name));
+    const struct db_value *args = DB_ARGS(DB_TEXT(ledger->job->first_name));
     SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
     if (db_next(&rows))
         json_object_update_new(status, json_pack("{s:I, s:I, s:I}", "done", (json_int_t)db_int(&rows, 0),

@@ -30,8 +30,17 @@ void bucket_release(struct bucket *bucket);
 struct pull_ledger *pull_ledger_open(const char *state_folder, const struct pull_job *job, struct error *err);
 void pull_ledger_release(struct pull_ledger **ledger);
 
-/* Fails if there are checkpoints for buckets that overlap those of the job's present settings. */
-bool pull_ledger_check_buckets(struct pull_ledger *ledger, struct error *err);
+/* Before a run: fails with ERROR_CONFIG if the job's present settings, with the checkpoints that there are,
+ * would skip rows or take them twice. Otherwise notes them, and reopens the buckets that were empty under
+ * others. `pulls` is the member of the settings. */
+bool pull_ledger_adopt(struct pull_ledger *ledger, json_t *pulls, bool dry_run, struct error *err);
+
+/* Whether any bucket has had a row. */
+bool pull_ledger_has_rows(struct pull_ledger *ledger, bool *has_rows, struct error *err);
+bool pull_ledger_reopen_empty(struct pull_ledger *ledger, struct error *err);
+
+/* Removes all of a job's checkpoints. The caller holds its lock. */
+bool pull_ledger_forget(const char *state_folder, const char *first_name, struct error *err);
 
 /* Fills in the bucket whose span is set. One with no checkpoint is open. */
 bool pull_ledger_load(struct pull_ledger *ledger, struct bucket *bucket, struct error *err);

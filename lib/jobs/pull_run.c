@@ -2,10 +2,14 @@
 
 #include "lib/base/clock.h"
 #include "lib/jobs/pull_bucket.h"
+#include "lib/jobs/pull_probe.h"
+#include "lib/state/folder_format.h"
 #include "lib/state/lock.h"
 
 /* With a sink down, going on would only copy the whole source into state/. */
 enum { MOST_UNDELIVERED_IN_A_ROW = 32 };
+
+enum { SPOOL_FORMAT = 1 };
 
 struct crew {
     struct pull_context context;
@@ -84,7 +88,12 @@ static bool pull_bucket(struct worker *worker, struct bucket *bucket, struct err
         bool last_try = retries == run->job->retries;
         if (!pull_ledger_load(context->ledger, bucket, err))
             return false;
-        if ((!must_fetch && bucket->state == BUCKET_SPOOLED) || fetch(worker, bucket, last_try, err)) {
+        bool resumes = !must_fetch && bucket->state == BUCKET_SPOOLED;
+        /* The part that was on its way may be split otherwise this time, so it replaces whatever is there. */
+        if (resumes && context->table->on_invalid == ON_INVALID_SPLIT &&
+            bucket->parts_before <= bucket->parts_delivered && bucket->parts_delivered < bucket->part_count)
+            bucket->parts_before = bucket->parts_delivered + 1;
+        if (resumes || fetch(worker, bucket, last_try, err)) {
             must_fetch = false;
             if (run->dry_run || bucket_deliver(context, bucket, &worker->text, err))
                 return true;
@@ -151,7 +160,7 @@ static void work_in_parallel(struct crew *crew)
 static bool find_due(struct crew *crew, struct error *err)
 {
     struct pull_run *run = crew->run;
-    struct span ripe = pull_job_ripe(run->job, run->wanted, clock_now_ms());
+    struct span ripe = pull_job_ripe(run->job, run->wanted, clock_earliest_ms());
     if (run->again) {
         crew->due = (struct spans){must_alloc(sizeof ripe), ripe.start_ms < ripe.end_ms};
         crew->due.items[0] = ripe;
@@ -179,11 +188,47 @@ static bool judge_run(const struct crew *crew, struct error *err)
                 crew->first_failure.message);
 }
 
+/* A wrong time_format may make every bucket empty, and none fail. */
+static bool check_emptiness(const struct crew *crew, struct error *err)
+{
+    const struct pull_run *run = crew->run;
+    bool has_rows = run->tally.rows || run->tally.rejected;
+    if (!has_rows && !pull_ledger_has_rows(crew->context.ledger, &has_rows, err))
+        return false;
+    if (has_rows || !run->tally.due)
+        return true;
+    SCOPED(connection_release)
+    struct connection *connection = source_connect(run->job->source, run->stop, err);
+    if (connection && probe_emptiness(run->job, connection, err))
+        return true;
+    crew->run->tally.done = 0;
+    if (!run->dry_run)
+        pull_ledger_reopen_empty(crew->context.ledger, err);
+    return false;
+}
+
+static char *spool_folder(const char *state_folder, const char *first_name)
+{
+    return must_printf("%s/spool/%s", state_folder, first_name);
+}
+
+bool pull_check_spool(const char *state_folder, const char *first_name, struct error *err)
+{
+    SCOPED(heap_release) char *spool = spool_folder(state_folder, first_name);
+    return folder_format_check(spool, SPOOL_FORMAT, err);
+}
+
+static int take_lock(const char *state_folder, const char *first_name, struct error *err)
+{
+    SCOPED(heap_release) char *lock_name = must_printf("pull-%s", first_name);
+    return lock_take(state_folder, lock_name, err);
+}
+
 static bool pull_due(struct pull_run *run, struct pull_ledger *ledger, struct error *err)
 {
     const struct pull_job *job = run->job;
     SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(run->gateway);
-    SCOPED(heap_release) char *spool = must_printf("%s/spool/%s", run->gateway->settings->state, job->name);
+    SCOPED(heap_release) char *spool = spool_folder(run->gateway->settings->state, job->first_name);
     const struct table *table = catalog_table(catalog, slice_of(job->table));
     if (!table)
         return fail(err, ERROR_CONFIG,
@@ -191,19 +236,19 @@ static bool pull_due(struct pull_run *run, struct pull_ledger *ledger, struct er
                     "its schema",
                     job->name, job->table, job->name);
     struct crew crew = {.run = run, .context = {run, table, table_version(table, NULL, err), ledger, spool}};
-    bool ok = crew.context.version && pull_ledger_check_buckets(ledger, err) &&
-              (run->dry_run || folder_make(spool, err)) && find_due(&crew, err);
+    bool ok = crew.context.version && (run->dry_run || folder_format_make(spool, SPOOL_FORMAT, err)) &&
+              pull_ledger_adopt(ledger, run->gateway->settings->pulls, run->dry_run, err) &&
+              find_due(&crew, err);
     if (ok)
         work_in_parallel(&crew);
     free(crew.due.items);
-    return ok && judge_run(&crew, err);
+    return ok && judge_run(&crew, err) && check_emptiness(&crew, err);
 }
 
 bool pull_run(struct pull_run *run, struct error *err)
 {
     const char *state_folder = run->gateway->settings->state;
-    SCOPED(heap_release) char *lock_name = must_printf("pull-%s", run->job->name);
-    SCOPED(fd_release) int lock = run->dry_run ? -1 : lock_take(state_folder, lock_name, err);
+    SCOPED(fd_release) int lock = run->dry_run ? -1 : take_lock(state_folder, run->job->first_name, err);
     if (lock < 0 && !run->dry_run)
         return false;
     SCOPED(pull_ledger_release) struct pull_ledger *ledger = pull_ledger_open(state_folder, run->job, err);
@@ -213,4 +258,21 @@ bool pull_run(struct pull_run *run, struct error *err)
     if (run->dry_run || latch_is_set(run->stop))
         return ok;
     return pull_ledger_note_run(ledger, clock_now_ms(), ok ? NULL : err->message, err) && ok;
+}
+
+bool pull_forget(const char *state_folder, const char *first_name, struct error *err)
+{
+    SCOPED(fd_release) int lock = take_lock(state_folder, first_name, err);
+    if (lock < 0 || !pull_check_spool(state_folder, first_name, err) ||
+        !pull_ledger_forget(state_folder, first_name, err))
+        return false;
+    SCOPED(heap_release) char *spool = spool_folder(state_folder, first_name);
+    SCOPED(arena_release) struct arena arena = {0};
+    struct strings names = {0};
+    struct error ignored; /* a job that never ran has no folder */
+    folder_list(spool, &arena, &names, &ignored);
+    for (size_t i = 0; i < names.count; i++)
+        unlink(path_join(&arena, spool, names.items[i]));
+    rmdir(spool);
+    return true;
 }

@@ -28,3 +28,9 @@ struct pull_run {
 
 /* True if every bucket that was due is done. ERROR_CONFLICT while another run has the job. Blocks. */
 bool pull_run(struct pull_run *run, struct error *err);
+
+/* Fails if a later release wrote the job's spools. It writes nothing. */
+bool pull_check_spool(const char *state_folder, const char *first_name, struct error *err);
+
+/* Removes a job's checkpoints and spools, and nothing that has landed. Blocks. */
+bool pull_forget(const char *state_folder, const char *first_name, struct error *err);

@@ -1,5 +1,7 @@
 #include "lib/jobs/scheduler.h"
 
+#include <sys/param.h>
+
 #include "lib/base/clock.h"
 
 /* Waits run on the steady clock and schedules on the wall clock, which may be set meanwhile. */
@@ -19,20 +21,25 @@ struct scheduler {
     struct appointment *appointments;
 };
 
-/* False if stopped first. */
-static bool wait_until(struct latch *stop, int64_t due_ms)
+/* Waits for the first time that is due after `last_ms`. False if stopped first. */
+static bool await_next(const struct appointment *appointment, int64_t last_ms)
 {
-    for (int64_t left_ms; (left_ms = due_ms - clock_now_ms()) > 0;)
-        if (latch_wait_for(stop, left_ms < LONGEST_WAIT_MS ? left_ms : LONGEST_WAIT_MS))
+    for (int64_t due_ms, now_ms = clock_now_ms();; now_ms = clock_now_ms()) {
+        last_ms = MIN(last_ms, now_ms); /* or a run under a clock that was ahead would put off all others */
+        if (!cron_next(&appointment->cron, last_ms, &due_ms))
             return false;
-    return !latch_is_set(stop);
+        if (now_ms >= due_ms)
+            return !latch_is_set(appointment->stop);
+        if (latch_wait_for(appointment->stop, MIN(due_ms - now_ms, LONGEST_WAIT_MS)))
+            return false;
+    }
 }
 
 static void *keep_appointment(void *argument)
 {
     struct appointment *appointment = argument;
-    int64_t began_ms = clock_now_ms(), due_ms;
-    while (cron_next(&appointment->cron, began_ms, &due_ms) && wait_until(appointment->stop, due_ms)) {
+    int64_t began_ms = clock_now_ms();
+    while (await_next(appointment, began_ms)) {
         began_ms = clock_now_ms();
         appointment->run(appointment->context, appointment->stop);
     }

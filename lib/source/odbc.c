@@ -19,8 +19,8 @@ static const struct option_spec odbc_options[] = {
     {0},
 };
 
-/* Unless told, SQLite's driver reads a whole result into memory, and makes a database that is not there. */
-static const char sqlite_keywords[] = ";StepAPI=1;NoCreat=1";
+/* Unless told, SQLite's driver makes a database that is not there. */
+static const char sqlite_keywords[] = ";NoCreat=1";
 
 /* ODBC passes small numbers as pointers. */
 static SQLPOINTER as_attribute(uintptr_t number)
@@ -79,7 +79,7 @@ bool odbc_run(struct odbc_connection *odbc, const char *sql, const struct query 
     return result == SQL_NO_DATA || odbc_check(odbc, result, err);
 }
 
-static bool standard_execute(struct odbc_cursor *cursor, const struct query *query, struct error *err)
+bool odbc_execute_plainly(struct odbc_cursor *cursor, const struct query *query, struct error *err)
 {
     return odbc_run(odbc_connection_of(cursor), query->sql, query, err) && odbc_describe(cursor, err) &&
            odbc_bind(cursor, err);
@@ -88,7 +88,7 @@ static bool standard_execute(struct odbc_cursor *cursor, const struct query *que
 static const struct odbc_dialect standard_dialect = {
     .relation_kinds = "TABLE,VIEW",
     .can_cancel = true,
-    .execute = standard_execute,
+    .execute = odbc_execute_plainly,
     .fetch = odbc_fetch,
 };
 
@@ -117,6 +117,16 @@ static bool log_in(struct odbc_connection *odbc, const char *connection, struct 
     return fail_within(err, "cannot connect");
 }
 
+static const struct odbc_dialect *dialect_of(const char *product)
+{
+    static const struct odbc_dialect *const known[] = {&mariadb_dialect, &postgres_dialect, &sqlite_dialect};
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        for (size_t k = 0; k < COUNT_OF(known[i]->products) && known[i]->products[k]; k++)
+            if (strcmp(product, known[i]->products[k]) == 0)
+                return known[i];
+    return &standard_dialect;
+}
+
 static void learn_dialect(struct odbc_connection *odbc)
 {
     char name[48] = "", version[40] = "", quote[8] = "";
@@ -128,9 +138,7 @@ static void learn_dialect(struct odbc_connection *odbc)
     snprintf(odbc->base.product, sizeof odbc->base.product, "%s %s", name, version);
     odbc->base.quote = quote[0] == '`' ? '`' : '"';
     odbc->rereads_bound_columns = extensions & SQL_GD_BOUND;
-    odbc->dialect = strcmp(name, postgres_dialect.product) == 0 ? &postgres_dialect
-                    : strcmp(name, sqlite_dialect.product) == 0 ? &sqlite_dialect
-                                                                : &standard_dialect;
+    odbc->dialect = dialect_of(name);
 }
 
 /* A driver's calls block, and only another thread can cut one short. */
@@ -148,17 +156,21 @@ static bool odbc_connect(struct connection *connection, struct error *err)
     if (!log_in(odbc, config->connection, err))
         return false;
     learn_dialect(odbc);
+    odbc->timeout_ms = config->timeout_ms;
     SQLSetStmtAttr(odbc->statement, SQL_ATTR_QUERY_TIMEOUT,
                    as_attribute((uintptr_t)(config->timeout_ms / SECOND_MS)), 0);
     if (connection->cancel && odbc->dialect->can_cancel)
         odbc->watcher = ticker_start("odbc-cancel", WATCH_PERIOD_MS, watch_for_cancel, odbc);
-    return !odbc->dialect->after_login || odbc_run(odbc, odbc->dialect->after_login, NULL, err);
+    return (!odbc->dialect->after_login || odbc_run(odbc, odbc->dialect->after_login, NULL, err)) &&
+           (!odbc->dialect->open || odbc->dialect->open(odbc, err));
 }
 
 static void odbc_disconnect(struct connection *connection)
 {
     struct odbc_connection *odbc = CONTAINER_OF(connection, struct odbc_connection, base);
     ticker_stop(odbc->watcher);
+    if (odbc->dialect && odbc->dialect->close)
+        odbc->dialect->close(odbc);
     if (odbc->statement)
         SQLFreeHandle(SQL_HANDLE_STMT, odbc->statement);
     if (odbc->connected)
@@ -209,10 +221,9 @@ static void odbc_finish(struct cursor *base)
 {
     struct odbc_cursor *cursor = CONTAINER_OF(base, struct odbc_cursor, base);
     struct odbc_connection *odbc = odbc_connection_of(cursor);
-    struct error ignored; /* whatever it is fails the next query too */
     odbc_unbind(cursor);
-    if (odbc->dialect->after_query)
-        odbc_run(odbc, odbc->dialect->after_query, NULL, &ignored);
+    if (odbc->dialect->finish)
+        odbc->dialect->finish(cursor);
 }
 
 const struct source_driver odbc_driver = {

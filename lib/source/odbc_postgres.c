@@ -51,10 +51,17 @@ static const struct conversion *conversion_for(struct slice type_name)
 /* The query as a table whose columns are c0, c1 and so on. */
 static void add_subquery(struct buf *sql, const struct query *query, size_t column_count)
 {
-    odbc_add_subquery(sql, query);
+    query_add_bracketed(sql, query);
     for (size_t i = 0; i < column_count; i++)
-        buf_printf(sql, "%sc%zu", i ? ", " : "(", i);
+        buf_printf(sql, "%sc%zu", i ? ", " : " AS query (", i);
     buf_add_char(sql, ')');
+}
+
+static bool describe_unrun(struct odbc_cursor *cursor, const struct query *query, struct error *err)
+{
+    SCOPED(buf_release) struct buf sql = {0};
+    query_add_limited(&sql, query, 0);
+    return odbc_run_built(cursor, &sql, query, err) && odbc_describe(cursor, err);
 }
 
 /* Leaves the statement on one row that holds each column's type. COALESCE sees through a domain. */
@@ -102,7 +109,7 @@ static bool fetch_batch(struct odbc_cursor *cursor, size_t rows, struct error *e
 static bool postgres_execute(struct odbc_cursor *cursor, const struct query *query, struct error *err)
 {
     if (!odbc_run(odbc_connection_of(cursor), "BEGIN READ ONLY", NULL, err) ||
-        !odbc_describe_query(cursor, query, err))
+        !describe_unrun(cursor, query, err))
         return false;
     return !cursor->base.rows.column_count ||
            (learn_types(cursor, query, err) && declare_cursor(cursor, query, err) &&
@@ -126,12 +133,18 @@ static enum fetch_result postgres_fetch(struct odbc_cursor *cursor, struct error
     return result;
 }
 
+static void postgres_finish(struct odbc_cursor *cursor)
+{
+    struct error ignored; /* whatever it is fails the next query too */
+    odbc_run(odbc_connection_of(cursor), "ROLLBACK", NULL, &ignored);
+}
+
 const struct odbc_dialect postgres_dialect = {
-    .product = "PostgreSQL",
+    .products = {"PostgreSQL"},
     .relation_kinds = "TABLE,VIEW,MATVIEW,FOREIGN TABLE",
     .after_login = session_settings,
-    .after_query = "ROLLBACK",
     .can_cancel = true,
     .execute = postgres_execute,
     .fetch = postgres_fetch,
+    .finish = postgres_finish,
 };

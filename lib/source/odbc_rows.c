@@ -61,13 +61,22 @@ static bool describe_column(struct odbc_cursor *cursor, size_t index, struct err
                                    &size, &scale, &nullable),
                     err))
         return false;
+    if ((size_t)length >= sizeof name)
+        return fail(err, ERROR_INVALID, "the name of column %zu is too long; give it one with AS", index + 1);
     SQLColAttribute(odbc->statement, number, SQL_DESC_TYPE_NAME, type_name, sizeof type_name, &length, NULL);
     /* Drivers call a column NOT NULL after its table, though an outer join may fill it with NULLs. */
     struct column column = {arena_text(&cursor->base.arena, slice_of(name)), type_of(type_name, sql_type),
                             true};
     cursor->base.columns[index] = column;
+    cursor->cells[index].sql_type = sql_type;
     cursor->cells[index].c_type = column.type == VALUE_BINARY ? SQL_C_BINARY : SQL_C_CHAR;
     return true;
+}
+
+void odbc_set_width(struct odbc_cursor *cursor, size_t column_count)
+{
+    cursor_set_width(&cursor->base, column_count);
+    cursor->cells = arena_alloc(&cursor->base.arena, column_count * sizeof *cursor->cells);
 }
 
 bool odbc_describe(struct odbc_cursor *cursor, struct error *err)
@@ -76,8 +85,7 @@ bool odbc_describe(struct odbc_cursor *cursor, struct error *err)
     SQLSMALLINT count = 0;
     if (!odbc_check(odbc, SQLNumResultCols(odbc->statement, &count), err))
         return false;
-    cursor_set_width(&cursor->base, (size_t)count);
-    cursor->cells = arena_alloc(&cursor->base.arena, (size_t)count * sizeof *cursor->cells);
+    odbc_set_width(cursor, (size_t)count);
     for (size_t i = 0; i < (size_t)count; i++)
         if (!describe_column(cursor, i, err))
             return false;
@@ -184,25 +192,8 @@ void odbc_unbind(struct odbc_cursor *cursor)
     }
 }
 
-void odbc_add_subquery(struct buf *sql, const struct query *query)
-{
-    struct slice text = slice_trim(slice_of(query->sql));
-    while (slice_ends_with(text, SLICE(";")))
-        text = slice_trim((struct slice){text.ptr, text.len - 1});
-    buf_printf(sql, "(%.*s\n) AS query", SLICE_ARG(text)); /* the line end closes any final comment */
-}
-
 bool odbc_run_built(struct odbc_cursor *cursor, struct buf *sql, const struct query *query, struct error *err)
 {
     const char *text = buf_text(sql);
     return buf_check(sql, err) && odbc_run(odbc_connection_of(cursor), text, query, err);
-}
-
-bool odbc_describe_query(struct odbc_cursor *cursor, const struct query *query, struct error *err)
-{
-    SCOPED(buf_release) struct buf sql = {0};
-    buf_add_text(&sql, "SELECT * FROM ");
-    odbc_add_subquery(&sql, query);
-    buf_add_text(&sql, " LIMIT 0");
-    return odbc_run_built(cursor, &sql, query, err) && odbc_describe(cursor, err);
 }

@@ -1,83 +1,190 @@
-/* SQLite's ODBC driver holds the whole result of a query with parameters in memory, cuts reals to 15 digits
- * and calls every computed column text. So the rows go to a temporary table, which is on disk, and are read
- * from there with each value's storage class in front of it. */
+/* SQLite's ODBC driver holds a whole result in memory, cuts reals to 15 digits, text at a NUL and names at a
+ * dot, and cannot be cancelled. So it only finds the file, and queries go through SQLite's own interface. */
 #include "lib/source/odbc.h"
 
-static bool fill_table(struct odbc_cursor *cursor, const struct query *query, struct error *err)
+#include <math.h>
+#include <sqlite3.h>
+#include <stdio.h>
+
+#include "lib/base/clock.h"
+#include "lib/base/encode.h"
+
+enum { STEPS_BETWEEN_LOOKS = 10000, LOCK_WAIT_MS = 20 };
+
+static int must_give_up(void *context)
 {
-    SCOPED(buf_release) struct buf create = {0}, insert = {0};
-    for (size_t i = 0; i < cursor->base.rows.column_count; i++)
-        buf_printf(&create, "%sc%zu", i ? ", " : "CREATE TEMP TABLE landfall_rows (", i);
-    buf_add_char(&create, ')');
-    buf_add_text(&insert, "INSERT INTO temp.landfall_rows SELECT * FROM ");
-    odbc_add_subquery(&insert, query);
-    return odbc_run_built(cursor, &create, NULL, err) && odbc_run_built(cursor, &insert, query, err);
+    const struct odbc_connection *odbc = context;
+    return (odbc->base.cancel && latch_is_set(odbc->base.cancel)) || clock_steady_ms() > odbc->deadline_ms;
 }
 
-static bool read_table(struct odbc_cursor *cursor, struct error *err)
+static int wait_for_lock(void *context, int tries)
 {
-    SCOPED(buf_release) struct buf sql = {0};
-    for (size_t i = 0; i < cursor->base.rows.column_count; i++) {
-        cursor->cells[i].c_type = SQL_C_CHAR;
-        buf_printf(
-            &sql,
-            "%2$s CASE typeof(c%1$zu) WHEN 'text' THEN 't' || c%1$zu WHEN 'integer' THEN 'i' || c%1$zu "
-            "WHEN 'real' THEN 'r' || quote(c%1$zu) WHEN 'blob' THEN 'b' || hex(c%1$zu) END",
-            i, i ? "," : "SELECT");
-    }
-    buf_add_text(&sql, " FROM temp.landfall_rows");
-    return odbc_run_built(cursor, &sql, NULL, err);
+    (void)tries;
+    sqlite3_sleep(LOCK_WAIT_MS);
+    return !must_give_up(context);
+}
+
+static bool fail_as_sqlite_says(struct odbc_connection *odbc, struct error *err)
+{
+    int code = sqlite3_errcode(odbc->sqlite);
+    if (code == SQLITE_INTERRUPT && clock_steady_ms() > odbc->deadline_ms)
+        return fail(err, ERROR_UNAVAILABLE, "the query is still running after its timeout");
+    bool passing = code == SQLITE_INTERRUPT || code == SQLITE_BUSY || code == SQLITE_IOERR;
+    return fail(err, passing ? ERROR_UNAVAILABLE : ERROR_INVALID, "%s", sqlite3_errmsg(odbc->sqlite));
+}
+
+static bool sqlite_open(struct odbc_connection *odbc, struct error *err)
+{
+    enum { FILE_COLUMN = 2 };
+    struct odbc_cell cell = {.c_type = SQL_C_CHAR};
+    bool found = odbc_run(odbc, "PRAGMA database_list", NULL, err) &&
+                 odbc_check(odbc, SQLFetch(odbc->statement), err) &&
+                 odbc_read_cell(odbc, FILE_COLUMN, &cell, err);
+    SCOPED(buf_release) struct buf path = cell.bytes;
+    SQLFreeStmt(odbc->statement, SQL_CLOSE);
+    if (!found)
+        return false;
+    /* Open for writing where it may be, as a reader has to roll back what a writer that crashed has left. */
+    if (sqlite3_open_v2(buf_text(&path), &odbc->sqlite, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) ||
+        sqlite3_exec(odbc->sqlite, "PRAGMA query_only = ON", NULL, NULL, NULL))
+        return fail_as_sqlite_says(odbc, err);
+    sqlite3_progress_handler(odbc->sqlite, STEPS_BETWEEN_LOOKS, must_give_up, odbc);
+    sqlite3_busy_handler(odbc->sqlite, wait_for_lock, odbc);
+    return true;
+}
+
+static void sqlite_close(struct odbc_connection *odbc)
+{
+    sqlite3_close(odbc->sqlite);
+}
+
+/* A computed column declares nothing, and counts as text. */
+static enum value_type declared_type(const char *declaration)
+{
+    static const struct {
+        const char *word;
+        enum value_type type;
+    } words[] = {
+        {"bool", VALUE_BOOLEAN},    {"bit", VALUE_BOOLEAN},         {"int", VALUE_INTEGER},
+        {"decimal", VALUE_DECIMAL}, {"numeric", VALUE_DECIMAL},     {"real", VALUE_FLOAT},
+        {"float", VALUE_FLOAT},     {"double", VALUE_FLOAT},        {"datetime", VALUE_TIMESTAMP},
+        {"date", VALUE_DATE},       {"timestamp", VALUE_TIMESTAMP}, {"time", VALUE_TIME},
+        {"blob", VALUE_BINARY},     {"binary", VALUE_BINARY},       {"bytea", VALUE_BINARY},
+        {"json", VALUE_JSON},       {"variant", VALUE_JSON},        {"object", VALUE_JSON},
+        {"array", VALUE_JSON},
+    };
+    for (size_t i = 0; declaration && i < COUNT_OF(words); i++)
+        if (strcasestr(declaration, words[i].word))
+            return words[i].type;
+    return VALUE_TEXT;
+}
+
+static void bind_parameter(sqlite3_stmt *statement, int position, const struct parameter *parameter)
+{
+    int64_t number;
+    if (parameter->is_integer && slice_to_int(slice_of(parameter->text), &number))
+        sqlite3_bind_int64(statement, position, number);
+    else
+        sqlite3_bind_text(statement, position, parameter->text, -1, SQLITE_TRANSIENT);
+}
+
+/* Comments and semicolons are none. */
+static bool holds_statement(sqlite3 *db, const char *sql)
+{
+    sqlite3_stmt *statement = NULL;
+    bool holds = sqlite3_prepare_v2(db, sql, -1, &statement, NULL) || statement;
+    sqlite3_finalize(statement);
+    return holds;
 }
 
 static bool sqlite_execute(struct odbc_cursor *cursor, const struct query *query, struct error *err)
 {
-    return odbc_describe_query(cursor, query, err) && fill_table(cursor, query, err) &&
-           read_table(cursor, err) && odbc_bind(cursor, err);
+    struct odbc_connection *odbc = odbc_connection_of(cursor);
+    const char *rest;
+    odbc->deadline_ms = clock_steady_ms() + odbc->timeout_ms;
+    if (sqlite3_prepare_v2(odbc->sqlite, query->sql, -1, &cursor->sqlite, &rest))
+        return fail_as_sqlite_says(odbc, err);
+    if (holds_statement(odbc->sqlite, rest))
+        return fail(err, ERROR_INVALID, "the query must be one statement");
+    /* SQLite would take one with no value as NULL, which no row matches. */
+    if ((size_t)sqlite3_bind_parameter_count(cursor->sqlite) != query->parameter_count)
+        return fail(err, ERROR_INVALID, "the query has a parameter other than $START and $END");
+    for (size_t i = 0; i < query->parameter_count; i++)
+        bind_parameter(cursor->sqlite, (int)i + 1, &query->parameters[i]);
+
+    int count = sqlite3_column_count(cursor->sqlite);
+    odbc_set_width(cursor, (size_t)count);
+    cursor->base.rows.is_loosely_typed = true;
+    for (int i = 0; i < count; i++)
+        cursor->base.columns[i] =
+            (struct column){arena_text(&cursor->base.arena, slice_of(sqlite3_column_name(cursor->sqlite, i))),
+                            declared_type(sqlite3_column_decltype(cursor->sqlite, i)), true};
+    return true;
 }
 
-/* quote() writes 21 digits where 15 are too few, and 17 always do. */
-static void shorten_real(struct slice *text, struct buf *room)
+/* As SQLite spells it, unless its 15 digits are too few. */
+static void write_real(struct buf *out, double real)
 {
-    double real = strtod(text->ptr, NULL);
-    for (int digits = 16; text->len > 22 && digits <= 17; digits++) {
-        room->len = 0;
-        buf_printf(room, "%.*g", digits, real);
-        if (strtod(buf_text(room), NULL) == real)
-            *text = buf_slice(room);
-    }
+    char text[32];
+    sqlite3_snprintf(sizeof text, text, "%!.15g", real);
+    for (int digits = 16; digits <= 17 && isfinite(real) && strtod(text, NULL) != real; digits++)
+        snprintf(text, sizeof text, "%.*g", digits, real);
+    buf_add_text(out, text);
 }
 
 /* A column's declared type counts only where the stored value can be of that type. */
-static void untag(struct value *value, struct buf *room)
+static struct value read_value(sqlite3_stmt *statement, int column, enum value_type declared,
+                               struct buf *room)
 {
-    if (value->type == VALUE_NULL)
-        return;
-    enum value_type declared = value->type;
+    room->len = 0;
+    int stored = sqlite3_column_type(statement, column);
+    if (stored == SQLITE_NULL)
+        return (struct value){VALUE_NULL, SLICE("")};
+    if (stored == SQLITE_FLOAT) {
+        write_real(room, sqlite3_column_double(statement, column));
+        return (struct value){VALUE_FLOAT, buf_slice(room)};
+    }
+    const char *start = stored == SQLITE_BLOB ? sqlite3_column_blob(statement, column)
+                                              : (const char *)sqlite3_column_text(statement, column);
+    struct slice bytes = {start ?: "", start ? (size_t)sqlite3_column_bytes(statement, column) : 0};
+    if (stored == SQLITE_BLOB) {
+        hex_encode(room, bytes);
+        return (struct value){VALUE_BINARY, buf_slice(room)};
+    }
+    if (stored == SQLITE_INTEGER)
+        return (struct value){declared == VALUE_BOOLEAN ? VALUE_BOOLEAN : VALUE_INTEGER, bytes};
     bool spelt_as_text = declared == VALUE_DATE || declared == VALUE_TIME || declared == VALUE_TIMESTAMP ||
                          declared == VALUE_JSON;
-    char tag = value->text.ptr[0];
-    value->text = slice_after(value->text, 1);
-    value->type = tag == 't'   ? (spelt_as_text ? declared : VALUE_TEXT)
-                  : tag == 'b' ? VALUE_BINARY
-                  : tag == 'r' ? VALUE_FLOAT
-                               : (declared == VALUE_BOOLEAN ? VALUE_BOOLEAN : VALUE_INTEGER);
-    if (tag == 'r')
-        shorten_real(&value->text, room);
+    return (struct value){spelt_as_text ? declared : VALUE_TEXT, bytes};
 }
 
 static enum fetch_result sqlite_fetch(struct odbc_cursor *cursor, struct error *err)
 {
-    enum fetch_result result = odbc_fetch(cursor, err);
-    for (size_t i = 0; result == FETCH_ROW && i < cursor->base.rows.column_count; i++)
-        untag(&cursor->base.values[i], &cursor->cells[i].respelt);
-    return result;
+    struct odbc_connection *odbc = odbc_connection_of(cursor);
+    int result = sqlite3_step(cursor->sqlite);
+    if (result == SQLITE_DONE)
+        return FETCH_END;
+    bool ok = result == SQLITE_ROW || fail_as_sqlite_says(odbc, err);
+    for (size_t i = 0; ok && i < cursor->base.rows.column_count; i++) {
+        struct buf *room = &cursor->cells[i].respelt;
+        cursor->base.values[i] = read_value(cursor->sqlite, (int)i, cursor->base.columns[i].type, room);
+        ok = sqlite3_errcode(odbc->sqlite) == SQLITE_NOMEM ? fail_as_sqlite_says(odbc, err)
+                                                           : buf_check(room, err);
+    }
+    return ok ? FETCH_ROW : FETCH_FAILED;
 }
 
-/* No cancelling: the driver is not safe to call from two threads. */
+static void sqlite_finish(struct odbc_cursor *cursor)
+{
+    sqlite3_finalize(cursor->sqlite);
+}
+
 const struct odbc_dialect sqlite_dialect = {
-    .product = "SQLite",
+    .products = {"SQLite"},
     .relation_kinds = "TABLE,VIEW",
-    .after_query = "DROP TABLE IF EXISTS temp.landfall_rows",
+    .open = sqlite_open,
+    .close = sqlite_close,
     .execute = sqlite_execute,
     .fetch = sqlite_fetch,
+    .finish = sqlite_finish,
 };

@@ -12,7 +12,7 @@
 #include "lib/record/reader.h"
 
 enum { MOST_TRIES = 5, MOST_REPLY_BYTES = 512 << 20 };
-enum { HTTP_OK = 200, HTTP_STILL_RUNNING = 202, HTTP_SQL_ERROR = 422 };
+enum { HTTP_OK = 200, HTTP_STILL_RUNNING = 202, HTTP_SQL_ERROR = 422, HTTP_TOO_MANY = 429 };
 
 #define CALL_TIMEOUT_MS (5 * MINUTE_MS)
 #define CANCEL_TIMEOUT_MS (2 * SECOND_MS)
@@ -166,7 +166,7 @@ static bool judge_reply(const struct snowflake_cursor *cursor, struct error *err
     if (status == 401 || status == 403)
         return fail(err, ERROR_INVALID, "Snowflake refused the account, user or private key (HTTP %ld): %s",
                     status, message);
-    return fail(err, status == 429 || status >= 500 ? ERROR_UNAVAILABLE : ERROR_INVALID,
+    return fail(err, status == HTTP_TOO_MANY || status >= 500 ? ERROR_UNAVAILABLE : ERROR_INVALID,
                 "Snowflake answered HTTP %ld: %s", status, message);
 }
 
@@ -180,6 +180,8 @@ static bool call(struct snowflake_cursor *cursor, const char *path, struct slice
     SCOPED(heap_release) char *again = must_printf("%s%s", path, body.len ? "&retry=true" : "");
     for (unsigned tries = 1;; tries++) {
         if (call_once(cursor, request, tries == 1 ? path : again, err) && judge_reply(cursor, err))
+            return true;
+        if (cursor->running && cursor->reply.status == HTTP_TOO_MANY)
             return true;
         if (err->kind != ERROR_UNAVAILABLE || cursor->reply.status == HTTP_SQL_ERROR || tries == MOST_TRIES ||
             !pause_for(cursor, backoff_ms(tries - 1, 250, 10 * SECOND_MS), err))
@@ -220,10 +222,16 @@ static bool submit(struct snowflake_cursor *cursor, const struct query *query, s
     return true;
 }
 
+/* A poll gets 202 or 429 for as long as the query runs. */
+static bool is_running(const struct snowflake_cursor *cursor)
+{
+    return cursor->reply.status == HTTP_STILL_RUNNING || cursor->reply.status == HTTP_TOO_MANY;
+}
+
 static bool await_result(struct snowflake_cursor *cursor, struct error *err)
 {
     int64_t deadline_ms = clock_steady_ms() + config_of(cursor)->timeout_ms + MINUTE_MS;
-    for (unsigned polls = 0; (cursor->running = cursor->reply.status == HTTP_STILL_RUNNING); polls++) {
+    for (unsigned polls = 0; (cursor->running = is_running(cursor)); polls++) {
         if (clock_steady_ms() > deadline_ms)
             return fail(err, ERROR_UNAVAILABLE, "the query is still running after its timeout");
         if (!pause_for(cursor, backoff_ms(polls, 50, 2 * SECOND_MS), err) ||

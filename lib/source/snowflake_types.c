@@ -18,6 +18,7 @@ enum value_type snowflake_type(const json_t *column)
         enum value_type type;
     } types[] = {
         {"fixed", VALUE_DECIMAL},
+        {"decfloat", VALUE_DECIMAL},
         {"real", VALUE_FLOAT},
         {"boolean", VALUE_BOOLEAN},
         {"binary", VALUE_BINARY},
@@ -31,10 +32,11 @@ enum value_type snowflake_type(const json_t *column)
         {"array", VALUE_JSON},
     };
     struct slice name = slice_of(json_string_value(json_object_get(column, "type")));
-    bool whole = json_integer_value(json_object_get(column, "scale")) == 0;
+    bool whole =
+        slice_equal_nocase(name, SLICE("fixed")) && json_integer_value(json_object_get(column, "scale")) == 0;
     for (size_t i = 0; i < COUNT_OF(types); i++)
         if (slice_equal_nocase(name, slice_of(types[i].name)))
-            return types[i].type == VALUE_DECIMAL && whole ? VALUE_INTEGER : types[i].type;
+            return whole ? VALUE_INTEGER : types[i].type;
     return VALUE_TEXT;
 }
 

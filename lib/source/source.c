@@ -164,6 +164,21 @@ bool connection_relations(struct connection *connection, const char *schema, str
     return ok || name_source(connection, err);
 }
 
+void query_add_bracketed(struct buf *sql, const struct query *query)
+{
+    struct slice text = slice_trim(slice_of(query->sql));
+    while (slice_ends_with(text, SLICE(";")))
+        text = slice_trim((struct slice){text.ptr, text.len - 1});
+    buf_printf(sql, "(%.*s\n)", SLICE_ARG(text)); /* the line end closes any final comment */
+}
+
+void query_add_limited(struct buf *sql, const struct query *query, size_t max_rows)
+{
+    buf_add_text(sql, "SELECT * FROM ");
+    query_add_bracketed(sql, query);
+    buf_printf(sql, " AS query LIMIT %zu", max_rows);
+}
+
 void cursor_set_width(struct cursor *cursor, size_t column_count)
 {
     cursor->columns = arena_alloc(&cursor->arena, column_count * sizeof *cursor->columns);
@@ -178,6 +193,9 @@ static bool make_keys(struct cursor *cursor, struct error *err)
     SCOPED(buf_release) struct buf key = {0};
     for (size_t i = 0; i < cursor->rows.column_count; i++) {
         const char *name = cursor->columns[i].name;
+        if (!value_standardise(&(struct value){VALUE_TEXT, slice_of(name)}, &key))
+            return fail(err, ERROR_INVALID, "the name of column %zu is not UTF-8; give it one with AS",
+                        i + 1);
         for (size_t earlier = 0; earlier < i; earlier++)
             if (strcmp(cursor->columns[earlier].name, name) == 0)
                 return fail(err, ERROR_INVALID, "the query has two columns named \"%s\"; rename one with AS",

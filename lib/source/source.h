@@ -46,10 +46,15 @@ struct query {
     size_t parameter_count;
 };
 
+/* Append a query's text in brackets, and a query for its first rows. */
+void query_add_bracketed(struct buf *sql, const struct query *query);
+void query_add_limited(struct buf *sql, const struct query *query, size_t max_rows);
+
 struct rows {
     const struct column *columns; /* no two have one name */
     size_t column_count;
     const struct value *values; /* of the current row; valid until the next */
+    bool is_loosely_typed;      /* a time is kept as text or a number, and compares as one */
 };
 
 enum fetch_result { FETCH_ROW, FETCH_END, FETCH_FAILED };

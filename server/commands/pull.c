@@ -211,6 +211,14 @@ static bool show_status(struct session *session, struct error *err)
     return true;
 }
 
+static bool forget_job(struct session *session, struct error *err)
+{
+    if (!pulls_forget(session->pulls, session->name, err))
+        return false;
+    print_line(stdout, "%s: its checkpoints are gone, and what has landed stays", session->name);
+    return true;
+}
+
 static enum exit_code pull_test(struct call *call)
 {
     return in_session(call, test_sources);
@@ -234,6 +242,11 @@ static enum exit_code pull_now(struct call *call)
 static enum exit_code pull_status(struct call *call)
 {
     return in_session(call, show_status);
+}
+
+static enum exit_code pull_start_over(struct call *call)
+{
+    return in_session(call, forget_job);
 }
 
 static const struct command test_command = {
@@ -311,10 +324,22 @@ static const struct command status_command = {
     .run = pull_status,
 };
 
+static const struct command forget_command = {
+    .name = "forget",
+    .arguments = "JOB",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .summary = "Remove a job's checkpoints, so that it starts over.",
+    .description = "What has landed stays. The job need not be in the settings any more.",
+    .example = "landfall pull forget orders",
+    .flags = (const struct flag[]){{0}},
+    .run = pull_start_over,
+};
+
 const struct command pull_command = {
     .name = "pull",
     .summary = "Fetch rows from a SQL source in time buckets.",
     .example = "landfall pull run orders",
     .children = (const struct command *const[]){&test_command, &tables_command, &infer_command, &run_command,
-                                                &status_command, NULL},
+                                                &status_command, &forget_command, NULL},
 };

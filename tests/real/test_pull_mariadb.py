@@ -1,4 +1,4 @@
-"""A real MariaDB stands for the databases that Landfall has no dialect for, and reads by plain ODBC."""
+"""Pull jobs on a real MariaDB, whose own zone is +05:30."""
 
 import json
 import subprocess
@@ -14,6 +14,15 @@ VALUES = [
     ("BIGINT", "-9223372036854775808", "-9223372036854775808"),
     ("BIGINT UNSIGNED", "18446744073709551615", "18446744073709551615"),
     ("DOUBLE", "0.1e0 + 0.2e0", "0.30000000000000004"),
+    ("FLOAT", "1234567", "1234567"),
+    ("FLOAT", "0.1", "0.1"),
+    ("FLOAT(9,2)", "-12.25", "-12.25"),
+    ("FLOAT", "NULL", "null"),
+    ("INTEGER(5) ZEROFILL", "42", "42"),
+    ("YEAR", "2026", "2026"),
+    ("BIT(16)", "258", '"0102"'),
+    ("VARCHAR(9)", "CONCAT('a', CHAR(0), 'b ')", '"a\\u0000b "'),
+    ("VARCHAR(9) CHARACTER SET latin1", "'é€'", '"é€"'),
     ("INTEGER", "NULL", "null"),
     ("BIT(1)", "1", "true"),
     ("BIT(1)", "0", "false"),
@@ -46,8 +55,7 @@ def mariadb(tmp_path_factory):
 def shop(new_gateway, mariadb):
     run_sql(mariadb, "DROP TABLE IF EXISTS orders")
     place = f"Server=127.0.0.1;Port={mariadb.port};Database=shop"
-    session = "Uid=reader;Charset=utf8mb4;InitStmt={SET time_zone='+00:00'}"
-    source = {"type": "odbc", "connection": f"Driver=MariaDB Unicode;{place};{session}"}
+    source = {"type": "odbc", "connection": f"Driver=MariaDB Unicode;{place};Uid=reader"}
     return add_job(new_gateway(), source, time_format="yyyy-MM-dd HH:mm:ss")
 
 
@@ -81,3 +89,31 @@ def test_a_wrong_column_is_named_and_moves_no_checkpoint(shop, mariadb):
     change_job(shop, query="SELECT idd, at FROM orders WHERE at BETWEEN $START AND $END")
     assert "Unknown column 'idd'" in failed_pull(shop, 1)
     assert status(shop)["done"] == 0
+
+
+@pytest.mark.parametrize("time_format", ["iso", "yyyy-MM-dd HH:mm:ss"])
+def test_a_timestamp_is_read_and_compared_in_utc(shop, mariadb, time_format):
+    rows = "(1, '2026-01-01 13:45:00'), (2, '2026-01-02 05:00:00'), (3, '2026-01-02 05:30:00')"
+    run_sql(mariadb, f"CREATE TABLE orders (id INT, at TIMESTAMP); INSERT INTO orders VALUES {rows}")
+    change_job(shop, time_format=time_format)
+    pull(shop, 1)
+    assert [row["at"] for row in shop.landed("orders")] == ["2026-01-01T08:15:00", "2026-01-01T23:30:00"]
+
+
+@pytest.mark.parametrize("kind", ["FLOAT", "DOUBLE"])
+def test_names_and_odd_times_land_as_the_database_has_them(shop, mariadb, kind):
+    columns = f"at DATE, `é.x` {kind}, never DATE, nor DATETIME, long_ago TIME"
+    row = "'2026-01-01', 1234567, '0000-00-00', '0000-00-00 00:00:00', '-100:00:01'"
+    run_sql(mariadb, f"CREATE TABLE orders ({columns}); INSERT INTO orders VALUES ({row})")
+    pull(shop, 1)
+    odd = {"never": "0000-00-00", "nor": "0000-00-00T00:00:00", "long_ago": "-100:00:01"}
+    assert shop.landed("orders") == [{"at": "2026-01-01", "é.x": 1234567} | odd]
+
+
+def test_a_limit_on_rows_in_the_server_cuts_no_bucket_short(shop, mariadb):
+    add_hourly_orders(mariadb)
+    run_sql(mariadb, "SET GLOBAL sql_select_limit = 5")
+    try:
+        assert pull(shop, 1)["rows"] == 24
+    finally:
+        run_sql(mariadb, "SET GLOBAL sql_select_limit = DEFAULT")

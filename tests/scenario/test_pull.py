@@ -34,7 +34,7 @@ def test_a_row_at_midnight_lands_once_in_the_day_that_it_starts(shop):
     second_day = [path for path in shop.files("incoming", "orders") if path.parent.name == "2026-01-02"]
     assert len(second_day) == 3
     assert ids(json.loads(line) for path in second_day for line in path.open()) == list(range(24, 48))
-    assert not list((shop.folder / "state/spool/orders").iterdir())
+    assert not list(shop.folder.glob("state/spool/orders/*.json"))
 
 
 def test_a_run_fills_gaps_and_repeats_nothing(shop):

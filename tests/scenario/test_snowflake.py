@@ -15,6 +15,11 @@ CELLS = [
     ("fixed", "99999999999999999999999999999999999999", "99999999999999999999999999999999999999"),
     ("FIXED", "-0.100", "-0.100"),
     ("real", "1e+300", "1e+300"),
+    (
+        "decfloat",
+        "1.2345678901234567890123456789012345678e100",
+        "1.2345678901234567890123456789012345678e100",
+    ),
     ("real", "NaN", '"NaN"'),
     ("text", 'é😀 "data": [\\', '"é😀 \\"data\\": [\\\\"'),
     ("text", None, "null"),
@@ -81,6 +86,16 @@ def test_throttling_and_lost_replies_run_no_statement_twice(shop, snowflake):
     snowflake.respond = fail_each_call_once
     assert pull(shop, 1)["rows"] == 24
     assert len(snowflake.statements) == len(snowflake.handles)
+
+
+def test_a_poll_may_get_429_for_as_long_as_the_query_runs(shop, snowflake):
+    snowflake.status_while_running, snowflake.polls_needed = 429, 6
+    assert pull(shop, 1)["rows"] == 24 and snowflake.cancelled == []
+
+
+def test_a_decfloat_is_drafted_as_a_number_that_may_have_a_fraction(shop, snowflake):
+    snowflake.answer = lambda *_: ([column("D", "decfloat", nullable=False)], [["1"]])
+    assert json.loads(shop.run("pull", "infer", "orders").stdout)["properties"] == {"D": {"type": "number"}}
 
 
 def test_a_short_result_is_never_taken_for_the_whole(shop, snowflake):

@@ -43,6 +43,7 @@ class Snowflake(Stub):
         self.answer = None
         self.partition_rows = 10
         self.polls_needed = 2
+        self.status_while_running = 202  # or 429, for a poll
         self.statements = {}
         self.handles = {}
         self.cancelled = []
@@ -115,7 +116,8 @@ class Snowflake(Stub):
         body = self.statements[handle]
         body["polls"] += 1
         if body["polls"] <= self.polls_needed and "CURRENT_VERSION" not in body["statement"]:
-            return 202, {}, {"code": "333334", "statementHandle": handle}
+            status = self.status_while_running if body["polls"] > 1 else 202
+            return status, {}, {"code": "333334", "statementHandle": handle}
         try:
             columns, partitions = self.partitions(handle)
         except SqlError as problem:
