@@ -5,6 +5,7 @@
 #include "lib/catalog/fit.h"
 #include "lib/catalog/health.h"
 #include "lib/config/document.h"
+#include "lib/jobs/publish.h"
 #include "server/app.h"
 #include "server/commands/command.h"
 #include "server/http/listener.h"
@@ -96,6 +97,7 @@ static enum exit_code examine(const struct call *call, json_t *report, struct re
     name_passed_over(gateway->settings->schemas, reporter);
     name_passed_over(gateway->settings->policies, reporter);
     check_grants(gateway->guard, catalog, reporter);
+    publisher_check(app->publisher, reporter);
     bool is_broken = reporter->errors;
     if (call_has(call, "connect"))
         check_sinks(gateway, report, reporter);

@@ -148,7 +148,7 @@ def register_in_browser(page, city, table):
 def test_a_landed_table_registered_in_the_console_appears_with_exactly_its_rows(city, open_console):
     city.gateway.start()
     body = f"""{{"note":null,"count":72.500,"street":{json.dumps(AWKWARD)}}}
-        {{"street":"=1+1","count":-18446744073709551617,"zone":{{"a":[1.0,"é"]}},"busy":true}}"""
+        {{"street":"=1+1","count":-18446744073709551617,"note":{{"a":[1.0,"é"]}},"busy":true}}"""
     assert city.admin.post("walking", body).status == 200
     page = open_console(city.admin, "datasets")
     expect(page.get_by_label("Table").locator("option")).to_have_text(
@@ -157,9 +157,9 @@ def test_a_landed_table_registered_in_the_console_appears_with_exactly_its_rows(
     register_in_browser(page, city, "walking")
     link = city.resource()["url"]
     assert rows_behind(link) == [
-        ["street", "count", "note", "busy", "zone"],
-        [AWKWARD, "72.500", "", "", ""],
-        ["'=1+1", "-18446744073709551617", "", "true", '{"a":[1.0,"é"]}'],
+        ["street", "count", "note"],
+        [AWKWARD, "72.500", ""],
+        ["'=1+1", "-18446744073709551617", '{"a":[1.0,"é"]}'],
     ]
 
     page.get_by_role("button", name="Edit").click()
@@ -329,7 +329,7 @@ def test_someone_elses_name_is_an_error_and_stops_no_other_dataset(city, owner, 
     assert city.ckan.call("package_show", owner, id=city.name) == before
 
 
-def test_ckans_own_error_is_in_the_log_and_the_metrics(city):
+def test_ckans_own_error_is_in_the_log_and_not_in_the_metrics(city):
     city.add("--owner-org", "nowhere")
     city.gateway.start()
     attempts = wait_for(lambda: city.admin.get("/api/_datasets/walking/log").json["attempts"], "an attempt")
@@ -337,7 +337,7 @@ def test_ckans_own_error_is_in_the_log_and_the_metrics(city):
     assert message.startswith("CKAN refused package_create (40")
     assert message in city.gateway.run("publish", "log").stdout
     metrics = city.admin.get("/metrics").body.decode()
-    assert f'landfall_publish_failing{{dataset="{city.name}",error="{message}"}} 1' in metrics
+    assert f'landfall_publish_failing{{dataset="{city.name}"}} 1' in metrics and message not in metrics
     assert f'landfall_publish_attempts_total{{dataset="{city.name}",outcome="failed"}}' in metrics
     assert city.ckan.token("gateway") not in metrics + city.gateway.log_path.read_text()
 
@@ -393,10 +393,104 @@ def test_an_edit_takes_effect_even_if_no_new_extract_can_be_made(city):
     city.gateway.start()
     link = city.resource()["url"]
     city.land("{damaged")
-    city.add("--columns", "note,count,street", "--accesslevel", "non-public")
-    assert (city.outcomes(1), city.package()["private"], fetch(link)[0]) == (["failed"], True, 200)
-    city.add("--columns", "street")
-    assert (city.outcomes(1), fetch(link)[0]) == (["failed"], 404)
+    city.add("--columns", "note,count,street", "--notes", "Wider")
+    assert (city.outcomes(1), city.package()["notes"], fetch(link)[0]) == (["failed"], "Wider", 200)
+    city.add("--accesslevel", "non-public")
+    assert (city.outcomes(1), city.package()["private"], fetch(link)[0]) == (["failed"], True, 404)
+
+
+def test_going_private_ends_every_earlier_link(city):
+    city.land('{"street":"High St"}')
+    city.add()
+    city.gateway.start()
+    public = city.resource()["url"]
+    city.add("--accesslevel", "non-public")
+    city.run()
+    private = city.resource()["url"]
+    assert (fetch(public)[0], fetch(private)[0], city.package()["private"]) == (404, 200, True)
+    assert city.outcomes() == ["unchanged"] and fetch(private)[0] == 200
+    city.gateway.run("publish", "remove", "walking")
+    city.add()
+    city.run()
+    assert [fetch(link)[0] for link in (public, private, city.resource()["url"])] == [404, 404, 200]
+
+
+def test_a_field_that_ckan_refuses_does_not_keep_a_package_public(city):
+    city.add()
+    city.run()
+    city.add("--accesslevel", "non-public", "--owner-org", "county")
+    assert (city.outcomes(1), city.package()["private"], city.extracts()) == (["failed"], True, [])
+
+
+def test_a_private_package_that_an_editor_opens_is_closed_again(city):
+    city.add("--accesslevel", "non-public")
+    city.gateway.start()
+    link = city.resource()["url"]
+    city.ckan.call("package_patch", id=city.name, private=False)
+    assert city.outcomes() == ["updated"]
+    assert (city.package()["private"], fetch(link)[0], fetch(city.resource()["url"])[0]) == (True, 404, 200)
+
+
+def test_a_portal_that_will_not_make_a_package_private_is_given_no_link(city):
+    def never_private(request):
+        request.body = request.body.replace(b'"private":true', b'"private":null')
+        return Portal.respond(city.portal, request)
+
+    city.portal.respond = never_private
+    city.add("--accesslevel", "non-public")
+    for _ in range(2):
+        assert "has not made the package private" in city.run(code=1)[0]["message"]
+    assert city.package()["resources"] == []
+
+
+def test_a_public_package_that_an_editor_closes_stays_closed(city):
+    city.add()
+    city.run()
+    city.ckan.call("package_patch", id=city.name, private=True)
+    city.land('{"count":1}')
+    assert (city.outcomes(), city.package()["private"]) == (["updated"], True)
+
+
+@pytest.mark.parametrize("withdrawn", ["table", "column", "field"])
+def test_an_upload_is_taken_back_even_if_no_new_extract_can_be_made(city, withdrawn):
+    city.set(upload=True)
+    city.land('{"street":"High St","note":"confidential"}')
+    city.add()
+    city.run()
+    first = city.resource()
+    assert b"confidential" in fetch(first["url"])[1]
+    city.gateway.write("landing/incoming/walking/damaged.json", "{damaged\n")
+    if withdrawn == "table":
+        city.set(tables=[])
+    elif withdrawn == "column":
+        city.add("--columns", "street")
+    else:
+        city.gateway.add_table("walking", WALKING, transform={"drop": ["/note"]})
+    city.portal.after["package_show"] = lambda: (504, {}, b"")
+    assert [city.outcomes(1), city.outcomes(1)] == [["failed"], ["failed"]]
+    assert b"confidential" not in fetch(first["url"])[1]
+    assert not list((city.ckan.folder / "storage").rglob(first["id"][6:]))
+    if withdrawn == "table":
+        assert city.package()["resources"] == []
+    else:
+        (city.gateway.folder / "landing/incoming/walking/damaged.json").unlink()
+        city.run()
+        assert city.resource()["id"] == first["id"]
+        assert "note" not in rows_behind(city.resource()["url"])[0]
+
+
+def test_an_edit_in_the_console_does_not_bring_a_removed_dataset_back(city, open_console):
+    city.add("--accesslevel", "non-public", "--columns", "street")
+    city.run()
+    city.gateway.start()
+    page = open_console(city.admin, "datasets")
+    page.get_by_role("button", name="Edit").click()
+    page.get_by_label("Description").first.fill("New words")
+    assert city.admin.request("DELETE", "/api/_datasets/walking").status == 200
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text("has been removed since this edit began")).to_be_visible()
+    assert city.admin.get("/api/_datasets").json["datasets"] == []
+    assert (city.package()["private"], city.package()["resources"]) == (True, [])
 
 
 def test_a_view_that_leaves_the_schema_loses_its_link_until_it_is_back(city, warehouse):

@@ -228,8 +228,11 @@ def test_a_wrong_secret_is_named_and_causes_no_stampede(workspace, open_store):
 
 
 def test_databricks_is_understood_when_its_errors_have_no_body(workspace, open_store):
-    served = workspace.respond
-    workspace.respond = lambda request: (*served(request)[:2], b"")
+    def without_error_bodies(request):
+        status, headers, body = served(request)
+        return status, headers, body if status < 400 else b""
+
+    served, workspace.respond = workspace.respond, without_error_bodies
     tool = open_store(workspace.settings | {"token": TOKEN})
     assert tool.keys("t") == []
     with pytest.raises(StoreError, match="^not_found"):

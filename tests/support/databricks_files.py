@@ -16,6 +16,8 @@ from support.stub import Stub
 TOKEN = "dapi-stand-in-token"
 READ_ONLY_TOKEN = "dapi-stand-in-reader"
 CLIENT_ID, CLIENT_SECRET = "landfall-principal", "dose-stand-in-secret"
+ID_TOKEN = "stand-in.federated.token"
+ENTRA_RESOURCE = "2ff814a6-3304-4ab8-85cb-cd0e6f879c1d"
 
 
 def error(status, code, message):
@@ -35,32 +37,45 @@ class Workspace(Stub):
         self.tokens = {TOKEN: float("inf"), READ_ONLY_TOKEN: float("inf")}
         self.token_seconds = 3600
         self.pages = {}
+        self.account_id = None  # set for a host that an account's workspaces share
 
     def add_volume(self, name):
         self.folders.add(path := f"/Volumes/main/raw/{name}")
         return path
 
     def respond(self, request):
+        oidc = "/oidc/accounts/{account_id}" if self.account_id else "/oidc"
+        root = oidc.format(account_id=self.account_id)
         with self.lock:
             if request.path == "/.well-known/databricks-config":
-                return 200, {}, {"oidc_endpoint": f"{self.url}/oidc"}
-            if request.path == "/oidc/.well-known/oauth-authorization-server":
-                base = f"{self.url}/oidc/v1"
+                return 200, {}, {"oidc_endpoint": self.url + oidc, "account_id": self.account_id}
+            if request.path == f"{root}/.well-known/oauth-authorization-server":
+                base = f"{self.url}{root}/v1"
                 return (
                     200,
                     {},
                     {"authorization_endpoint": f"{base}/authorize", "token_endpoint": f"{base}/token"},
                 )
-            if (request.method, request.path) == ("POST", "/oidc/v1/token"):
+            if (request.method, request.path) == ("POST", f"{root}/v1/token"):
                 return self.issue_token(request)
             return self.serve_files_api(request)
 
     def issue_token(self, request):
         basic = base64.b64encode(f"{CLIENT_ID}:{CLIENT_SECRET}".encode()).decode()
-        if request.headers["Authorization"] != f"Basic {basic}":
+        expected = {"grant_type": "client_credentials", "scope": "all-apis"}
+        if offered := request.form.get("subject_token"):
+            if offered != ID_TOKEN or "Authorization" in request.headers:
+                return 400, {}, {"error": "invalid_grant", "error_description": f"Cannot verify {offered}"}
+            expected |= {
+                "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+                "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+                "subject_token": ID_TOKEN,
+                "client_id": CLIENT_ID,
+            }
+        elif request.headers["Authorization"] != f"Basic {basic}":
             return 401, {}, {"error": "invalid_client", "error_description": "Client authentication failed"}
         is_form = request.headers.get_content_type() == "application/x-www-form-urlencoded"
-        if not is_form or request.form != {"grant_type": "client_credentials", "scope": "all-apis"}:
+        if not is_form or request.form != expected:
             return 400, {}, {"error": "invalid_request", "error_description": "Bad grant or scope"}
         self.tokens[token := secrets.token_urlsafe()] = time.time() + self.token_seconds
         return 200, {}, {"access_token": token, "token_type": "Bearer", "expires_in": self.token_seconds}
