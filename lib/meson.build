@@ -33,9 +33,9 @@ sources += files(
 
   'quarantine/index.c', 'quarantine/quarantine.c', 'quarantine/query.c', 'quarantine/refresh.c',
 
-  'buffer/appender.c', 'buffer/backlog.c', 'buffer/buffer.c', 'buffer/bundle.c', 'buffer/checkpoint.c',
+  'buffer/appender.c', 'buffer/aside.c', 'buffer/backlog.c', 'buffer/buffer.c', 'buffer/bundle.c', 'buffer/checkpoint.c',
   'buffer/drain.c', 'buffer/entry.c', 'buffer/haul.c', 'buffer/recovery.c', 'buffer/relay.c',
-  'buffer/scanner.c', 'buffer/segment.c',
+  'buffer/reserve.c', 'buffer/scanner.c', 'buffer/seal.c', 'buffer/segment.c',
 
   'catalog/catalog.c', 'catalog/fit.c', 'catalog/gateway.c', 'catalog/hash_keys.c', 'catalog/health.c',
   'catalog/load.c', 'catalog/refused.c', 'catalog/remote_schema.c',

@@ -1,10 +1,12 @@
 #include "lib/buffer/backlog.h"
 
+#include <stdatomic.h>
 #include <sys/param.h>
-#include <sys/statvfs.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/trouble.h"
 #include "lib/buffer/appender.h"
+#include "lib/buffer/reserve.h"
 
 enum { MOST_QUEUED = 1 << 16, SPARE_DISK_BYTES = 256 << 10, FAILURE_SHOWS_MS = 10000 };
 
@@ -20,12 +22,16 @@ struct backlog {
     const struct backlog_config *config;
     pthread_t writer;
     struct appender appender; /* the writer's */
+    struct reserve reserve;
+    _Atomic int64_t commit_due_ms; /* 0 between commits */
 
     pthread_mutex_t mutex; /* for all that follows */
     pthread_cond_t writer_wakes, drain_wakes;
     struct delivery *queue, *queue_last;
     size_t queued;
     struct held_segment *oldest, *newest;
+    struct held_segment *passed;         /* the one before the front; may be NULL */
+    uint64_t seen;                       /* how much of an open front the drain has been through */
     uint64_t disk_bytes, promised_bytes; /* in the segments, and on their way there */
     uint64_t largest_segment;
     bool seal_wanted, closing;
@@ -41,10 +47,16 @@ static struct held_segment *open_segment(const struct backlog *backlog)
     return backlog->newest && !backlog->newest->front.sealed ? backlog->newest : NULL;
 }
 
+static struct held_segment **front_link(struct backlog *backlog)
+{
+    return backlog->passed ? &backlog->passed->next : &backlog->oldest;
+}
+
 static struct held_segment *hold(struct backlog *backlog, const struct segment *segment)
 {
     struct held_segment *held = must_alloc(sizeof *held);
-    held->front.segment = (struct segment){segment->number, segment->id};
+    held->front.segment =
+        (struct segment){segment->number, segment->id, .acknowledged = segment->acknowledged};
     held->due_ms = clock_steady_ms() + backlog->config->flush_ms;
     *(backlog->newest ? &backlog->newest->next : &backlog->oldest) = held;
     return backlog->newest = held;
@@ -70,6 +82,9 @@ static void want_seal(struct backlog *backlog)
 static bool check_room(const struct backlog *backlog, struct error *err)
 {
     const struct backlog_config *config = backlog->config;
+    int64_t due_ms = backlog->commit_due_ms;
+    if (due_ms && clock_steady_ms() >= due_ms)
+        return fail(err, ERROR_UNAVAILABLE, "the disk that holds %s does not answer", config->folder);
     if (backlog->disk_bytes + backlog->promised_bytes >= (uint64_t)config->max_bytes)
         return fail(err, ERROR_BUSY, "the disk buffer is full (max_bytes is %lld)",
                     (long long)config->max_bytes);
@@ -89,20 +104,43 @@ static void seal(struct backlog *backlog)
     pthread_cond_signal(&backlog->drain_wakes);
 }
 
-/* A log that took the last of the disk could never be drained: the drain needs room to assemble a segment's
- * file, and a local sink on the same disk as much again. */
+/* What the drain needs to assemble the file of a segment that is about to have that size, or of a larger one,
+ * and to save its checkpoint and the keys. */
+static uint64_t room_to_drain(struct backlog *backlog, uint64_t segment_size)
+{
+    LOCKED(&backlog->mutex);
+    return MAX(backlog->largest_segment, segment_size) + SPARE_DISK_BYTES;
+}
+
+/* A log that took the last of the disk could never be drained, and a local sink on the same disk needs as
+ * much again as the drain does. */
 static bool check_disk(struct backlog *backlog, uint64_t bytes, struct error *err)
 {
-    struct statvfs disk;
-    if (statvfs(backlog->config->folder, &disk) < 0 || !disk.f_blocks)
+    uint64_t room =
+        room_to_drain(backlog, bytes + (backlog->appender.fd >= 0 ? backlog->appender.segment.size : 0));
+    if (disk_room(backlog->config->folder) >= bytes + 2 * room - SPARE_DISK_BYTES) {
+        reserve_keep(&backlog->reserve, room);
         return true;
-    uint64_t segment_size = bytes + (backlog->appender.fd >= 0 ? backlog->appender.segment.size : 0);
+    }
     LOCKED(&backlog->mutex);
-    uint64_t needed = bytes + 2 * MAX(backlog->largest_segment, segment_size) + SPARE_DISK_BYTES;
-    if ((uint64_t)disk.f_bavail * disk.f_frsize >= needed)
-        return true;
     want_seal(backlog);
     return fail(err, ERROR_UNAVAILABLE, "the disk that holds %s is nearly full", backlog->config->folder);
+}
+
+static bool write_group(struct backlog *backlog, struct delivery *group, uint64_t bytes, struct error *err)
+{
+    struct trouble_source source = SINK_TROUBLE(backlog->config->sink->name, "the buffer");
+    SCOPED(stall_end) struct stall stall;
+    stall_begin(&stall, source, backlog->config->folder);
+    stall_allow(&stall, bytes);
+    backlog->commit_due_ms = stall.due_ms;
+    bool durable = check_disk(backlog, bytes, err) && appender_commit(&backlog->appender, group, err);
+    backlog->commit_due_ms = 0;
+    if (durable)
+        trouble_clear(source);
+    else
+        trouble_report(source, err);
+    return durable;
 }
 
 static void note_receipts(const struct backlog_config *config, const struct delivery *group)
@@ -126,13 +164,15 @@ static void publish(struct backlog *backlog, uint64_t bytes, const struct error 
     struct held_segment *held = open_segment(backlog);
     if (!held || backlog->drain_is_eager)
         pthread_cond_signal(&backlog->drain_wakes);
-    grow(backlog, held ? held : hold(backlog, segment), segment->size, clock_now_ms());
+    held = held ? held : hold(backlog, segment);
+    grow(backlog, held, segment->size, clock_now_ms());
+    held->front.segment.acknowledged = segment->size;
 }
 
 static void commit(struct backlog *backlog, struct delivery *group, uint64_t bytes)
 {
     struct error err;
-    bool durable = check_disk(backlog, bytes, &err) && appender_commit(&backlog->appender, group, &err);
+    bool durable = write_group(backlog, group, bytes, &err);
     if (durable)
         note_receipts(backlog->config, group); /* before the drain can see the group, and let go of it */
     else if (backlog->appender.fd < 0)
@@ -166,7 +206,8 @@ static struct delivery *commit_some(struct backlog *backlog, struct delivery *fi
     struct delivery *rest = last->next;
     last->next = NULL;
     commit(backlog, first, bytes);
-    if (backlog->appender.fd >= 0 && backlog->appender.segment.size >= most)
+    if (backlog->appender.fd >= 0 &&
+        (backlog->appender.segment.size >= most || backlog->appender.was_restored))
         seal(backlog);
     return rest;
 }
@@ -201,13 +242,15 @@ struct backlog *backlog_start(const struct backlog_config *config, struct segmen
 {
     struct backlog *backlog = must_alloc(sizeof *backlog);
     backlog->config = config;
-    backlog->appender = (struct appender){.folder = config->folder, .fd = -1};
+    backlog->appender = (struct appender){.folder = config->folder, .fd = -1, .seal.fd = -1};
+    backlog->reserve.folder = config->folder;
     for (size_t i = 0; i < found.count; i++) {
         const struct segment *segment = &found.items[i];
         grow(backlog, hold(backlog, segment), segment->size, uuid_time_ms(&segment->id));
         backlog->newest->front.sealed = true;
         backlog->appender.segment.number = segment->number;
     }
+    backlog_keep_reserve(backlog);
     backlog->writer = thread_start("buffer", run_writer, backlog);
     return backlog;
 }
@@ -223,6 +266,9 @@ void backlog_close(struct backlog *backlog)
     }
     pthread_join(backlog->writer, NULL);
     appender_close(&backlog->appender);
+    if (!backlog->oldest)
+        reserve_spend(&backlog->reserve, UINT64_MAX);
+    backlog_rewind(backlog);
     while (backlog->oldest)
         backlog_drop_front(backlog);
     free(backlog);
@@ -252,14 +298,13 @@ void backlog_append(struct backlog *backlog, struct delivery *delivery)
 struct backlog_status backlog_status(struct backlog *backlog)
 {
     LOCKED(&backlog->mutex);
+    int64_t now = clock_now_ms();
     struct backlog_status status = {.bytes = backlog->disk_bytes};
-    const struct held_segment *waiting = backlog->oldest;
-    if (waiting)
-        status.bytes -= waiting->delivered;
-    if (waiting && waiting->delivered == waiting->front.segment.size)
-        waiting = waiting->next;
-    if (waiting)
-        status.age_ms = MAX(0, clock_now_ms() - waiting->waiting_since_ms);
+    for (const struct held_segment *held = backlog->oldest; held; held = held->next) {
+        status.bytes -= held->delivered;
+        if (held->delivered < held->front.segment.size)
+            status.age_ms = MAX(status.age_ms, now - held->waiting_since_ms);
+    }
     status.error = backlog->failure;
     status.accepting = clock_steady_ms() >= backlog->failing_until_ms && check_room(backlog, &status.error);
     return status;
@@ -280,26 +325,34 @@ void backlog_dismiss(struct backlog *backlog)
     pthread_cond_signal(&backlog->drain_wakes);
 }
 
-bool backlog_await(struct backlog *backlog, bool eager, struct backlog_front *front)
+enum backlog_turn backlog_await(struct backlog *backlog, bool eager, int64_t retry_ms,
+                                struct backlog_front *front)
 {
     LOCKED(&backlog->mutex);
     backlog->drain_is_eager = eager;
-    backlog->hurried = false;
     while (!backlog->dismissed) {
-        const struct held_segment *oldest = backlog->oldest;
-        bool is_young = oldest && clock_steady_ms() < oldest->due_ms;
-        if (oldest && !oldest->front.sealed && !is_young)
+        const struct held_segment *held = *front_link(backlog);
+        int64_t now = clock_steady_ms();
+        bool is_young = held && now < held->due_ms;
+        if (held && !held->front.sealed && !is_young)
             want_seal(backlog);
-        if (oldest && (oldest->front.sealed || (eager && oldest->delivered < oldest->front.segment.size))) {
-            *front = oldest->front;
-            return true;
+        if (held && (held->front.sealed || (eager && backlog->seen < held->front.segment.size))) {
+            *front = held->front;
+            front->is_oldest = held == backlog->oldest;
+            front->is_newest = held == backlog->newest;
+            return TURN_SEGMENT;
         }
-        if (is_young)
-            cond_wait_until(&backlog->drain_wakes, &backlog->mutex, oldest->due_ms);
+        bool is_due = retry_ms && (backlog->hurried || now >= retry_ms);
+        backlog->hurried = false;
+        if (is_due)
+            return TURN_RETRY;
+        int64_t deadline = MIN(is_young ? held->due_ms : INT64_MAX, retry_ms ? retry_ms : INT64_MAX);
+        if (deadline < INT64_MAX)
+            cond_wait_until(&backlog->drain_wakes, &backlog->mutex, deadline);
         else
             pthread_cond_wait(&backlog->drain_wakes, &backlog->mutex);
     }
-    return false;
+    return TURN_DISMISSED;
 }
 
 void backlog_pause(struct backlog *backlog, int64_t duration_ms)
@@ -310,24 +363,54 @@ void backlog_pause(struct backlog *backlog, int64_t duration_ms)
     while (!backlog->dismissed && !backlog->hurried &&
            cond_wait_until(&backlog->drain_wakes, &backlog->mutex, deadline))
         continue;
+    backlog->hurried = false;
 }
 
 void backlog_advance(struct backlog *backlog, uint64_t offset, int64_t time_ms)
 {
     LOCKED(&backlog->mutex);
-    struct held_segment *oldest = backlog->oldest;
-    oldest->delivered = offset;
-    oldest->waiting_since_ms = MAX(oldest->waiting_since_ms, time_ms);
+    struct held_segment *held = *front_link(backlog);
+    held->delivered = offset;
+    held->waiting_since_ms = MAX(held->waiting_since_ms, time_ms);
+}
+
+void backlog_pass_front(struct backlog *backlog, const struct backlog_front *front)
+{
+    LOCKED(&backlog->mutex);
+    backlog->seen = front->sealed ? 0 : front->segment.size;
+    if (front->sealed)
+        backlog->passed = *front_link(backlog);
+}
+
+void backlog_rewind(struct backlog *backlog)
+{
+    LOCKED(&backlog->mutex);
+    backlog->passed = NULL;
+    backlog->seen = 0;
+}
+
+bool backlog_spend_reserve(struct backlog *backlog)
+{
+    return reserve_spend(&backlog->reserve, 2 * room_to_drain(backlog, 0));
+}
+
+void backlog_keep_reserve(struct backlog *backlog)
+{
+    uint64_t room = room_to_drain(backlog, 0);
+    if (room > SPARE_DISK_BYTES) /* or else there is nothing to drain */
+        reserve_keep(&backlog->reserve, room);
 }
 
 void backlog_drop_front(struct backlog *backlog)
 {
     LOCKED(&backlog->mutex);
-    SCOPED(heap_release) struct held_segment *gone = backlog->oldest;
+    struct held_segment **link = front_link(backlog);
+    SCOPED(heap_release) struct held_segment *gone = *link;
     backlog->disk_bytes -= gone->front.segment.size;
-    backlog->oldest = gone->next;
-    if (!backlog->oldest)
-        backlog->newest = NULL;
+    backlog->seen = 0;
+    *link = gone->next;
+    if (!gone->next)
+        backlog->newest = backlog->passed;
     if (gone->front.segment.size < backlog->largest_segment || backlog->closing)
         return;
     backlog->largest_segment = 0;

@@ -12,10 +12,11 @@ struct backlog_config {
     struct receipt_keeper *receipts; /* may be NULL */
 };
 
-/* The oldest segment, as far as it is durable. */
+/* The segment that the drain has come to, as far as it is durable. */
 struct backlog_front {
     struct segment segment;
     bool sealed; /* it will grow no more */
+    bool is_oldest, is_newest;
 };
 
 struct backlog_status {
@@ -42,11 +43,23 @@ void backlog_hurry(struct backlog *backlog);
 /* Ends the drain's waits, now and from now on. */
 void backlog_dismiss(struct backlog *backlog);
 
-/* For the drain. Waits for a sealed segment or, if `eager`, for any undelivered entry. A segment is sealed
- * for its age only here, so that during an outage segments grow to their full size. False once dismissed. */
-bool backlog_await(struct backlog *backlog, bool eager, struct backlog_front *front);
+enum backlog_turn { TURN_SEGMENT, TURN_RETRY, TURN_DISMISSED };
+
+/* The rest is for the drain. This waits for a sealed segment or, if `eager`, for any entry that it has not
+ * seen. A segment is sealed for its age only here, so that while the drain is busy segments grow to their
+ * full size. If `retry_ms`, a time on the steady clock, is not 0, the wait also ends then or on a hurry. */
+enum backlog_turn backlog_await(struct backlog *backlog, bool eager, int64_t retry_ms,
+                                struct backlog_front *front);
 void backlog_pause(struct backlog *backlog, int64_t duration_ms);
 
-/* For the drain: the oldest segment is delivered up to an entry of this time, or is gone. */
+/* The front is delivered up to an entry of this time. */
 void backlog_advance(struct backlog *backlog, uint64_t offset, int64_t time_ms);
+
+/* The front is gone; or it stays, and the drain is done with it until backlog_rewind(). */
 void backlog_drop_front(struct backlog *backlog);
+void backlog_pass_front(struct backlog *backlog, const struct backlog_front *front);
+void backlog_rewind(struct backlog *backlog);
+
+/* Frees the room that is held for the drain, if the disk is short of it; and takes that room back. */
+bool backlog_spend_reserve(struct backlog *backlog);
+void backlog_keep_reserve(struct backlog *backlog);

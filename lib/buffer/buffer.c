@@ -6,6 +6,8 @@
 #include "lib/base/clock.h"
 #include "lib/base/metrics.h"
 #include "lib/base/name.h"
+#include "lib/base/trouble.h"
+#include "lib/buffer/aside.h"
 #include "lib/buffer/drain.h"
 #include "lib/buffer/recovery.h"
 #include "lib/state/lock.h"
@@ -86,7 +88,8 @@ static void buffer_submit(struct sink *sink, struct delivery *delivery)
     const struct parcel *parcel = delivery->parcel;
     if (!takes(buffer, parcel))
         sink->wrapped->driver->submit(sink->wrapped, delivery);
-    else if (parcel->receipt.len && keeper && keeper->was_noted(keeper, sink->name, parcel))
+    else if (parcel->receipt.len && keeper && keeper->was_noted &&
+             keeper->was_noted(keeper, sink->name, parcel))
         delivery_finish(sink, delivery, OUTCOME_BUFFERED);
     else
         backlog_append(buffer->backlog, delivery);
@@ -96,10 +99,16 @@ static bool buffer_probe(struct sink *sink, json_t *details, struct error *err)
 {
     struct buffer *buffer = buffer_of(sink);
     struct backlog_status status = {.accepting = true};
+    struct log_size size;
     if (buffer->backlog)
         status = backlog_status(buffer->backlog);
-    else if (!buffer_measure(sink, INT64_MAX, &status.bytes, err))
+    else if (buffer_measure(sink, ALL_SEGMENTS, &size, err))
+        status.bytes = size.bytes;
+    else
         return false;
+    if (buffer->backlog && access(buffer->config.folder, W_OK) < 0)
+        status.accepting =
+            fail(&status.error, ERROR_UNAVAILABLE, "cannot write %s: %m", buffer->config.folder);
     json_object_set_new(details, "backlog",
                         json_pack("{s:I, s:I, s:I, s:b}", "bytes", (json_int_t)status.bytes, "max_bytes",
                                   (json_int_t)buffer->config.max_bytes, "age_seconds",
@@ -108,7 +117,7 @@ static bool buffer_probe(struct sink *sink, json_t *details, struct error *err)
         return false;
     if (!status.accepting)
         *err = status.error;
-    return status.accepting;
+    return status.accepting && buffer_check_losses(sink, err);
 }
 
 static void buffer_close(struct sink *sink)
@@ -179,6 +188,11 @@ static void tick(void *context)
     struct backlog_status status = backlog_status(buffer->backlog);
     series_set(metric_series(&backlog_bytes, LABELS(buffer->sink.name)), (int64_t)status.bytes);
     series_set(metric_series(&backlog_age, LABELS(buffer->sink.name)), status.age_ms / SECOND_MS);
+    struct trouble_source source = SINK_TROUBLE(buffer->sink.name, "the backlog");
+    if (status.accepting && buffer_check_losses(&buffer->sink, &status.error))
+        trouble_clear(source);
+    else
+        trouble_report(source, &status.error);
 }
 
 bool buffer_start(struct sink *sink, struct quarantine *quarantine, struct error *err)
@@ -215,9 +229,14 @@ bool buffer_hurry(struct sink *sink, struct error *err)
     return fd >= 0 || fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", path);
 }
 
-bool buffer_measure(struct sink *sink, int64_t begun_by_ms, uint64_t *bytes, struct error *err)
+bool buffer_measure(struct sink *sink, uint64_t last_segment, struct log_size *out, struct error *err)
 {
-    return measure_log(buffer_of(sink)->config.folder, begun_by_ms, bytes, err);
+    return measure_log(buffer_of(sink)->config.folder, last_segment, out, err);
+}
+
+bool buffer_check_losses(struct sink *sink, struct error *err)
+{
+    return aside_check(buffer_of(sink)->config.folder, err);
 }
 
 static bool is_buffered(const char *name, struct sink *const *sinks, size_t count)
@@ -240,15 +259,15 @@ bool buffer_check_orphans(const char *state_folder, struct sink *const *sinks, s
         const char *name = names.items[i], *folder = path_join(&arena, parent, name);
         if (!name_is_valid(slice_of(name)) || is_buffered(name, sinks, count))
             continue;
-        uint64_t bytes;
-        if (!measure_log(folder, INT64_MAX, &bytes, err))
+        struct log_size size;
+        if (!measure_log(folder, ALL_SEGMENTS, &size, err))
             return false;
-        if (bytes)
+        if (size.bytes)
             return fail(
                 err, ERROR_CONFIG,
                 "%s holds a backlog of %llu bytes, but the settings have no buffered sink named %s: put "
                 "it back and run `landfall drain`, or delete that folder to give the records up",
-                folder, (unsigned long long)bytes, name);
+                folder, (unsigned long long)size.bytes, name);
     }
     return true;
 }

@@ -23,8 +23,18 @@ void buffer_stop_draining(struct sink *sink);
 /* Asks the log's owner, in whichever process, to deliver what it has without waiting for its age. */
 bool buffer_hurry(struct sink *sink, struct error *err);
 
-/* The bytes on disk in segments that were begun no later than `begun_by_ms`, whoever owns them. */
-bool buffer_measure(struct sink *sink, int64_t begun_by_ms, uint64_t *bytes, struct error *err);
+struct log_size {
+    uint64_t bytes;        /* still to deliver */
+    uint64_t last_segment; /* the number of the newest that was counted */
+};
+
+#define ALL_SEGMENTS UINT64_MAX
+
+/* Of the segments on disk up to that number, whoever owns them. */
+bool buffer_measure(struct sink *sink, uint64_t last_segment, struct log_size *out, struct error *err);
+
+/* Fails while the buffer has set anything aside that an operator has not yet seen to. */
+bool buffer_check_losses(struct sink *sink, struct error *err);
 
 /* Fails if state/ holds a backlog for a sink that is not among these, or that has no buffer now. */
 bool buffer_check_orphans(const char *state_folder, struct sink *const *sinks, size_t count,

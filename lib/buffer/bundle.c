@@ -19,7 +19,7 @@ static bool route_of(const struct parcel *parcel, struct buf *route)
         buf_add_char(route, '/');
     }
     buf_add_int(route, parcel->origin.time_ms / HOUR_MS);
-    return parcel->zone == ZONE_INCOMING && !parcel->replace && !parcel->suffix;
+    return parcel->zone == ZONE_INCOMING && !parcel->replace;
 }
 
 /* One attempt's view of the segment: where the content of each file lies. */
@@ -33,6 +33,7 @@ struct survey {
 
 struct bundle {
     struct planned_file file;
+    const char *table;
     struct buf extents;
     uint64_t bytes;
     struct bundle *next;
@@ -101,6 +102,8 @@ static bool survey_entry(struct survey *survey, const struct find *find, struct 
         survey->haul->has_singles = true;
         return buf_check(route, err);
     }
+    if (!bundle->table)
+        bundle->table = arena_text(&survey->arena, slice_of(find->parcel.table));
     buf_add(&bundle->extents, (struct slice){(const char *)&find->content, sizeof find->content});
     bundle->bytes += extent_size(find->content);
     return buf_check(route, err) && buf_check(&bundle->extents, err);
@@ -114,7 +117,7 @@ static bool survey_segment(struct survey *survey, struct error *err)
         map_routes(&survey->by_route, checkpoint->files[i].routes, add_bundle(survey, checkpoint->files[i]));
 
     SCOPED(buf_release) struct buf route = {0};
-    haul->scanner.offset = checkpoint->delivered;
+    haul->scanner.offset = checkpoint_floor(checkpoint, NULL);
     for (struct find find; haul_next(haul, &find, err);) {
         if (find.kind == FOUND_END)
             return true;
@@ -189,13 +192,13 @@ static bool write_bundle(struct haul *haul, const struct bundle *bundle, enum fi
     bool stored = assembled && store_put(haul->sink->store, &put);
     if (path)
         unlink(path);
+    if (!assembled)
+        return false;
     if (stored)
         *state = FILE_WRITTEN;
-    else if (assembled && (put.error.kind == ERROR_INVALID || put.error.kind == ERROR_TOO_LARGE))
+    else if (put.error.kind == ERROR_INVALID || put.error.kind == ERROR_TOO_LARGE)
         *state = FILE_REFUSED;
-    else if (assembled)
-        *err = put.error;
-    return *state != FILE_PENDING;
+    return *state != FILE_PENDING || haul_block(haul, bundle->table, &put.error, err);
 }
 
 static bool write_bundles(const struct survey *survey, struct error *err)
@@ -204,17 +207,17 @@ static bool write_bundles(const struct survey *survey, struct error *err)
     struct planned_file *file = haul->checkpoint.files;
     bool ok = true, changed = false;
     for (const struct bundle *bundle = survey->first; ok && bundle; bundle = bundle->next, file++) {
-        if (file->state == FILE_PENDING && bundle->bytes) {
+        if (file->state == FILE_PENDING && bundle->bytes && !haul_is_blocked(haul, bundle->table)) {
             ok = haul_may_go_on(haul, err) && write_bundle(haul, bundle, &file->state, err);
-            changed |= ok;
+            changed |= file->state != FILE_PENDING;
         }
-        haul->has_singles |= file->state == FILE_REFUSED;
+        haul->has_singles |= bundle->bytes && file->state != FILE_WRITTEN;
         map_routes(&haul->file_by_route, file->routes, file);
     }
     if (!changed || (ok && !haul->has_singles))
         return ok;
     /* The segment will stay for a while, in which a reader may take the finished files away. */
-    return checkpoint_save(haul->config->folder, &haul->checkpoint, err) && ok;
+    return checkpoint_save(&haul->checkpoint, err) && ok;
 }
 
 bool bundle_ship(struct haul *haul, struct error *err)
@@ -226,7 +229,7 @@ bool bundle_ship(struct haul *haul, struct error *err)
     if (!checkpoint->has_plan)
         adopt_plan(checkpoint, &survey);
     /* At every attempt, since an earlier one, or an earlier run, may have ended before its sync. */
-    return checkpoint_save(haul->config->folder, checkpoint, err) && write_bundles(&survey, err);
+    return checkpoint_save(checkpoint, err) && write_bundles(&survey, err);
 }
 
 bool bundle_takes(const struct haul *haul, const struct parcel *parcel)
@@ -236,5 +239,5 @@ bool bundle_takes(const struct haul *haul, const struct parcel *parcel)
     SCOPED(buf_release) struct buf route = {0};
     const struct planned_file *file =
         route_of(parcel, &route) ? map_get(&haul->file_by_route, buf_slice(&route)) : NULL;
-    return file && file->state != FILE_REFUSED;
+    return file && file->state == FILE_WRITTEN;
 }

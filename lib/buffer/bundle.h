@@ -3,8 +3,9 @@
 
 #include "lib/buffer/haul.h"
 
-/* Plans the files and syncs the plan, unless there is one, then writes those that are still pending. */
+/* Plans the files and syncs the plan, unless there is one, then writes those that are still pending,
+ * but for the tables that are or become blocked. */
 bool bundle_ship(struct haul *haul, struct error *err);
 
-/* Whether the entry is in a planned file that the sink has not refused. */
+/* Whether the entry is in a planned file that has been written. */
 bool bundle_takes(const struct haul *haul, const struct parcel *parcel);

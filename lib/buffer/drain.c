@@ -5,10 +5,11 @@
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
+#include "lib/base/trouble.h"
 #include "lib/buffer/bundle.h"
 #include "lib/buffer/relay.h"
 
-enum { FIRST_RETRY_MS = 200, MOST_RETRY_MS = 15000, CHECKPOINT_EVERY_MS = 1000 };
+enum { FIRST_RETRY_MS = 200, MOST_RETRY_MS = 15000, CHECKPOINT_EVERY_MS = 1000, READS_BEFORE_SALVAGE = 5 };
 
 static struct metric failures = {
     .name = "landfall_buffer_drain_failures_total",
@@ -20,10 +21,18 @@ static struct metric failures = {
 struct drain {
     struct haul haul;
     bool has_segment;
-    uint64_t saved; /* the checkpoint's offset as it is on disk */
     int64_t saved_ms;
+    unsigned failed_rounds; /* in a row */
+    int64_t retry_ms;       /* when the blocked tables are to be tried again; 0 if that is not yet set */
+    uint64_t unreadable;    /* the number of the segment that has failed to read, */
+    unsigned failed_reads;  /* and in how many rounds */
     pthread_t thread;
 };
+
+static struct trouble_source trouble_of(const struct drain *drain)
+{
+    return SINK_TROUBLE(drain->haul.sink->name, "the drain");
+}
 
 static void put_down(struct drain *drain)
 {
@@ -32,113 +41,193 @@ static void put_down(struct drain *drain)
     map_release(&haul->file_by_route);
     checkpoint_release(&haul->checkpoint);
     haul->file_by_route = (struct map){0};
-    haul->reported = 0;
-    haul->has_singles = drain->has_segment = false;
-}
-
-static bool pick_up(struct drain *drain, const struct segment *segment, struct error *err)
-{
-    struct haul *haul = &drain->haul;
-    const char *folder = haul->config->folder;
-    if (!drain->has_segment) {
-        if (!checkpoint_load(folder, segment, &haul->checkpoint, err) ||
-            !scanner_open(&haul->scanner, folder, segment, err)) {
-            put_down(drain);
-            return false;
-        }
-        drain->has_segment = true;
-        drain->saved = haul->checkpoint.delivered;
-        drain->saved_ms = clock_steady_ms();
-    }
-    haul->scanner.segment.size = haul->checkpoint.segment.size = segment->size;
-    return true;
+    haul->has_torn_tail = haul->has_singles = haul->has_moved = drain->has_segment = false;
 }
 
 static bool save_place(struct drain *drain, struct error *err)
 {
     struct haul *haul = &drain->haul;
-    if (!drain->has_segment || drain->saved == haul->checkpoint.delivered)
-        return true;
-    if (!checkpoint_save(haul->config->folder, &haul->checkpoint, err))
+    if (haul->has_moved && !checkpoint_save(&haul->checkpoint, err))
         return false;
-    drain->saved = haul->checkpoint.delivered;
+    haul->has_moved = false;
     drain->saved_ms = clock_steady_ms();
     return true;
 }
 
-/* Sends whatever is not in a planned file. For a sink that keeps no files, that is everything. */
+static bool load(struct drain *drain, const struct backlog_front *front, struct error *err)
+{
+    struct haul *haul = &drain->haul;
+    const char *folder = haul->config->folder;
+    put_down(drain);
+    drain->has_segment = checkpoint_load(folder, &front->segment, front->is_oldest, &haul->checkpoint, err) &&
+                         scanner_open(&haul->scanner, folder, &haul->checkpoint.segment, err);
+    if (drain->has_segment && haul->checkpoint.was_damaged) {
+        log_event(LOG_ERROR, "buffer_checkpoint_unreadable", LOG_TEXT("file", haul->checkpoint.path),
+                  LOG_TEXT("message", "a checkpoint is damaged, so its segment is delivered from the start"));
+        haul->has_moved = true;
+    }
+    return drain->has_segment;
+}
+
+static bool pick_up(struct drain *drain, const struct backlog_front *front, struct error *err)
+{
+    struct haul *haul = &drain->haul;
+    const struct segment *segment = &front->segment;
+    if ((!drain->has_segment || haul->checkpoint.segment.number != segment->number) &&
+        !(save_place(drain, err) && load(drain, front, err)))
+        return false;
+    if (!haul->checkpoint.has_plan)
+        haul->scanner.segment = haul->checkpoint.segment = *segment;
+    haul->scanner.salvages =
+        drain->unreadable == segment->number && drain->failed_reads >= READS_BEFORE_SALVAGE;
+    if (front->sealed || haul->scanner.fd >= 0)
+        return true;
+    backlog_hurry(haul->backlog); /* the writer still has it open, and puts it back as it seals it */
+    return fail(err, ERROR_UNAVAILABLE, "cannot open %s", haul->scanner.path);
+}
+
+/* Sends whatever is not in a written file. For a sink that keeps no files, that is everything. */
 static bool relay_rest(struct drain *drain, struct error *err)
 {
     struct haul *haul = &drain->haul;
     struct checkpoint *checkpoint = &haul->checkpoint;
-    while (checkpoint->delivered < checkpoint->segment.size) {
+    for (uint64_t offset = checkpoint_floor(checkpoint, haul->blocked); offset < checkpoint->segment.size;) {
         int64_t time_ms = 0;
-        bool ok = haul_may_go_on(haul, err) && relay_some(haul, &checkpoint->delivered, &time_ms, err);
-        backlog_advance(haul->backlog, checkpoint->delivered, time_ms);
+        bool ok = haul_may_go_on(haul, err) && relay_some(haul, &offset, &time_ms, err);
+        backlog_advance(haul->backlog, checkpoint_floor(checkpoint, NULL),
+                        json_object_size(haul->blocked) ? 0 : time_ms);
         bool is_due = !ok || clock_steady_ms() - drain->saved_ms >= CHECKPOINT_EVERY_MS;
         if ((is_due && !save_place(drain, err)) || !ok)
             return false;
     }
+    const char *table;
+    json_t *offset;
+    void *next;
+    json_object_foreach_safe (checkpoint->behind, next, table, offset)
+        if (!haul_is_blocked(haul, table))
+            json_object_del(checkpoint->behind, table);
     return true;
 }
 
-static bool remove_segment(struct drain *drain, struct error *err)
+static bool remove_file(const char *folder, const char *path, struct error *err)
 {
-    const struct backlog_config *config = drain->haul.config;
-    const char *path = drain->haul.scanner.path;
-    if (config->receipts && !config->receipts->save(config->receipts, err))
-        return false;
     if (unlink(path) < 0 && errno != ENOENT)
         return fail(err, ERROR_UNAVAILABLE, "cannot remove %s: %m", path);
-    if (!folder_sync(config->folder, err))
+    return folder_sync(folder, err);
+}
+
+/* The seal goes first, as one that outlived its segment would tell of a loss. */
+static bool remove_segment(struct drain *drain, struct error *err)
+{
+    struct haul *haul = &drain->haul;
+    const struct backlog_config *config = haul->config;
+    SCOPED(heap_release) char *seal = segment_side_path(config->folder, &haul->scanner.segment, SEAL_ENDING);
+    SCOPED(heap_release)
+    char *own = segment_side_path(config->folder, &haul->scanner.segment, CHECKPOINT_ENDING);
+    if ((config->receipts && !config->receipts->save(config->receipts, err)) ||
+        !remove_file(config->folder, seal, err) || !remove_file(config->folder, haul->scanner.path, err))
         return false;
+    unlink(own);
     put_down(drain);
-    backlog_drop_front(drain->haul.backlog);
+    backlog_drop_front(haul->backlog);
+    backlog_keep_reserve(haul->backlog);
     return true;
 }
 
+/* Delivers what the tables that are not blocked have in the segment. */
 static bool ship(struct drain *drain, const struct backlog_front *front, struct error *err)
 {
     struct haul *haul = &drain->haul;
-    if (!pick_up(drain, &front->segment, err)) {
-        if (err->kind != ERROR_NOT_FOUND || !front->sealed)
-            return false;
-        log_event(LOG_ERROR, "buffer_segment_missing", LOG_TEXT("sink", haul->sink->name),
-                  LOG_TEXT("message", err->message));
-        backlog_drop_front(haul->backlog);
-        return true;
-    }
+    const struct checkpoint *checkpoint = &haul->checkpoint;
+    if (!pick_up(drain, front, err))
+        return false;
     bool keeps_files = haul->sink->store != NULL;
-    if (keeps_files && !bundle_ship(haul, err))
+    if (keeps_files && checkpoint_floor(checkpoint, haul->blocked) < checkpoint->segment.size &&
+        !bundle_ship(haul, err))
         return false;
-    if ((!keeps_files || haul->has_singles) && !relay_rest(drain, err))
+    if ((!keeps_files || haul->has_singles || json_object_size(checkpoint->behind)) &&
+        !relay_rest(drain, err))
         return false;
-    backlog_advance(haul->backlog, front->segment.size, 0);
-    return !front->sealed || remove_segment(drain, err);
+
+    bool is_done = !json_object_size(checkpoint->behind);
+    backlog_advance(haul->backlog, is_done ? front->segment.size : checkpoint_floor(checkpoint, NULL), 0);
+    if (is_done && front->sealed)
+        return remove_segment(drain, err);
+    if (front->sealed && !save_place(drain, err))
+        return false;
+    backlog_pass_front(haul->backlog, front);
+    return true;
 }
 
-static void report_failure(const struct drain *drain, const struct error *err)
+static void begin_round(struct drain *drain)
+{
+    json_object_clear(drain->haul.blocked);
+    drain->retry_ms = 0;
+    backlog_rewind(drain->haul.backlog);
+}
+
+/* Returns how long to wait. */
+static int64_t report_failure(struct drain *drain, const struct error *err)
 {
     const char *sink = drain->haul.sink->name;
     series_add(metric_series(&failures, LABELS(sink)), 1);
     log_event(LOG_WARNING, "buffer_drain_failed", LOG_TEXT("sink", sink), LOG_TEXT("message", err->message));
+    if (drain->failed_rounds) /* one alone is an everyday event */
+        trouble_report(trouble_of(drain), err);
+    return backoff_ms(drain->failed_rounds++, FIRST_RETRY_MS, MOST_RETRY_MS);
+}
+
+static void count_failed_read(struct drain *drain)
+{
+    struct scanner *scanner = &drain->haul.scanner;
+    if (!scanner->met_bad_block)
+        return;
+    drain->failed_reads = drain->unreadable == scanner->segment.number ? drain->failed_reads + 1 : 1;
+    drain->unreadable = scanner->segment.number;
+    scanner->met_bad_block = false;
+    scanner->window_bytes = 0;
+}
+
+static void take_turn(struct drain *drain, const struct backlog_front *front)
+{
+    struct haul *haul = &drain->haul;
+    struct error err;
+    bool ok = ship(drain, front, &err);
+    if (latch_is_set(&haul->stop))
+        return;
+    if (ok && !json_object_size(haul->blocked)) {
+        drain->failed_rounds = 0;
+        trouble_clear(trouble_of(drain));
+    } else if (ok && drain->retry_ms) {
+        /* A drain that is never idle must still go back. */
+        if (front->is_newest && clock_steady_ms() >= drain->retry_ms)
+            begin_round(drain);
+    } else if (backlog_spend_reserve(haul->backlog)) {
+        begin_round(drain);
+    } else if (ok) {
+        backlog_keep_reserve(haul->backlog);
+        drain->retry_ms = clock_steady_ms() + report_failure(drain, &haul->failure);
+    } else {
+        backlog_keep_reserve(haul->backlog);
+        count_failed_read(drain);
+        backlog_pause(haul->backlog, report_failure(drain, &err));
+        begin_round(drain);
+    }
 }
 
 static void *run_drain(void *argument)
 {
     struct drain *drain = argument;
-    struct backlog *backlog = drain->haul.backlog;
-    bool eager = !drain->haul.sink->store;
-    unsigned attempt = 0;
-    struct error err;
-    for (struct backlog_front front; backlog_await(backlog, eager, &front);) {
-        if (ship(drain, &front, &err)) {
-            attempt = 0;
-        } else if (!latch_is_set(&drain->haul.stop)) {
-            report_failure(drain, &err);
-            backlog_pause(backlog, backoff_ms(attempt++, FIRST_RETRY_MS, MOST_RETRY_MS));
-        }
+    struct haul *haul = &drain->haul;
+    struct backlog_front front;
+    for (enum backlog_turn turn; (turn = backlog_await(haul->backlog, !haul->sink->store, drain->retry_ms,
+                                                       &front)) != TURN_DISMISSED;) {
+        if (turn == TURN_RETRY)
+            begin_round(drain);
+        else
+            take_turn(drain, &front);
     }
+    struct error err;
     if (!save_place(drain, &err))
         report_failure(drain, &err);
     put_down(drain);
@@ -155,6 +244,7 @@ struct drain *drain_start(const struct backlog_config *config, struct backlog *b
                                 .quarantine = quarantine,
                                 .gzip = gzip,
                                 .window = 1,
+                                .blocked = must_have(json_object()),
                                 .scanner = SCANNER_CLOSED};
     series_add(metric_series(&failures, LABELS(config->sink->name)), 0);
     drain->thread = thread_start("drain", run_drain, drain);
@@ -168,5 +258,6 @@ void drain_stop(struct drain *drain)
     latch_set(&drain->haul.stop);
     backlog_dismiss(drain->haul.backlog);
     pthread_join(drain->thread, NULL);
+    json_decref(drain->haul.blocked);
     free(drain);
 }

@@ -1,4 +1,5 @@
-/* The thread that delivers a backlog, oldest segment first, and retries for as long as it takes. */
+/* The thread that delivers a backlog, oldest segment first, and retries for as long as it takes. A table
+ * that fails is left behind for a while, and holds up no other. */
 #pragma once
 
 #include "lib/buffer/backlog.h"

@@ -1,4 +1,4 @@
-/* The oldest segment on its way to the sink: what the parts of the drain share. Threads: the drain's. */
+/* A segment on its way to the sink: what the parts of the drain share. Threads: the drain's. */
 #pragma once
 
 #include "lib/base/map.h"
@@ -18,11 +18,16 @@ struct haul {
     size_t window;     /* how many parcels may be in flight */
     struct latch stop; /* set from another thread */
 
+    /* The same for a round, in which the drain goes through the log from its oldest segment. */
+    json_t *blocked;      /* its keys are the tables that have failed, and wait for the next round */
+    struct error failure; /* the first of theirs */
+
     struct scanner scanner;
     struct checkpoint checkpoint;
     struct map file_by_route; /* to the checkpoint's files */
-    uint64_t reported;        /* gaps before this offset have been dealt with */
-    bool has_singles;         /* entries that no planned file takes */
+    bool has_torn_tail;       /* and the log has been told */
+    bool has_singles;         /* entries that no written file has */
+    bool has_moved;           /* since the checkpoint was saved */
 };
 
 /* Like scanner_next(), but finds only entries and the end: it drops a torn tail and sets damage aside. */
@@ -31,6 +36,15 @@ bool haul_next(struct haul *haul, struct find *find, struct error *err);
 /* Quarantines an entry that the sink will never take or, failing that, sets its content aside. */
 bool haul_give_up(struct haul *haul, const struct delivery *refused, const struct violations *violations,
                   struct extent content, struct error *err);
+
+/* Holds the table back for the rest of the round, which keeps its order. False, with the cause, if the whole
+ * sink has failed and the others need not try. */
+bool haul_block(struct haul *haul, const char *table, const struct error *cause, struct error *err);
+
+static inline bool haul_is_blocked(const struct haul *haul, const char *table)
+{
+    return json_object_get(haul->blocked, table) != NULL;
+}
 
 /* False once the drain has been told to stop. */
 bool haul_may_go_on(struct haul *haul, struct error *err);

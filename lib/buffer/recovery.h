@@ -2,10 +2,12 @@
 #pragma once
 
 #include "lib/buffer/backlog.h"
+#include "lib/buffer/buffer.h"
 
-/* For the log's new owner: makes the segments safe to rely on, and tells the keeper of their receipts. */
+/* For the log's new owner: makes the segments safe to rely on, tells the keeper of their receipts, and sets
+ * damage aside. What a failing disk keeps it from doing is left to the drain. */
 bool recover_log(const struct backlog_config *config, struct arena *arena, struct segments *out,
                  struct error *err);
 
-/* For anyone: the bytes still to deliver from the segments that were begun by that time. */
-bool measure_log(const char *folder, int64_t begun_by_ms, uint64_t *bytes, struct error *err);
+/* For anyone: what is still to deliver from the segments up to that number. */
+bool measure_log(const char *folder, uint64_t last_segment, struct log_size *out, struct error *err);

@@ -21,7 +21,7 @@ struct relayed {
     struct delivery delivery;
     struct parcel parcel;
     struct violations violations;
-    struct extent content;
+    struct extent extent, content;
     struct relayed *next;
 };
 
@@ -62,6 +62,7 @@ static bool add_entry(struct window *window, struct haul *haul, const struct fin
                                        .refuse = on_refused,
                                        .outcome = OUTCOME_RETRY};
     item->violations.arena = &window->arena;
+    item->extent = find->extent;
     item->content = find->content;
     *(window->last ? &window->last->next : &window->first) = item;
     window->last = item;
@@ -73,6 +74,23 @@ static bool add_entry(struct window *window, struct haul *haul, const struct fin
     return true;
 }
 
+static void set_behind(struct haul *haul, const char *table, uint64_t offset)
+{
+    json_object_set_new(haul->checkpoint.behind, table, json_integer((json_int_t)offset));
+}
+
+static bool is_behind(const struct haul *haul, const char *table)
+{
+    return json_object_get(haul->checkpoint.behind, table) != NULL;
+}
+
+static bool is_owed(const struct haul *haul, const struct find *find)
+{
+    const json_t *behind = json_object_get(haul->checkpoint.behind, find->parcel.table);
+    uint64_t from = behind ? (uint64_t)json_integer_value(behind) : haul->checkpoint.delivered;
+    return find->extent.start >= from && !bundle_takes(haul, &find->parcel);
+}
+
 static bool fill(struct window *window, struct haul *haul, struct error *err)
 {
     while (window->count < haul->window && window->bytes < MOST_WINDOW_BYTES) {
@@ -82,19 +100,29 @@ static bool fill(struct window *window, struct haul *haul, struct error *err)
         window->end = find.extent.end;
         if (find.kind == FOUND_END)
             break;
-        if (!bundle_takes(haul, &find.parcel) && !add_entry(window, haul, &find, err))
-            return false;
+        const char *table = find.parcel.table;
+        if (!is_owed(haul, &find))
+            continue;
+        if (!haul_is_blocked(haul, table)) {
+            if (!add_entry(window, haul, &find, err))
+                return false;
+        } else if (!is_behind(haul, table)) {
+            set_behind(haul, table, find.extent.start);
+        }
     }
     return true;
 }
 
-/* Those after one that cannot be prepared are held back, to keep the order. */
+/* Those after one that cannot be prepared are held back, to keep the order: the window ends with it. */
 static void send_all(struct window *window, struct sink *sink)
 {
     window->in_flight = 1;
     for (struct relayed *item = window->first; item; item = item->next) {
-        if (sink->driver->prepare && sink->driver->prepare(sink, &item->delivery) != PREPARED)
+        if (sink->driver->prepare && sink->driver->prepare(sink, &item->delivery) != PREPARED) {
+            item->next = NULL;
+            window->end = item->extent.end;
             break;
+        }
         if (item->violations.count) {
             item->delivery.outcome = OUTCOME_REFUSED;
             continue;
@@ -106,34 +134,45 @@ static void send_all(struct window *window, struct sink *sink)
     latch_wait(&window->landed);
 }
 
-static bool settle(struct haul *haul, const struct relayed *item, struct error *err)
+/* An entry stays owed unless this moves its table past it. False if the drain cannot go on. */
+static bool settle(struct haul *haul, const struct relayed *item, int64_t *time_ms, struct error *err)
 {
-    if (item->delivery.outcome == OUTCOME_REFUSED)
-        return haul_give_up(haul, &item->delivery, &item->violations, item->content, err);
-    if (item->delivery.outcome != OUTCOME_RETRY)
+    const struct delivery *delivery = &item->delivery;
+    const char *table = item->parcel.table;
+    if (haul_is_blocked(haul, table))
         return true;
-    *err = item->delivery.error;
-    return false;
+    if (delivery->outcome == OUTCOME_RETRY) {
+        /* What follows a failure in its table is sent again, so go one at a time until the sink is back. */
+        haul->window = 1;
+        set_behind(haul, table, item->extent.start);
+        return haul_block(haul, table, &delivery->error, err);
+    }
+    if (delivery->outcome == OUTCOME_REFUSED &&
+        !haul_give_up(haul, delivery, &item->violations, item->content, err))
+        return false;
+    if (is_behind(haul, table))
+        set_behind(haul, table, item->extent.end);
+    *time_ms = item->parcel.origin.time_ms;
+    return true;
 }
 
 bool relay_some(struct haul *haul, uint64_t *offset, int64_t *time_ms, struct error *err)
 {
     SCOPED(window_release) struct window window = {0};
+    struct checkpoint *checkpoint = &haul->checkpoint;
     haul->scanner.offset = *offset;
     if (!fill(&window, haul, err))
         return false;
     send_all(&window, haul->sink);
-    for (const struct relayed *item = window.first; item; item = item->next) {
-        if (!settle(haul, item, err)) {
-            /* Whatever follows a failure is sent again, so go one at a time until the sink is back. */
-            haul->window = 1;
-            return false;
-        }
-        *offset = item->content.end;
-        *time_ms = item->parcel.origin.time_ms;
-    }
-    *offset = window.end;
+    haul->has_moved = true;
     if (window.count == haul->window)
         haul->window = MIN(2 * haul->window, MOST_WINDOW_PARCELS);
+    for (const struct relayed *item = window.first; item; item = item->next) {
+        if (!settle(haul, item, time_ms, err))
+            return false;
+        checkpoint->delivered = MAX(checkpoint->delivered, item->extent.end);
+    }
+    *offset = window.end;
+    checkpoint->delivered = MAX(checkpoint->delivered, window.end);
     return true;
 }

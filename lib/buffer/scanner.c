@@ -3,22 +3,34 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
-enum { WINDOW_BYTES = 128 << 10 };
+enum { WINDOW_BYTES = 128 << 10, BLOCK_BYTES = 4096 };
 
 static bool fail_to_read(const struct scanner *scanner, struct error *err)
 {
-    return fail(err, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE, "cannot read %s: %m",
-                scanner->path);
+    return fail(err, ERROR_UNAVAILABLE, "cannot read %s: %m", scanner->path);
+}
+
+/* As against a lack of rights, memory or descriptors, which says nothing of the data. */
+static bool is_bad_block(int cause)
+{
+    return cause == EIO || cause == EBADMSG || cause == EUCLEAN;
+}
+
+static bool open_file(struct scanner *scanner)
+{
+    if (scanner->fd < 0)
+        scanner->fd = open(scanner->path, O_RDONLY | O_CLOEXEC);
+    return scanner->fd >= 0;
 }
 
 bool scanner_open(struct scanner *scanner, const char *folder, const struct segment *segment,
                   struct error *err)
 {
-    *scanner = (struct scanner){.segment = *segment, .path = segment_path(folder, segment)};
+    *scanner = (struct scanner){.segment = *segment, .fd = -1, .path = segment_path(folder, segment)};
     scanner->window = must_realloc(NULL, WINDOW_BYTES, 1);
-    scanner->fd = open(scanner->path, O_RDONLY | O_CLOEXEC);
-    return scanner->fd >= 0 || fail_to_read(scanner, err);
+    return open_file(scanner) || errno == ENOENT || is_bad_block(errno) || fail_to_read(scanner, err);
 }
 
 void scanner_release(struct scanner *scanner)
@@ -30,16 +42,44 @@ void scanner_release(struct scanner *scanner)
     *scanner = SCANNER_CLOSED;
 }
 
-/* As much of the extent as a window holds, valid until the next view. */
-static bool view(struct scanner *scanner, struct extent extent, struct slice *out, struct error *err)
+/* A block at a time, so that a bad one costs only itself. */
+static bool read_with_holes(struct scanner *scanner, uint64_t start, size_t size)
+{
+    memset(scanner->window, 0, size);
+    for (size_t done = 0; done < size;) {
+        size_t wanted = MIN(size - done, BLOCK_BYTES - (start + done) % BLOCK_BYTES);
+        ssize_t got = open_file(scanner) ? TEMP_FAILURE_RETRY(pread(scanner->fd, scanner->window + done,
+                                                                    wanted, (off_t)(start + done)))
+                                         : -1;
+        if (got == 0 || (got < 0 && errno == ENOENT))
+            break;
+        scanner->met_bad_block |= got < 0 && is_bad_block(errno);
+        if (got < 0 && !(scanner->salvages && is_bad_block(errno)))
+            return false;
+        done += got < 0 ? wanted : (size_t)got;
+    }
+    return true;
+}
+
+/* As much of the extent as a window holds, valid until the next view. Holes are only for those who check
+ * what they are given. */
+static bool look(struct scanner *scanner, struct extent extent, bool takes_holes, struct slice *out,
+                 struct error *err)
 {
     size_t wanted = MIN(extent_size(extent), WINDOW_BYTES);
     if (extent.start < scanner->window_start ||
-        extent.start + wanted > scanner->window_start + scanner->window_bytes) {
+        extent.start + wanted > scanner->window_start + scanner->window_bytes ||
+        (scanner->window_has_holes && !takes_holes)) {
         size_t size = scanner->sparse ? wanted : MIN(scanner->segment.size - extent.start, WINDOW_BYTES);
         scanner->window_bytes = 0;
-        if (!fd_read_at(scanner->fd, scanner->window, size, extent.start))
+        bool is_whole = open_file(scanner) && fd_read_at(scanner->fd, scanner->window, size, extent.start);
+        if (!is_whole && !takes_holes) {
+            size = wanted;
+            is_whole = open_file(scanner) && fd_read_at(scanner->fd, scanner->window, size, extent.start);
+        }
+        if (!is_whole && !(takes_holes && read_with_holes(scanner, extent.start, size)))
             return fail_to_read(scanner, err);
+        scanner->window_has_holes = !is_whole;
         scanner->window_start = extent.start;
         scanner->window_bytes = size;
     }
@@ -47,12 +87,32 @@ static bool view(struct scanner *scanner, struct extent extent, struct slice *ou
     return true;
 }
 
-bool scanner_copy(struct scanner *scanner, struct extent extent, struct consumer *to, struct error *err)
+static bool view(struct scanner *scanner, struct extent extent, struct slice *out, struct error *err)
+{
+    return look(scanner, extent, true, out, err);
+}
+
+static bool copy(struct scanner *scanner, struct extent extent, bool takes_holes, struct consumer *to,
+                 struct error *err)
 {
     for (struct slice piece = {0}; extent.start < extent.end; extent.start += piece.len)
-        if (!view(scanner, extent, &piece, err) || !to->consume(to, piece, err))
+        if (!look(scanner, extent, takes_holes, &piece, err) || !to->consume(to, piece, err))
             return false;
     return true;
+}
+
+bool scanner_copy(struct scanner *scanner, struct extent extent, struct consumer *to, struct error *err)
+{
+    return copy(scanner, extent, false, to, err);
+}
+
+bool scanner_copy_remains(struct scanner *scanner, struct extent extent, struct consumer *to,
+                          struct error *err)
+{
+    struct stat status;
+    if (fstat(scanner->fd, &status) == 0)
+        extent.end = MIN(extent.end, (uint64_t)status.st_size);
+    return copy(scanner, extent, true, to, err);
 }
 
 /* Fills in the entry at the offset, if a sound one is there. Otherwise says what is there instead. */
@@ -128,11 +188,12 @@ static bool is_blank(struct scanner *scanner, struct extent extent, bool *blank,
 
 static bool measure_gap(struct scanner *scanner, struct find *find, struct error *err)
 {
-    bool blank;
-    if (!skip_to_marker(scanner, find, err) || !is_blank(scanner, find->extent, &blank, err))
+    if (!skip_to_marker(scanner, find, err) || !is_blank(scanner, find->extent, &find->is_blank, err))
         return false;
-    bool is_last = find->extent.end == scanner->segment.size;
-    find->kind = is_last && (blank || find->kind == FOUND_TORN_TAIL) ? FOUND_TORN_TAIL : FOUND_DAMAGE;
+    bool may_be_torn = find->extent.end == scanner->segment.size && !scanner->met_bad_block &&
+                       find->extent.start >= scanner->segment.acknowledged;
+    find->kind =
+        may_be_torn && (find->is_blank || find->kind == FOUND_TORN_TAIL) ? FOUND_TORN_TAIL : FOUND_DAMAGE;
     return true;
 }
 
@@ -151,17 +212,17 @@ bool scanner_load(struct scanner *scanner, const struct find *find, struct arena
                   struct error *err)
 {
     struct extent rest = {find->labels.start, find->content.end};
-    char *copy = arena_try(arena, extent_size(rest) + BUF_PADDING);
-    if (!copy)
+    char *bytes = arena_try(arena, extent_size(rest) + BUF_PADDING);
+    if (!bytes)
         return lease_fail(arena->lease, err);
     for (struct slice piece = {0}; rest.start < rest.end; rest.start += piece.len) {
-        if (!view(scanner, rest, &piece, err))
+        if (!look(scanner, rest, false, &piece, err))
             return false;
-        memcpy(copy + (rest.start - find->labels.start), piece.ptr, piece.len);
+        memcpy(bytes + (rest.start - find->labels.start), piece.ptr, piece.len);
     }
-    struct slice labels = {copy, extent_size(find->labels)};
+    struct slice labels = {bytes, extent_size(find->labels)};
     if (!entry_read_labels(labels, out))
         return fail(err, ERROR_UNAVAILABLE, "%s changed while it was being read", scanner->path);
-    out->content.bytes = (struct slice){copy + labels.len, extent_size(find->content)};
+    out->content.bytes = (struct slice){bytes + labels.len, extent_size(find->content)};
     return true;
 }

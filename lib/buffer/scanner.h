@@ -3,20 +3,18 @@
 
 #include "lib/buffer/segment.h"
 
-/* A run of a segment's bytes. */
-struct extent {
-    uint64_t start, end;
-};
-
 /* Start from SCANNER_CLOSED; end with scanner_release(). */
 struct scanner {
     struct segment segment;
     uint64_t offset; /* where the next find starts; the caller may move it to another entry */
     bool sparse;     /* set by a caller who skips most of the bytes, so that none are read ahead */
+    bool salvages;   /* set by a caller who has given up on blocks that cannot be read: they are damage */
+    bool met_bad_block;
 
     int fd;
     char *path, *window;
     uint64_t window_start, window_bytes;
+    bool window_has_holes; /* zeros, for bytes that could not be had */
     struct buf labels;
 };
 
@@ -30,13 +28,14 @@ struct find {
         FOUND_DAMAGE,
     } kind;
     struct extent extent;
+    bool is_blank; /* of damage: nothing is left of it */
 
     /* Of an entry. The parcel has no content, and points into the scanner until the next find. */
     struct parcel parcel;
     struct extent labels, content;
 };
 
-/* Reads no further than segment->size. A file that is gone is ERROR_NOT_FOUND. */
+/* Reads no further than segment->size. What the file lacks of that, even all of it, is found as damage. */
 bool scanner_open(struct scanner *scanner, const char *folder, const struct segment *segment,
                   struct error *err);
 void scanner_release(struct scanner *scanner);
@@ -46,11 +45,10 @@ bool scanner_next(struct scanner *scanner, struct find *find, struct error *err)
 
 bool scanner_copy(struct scanner *scanner, struct extent extent, struct consumer *to, struct error *err);
 
+/* The same for damage: a hole gives zeros, and what is past the end of the file gives nothing. */
+bool scanner_copy_remains(struct scanner *scanner, struct extent extent, struct consumer *to,
+                          struct error *err);
+
 /* The whole parcel of the latest find, in memory that the arena owns. */
 bool scanner_load(struct scanner *scanner, const struct find *find, struct arena *arena, struct parcel *out,
                   struct error *err);
-
-static inline uint64_t extent_size(struct extent extent)
-{
-    return extent.end - extent.start;
-}

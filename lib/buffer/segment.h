@@ -7,8 +7,19 @@
 struct segment {
     uint64_t number;
     struct uuid id;
-    uint64_t size;
+    uint64_t size;         /* that it should have: the file may have lost its end, or be gone */
+    uint64_t acknowledged; /* as far as is known. A crash can have torn only what comes after. */
 };
+
+/* A run of a segment's bytes. */
+struct extent {
+    uint64_t start, end;
+};
+
+static inline uint64_t extent_size(struct extent extent)
+{
+    return extent.end - extent.start;
+}
 
 struct segments {
     struct segment *items;
@@ -22,11 +33,17 @@ struct segment_name {
 struct segment_name segment_name(const struct segment *segment);
 char *segment_path(const char *folder, const struct segment *segment); /* free() it */
 
+/* The files beside a segment have its name, with another ending. */
+#define SEAL_ENDING ".seal"
+#define CHECKPOINT_ENDING ".checkpoint"
+char *segment_side_path(const char *folder, const struct segment *segment, const char *ending);
+
 /* The random end of the id. No sender knows it, so no body can pose as an entry after a damaged stretch. */
 static inline const char *segment_marker(const struct segment *segment)
 {
     return segment->id.text + UUID_LENGTH - ENTRY_MARKER_BYTES;
 }
 
-/* Oldest first; no such folder is none. A segment in another format is ERROR_CONFIG. */
+/* Oldest first, with those of which only the seal is left. No such folder is none. A segment in another
+ * format is ERROR_CONFIG. */
 bool segments_list(const char *folder, struct arena *arena, struct segments *out, struct error *err);

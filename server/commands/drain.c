@@ -11,8 +11,8 @@ enum { POLL_MS = 50 };
 struct emptying {
     struct sink *sink;
     bool is_ours;
-    int64_t began_ms;
     uint64_t total, left;
+    uint64_t last_segment; /* of those that it had at the start */
 };
 
 /* The buffers drain side by side, so that a sink that is down holds up no other. */
@@ -31,9 +31,11 @@ static uint64_t drained(const struct emptying *job)
 static bool begin(struct emptying *job, struct error *err)
 {
     uint64_t so_far = drained(job);
-    job->began_ms = clock_now_ms();
-    if (!buffer_measure(job->sink, INT64_MAX, &job->left, err))
+    struct log_size size;
+    if (!buffer_measure(job->sink, ALL_SEGMENTS, &size, err))
         return false;
+    job->left = size.bytes;
+    job->last_segment = size.last_segment;
     job->total = so_far + job->left;
     return !job->left || buffer_hurry(job->sink, err);
 }
@@ -48,7 +50,11 @@ static bool try_to_own(struct emptying *job, struct quarantine *quarantine, stru
 /* A server may go on accepting, so only what it had at the start is waited for. */
 static bool measure(struct emptying *job, struct error *err)
 {
-    return buffer_measure(job->sink, job->is_ours ? INT64_MAX : job->began_ms, &job->left, err);
+    struct log_size size;
+    if (!buffer_measure(job->sink, job->is_ours ? ALL_SEGMENTS : job->last_segment, &size, err))
+        return false;
+    job->left = size.bytes;
+    return true;
 }
 
 static const struct emptying *first_unfinished(const struct drainage *all)
@@ -92,9 +98,9 @@ static bool empty_buffers(struct drainage *all, int64_t deadline_ms, struct erro
 
 static json_t *report(const struct emptying *job)
 {
-    uint64_t remaining = job->left;
+    struct log_size size;
     struct error ignored;
-    buffer_measure(job->sink, INT64_MAX, &remaining, &ignored);
+    uint64_t remaining = buffer_measure(job->sink, ALL_SEGMENTS, &size, &ignored) ? size.bytes : job->left;
     if (remaining && !job->left && !job->is_ours)
         print_line(stderr,
                    "The running server has taken more for %s since. Stop its traffic, and drain again.",
@@ -160,6 +166,8 @@ static enum exit_code run_drain(struct call *call)
                buffer_check_orphans(gateway->settings->state, gateway->sinks, gateway->sink_count, &err));
     idempotency_close(keys); /* which ends the drains */
     progress_end();
+    for (size_t i = 0; ok && i < all.count; i++)
+        ok = buffer_check_losses(all.jobs[i].sink, &err);
 
     json_auto_t *rows = json_array();
     for (size_t i = 0; i < all.count; i++)

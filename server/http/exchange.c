@@ -2,11 +2,14 @@
 
 #include "handlers/problem.h"
 #include "lib/base/clock.h"
+#include "lib/base/trouble.h"
 #include "server/credential.h"
 #include "server/http/access_log.h"
 #include "server/http/head.h"
 #include "server/http/respond.h"
 #include "server/http/router.h"
+
+enum { GIVE_UP_AFTER_MS = STALL_MS + 5000 };
 
 static const struct limits *limits_of(const struct connection *connection)
 {
@@ -188,15 +191,21 @@ static enum MHD_Result handle(struct exchange *exchange)
         else
             reply_too_busy(request);
     }
+    exchange->connection->waiting_since_ms = 0;
     while (request->resume_with) {
         exchange->woke_early = false;
         exchange->in_handler = true;
         call(exchange, request->resume_with);
         exchange->in_handler = false;
         if (request->resume_with && !exchange->woke_early) {
+            exchange->connection->waiting_since_ms = exchange->was_given_up ? 0 : clock_steady_ms();
             suspend(exchange);
             return MHD_YES;
         }
+    }
+    if (exchange->was_given_up) {
+        request->reply.status = 503; /* for the access log */
+        return MHD_NO;
     }
     exchange->clients_turn_ms = 0;
     return respond(exchange);
@@ -233,6 +242,16 @@ void exchange_time_out(struct connection *connection)
     respond_out_of_turn(exchange);
 }
 
+void exchange_give_up(struct connection *connection, int64_t now_ms)
+{
+    if (!connection->waiting_since_ms || now_ms - connection->waiting_since_ms < GIVE_UP_AFTER_MS ||
+        !stall_any())
+        return;
+    connection->waiting_since_ms = 0;
+    connection->exchange->was_given_up = true;
+    respond_to_stalled_connection(connection);
+}
+
 void exchange_end(void *unused, struct MHD_Connection *mhd, void **state, enum MHD_RequestTerminationCode how)
 {
     (void)unused, (void)mhd;
@@ -251,6 +270,7 @@ void exchange_end(void *unused, struct MHD_Connection *mhd, void **state, enum M
     connection->deadline_ms =
         clock_steady_ms() + limits_of(connection)->idle_timeout_ms + limits_of(connection)->header_timeout_ms;
     connection->exchange = NULL;
+    connection->waiting_since_ms = 0;
     seat_release(&connection->seat);
     arena_release(&request->arena);
     buf_release(&request->body);

@@ -14,6 +14,7 @@ struct connection {
     struct seat seat;
     struct exchange *exchange; /* NULL between requests */
     int64_t deadline_ms;       /* 0 while it is our turn and not the client's */
+    int64_t waiting_since_ms;  /* while a handler has deferred its reply; otherwise 0 */
     bool is_fresh;             /* no request has come on it yet */
     int lingering_fd;          /* see connection_linger(); -1 if there is none */
 };
@@ -37,6 +38,7 @@ struct exchange {
     void (*work)(struct exchange *exchange);
     struct exchange *next_woken;
     bool in_handler, woke_early; /* a handler's deferred work may end before the handler returns */
+    bool was_given_up;           /* see exchange_give_up() */
 
     /* Of a streamed reply. */
     struct buf chunk;
@@ -58,6 +60,10 @@ void exchange_await_client(struct exchange *exchange, uint64_t bytes);
 
 /* Tells a client whose deadline has passed, if that can still be done. */
 void exchange_time_out(struct connection *connection);
+
+/* Answers 503 for a request that has waited long while a disk hangs. A call to a disk cannot be cancelled,
+ * so the exchange itself lives on until its work returns. */
+void exchange_give_up(struct connection *connection, int64_t now_ms);
 
 /* Suspends the connection, runs `work` on a thread that may block, and resumes. False if the queue is full.
  */

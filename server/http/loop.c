@@ -177,6 +177,7 @@ static void cut_off_slow_clients(struct loop *loop, int64_t now)
     bool out_of_time = stopping_since && now > stopping_since + LAST_BYTE_MS;
     loop->next_sweep_ms = now + SWEEP_MS;
     for (struct connection *connection = loop->connections; connection; connection = connection->next) {
+        exchange_give_up(connection, now);
         if (connection->deadline_ms && (now >= connection->deadline_ms || out_of_time)) {
             exchange_time_out(connection);
             connection->deadline_ms = 0;

@@ -146,6 +146,15 @@ void respond_to_silent_connection(struct connection *connection)
         send_past_library(connection, &text);
 }
 
+void respond_to_stalled_connection(struct connection *connection)
+{
+    SCOPED(buf_release) struct buf text = {0};
+    add_lone_problem(&text, PROBLEM_UNAVAILABLE,
+                     "the storage does not answer, and may yet take this request");
+    send_past_library(connection, &text);
+    shutdown(connection_fd(connection), SHUT_WR);
+}
+
 void respond_to_unwanted_connection(int fd, const char *why)
 {
     SCOPED(buf_release) struct buf text = {0};

@@ -159,14 +159,16 @@ def test_a_buffered_sink_can_be_the_quarantine(new_gateway):
 @pytest.mark.parametrize(
     ("tear", "survivors"),
     [
-        (lambda log: log[:-5], [0, 1]),
+        (lambda log: log + log[: len(log) // 3 - 5], [0, 1, 2]),
         (lambda log: log + log[:20], [0, 1, 2]),
         (lambda log: log + bytes(4096), [0, 1, 2]),
     ],
     ids=["in the content", "in the head", "zeros"],
 )
 def test_a_torn_tail_is_dropped_without_alarm(new_gateway, tear, survivors):
-    gateway = stopped_with_backlog(new_gateway, range(3))
+    gateway = meal_gateway(new_gateway, PATIENT).start()
+    post_each(gateway.acme, range(3))
+    gateway.kill()
     [segment] = segments(gateway)
     segment.write_bytes(tear(segment.read_bytes()))
     gateway.start()

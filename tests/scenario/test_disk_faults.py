@@ -1,10 +1,8 @@
 """A disk that fails, fills up or turns read-only: 503, nothing half-written, and no restart needed."""
 
 import errno
-import os
-import subprocess
+import json
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +11,7 @@ from support.disk import (
     PROMPT,
     FaultyDisk,
     Outage,
+    SmallDisk,
     drained_ids,
     landed_ids,
     local_sink,
@@ -40,7 +39,9 @@ def files_under(folder):
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
-@pytest.mark.parametrize(("call", "cause"), WRITES_AND_SYNCS)
+@pytest.mark.parametrize(
+    ("call", "cause"), [*WRITES_AND_SYNCS, ("open", errno.EMFILE), ("rename", errno.EIO)]
+)
 def test_a_file_that_failed_is_never_acknowledged_or_left_behind(new_gateway, call, cause):
     gateway = meal_gateway(new_gateway)
     disk = FaultyDisk(gateway)
@@ -86,11 +87,14 @@ def test_a_log_entry_that_failed_is_never_acknowledged_or_delivered(new_gateway,
     assert not list(gateway.folder.glob("state/buffers/landing/set-aside/*"))
 
 
-def test_a_segment_whose_name_could_not_be_synced_is_never_acknowledged(new_gateway):
+@pytest.mark.parametrize(
+    "step", [("open", "*.log"), ("open", "*/buffers/landing"), ("sync", "*/buffers/landing")]
+)
+def test_a_segment_that_could_not_be_begun_is_never_acknowledged(new_gateway, step):
     gateway = meal_gateway(new_gateway, PATIENT)
     disk = FaultyDisk(gateway)
     gateway.start()
-    disk.on("sync", "*/buffers/landing", errno.EIO)
+    disk.on(*step, errno.EIO)
     assert_all_refused(gateway)
     disk.mend()
     assert gateway.acme.post("meal", {"id": 1}).status == 202
@@ -100,12 +104,18 @@ def test_a_segment_whose_name_could_not_be_synced_is_never_acknowledged(new_gate
 @pytest.mark.parametrize(
     "step",
     [
+        ("open", "*/buffers/landing/.replace-*"),
         ("sync", "*/buffers/landing/.replace-*"),
+        ("rename", "*/checkpoint.json"),
         ("write", "*/spool"),
+        ("open", "*/spool"),
+        ("open", "*/_staging/*"),
+        ("rename", "*/incoming/meal/*"),
         ("sync", "*/incoming/meal"),
+        ("unlink", "*.seal"),
         ("unlink", "*.log"),
     ],
-    ids=["plan", "spool", "file", "removal"],
+    ids=" ".join,
 )
 def test_a_step_of_the_drain_that_failed_is_tried_again(new_gateway, step):
     gateway = meal_gateway(new_gateway, PROMPT)
@@ -116,41 +126,6 @@ def test_a_step_of_the_drain_that_failed_is_tried_again(new_gateway, step):
     wait_for(lambda: gateway.events("buffer_drain_failed"))
     disk.mend()
     assert drained_ids(gateway) == [1, 2]
-
-
-class SmallDisk:
-    """Starts the gateway with a real file system of 2 MiB at `small/`, mounted for that process alone."""
-
-    def __init__(self, gateway):
-        self.gateway = gateway
-        self.mount_point = gateway.folder / "small"
-        self.mount_point.mkdir()
-        private = ["unshare", "--map-root-user", "--mount"]
-        mount = "mount -t tmpfs -o size=2m small small"
-        tried = subprocess.run(
-            [*private, "sh", "-c", mount], cwd=gateway.folder, capture_output=True, text=True
-        )
-        if tried.returncode:
-            pytest.skip(f"NO PRIVATE MOUNTS on this machine: {tried.stderr.strip()}")
-        gateway.start([*private, "sh", "-c", f'{mount} && exec "$@"', "sh"])
-        self.folder = Path(f"/proc/{gateway.process.pid}/root{self.mount_point}")
-
-    def remount(self, mode):
-        inside = [
-            "nsenter",
-            f"--target={self.gateway.process.pid}",
-            "--user",
-            "--mount",
-            "--preserve-credentials",
-        ]
-        subprocess.run([*inside, "mount", "-o", f"remount,bind,{mode}", self.mount_point], check=True)
-
-    def fill(self):
-        room = os.statvfs(self.folder)
-        (self.folder / "ballast").write_bytes(bytes(room.f_bavail * room.f_frsize))
-
-    def free(self):
-        (self.folder / "ballast").unlink()
 
 
 def test_a_full_or_read_only_landing_zone_gives_503_and_recovers(new_gateway):
@@ -179,3 +154,30 @@ def test_a_buffer_that_fills_its_disk_leaves_itself_room_to_drain(new_gateway):
     outage.end()
     wait_for(lambda: sorted(landed_ids(gateway)) == taken, "the drain")
     wait_for(lambda: gateway.acme.post("meal", {"id": 99, "item": "x" * 50_000}).status == 202, "room")
+
+
+@pytest.mark.parametrize("landing", ["landing", "small/landing"], ids=["another disk", "the same disk"])
+def test_a_drain_has_room_after_something_else_has_filled_the_disk(new_gateway, landing):
+    gateway = meal_gateway(new_gateway, state="small/state", sinks={"landing": local_sink(PATIENT, landing)})
+    disk = SmallDisk(gateway)
+    for number in range(3):
+        meal = {"id": number, "item": "x" * 50_000}
+        assert gateway.acme.post("meal", meal, {"Idempotency-Key": str(number)}).status == 202
+    disk.fill()
+    assert gateway.acme.post("meal", {"id": 9}).status == 503  # which also closes the segment
+
+    wait_for(lambda: not list(disk.folder.glob("state/buffers/landing/*.log")), "the drain", timeout=20)
+    [file] = files_under(disk.folder.parent / landing / "incoming")
+    assert [json.loads(line)["id"] for line in file.read_text().splitlines()] == [0, 1, 2]
+
+
+def test_nothing_lands_beneath_a_volume_that_has_been_unmounted(new_gateway):
+    gateway = meal_gateway(new_gateway, sinks={"landing": local_sink(path="small/landing")})
+    disk = SmallDisk(gateway)
+    disk.run("umount")
+    assert_all_refused(gateway)
+    assert "no longer mounted" in gateway.admin.get("/api/check").json["sinks"][0]["error"]
+    assert not list(disk.mount_point.iterdir())
+
+    disk.run("mount", "-t", "tmpfs", "small")
+    assert gateway.acme.post("meal", {"id": 1}).status == 200

@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from support.gateway import environment, wait_for, write_atomically
 
 PROMPT = {"flush_seconds": "50ms"}
@@ -67,7 +69,10 @@ def fault_library():
 
 
 class FaultyDisk:
-    """Make it before the gateway starts. Calls are `write`, `sync` and `unlink`; paths are patterns."""
+    """Make it before the gateway starts. Paths are patterns.
+
+    Calls are `open`, `read`, `write`, `sync`, `rename` and `unlink`.
+    """
 
     def __init__(self, gateway):
         self.gateway = gateway
@@ -77,7 +82,7 @@ class FaultyDisk:
         add_sanitizer_option(gateway, "verify_asan_link_order=0")
 
     def on(self, call, path, action):
-        """`action` is an errno, "kill" or "hang"."""
+        """`action` is an errno, "kill" or "hang"; for a read, also "ERRNO@OFFSET"."""
         self.mark.unlink(missing_ok=True)
         write_atomically(self.rules, f"{call} {path} {action}\n")
 
@@ -90,3 +95,41 @@ class FaultyDisk:
     def wait_for_the_crash(self):
         self.gateway.await_kill()
         self.mend()
+
+
+class SmallDisk:
+    """Starts the gateway with a real file system of 2 MiB at `small/`, mounted for that process alone."""
+
+    def __init__(self, gateway):
+        self.gateway = gateway
+        self.mount_point = gateway.folder / "small"
+        self.mount_point.mkdir()
+        private = ["unshare", "--map-root-user", "--mount"]
+        mount = "mount -t tmpfs -o size=2m small small"
+        tried = subprocess.run(
+            [*private, "sh", "-c", mount], cwd=gateway.folder, capture_output=True, text=True
+        )
+        if tried.returncode:
+            pytest.skip(f"NO PRIVATE MOUNTS on this machine: {tried.stderr.strip()}")
+        gateway.start([*private, "sh", "-c", f'{mount} && exec "$@"', "sh"])
+        self.folder = Path(f"/proc/{gateway.process.pid}/root{self.mount_point}")
+
+    def run(self, *command):
+        inside = [
+            "nsenter",
+            f"--target={self.gateway.process.pid}",
+            "--user",
+            "--mount",
+            "--preserve-credentials",
+        ]
+        subprocess.run([*inside, *command, self.mount_point], check=True)
+
+    def remount(self, mode):
+        self.run("mount", "-o", f"remount,bind,{mode}")
+
+    def fill(self):
+        room = os.statvfs(self.folder)
+        (self.folder / "ballast").write_bytes(bytes(room.f_bavail * room.f_frsize))
+
+    def free(self):
+        (self.folder / "ballast").unlink()

@@ -1,12 +1,14 @@
 /* Preloaded into the server to make chosen file calls go wrong. Each call consults the file that
  * DISK_FAULTS names, so a test can break and mend the disk while the server runs.
- * Its one line is "CALL PATH-PATTERN ACTION": an errno, "kill" or "hang". */
+ * Its one line is "CALL PATH-PATTERN ACTION": an errno, "kill" or "hang". For a read, "ERRNO@OFFSET" fails
+ * only those that take in that byte. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,7 +34,7 @@ static void leave_mark(void)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s.struck", getenv("DISK_FAULTS"));
-    close(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+    close(REAL(open64)(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
 }
 
 /* The errno to fail with, or 0. */
@@ -49,11 +51,28 @@ static int fault_at(const char *call, const char *path)
     return fault;
 }
 
+static bool path_of(int fd, char path[PATH_MAX])
+{
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    ssize_t length = readlink(fd == AT_FDCWD ? "/proc/self/cwd" : link, path, PATH_MAX - 1);
+    path[length > 0 ? length : 0] = '\0';
+    return path[0] == '/';
+}
+
 static int fault_on(const char *call, int fd)
 {
-    char link[32], path[PATH_MAX] = "";
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return readlink(link, path, sizeof path - 1) > 0 && path[0] == '/' ? fault_at(call, path) : 0;
+    char path[PATH_MAX];
+    return path_of(fd, path) ? fault_at(call, path) : 0;
+}
+
+static int fault_under(const char *call, int folder_fd, const char *name)
+{
+    char folder[PATH_MAX], path[2 * PATH_MAX];
+    if (name[0] == '/' || !path_of(folder_fd, folder))
+        return fault_at(call, name);
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return fault_at(call, path);
 }
 
 /* Like a disk that fills up, it keeps the start of what it refuses. */
@@ -85,4 +104,53 @@ int syncfs(int fd)
 int unlink(const char *name)
 {
     return fault_at("unlink", name) ? -1 : REAL(unlink)(name);
+}
+
+/* The server is built for large files, so it calls the functions that end in 64. */
+
+ssize_t pread64(int fd, void *buf, size_t nbytes, off64_t offset)
+{
+    char path[PATH_MAX], action[16];
+    if (path_of(fd, path) && find_rule("read", path, action)) {
+        const char *at = strchr(action, '@');
+        off64_t bad = at ? strtoll(at + 1, NULL, 10) : offset;
+        if (bad >= offset && bad < offset + (off64_t)nbytes && fault_at("read", path))
+            return -1;
+    }
+    return REAL(pread64)(fd, buf, nbytes, offset);
+}
+
+static int open_under(int folder_fd, const char *name, int flags, va_list rest)
+{
+    mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
+    return fault_under("open", folder_fd, name) ? -1 : REAL(openat64)(folder_fd, name, flags, mode);
+}
+
+int open64(const char *file, int oflag, ...)
+{
+    va_list rest;
+    va_start(rest, oflag);
+    int opened = open_under(AT_FDCWD, file, oflag, rest);
+    va_end(rest);
+    return opened;
+}
+
+int openat64(int fd, const char *file, int oflag, ...)
+{
+    va_list rest;
+    va_start(rest, oflag);
+    int opened = open_under(fd, file, oflag, rest);
+    va_end(rest);
+    return opened;
+}
+
+/* A rule for a rename is about the new name. */
+int rename(const char *old, const char *new)
+{
+    return fault_under("rename", AT_FDCWD, new) ? -1 : REAL(rename)(old, new);
+}
+
+int renameat2(int oldfd, const char *old, int newfd, const char *new, unsigned flags)
+{
+    return fault_under("rename", newfd, new) ? -1 : REAL(renameat2)(oldfd, old, newfd, new, flags);
 }

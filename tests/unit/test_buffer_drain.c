@@ -165,8 +165,8 @@ static void drain_all(struct fixture *f)
     struct error err;
     assert_true(buffer_hurry(f->buffer, &err));
     int64_t deadline = clock_steady_ms() + MINUTE_MS;
-    for (uint64_t left = 1; left; usleep(5000))
-        assert_true(buffer_measure(f->buffer, INT64_MAX, &left, &err) && clock_steady_ms() < deadline);
+    for (struct log_size left = {1}; left.bytes; usleep(5000))
+        assert_true(buffer_measure(f->buffer, ALL_SEGMENTS, &left, &err) && clock_steady_ms() < deadline);
     buffer_stop_draining(f->buffer);
 }
 
