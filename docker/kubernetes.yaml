@@ -1,4 +1,4 @@
-# Two replicas that buffer on their own volumes and land in S3. Set the image and the sink, and make the
+# One gateway that buffers on its own volume and lands in S3. Set the image and the sink, and make the
 # ConfigMap landfall-schemas and the Secret landfall-policies first: see docs/deploying.md.
 apiVersion: v1
 kind: ConfigMap
@@ -35,7 +35,7 @@ spec:
   ports:
     - {name: http, port: 80, targetPort: http}
 ---
-# Gives each replica a name of its own, such as landfall-0.landfall-replicas.
+# Gives the pod a name of its own, landfall-0.landfall-replicas.
 apiVersion: v1
 kind: Service
 metadata:
@@ -46,22 +46,13 @@ spec:
   ports:
     - {name: http, port: 8080, targetPort: http}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: landfall
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels: {app.kubernetes.io/name: landfall}
----
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: landfall
 spec:
   serviceName: landfall-replicas
-  replicas: 2
+  replicas: 1 # a second would not know this one's idempotency keys, and could land a retry again
   podManagementPolicy: Parallel
   selector:
     matchLabels: {app.kubernetes.io/name: landfall}
@@ -79,12 +70,6 @@ spec:
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {app.kubernetes.io/name: landfall}
       containers:
         - name: landfall
           image: registry.example/landfall:0.1.0

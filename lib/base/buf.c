@@ -24,8 +24,12 @@ bool buf_grow(struct buf *buf, size_t extra)
         size_t roomy = buf->cap + buf->cap / 2 + 192;
         if (buf->expected && roomy > buf->expected)
             roomy = buf->expected;
-        /* Spare room is a luxury: a body that only just fits the budget still gets in. */
-        if ((roomy > needed && resize(buf, roomy)) || resize(buf, needed > buf->cap ? needed : buf->cap))
+        /* Spare room is a luxury: a body that only just fits the budget still gets in. Yet with none at all,
+         * every append would move the bytes. */
+        for (size_t spare = roomy > needed ? roomy - needed : 0; spare; spare /= 4)
+            if (resize(buf, needed + spare))
+                return true;
+        if (resize(buf, needed > buf->cap ? needed : buf->cap))
             return true;
     }
     buf->failed = true;

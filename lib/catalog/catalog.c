@@ -36,6 +36,14 @@ const struct table *catalog_table(const struct catalog *catalog, struct slice na
     return find_folded(&catalog->by_name, name);
 }
 
+struct hint catalog_hint(const struct catalog *catalog, struct slice name)
+{
+    struct hint hint = {name};
+    for (size_t i = 0; i < catalog->table_count && !catalog_table(catalog, name); i++)
+        typo_consider(&hint, catalog->tables[i].name);
+    return hint;
+}
+
 const struct table *catalog_table_at(const struct catalog *catalog, struct slice path)
 {
     return find_folded(&catalog->by_path, path);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/map.h"
+#include "lib/base/typo.h"
 #include "lib/policy/policy.h"
 #include "lib/sink/sink.h"
 
@@ -54,6 +55,9 @@ void catalog_release(struct catalog **reference); /* for SCOPED(); NULL is fine 
 
 /* In any letter case. NULL if there is none. */
 const struct table *catalog_table(const struct catalog *catalog, struct slice name);
+
+/* For a name that is no table's: the one that it nearly spells, if any. */
+struct hint catalog_hint(const struct catalog *catalog, struct slice name);
 
 /* The table whose `path` setting this is, given with no leading or trailing slash. */
 const struct table *catalog_table_at(const struct catalog *catalog, struct slice path);

@@ -59,10 +59,14 @@ static void check_grants(struct guard *guard, const struct catalog *catalog, str
         json_auto_t *description = guard_describe(guard, client);
         const char *table;
         json_t *rights;
-        json_object_foreach (json_object_get(description, "grants"), table, rights)
+        json_object_foreach (json_object_get(description, "grants"), table, rights) {
+            /* Any other name may be that of a table to come. */
+            struct hint hint = catalog_hint(catalog, slice_of(table));
             if (strcmp(table, "*") != 0 && !catalog_table(catalog, slice_of(table)))
-                report_warning(reporter, "client %s has a grant on %s, which is not a table",
-                               client_name(client), table);
+                (*hint.text ? report_error
+                            : report_warning)(reporter, "client %s has a grant on %s, which is not a table%s",
+                                              client_name(client), table, hint.text);
+        }
     }
 }
 

@@ -7,6 +7,31 @@ enum { KEY_MOST_BYTES = 1024, KEY_SAFE_BYTES = 20 };
 
 #define YEAR_3000_MS INT64_C(32503680000000)
 
+static void ignore_finding(struct reporter *reporter, bool is_error, const char *message)
+{
+    (void)reporter, (void)is_error, (void)message;
+}
+
+/* A key may be made before its table, or while the gateway is broken, so only a near miss is refused. */
+static bool check_granted_tables(const struct call *call, struct strings grants, struct error *err)
+{
+    struct reporter quiet = {ignore_finding};
+    SCOPED(gateway_release)
+    struct gateway *gateway = grants.count ? gateway_open(call->config, &quiet, err) : NULL;
+    SCOPED(catalog_release) struct catalog *catalog = gateway ? gateway_catalog(gateway) : NULL;
+    for (size_t i = 0; catalog && i < grants.count; i++) {
+        struct slice tables = {grants.items[i], strcspn(grants.items[i], ":")}, table;
+        while (slice_split(&tables, ',', &table)) {
+            struct hint hint = catalog_hint(catalog, slice_trim(table));
+            if (*hint.text)
+                return fail(err, ERROR_CONFIG,
+                            "there is no table \"%.*s\"%s If it is a new one, add its schema first",
+                            SLICE_ARG(hint.typed), hint.text);
+        }
+    }
+    return true;
+}
+
 static bool grant_all(struct policy_edit *edit, struct strings grants, bool admin, struct error *err)
 {
     for (size_t i = 0; i < grants.count; i++)
@@ -117,7 +142,7 @@ static enum exit_code run_add(struct call *call)
 {
     struct error err;
     struct new_key key;
-    if (!read_new_key(call, &key, &err))
+    if (!read_new_key(call, &key, &err) || !check_granted_tables(call, call_values(call, "grant"), &err))
         return call_failed(&err);
     SCOPED(policy_edit_release) struct policy_edit *edit = open_client(call, true, &err);
     bool done = edit && policy_edit_add_key(edit, &key, &err) &&

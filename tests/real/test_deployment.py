@@ -45,6 +45,11 @@ def test_the_statefulset_serves_its_probes_from_what_it_mounts(new_gateway):
         gateway.stop()
 
 
+def test_nothing_that_is_shipped_runs_replicas_that_could_land_a_retry_twice():
+    resources = yaml.safe_load_all((DOCKER / "kubernetes.yaml").read_text())
+    assert [each["spec"]["replicas"] for each in resources if "replicas" in each.get("spec", {})] == [1]
+
+
 def test_the_kafka_profiles_settings_suit_a_new_gateway_folder(tmp_path):
     landfall("init", tmp_path)
     (tmp_path / "landfall.json").write_text((DOCKER / "landfall.kafka.json").read_text())

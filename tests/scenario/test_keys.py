@@ -127,10 +127,15 @@ def test_nothing_is_granted_unless_it_is_asked_for(folder):
     assert post(folder, keyed(admin)).status == 200
 
 
-def test_check_warns_of_a_grant_on_a_misspelt_table(folder):
-    new_key(folder, "add", "acme", "--grant", "MEAL,mael", "--grant", "*:read")
+def test_a_grant_on_a_misspelt_table_is_an_error_and_on_a_table_to_come_a_warning(folder):
+    assert (
+        'did you mean "meal"' in folder.run("key", "add", "acme", "--grant", "MEAL,mael:read", code=2).stderr
+    )
+    new_key(folder, "add", "acme", "--grant", "MEAL,walking", "--grant", "*:read")
     warnings = json.loads(folder.run("check", "--json").stdout)["warnings"]
-    assert warnings == ["client acme has a grant on mael, which is not a table"]
+    assert warnings == ["client acme has a grant on walking, which is not a table"]
+    folder.add_client("zenith", grants={"mael": ["write"]})
+    assert 'mael, which is not a table; did you mean "meal"' in folder.run("check", code=2).stderr
 
 
 def test_a_key_is_taken_in_as_people_save_it_but_never_twice(folder):

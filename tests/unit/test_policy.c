@@ -175,15 +175,15 @@ static void rules_that_could_match_one_token_are_reported(void **state)
         const char *first, *second;
         size_t errors, warnings;
     } cases[] = {
-        {"'a'", "['b','a']", .errors = 1},
+        {"'a','subject':'*'", "['b','a'],'subject':'*'", .errors = 1},
         {"'a','subject':'x'", "'a','subject':'x'", .errors = 1},
-        {"'a','subject':'x'", "'a'", .errors = 1},
+        {"'a','subject':'x'", "'a','subject':'*'", .errors = 1},
         {"'a','claims':{'azp':'x'}", "'a','claims':{'appid':'y'}", .errors = 1},
-        {"'a'", "'b'", .warnings = 1},
+        {"'a','subject':'*'", "'b','subject':'*'", .warnings = 1},
         {"'a','claims':{'roles':'x'}", "'a','claims':{'roles':'y'}", .warnings = 1},
         {"'a','subject':'x'", "'a','subject':'y'"},
         {"'a','claims':{'azp':'x'}", "'a','claims':{'azp':'y'}"},
-        {"'a','algorithms':'RS256'", "'a','algorithms':'ES256'"},
+        {"'a','subject':'*','algorithms':'RS256'", "'a','subject':'*','algorithms':'ES256'"},
     };
     struct rig *rig = *state;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
