@@ -2,35 +2,17 @@
 
 import csv
 import random
-import time
 from collections import Counter, defaultdict
-from datetime import datetime
-from pathlib import Path
 
 import duckdb
 import pytest
 
-from support.gateway import ROOT, environment, wait_for, write_atomically
+from support.clock import Clock
+from support.gateway import ROOT, wait_for
 from support.usage import QUIET, scrape, stats
 
 TABLES = ("meal", "walk")
 CLIENTS = ("acme", "nimbus", "zenith")
-
-
-class Clock:
-    def __init__(self, path):
-        [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
-        self.path = path
-        self.env = {
-            "LD_PRELOAD": str(library),
-            "FAKETIME_TIMESTAMP_FILE": str(path),
-            "FAKETIME_NO_CACHE": "1",
-            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-            "ASAN_OPTIONS": environment()["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
-        }
-
-    def set(self, moment):
-        write_atomically(self.path, f"{datetime.fromisoformat(moment).timestamp() - time.time():+.0f}")
 
 
 @pytest.fixture

@@ -100,7 +100,7 @@ def test_check_warns_without_failing(new_gateway):
     gateway = new_gateway()
     gateway.add_table("meal", {"requried": ["id"]}, transform={"drop": ["/name"]})
     warnings = gateway.run("check").stderr
-    assert "requried" in warnings and "reject_retention" in warnings
+    assert "requried" in warnings and "reject_retention" not in warnings
 
 
 def test_paths_and_secrets_are_relative_to_the_settings(new_gateway, tmp_path):

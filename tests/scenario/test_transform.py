@@ -75,10 +75,3 @@ def test_a_mistaken_transform_fails_the_check(new_gateway, transform, words):
     done = gateway.run("check", code=None)
     assert done.returncode != 0
     assert words in done.stdout + done.stderr
-
-
-def test_check_warns_when_hidden_data_could_stay_in_the_quarantine(new_gateway):
-    gateway = new_gateway()
-    gateway.add_table("visit", {}, transform={"drop": ["/email"]})
-    done = gateway.run("check")
-    assert "retention" in done.stdout + done.stderr

@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
@@ -84,6 +85,19 @@ ssize_t write(int fd, const void *buf, size_t n)
         return written;
     errno = fault;
     return -1;
+}
+
+/* For the call "space", the action is "FREE/SIZE" in MiB. */
+int statvfs64(const char *file, struct statvfs64 *buf)
+{
+    char action[16], *size;
+    int result = REAL(statvfs64)(file, buf);
+    if (result == 0 && find_rule("space", file, action)) {
+        buf->f_frsize = 1 << 20;
+        buf->f_bavail = strtoul(action, &size, 10);
+        buf->f_blocks = strtoul(size + 1, NULL, 10);
+    }
+    return result;
 }
 
 int fsync(int fd)
