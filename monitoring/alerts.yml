@@ -27,6 +27,13 @@ groups:
         annotations:
           summary: "Over 1% of uploads take longer than 2.5 seconds."
 
+      - alert: LandfallUnhealthy
+        expr: landfall_failing == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.part }} {{ $labels.name }} is failing. /api/check has the cause."
+
       - alert: LandfallSinkFailing
         expr: rate(landfall_sink_errors_total[5m]) > 0
         for: 10m

@@ -61,7 +61,7 @@ static void sweep(struct group *group, const char *staging_path)
     for (size_t i = 0; i < names.count; i++) {
         struct stat status;
         if (fstatat(group->staging, names.items[i], &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-            status.st_mtime * SECOND_MS < clock_now_ms() - STALE_AFTER_MS)
+            status.st_mtime * SECOND_MS < clock_earliest_ms() - STALE_AFTER_MS)
             unlinkat(group->staging, names.items[i], 0);
     }
 }

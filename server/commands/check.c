@@ -2,6 +2,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "lib/buffer/buffer.h"
 #include "lib/catalog/fit.h"
 #include "lib/catalog/health.h"
 #include "lib/config/document.h"
@@ -70,6 +71,22 @@ static void check_grants(struct guard *guard, const struct catalog *catalog, str
     }
 }
 
+static void check_buffers(const struct gateway *gateway, struct reporter *reporter)
+{
+    struct error err;
+    struct log_size size;
+    if (!buffer_check_orphans(gateway->settings->state, gateway->sinks, gateway->sink_count, &err) &&
+        err.kind == ERROR_CONFIG)
+        report_error(reporter, "%s", err.message);
+    for (size_t i = 0; i < gateway->sink_count; i++) {
+        struct sink *sink = gateway->sinks[i];
+        if (sink->wrapped &&
+            !(buffer_measure(sink, ALL_SEGMENTS, &size, &err) && buffer_check_losses(sink, &err)))
+            (err.kind == ERROR_CONFIG ? report_error : report_warning)(reporter, "sink %s: %s", sink->name,
+                                                                       err.message);
+    }
+}
+
 static void check_sinks(struct gateway *gateway, json_t *report, struct reporter *reporter)
 {
     json_auto_t *probed = health_probe_sinks(gateway);
@@ -96,6 +113,7 @@ static enum exit_code examine(const struct call *call, json_t *report, struct re
     json_object_set_new(report, "clients", json_integer((json_int_t)policy_set_count(catalog->policies)));
     check_server_settings(gateway->settings, reporter);
     app_examine_state(gateway, true, reporter);
+    check_buffers(gateway, reporter);
     for (size_t i = 0; i < catalog->table_count; i++)
         table_advise(&catalog->tables[i], reporter);
     name_passed_over(gateway->settings->schemas, reporter);

@@ -27,6 +27,7 @@ ALERTS = {
         f'landfall_request_duration_seconds_bucket{{{UPLOADS},le="5"}}': ("0+100x60", "0+100x60"),
         f'landfall_request_duration_seconds_bucket{{{UPLOADS},le="+Inf"}}': ("0+100x60", "0+100x60"),
     },
+    "Unhealthy": {"landfall_failing": ("0x54 1x5", "0x40 1x20")},
     "SinkFailing": {"landfall_sink_errors_total": ("3x60", "0+1x60")},
     "BacklogOld": {"landfall_buffer_age_seconds": ("10x60", "0+60x60")},
     "BufferSetAside": {"landfall_buffer_set_aside_bytes_total": ("0x60", "_x50 9x10")},

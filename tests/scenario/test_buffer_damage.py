@@ -88,6 +88,7 @@ def test_a_loss_is_loud_and_a_resend_makes_up_for_exactly_that(new_gateway, harm
     assert repeated == [number not in lost for number in range(5)]
     gateway.stop()
     assert "set-aside" in gateway.run("drain", code=1).stderr
+    assert "set-aside" in gateway.run("check").stderr
     assert sorted(landed_ids(gateway)) == list(range(5))
 
     assert gateway.start().admin.get("/api/check").status == 503
@@ -188,3 +189,13 @@ def test_a_table_that_is_stuck_holds_up_no_other_and_loses_nothing(new_gateway):
     assert landed_ids(gateway) == []
     left = {path.name for path in (gateway.folder / "state/buffers/landing").iterdir()}
     assert left <= {"checkpoint.json", "hurry"}
+
+
+def test_check_names_a_backlog_that_would_stop_the_start(new_gateway):
+    gateway = stopped_with_segments(new_gateway, [1])
+    checkpoint = segments(gateway)[0].with_name("checkpoint.json")
+    checkpoint.write_text('{"version": 3}')
+    assert "format version 3" in gateway.run("check", code=2).stderr
+    checkpoint.unlink()
+    gateway.configure(sinks={"landing": {"type": "local"}})
+    assert "no buffered sink named landing" in gateway.run("check", code=2).stderr

@@ -95,9 +95,10 @@ def test_a_disk_that_hangs_is_reported_and_its_senders_are_answered(new_gateway)
         assert gateway.start().admin.get("/api/check").status == 200
         disk.on("sync", pattern, "hang")
         try:
-            reply = gateway.acme.post("meal", {"id": 1}, headers)
-            assert (reply.status, bool(reply.headers["Retry-After"])) == (503, True)
+            posting = pool.submit(gateway.acme.post, "meal", {"id": 1}, headers)
             failing_report(gateway)
+            reply = posting.result()
+            assert (reply.status, bool(reply.headers["Retry-After"])) == (503, True)
             assert "has not returned" in wait_for(lambda: gateway.events("failing"))[0]["message"]
             assert gateway.request("GET", "/readyz").status == (503 if pattern == "*/state/*" else 200)
         finally:
@@ -110,6 +111,6 @@ def test_a_disk_that_hangs_is_reported_and_its_senders_are_answered(new_gateway)
         (meal_gateway(new_gateway, PROMPT), "*.log", {}),
         (meal_gateway(new_gateway), "*/state/*", {"Idempotency-Key": "lunch"}),
     ]
-    with ThreadPoolExecutor(len(cases)) as pool:
+    with ThreadPoolExecutor(2 * len(cases)) as pool:
         for told in [pool.submit(story, *case) for case in cases]:
             told.result()

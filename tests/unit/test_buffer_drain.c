@@ -20,6 +20,7 @@ struct scripted {
     pthread_mutex_t mutex;
     struct buf taken;
     bool is_down, has_flaked;
+    const char *missing_table;
     enum preparation preparation;
 };
 
@@ -52,6 +53,8 @@ static enum outcome judge(struct scripted *scripted, struct delivery *delivery)
 {
     LOCKED(&scripted->mutex);
     error_set(&delivery->error, ERROR_INVALID, "as scripted");
+    if (slice_equal(slice_of(scripted->missing_table), slice_of(delivery->parcel->table)))
+        return OUTCOME_RETRY;
     if (scripted->is_down || (says(delivery, "flaky") && !scripted->has_flaked)) {
         scripted->has_flaked |= !scripted->is_down;
         return OUTCOME_RETRY;
@@ -141,7 +144,7 @@ static enum outcome deliver(struct sink *sink, const struct parcel *parcel)
 static enum outcome post(struct fixture *f, const char *line)
 {
     struct parcel parcel = {.origin = {uuid_new(clock_now_ms()), clock_now_ms(), "acme"},
-                            .table = "meal",
+                            .table = slice_starts_with(slice_of(line), SLICE("snack")) ? "snack" : "meal",
                             .version = "current",
                             .content.bytes = slice_of(line),
                             .records = 1};
@@ -203,6 +206,22 @@ static void after_a_failure_the_last_copies_are_in_order(void **state)
     start_with_backlog(f, "1\nflaky\n3\n4\n5\n");
     drain_all(f);
     assert_string_equal(buf_text(&f->target.taken), "1\n3\nflaky\n3\n4\n5\n");
+}
+
+static void a_table_that_fails_waits_in_order_while_the_others_go_on(void **state)
+{
+    struct fixture *f = *state;
+    f->target.missing_table = "snack";
+    start_with_backlog(f, "1\nsnack 1\n2\nsnack 2\n3\n");
+    assert_int_equal(post(f, "snack 3\n"), OUTCOME_BUFFERED);
+    assert_int_equal(post(f, "4\n"), OUTCOME_BUFFERED);
+    await_taken(&f->target, SLICE("1\n2\n3\n4\n"));
+    buffer_stop_draining(f->buffer);
+
+    f->target.missing_table = NULL;
+    start(f, &f->target.sink);
+    drain_all(f);
+    assert_string_equal(buf_text(&f->target.taken), "1\n2\n3\n4\nsnack 1\nsnack 2\nsnack 3\n");
 }
 
 static void a_sender_hears_of_a_refusal_before_anything_is_logged(void **state)
@@ -297,6 +316,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WITH_FIXTURE(a_stream_is_fed_at_once_and_a_restart_repeats_nothing),
         WITH_FIXTURE(after_a_failure_the_last_copies_are_in_order),
+        WITH_FIXTURE(a_table_that_fails_waits_in_order_while_the_others_go_on),
         WITH_FIXTURE(a_sender_hears_of_a_refusal_before_anything_is_logged),
         WITH_FIXTURE(what_the_sink_refuses_is_quarantined_and_blocks_nothing),
         WITH_FIXTURE(what_the_quarantine_cannot_take_is_set_aside),
