@@ -20,6 +20,7 @@ void seat_enter(struct seat *seat, struct crowd *crowd, int fd, const struct soc
     if (seat->next)
         seat->next->previous = seat;
     crowd->seats = seat;
+    crowd->seated++;
 }
 
 void seat_leave(struct seat *seat)
@@ -28,6 +29,7 @@ void seat_leave(struct seat *seat)
     *(seat->previous ? &seat->previous->next : &seat->crowd->seats) = seat->next;
     if (seat->next)
         seat->next->previous = seat->previous;
+    seat->crowd->seated -= seat->idle_since_ms != SEAT_LOST;
 }
 
 static bool change_state(struct seat *seat, int64_t from, int64_t to)
@@ -50,12 +52,14 @@ void seat_release(struct seat *seat)
     change_state(seat, seat->idle_since_ms, clock_steady_ms());
 }
 
-/* The higher, the sooner it goes; 0 stays. Strangers go before clients, and the most crowded address first. */
+/* The higher, the sooner it goes; 0 stays. Strangers go before clients, and the most crowded address first.
+ */
 static size_t rank(const struct seat *seat, int64_t idle_ms, size_t strangers_at_address)
 {
     if (seat->is_known)
         return 1;
-    return idle_ms >= INTRODUCTION_MS || strangers_at_address > MAX_INTRODUCTIONS ? 1 + strangers_at_address : 0;
+    return idle_ms >= INTRODUCTION_MS || strangers_at_address > MAX_INTRODUCTIONS ? 1 + strangers_at_address
+                                                                                  : 0;
 }
 
 bool crowd_displace(struct crowd *crowd)
@@ -71,7 +75,8 @@ bool crowd_displace(struct crowd *crowd)
         int64_t chosen_since = INT64_MAX;
         for (struct seat *seat = crowd->seats; seat; seat = seat->next) {
             int64_t since = seat->idle_since_ms;
-            size_t its_rank = since < 0 ? 0 : rank(seat, now - since, strangers[seat->network % NETWORK_BUCKETS]);
+            size_t its_rank =
+                since < 0 ? 0 : rank(seat, now - since, strangers[seat->network % NETWORK_BUCKETS]);
             if (its_rank > chosen_rank || (its_rank == chosen_rank && since <= chosen_since)) {
                 chosen = seat;
                 chosen_rank = its_rank;
@@ -82,6 +87,7 @@ bool crowd_displace(struct crowd *crowd)
             return false;
         /* Unless a request has begun on it meanwhile. Its loop sees the end of the input, and closes it. */
         if (change_state(chosen, chosen_since, SEAT_LOST)) {
+            crowd->seated--;
             shutdown(chosen->fd, SHUT_RDWR);
             return true;
         }

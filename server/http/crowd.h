@@ -16,6 +16,7 @@ struct crowd {
     struct budget requests;
     pthread_mutex_t mutex;
     struct seat *seats;
+    _Atomic size_t seated; /* of those, the ones that have not been displaced */
 };
 
 /* One connection's place. Its loop makes every call that takes it. */

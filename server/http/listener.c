@@ -123,16 +123,23 @@ static size_t count_connections(const struct listener *listener)
     return total;
 }
 
+/* In a burst the loops lag, with connections yet to take in or to close. The choice of who gives way waits
+ * for them, or it would fall on the few that they had before. */
 static bool make_room(struct listener *listener)
 {
-    enum { MAX_WAIT_MS = 100 };
-    size_t limit = listener->crowd.requests.limit;
-    for (int waited_ms = 0; count_connections(listener) >= limit + CROWD_MAX_LEAVING; waited_ms++) {
-        if (waited_ms == MAX_WAIT_MS)
-            return false;
-        poll(NULL, 0, 1); /* for the loops to close those that were displaced */
+    enum { MAX_WAIT_MS = 1000 };
+    struct crowd *crowd = &listener->crowd;
+    size_t limit = crowd->requests.limit;
+    size_t max_lag = limit / 4 < CROWD_MAX_LEAVING ? limit / 4 : CROWD_MAX_LEAVING - 1;
+    for (int waited_ms = 0; waited_ms < MAX_WAIT_MS; waited_ms++) {
+        size_t count = count_connections(listener);
+        if (count < limit)
+            return true;
+        if (count <= crowd->seated + max_lag)
+            return crowd_displace(crowd);
+        poll(NULL, 0, 1);
     }
-    return count_connections(listener) < limit || crowd_displace(&listener->crowd);
+    return false;
 }
 
 /* To the least busy loop. Left to the kernel, a few long-lived clients often all land on one. */
