@@ -1,14 +1,13 @@
 /* POST /api/{table} */
+#include "lib/ingest/ingest.h"
 #include "handlers/handlers.h"
 #include "handlers/problem.h"
-#include "lib/ingest/idempotency.h"
 #include "lib/jobs/usage.h"
 
 enum { MOST_KEY_BYTES = 255 };
 
 struct upload {
     struct ingest ingest;
-    enum idempotency_outcome idempotency;
     size_t quota_taken;
 };
 
@@ -67,7 +66,7 @@ static void account(struct request *request, const struct upload *upload)
     if (upload->quota_taken > ingest->result.accepted)
         guard_return_quota(ingest->gateway->guard, &request->caller,
                            upload->quota_taken - ingest->result.accepted);
-    if (upload->idempotency == IDEMPOTENCY_FRESH)
+    if (!ingest->result.repeated && !ingest->result.key_reused)
         usage_record_ingest(request->app->usage, ingest, USAGE_UPLOAD);
 }
 
@@ -77,12 +76,12 @@ static bool answer(struct request *request, struct error *err)
     const struct upload *upload = request->handler_state;
     const struct ingest *ingest = &upload->ingest;
     account(request, upload);
-    if (upload->idempotency == IDEMPOTENCY_KEY_REUSED)
+    if (ingest->result.key_reused)
         return reply_problem(
             request, PROBLEM_KEY_REUSED,
             "this Idempotency-Key was used for a different body; send a new key with new data",
             json_pack("{s:b}", "kept", false));
-    if (upload->idempotency == IDEMPOTENCY_REPEATED)
+    if (ingest->result.repeated)
         reply_header(request, "Idempotent-Replayed", "true");
     switch (ingest->result.verdict) {
     case INGEST_STORED:
@@ -131,14 +130,13 @@ bool handle_ingest(struct request *request, struct error *err)
     ingest->content_type = request_header(request, "Content-Type");
     ingest->content_encoding = request_header(request, "Content-Encoding");
     ingest->arena = &request->arena;
+    ingest->key = ingest->dry_run ? SLICE("") : key;
+    ingest->keys = request->app->idempotency;
     ingest->admit = take_quota;
     ingest->done = wake_request;
     ingest->context = request;
 
     request_defer(request, answer, upload);
-    if (key.len && !ingest->dry_run)
-        idempotency_start(request->app->idempotency, ingest, key, &upload->idempotency);
-    else
-        ingest_start(ingest);
+    ingest_start(ingest);
     return true;
 }

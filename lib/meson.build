@@ -31,7 +31,7 @@ sources += files(
 
   'sink/files.c', 'sink/layout.c', 'sink/pinot.c', 'sink/sink.c',
 
-  'quarantine/index.c', 'quarantine/quarantine.c', 'quarantine/query.c', 'quarantine/refresh.c',
+  'quarantine/claim.c', 'quarantine/index.c', 'quarantine/quarantine.c', 'quarantine/query.c', 'quarantine/refresh.c',
 
   'buffer/appender.c', 'buffer/aside.c', 'buffer/backlog.c', 'buffer/buffer.c', 'buffer/bundle.c', 'buffer/checkpoint.c',
   'buffer/drain.c', 'buffer/entry.c', 'buffer/haul.c', 'buffer/recovery.c', 'buffer/relay.c',
@@ -41,7 +41,7 @@ sources += files(
   'catalog/load.c', 'catalog/refused.c', 'catalog/remote_schema.c',
   'catalog/schema_fetcher.c', 'catalog/settings.c', 'catalog/table_settings.c', 'catalog/watch.c',
 
-  'ingest/answer.c', 'ingest/idempotency.c', 'ingest/ingest.c', 'ingest/sift.c', 'ingest/xml_body.c',
+  'ingest/answer.c', 'ingest/idempotency.c', 'ingest/ingest.c', 'ingest/plan.c', 'ingest/sift.c', 'ingest/xml_body.c',
   'ingest/xml_element.c', 'ingest/xml_reader.c',
 
   'source/snowflake.c', 'source/snowflake_token.c', 'source/snowflake_types.c', 'source/source.c',

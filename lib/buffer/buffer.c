@@ -84,13 +84,8 @@ static enum preparation buffer_prepare(struct sink *sink, struct delivery *deliv
 static void buffer_submit(struct sink *sink, struct delivery *delivery)
 {
     struct buffer *buffer = buffer_of(sink);
-    struct receipt_keeper *keeper = buffer->config.receipts;
-    const struct parcel *parcel = delivery->parcel;
-    if (!takes(buffer, parcel))
+    if (!takes(buffer, delivery->parcel))
         sink->wrapped->driver->submit(sink->wrapped, delivery);
-    else if (parcel->receipt.len && keeper && keeper->was_noted &&
-             keeper->was_noted(keeper, sink->name, parcel))
-        delivery_finish(sink, delivery, OUTCOME_BUFFERED);
     else
         backlog_append(buffer->backlog, delivery);
 }

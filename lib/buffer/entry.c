@@ -21,7 +21,7 @@ enum field {
     FIELD_VERSION,
     FIELD_CLIENT,
     FIELD_KEY_POINTER,
-    FIELD_SUFFIX,
+    FIELD_FOLDER,
     FIELD_REASON,
     FIELD_RECEIPT,
     FIELD_COUNT,
@@ -59,7 +59,7 @@ static size_t gather_fields(const struct parcel *parcel, struct slice fields[FIE
     fields[FIELD_VERSION] = text_field(parcel->version);
     fields[FIELD_CLIENT] = text_field(parcel->origin.client);
     fields[FIELD_KEY_POINTER] = text_field(parcel->key_pointer);
-    fields[FIELD_SUFFIX] = text_field(parcel->suffix);
+    fields[FIELD_FOLDER] = text_field(parcel->folder);
     fields[FIELD_REASON] = parcel->reason;
     fields[FIELD_RECEIPT] = parcel->receipt;
     size_t size = sizeof(struct stored_labels);
@@ -151,5 +151,5 @@ bool entry_read_labels(struct slice labels, struct parcel *out)
            read_text(fields[FIELD_VERSION], &out->version) &&
            read_text(fields[FIELD_CLIENT], &out->origin.client) &&
            read_text(fields[FIELD_KEY_POINTER], &out->key_pointer) &&
-           read_text(fields[FIELD_SUFFIX], &out->suffix);
+           read_text(fields[FIELD_FOLDER], &out->folder);
 }

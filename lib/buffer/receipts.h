@@ -10,9 +10,6 @@ struct receipt_keeper {
      * the parcel is acknowledged, and again after a restart. Must not block. */
     void (*note)(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel);
 
-    /* Whether this sink's log has had the parcel before, and is not to take it again. Must not block. */
-    bool (*was_noted)(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel);
-
     /* Makes all that was noted or forgotten durable, before the log lets go of it. Blocks. */
     bool (*save)(struct receipt_keeper *keeper, struct error *err);
 

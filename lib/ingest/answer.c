@@ -45,11 +45,12 @@ bool answer_read(const char *answer, struct arena *arena, struct ingest_result *
     for (size_t i = 0; ok && i < json_array_size(errors); i++)
         ok = read_violation(json_array_get(errors, i), &violations);
     if (!ok)
-        return fail(err, ERROR_UNAVAILABLE, "the answer that is kept for this Idempotency-Key is damaged");
+        return fail(err, ERROR_UNAVAILABLE, "the answer that is kept for this delivery is damaged");
 
     enum ingest_verdict whole = buffered ? INGEST_BUFFERED : INGEST_STORED;
+    enum ingest_verdict refused = accepted ? INGEST_SPLIT : INGEST_INVALID;
     *out = (struct ingest_result){
-        .verdict = rejected ? INGEST_SPLIT : whole,
+        .verdict = rejected ? refused : whole,
         .accepted = (size_t)accepted,
         .rejected = (size_t)rejected,
         .bytes = (size_t)bytes,

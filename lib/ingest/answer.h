@@ -1,4 +1,4 @@
-/* A successful result as text, to be given again to a retry. */
+/* A result as text, to be given again to a retry. */
 #pragma once
 
 #include "lib/ingest/ingest.h"

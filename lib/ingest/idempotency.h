@@ -1,13 +1,8 @@
-/* Idempotency-Key: the pipeline, run so that a retry stores nothing twice. */
+/* Idempotency-Key: all that the pipeline and the buffers know of the store of keys. Threads: any. */
 #pragma once
 
-#include "lib/ingest/ingest.h"
-
-enum idempotency_outcome {
-    IDEMPOTENCY_FRESH,      /* the result is this run's own; a twin in flight fails it with ERROR_CONFLICT */
-    IDEMPOTENCY_REPEATED,   /* the result is the first try's, and nothing more was stored */
-    IDEMPOTENCY_KEY_REUSED, /* the key belongs to another body; the result is INGEST_FAILED */
-};
+#include "lib/catalog/gateway.h"
+#include "lib/state/keybook.h"
 
 /* Call it before gateway_start(), so that it sees the keys in the buffers' logs. */
 struct idempotency *idempotency_open(struct gateway *gateway, struct error *err);
@@ -15,7 +10,16 @@ struct idempotency *idempotency_open(struct gateway *gateway, struct error *err)
 /* Call it once no request is in flight, and before the gateway closes. NULL is fine. */
 void idempotency_close(struct idempotency *keys);
 
-/* Stands in for ingest_start(), and likewise never blocks and ends in ingest->done, by when *outcome is
- * set. It may replace ingest->id and time_ms with the first try's. `key` is copied. Threads: any. */
-void idempotency_start(struct idempotency *keys, struct ingest *ingest, struct slice key,
-                       enum idempotency_outcome *outcome);
+/* A key belongs to one client and one table, and a body to one version of the schema. */
+struct digest idempotency_key_digest(const char *client, const char *table, struct slice key);
+struct digest idempotency_body_digest(const char *version, struct slice body);
+
+/* One request at a time may hold a key: another gets ERROR_CONFLICT. *key must last until its release. */
+bool idempotency_hold(struct idempotency *keys, struct digest *key, struct error *err);
+void idempotency_release(struct idempotency *keys, const struct digest *key);
+
+/* For the holder of the job's key. Never blocks. */
+void idempotency_submit(struct idempotency *keys, struct keybook_job *job);
+
+/* What a buffer's log keeps with the records. `answer` is NULL unless that write completes the request. */
+struct slice idempotency_receipt(const struct keybook_entry *entry, const char *answer, struct arena *arena);

@@ -1,44 +1,142 @@
-/* The delivering half of the pipeline. Each step ends by calling the next, or by handing it to a callback. */
+/* A delivery's story, from its bytes to its reply. Each stage does its work and names the next. One that must
+ * wait for a sink or the store of keys returns SUSPENDED, and the callback resumes the run.
+ *
+ * A second try, be it a retry under a key or a replay, is safe because the first made its plan durable before
+ * it wrote anything: see plan.h. */
 #include "lib/ingest/ingest.h"
 
 #include <stdatomic.h>
 
+#include "lib/base/clock.h"
+#include "lib/base/trouble.h"
+#include "lib/ingest/answer.h"
+#include "lib/ingest/idempotency.h"
 #include "lib/ingest/sift.h"
+#include "lib/quarantine/claim.h"
+#include "lib/quarantine/index.h"
+#include "lib/sink/files.h"
 
 /* Reading this much takes about as long as handing it to another thread and back. */
-enum { MOST_BYTES_ON_LOOP = 16 << 10 };
+enum { MAX_BYTES_ON_LOOP = 16 << 10 };
 
 /* A small body can still be slow to validate. After this long it is begun again on a worker. */
-enum { MOST_US_ON_LOOP = 1000 };
+enum { MAX_US_ON_LOOP = 1000 };
+
+/* Kafka cannot tell a repeat, so for such a table another's claim is left alone until it is this old. */
+#define CLAIM_LASTS_MS (10 * MINUTE_MS)
+
+enum stage {
+    DECODE,
+    FIND_KEY,   /* with a key */
+    RECALL,     /* likewise */
+    READ_CLAIM, /* for a body that is in the quarantine */
+    VALIDATE,
+    PREPARE,
+    ADMIT,
+    WRITE_CLAIM,
+    SAVE_KEY,
+    KEEP_REMAINDER, /* of a split */
+    DELIVER,
+    REVIEW,
+    KEEP_FOR_SINKS, /* when only some sinks refused it */
+    REFUSE,
+    KEEP_BODY,
+    SETTLE_CLAIM,
+    SETTLE_KEY,
+    REPLY,
+    SUSPENDED,
+};
+
+/* What the present thread may be used for. Each allows those before it. */
+enum leeway { MAY_HAND_ON, MAY_COMPUTE, MAY_WAIT };
+
+/* One of the table's sinks. Until it has the parcel, or has refused it, the outcome is OUTCOME_RETRY. */
+struct target {
+    struct sink *sink;
+    struct destination *destination;
+    struct parcel parcel;
+    struct delivery delivery;
+};
+
+/* What only a delivery that may be tried again needs. */
+struct memory {
+    struct run *run;
+    struct digest key, body;
+    struct keybook_job job;
+    bool holds_key;
+    const char *held_by; /* the buffers whose logs took an earlier try */
+    bool has_entry;      /* the store of keys has the plan, or had an earlier try */
+    bool is_refusal;     /* what it is told is about the body's reject, and leaves the key free */
+    bool was_kept;       /* an earlier try may have made that reject */
+
+    const char *stem; /* of the reject that this delivery settles, or NULL */
+    bool has_claim;
+
+    enum stage after_saving;
+};
 
 struct run {
     struct ingest *ingest;
+    enum stage stage;
+    enum leeway leeway;
     struct task task;
-    bool may_wait;
-    struct sift sift;
+    struct latch *caller; /* under ingest_run(), which does every stage on its own thread */
 
+    struct sift sift;
+    bool is_unreadable;
     struct buf refusals; /* of struct refusal */
     size_t explained;    /* how many of the current sink's refusals have their text */
     bool sifted_again;
 
-    struct parcel parcel;
-    struct delivery *deliveries; /* one for each of the table's sinks */
+    struct plan plan;
+    struct memory *memory; /* NULL with neither a key nor a source */
+    bool is_resumed;       /* the plan is an earlier try's */
+    bool is_abandoned;     /* nothing of the plan was stored, so the next try starts afresh */
+    bool is_final;         /* every record is in every sink or in the quarantine */
+
+    struct target *targets;
+    size_t target_count;
     atomic_size_t pending;
 };
 
-static void finish(struct run *run, enum ingest_verdict verdict)
+#define EACH_TARGET(target, run) \
+    for (struct target *target = (run)->targets; target < (run)->targets + (run)->target_count; target++)
+
+static void advance(struct run *run);
+
+/* For callbacks, which run on other modules' threads. */
+static void resume(struct run *run, enum stage stage)
 {
-    struct ingest_result *result = &run->ingest->result;
-    result->verdict = verdict;
-    if (verdict == INGEST_FAILED)
-        result->accepted = result->rejected = result->bytes = 0;
-    run->ingest->done(run->ingest);
+    run->stage = stage;
+    if (run->caller) {
+        latch_set(run->caller);
+        return;
+    }
+    run->leeway = MAY_HAND_ON;
+    advance(run);
 }
 
-static struct sink *sink_of(const struct run *run, size_t index)
+static enum stage conclude(struct run *run, enum ingest_verdict verdict)
 {
-    struct sink *sink = run->ingest->table->sinks[index];
-    return run->ingest->direct ? sink_direct(sink) : sink;
+    run->ingest->result.verdict = verdict;
+    if (!run->memory || run->ingest->dry_run)
+        return REPLY;
+    return run->memory->has_claim || (run->memory->stem && run->is_final) ? SETTLE_CLAIM : SETTLE_KEY;
+}
+
+static enum stage give_up(struct run *run, const struct error *err)
+{
+    run->ingest->result.error = *err;
+    run->is_final = false;
+    return conclude(run, INGEST_FAILED);
+}
+
+static enum stage refuse_key(struct run *run)
+{
+    run->ingest->result.key_reused = true;
+    error_set(&run->ingest->result.error, ERROR_INVALID, "an earlier try had another body");
+    run->ingest->result.verdict = INGEST_FAILED;
+    return REPLY;
 }
 
 static struct parcel parcel_of(const struct ingest *ingest, enum zone zone, struct slice content)
@@ -56,163 +154,153 @@ static struct parcel parcel_of(const struct ingest *ingest, enum zone zone, stru
     };
 }
 
-/* A reject that finds its way back to the run. */
-struct kept_for_run {
-    struct reject reject;
-    struct run *run;
-};
+/* So that a later try writes the same name, whatever the layout is by then. */
+static void pin_folder(const struct run *run, struct destination *destination, struct sink *sink,
+                       enum zone zone)
+{
+    if (!run->memory || !sink->store || destination->folder)
+        return;
+    struct parcel parcel = parcel_of(run->ingest, zone, SLICE(""));
+    destination->folder = files_folder(sink, &parcel, run->ingest->arena);
+}
 
-static struct reject *new_reject(struct run *run, enum zone zone, struct slice content,
-                                 void (*done)(struct reject *))
+static void take_id(struct ingest *ingest, struct uuid id)
+{
+    ingest->origin.id = id;
+    ingest->origin.time_ms = uuid_time_ms(&id);
+}
+
+static enum stage submit_key_job(struct run *run, enum keybook_action action, struct keybook_entry entry,
+                                 void (*done)(struct keybook_job *job))
+{
+    struct memory *memory = run->memory;
+    entry.key = memory->key;
+    entry.body = memory->body;
+    entry.id = run->ingest->origin.id;
+    entry.time_ms = run->ingest->origin.time_ms;
+    memory->job =
+        (struct keybook_job){.action = action, .entry = entry, .arena = run->ingest->arena, .done = done};
+    idempotency_submit(run->ingest->keys, &memory->job);
+    return SUSPENDED;
+}
+
+/* DECODE. A body that cannot be read is refused only later, as its key may have an answer. */
+
+static enum stage decode(struct run *run)
 {
     struct ingest *ingest = run->ingest;
-    struct kept_for_run *kept = arena_alloc(ingest->arena, sizeof *kept);
-    kept->run = run;
-    kept->reject.parcel = parcel_of(ingest, zone, content);
-    kept->reject.content_type = ingest->content_type;
-    kept->reject.detail = ingest->result.error.message;
-    kept->reject.violations = &ingest->result.violations;
-    kept->reject.arena = ingest->arena;
-    kept->reject.done = done;
-    return &kept->reject;
+    run->is_unreadable = !sift_decode(&run->sift, &ingest->result.error);
+    if (run->is_unreadable && ingest->result.error.kind != ERROR_INVALID)
+        return REPLY;
+    return ingest->key.len ? FIND_KEY : ingest->source ? READ_CLAIM : VALIDATE;
 }
 
-static struct run *run_of(struct reject *reject)
+/* FIND_KEY, RECALL and READ_CLAIM: has this been tried before? */
+
+static void on_key_found(struct keybook_job *job)
 {
-    struct run *run = CONTAINER_OF(reject, struct kept_for_run, reject)->run;
-    run->ingest->result.kept = reject->kept;
-    run->ingest->result.over_cap = !reject->kept && reject->error.kind == ERROR_THROTTLED;
-    return run;
+    resume(CONTAINER_OF(job, struct memory, job)->run, RECALL);
 }
 
-static enum ingest_verdict verdict_for(enum zone zone)
-{
-    return zone == ZONE_BAD_FILES ? INGEST_UNREADABLE : INGEST_INVALID;
-}
-
-static void on_body_kept(struct reject *reject)
-{
-    finish(run_of(reject), verdict_for(reject->parcel.zone));
-}
-
-static void refuse_body(struct run *run, enum zone zone)
+static enum stage find_key(struct run *run)
 {
     struct ingest *ingest = run->ingest;
-    struct ingest_result *result = &ingest->result;
-    result->accepted = result->bytes = 0;
-    result->rejected = zone == ZONE_BAD_FILES ? 0 : run->sift.good_count + run->sift.bad_count;
-    if (zone == ZONE_BAD_FILES)
-        result->violations.count = 0;
-    if (ingest->dry_run || ingest->keep_nothing) {
-        finish(run, verdict_for(zone));
-        return;
-    }
-    struct reject *reject = new_reject(run, zone, run->sift.received, on_body_kept);
-    if (run->sift.still_packed)
-        reject->content_encoding = ingest->content_encoding;
-    if (result->kept) /* a split has used the request's id already */
-        reject->parcel.origin.id = uuid_derive(ingest->origin.time_ms, slice_of(ingest->origin.id.text));
-    quarantine_keep(ingest->gateway->quarantine, reject);
+    struct memory *memory = run->memory;
+    memory->key = idempotency_key_digest(ingest->origin.client, ingest->table->name, ingest->key);
+    /* Once inflated, since gzip stamps the time on its output and a retry may compress afresh. */
+    memory->body = idempotency_body_digest(ingest->version->name, run->sift.received);
+    memory->holds_key = idempotency_hold(ingest->keys, &memory->key, &ingest->result.error);
+    return memory->holds_key ? submit_key_job(run, KEYBOOK_FIND, (struct keybook_entry){0}, on_key_found)
+                             : REPLY;
 }
 
-static const struct delivery *first_with(const struct run *run, enum outcome outcome)
-{
-    for (size_t i = 0; i < run->ingest->table->sink_count; i++)
-        if (run->deliveries[i].outcome == outcome)
-            return &run->deliveries[i];
-    return NULL;
-}
-
-static void fail_for_sink(struct run *run, const struct delivery *delivery)
-{
-    enum error_kind kind = delivery->error.kind == ERROR_BUSY ? ERROR_BUSY : ERROR_UNAVAILABLE;
-    fail(&run->ingest->result.error, kind, "sink %s: %s",
-         sink_of(run, (size_t)(delivery - run->deliveries))->name, delivery->error.message);
-    finish(run, INGEST_FAILED);
-}
-
-static void settle(struct run *run)
-{
-    if (--run->pending)
-        return;
-    struct ingest_result *result = &run->ingest->result;
-    const struct delivery *delivery;
-    if ((delivery = first_with(run, OUTCOME_REFUSED))) {
-        fail(&result->error, ERROR_INVALID, "the destination will not take these records: %s",
-             delivery->error.message);
-        if (run->ingest->table->sink_count > 1)
-            fail_within(&result->error, "the table's other sinks may have stored them");
-        result->violations.record = 0;
-        violations_add(&result->violations, SLICE(""), "sink", "%s", delivery->error.message);
-        refuse_body(run, ZONE_BAD_RECORDS);
-    } else if ((delivery = first_with(run, OUTCOME_RETRY))) {
-        fail_for_sink(run, delivery);
-    } else if (run->sift.bad_count) {
-        finish(run, INGEST_SPLIT);
-    } else {
-        finish(run, first_with(run, OUTCOME_BUFFERED) ? INGEST_BUFFERED : INGEST_STORED);
-    }
-}
-
-static void on_delivered(struct delivery *delivery)
-{
-    settle(delivery->context);
-}
-
-static void submit(struct run *run)
-{
-    size_t count = run->ingest->table->sink_count;
-    run->parcel.receipt = run->ingest->receipt;
-    run->pending = count + 1; /* the extra one keeps the run alive until every sink has had it */
-    for (size_t i = 0; i < count; i++)
-        sink_of(run, i)->driver->submit(sink_of(run, i), &run->deliveries[i]);
-    settle(run);
-}
-
-static void on_split_kept(struct reject *reject)
-{
-    struct run *run = run_of(reject);
-    if (reject->kept) {
-        submit(run);
-        return;
-    }
-    fail(&run->ingest->result.error, run->ingest->result.over_cap ? ERROR_BUSY : ERROR_UNAVAILABLE,
-         "nothing landed, because the refused records could not be kept: %s", reject->error.message);
-    finish(run, INGEST_FAILED);
-}
-
-static void deliver(struct run *run)
+static enum stage recall(struct run *run)
 {
     struct ingest *ingest = run->ingest;
     struct ingest_result *result = &ingest->result;
-    result->accepted = run->sift.good_count;
-    result->rejected = run->sift.bad_count;
-    result->bytes = run->sift.good.len;
-    if (ingest->dry_run || !result->accepted) {
-        finish(run, result->rejected ? INGEST_SPLIT : INGEST_STORED);
-    } else if (ingest->admit && !ingest->admit(ingest, result->accepted, &result->error)) {
-        finish(run, INGEST_FAILED);
-    } else if (result->rejected) {
-        struct reject *reject = new_reject(run, ZONE_BAD_RECORDS, buf_slice(&run->sift.bad), on_split_kept);
-        reject->content_type = "application/x-ndjson";
-        reject->is_split = true;
-        quarantine_keep(ingest->gateway->quarantine, reject);
-    } else {
-        submit(run);
+    struct memory *memory = run->memory;
+    const struct keybook_entry *entry = &memory->job.entry;
+    if (!memory->job.ok)
+        return give_up(run, &memory->job.error);
+    if (!memory->job.found)
+        return VALIDATE;
+    if (!digest_equal(&entry->body, &memory->body))
+        return refuse_key(run);
+    if (entry->answer || !entry->refused) {
+        ingest->origin.id = entry->id;
+        ingest->origin.time_ms = entry->time_ms;
     }
+    if (entry->answer) {
+        result->repeated = answer_read(entry->answer, ingest->arena, result, &result->error);
+        return REPLY;
+    }
+    if (entry->plan && !plan_read(document_keep(ingest->arena, json_loads(entry->plan, 0, NULL)),
+                                  ingest->arena, &run->plan, &result->error))
+        return REPLY;
+    memory->has_entry = !entry->refused;
+    memory->held_by = entry->held_by;
+    const struct destination *reject = &run->plan.reject;
+    if (!reject->folder || reject->progress == PROGRESS_FAILED || !ingest->gateway->quarantine_sink->store)
+        return VALIDATE;
+    memory->stem = arena_printf(ingest->arena, "%s/%s", reject->folder, run->plan.reject_id.text);
+    return READ_CLAIM;
 }
 
-static void note_refusal(struct delivery *delivery, size_t record, struct slice pointer, const char *keyword,
-                         const char *message)
+static const char *owner_of(const struct run *run)
 {
-    struct run *run = delivery->context;
-    struct refusal refusal = {record, SLICE(""), keyword, ""};
-    if (run->explained++ < VIOLATIONS_LISTED) {
-        refusal.pointer = (struct slice){arena_text(delivery->arena, pointer), pointer.len};
-        refusal.message = arena_text(delivery->arena, slice_of(message));
-    }
-    buf_add(&run->refusals, (struct slice){(const char *)&refusal, sizeof refusal});
+    const struct ingest *ingest = run->ingest;
+    return ingest->source ? ingest->source->owner : "a retry";
 }
+
+static bool may_take_over(const struct run *run, const struct claim *claim)
+{
+    const struct table *table = run->ingest->table;
+    bool only_files = true;
+    for (size_t i = 0; i < table->sink_count; i++)
+        only_files = only_files && table->sinks[i]->store;
+    return only_files || !claim->owner[0] || strcmp(claim->owner, owner_of(run)) == 0 ||
+           clock_now_ms() > claim->claimed_ms + CLAIM_LASTS_MS;
+}
+
+static enum stage read_claim(struct run *run)
+{
+    struct ingest *ingest = run->ingest;
+    struct ingest_result *result = &ingest->result;
+    struct memory *memory = run->memory;
+    struct claim claim;
+    struct error err;
+    if (!claim_read(ingest->gateway->quarantine_sink->store, memory->stem, ingest->arena, &claim, &err))
+        return err.kind == ERROR_NOT_FOUND ? VALIDATE : give_up(run, &err);
+    struct plan plan = {0};
+    if (claim.plan && !plan_read(claim.plan, ingest->arena, &plan, &err))
+        return give_up(run, &err);
+    if (claim.is_finished) {
+        take_id(ingest, claim.id);
+        result->verdict = INGEST_STORED;
+        if (plan.answer && !answer_read(plan.answer, ingest->arena, result, &err))
+            return give_up(run, &err);
+        result->repeated = run->is_final = true;
+        return SETTLE_KEY;
+    }
+    if (strcmp(claim.sha256, digest_to_hex(sha256(run->sift.received)).text) != 0) {
+        error_set(&err, ERROR_CONFLICT, "an unfinished replay used another body, which may have landed as %s",
+                  claim.id.text);
+        return give_up(run, &err);
+    }
+    if (!may_take_over(run, &claim)) {
+        error_set(&err, ERROR_CONFLICT,
+                  "someone else is replaying it; if that was interrupted, try again in ten minutes");
+        return give_up(run, &err);
+    }
+    take_id(ingest, claim.id);
+    plan.reject_id = run->plan.reject_id;
+    plan.reject = run->plan.reject;
+    run->plan = plan;
+    memory->has_claim = true;
+    return VALIDATE;
+}
+
+/* VALIDATE, which transforms the good records as it goes. */
 
 static int compare_refusals(const void *left, const void *right)
 {
@@ -231,26 +319,22 @@ static void describe_violations(struct run *run)
         fail_within(&result->error, "%zu of %zu records were refused", run->sift.bad_count, total);
 }
 
-static void hand_over(struct run *run, struct pool *pool, void (*step)(struct task *))
+/* The same bytes can still be other records, under another Content-Type. */
+static enum stage follow_first_judgement(struct run *run)
 {
-    run->task.run = step;
-    if (pool_submit(pool, &run->task))
-        return;
-    fail(&run->ingest->result.error, ERROR_BUSY, "too many requests are waiting their turn");
-    finish(run, INGEST_FAILED);
+    struct ingest *ingest = run->ingest;
+    struct ingest_result first;
+    struct error err;
+    if (!answer_read(run->plan.answer, ingest->arena, &first, &err))
+        return give_up(run, &err);
+    if (run->is_unreadable || first.accepted != run->sift.good_count || first.rejected != run->sift.bad_count)
+        return refuse_key(run);
+    ingest->result.violations = first.violations;
+    ingest->result.error = first.error;
+    return PREPARE;
 }
 
-static void prepare(struct run *run);
-static void sift_on_worker(struct task *task);
-
-static void prepare_waiting(struct task *task)
-{
-    struct run *run = CONTAINER_OF(task, struct run, task);
-    run->may_wait = true;
-    prepare(run);
-}
-
-static void sift_and_go_on(struct run *run)
+static enum stage validate(struct run *run)
 {
     struct sift *sift = &run->sift;
     struct error *err = &run->ingest->result.error;
@@ -258,65 +342,576 @@ static void sift_and_go_on(struct run *run)
     size_t count = run->refusals.len / sizeof *refusals;
     if (count)
         qsort(refusals, count, sizeof *refusals, compare_refusals);
-    if (!buf_check(&run->refusals, err) || !(sift->text.ptr || sift_decode(sift, err)) ||
-        !sift_records(sift, refusals, count, err)) {
-        if (sift->gave_up)
-            hand_over(run, run->ingest->gateway->workers, sift_on_worker);
-        else if (err->kind == ERROR_INVALID)
-            refuse_body(run, ZONE_BAD_FILES);
-        else
-            finish(run, INGEST_FAILED);
-        return;
+    if (!run->is_unreadable && !sift_records(sift, refusals, count, err)) {
+        if (sift->gave_up) {
+            run->leeway = MAY_HAND_ON;
+            return VALIDATE;
+        }
+        if (err->kind != ERROR_INVALID)
+            return conclude(run, INGEST_FAILED);
+        run->is_unreadable = true;
     }
+    run->is_resumed = run->plan.answer != NULL;
+    if (run->is_resumed)
+        return follow_first_judgement(run);
+    if (run->is_unreadable)
+        return REFUSE;
     if (sift->bad_count)
         describe_violations(run);
-    if (sift->bad_count && !(sift_splits(sift) && sift->good_count))
-        refuse_body(run, ZONE_BAD_RECORDS);
-    else
-        prepare(run);
+    return sift->bad_count && !(sift_splits(sift) && sift->good_count) ? REFUSE : PREPARE;
 }
 
-/* Records that a sink refuses are rare, so they are dealt with by sifting the body once more. */
-static void prepare(struct run *run)
+/* PREPARE: each sink that lacks the records looks them over, and stores nothing yet. */
+
+static void note_refusal(struct delivery *delivery, size_t record, struct slice pointer, const char *keyword,
+                         const char *message)
+{
+    struct run *run = delivery->context;
+    if (run->is_resumed) { /* other sinks may have these records, so it is too late to split them */
+        fail(&delivery->error, ERROR_INVALID, "%s", message);
+        delivery->outcome = OUTCOME_REFUSED;
+        return;
+    }
+    struct refusal refusal = {record, SLICE(""), keyword, ""};
+    if (run->explained++ < VIOLATIONS_LISTED) {
+        refusal.pointer = (struct slice){arena_text(delivery->arena, pointer), pointer.len};
+        refusal.message = arena_text(delivery->arena, slice_of(message));
+    }
+    buf_add(&run->refusals, (struct slice){(const char *)&refusal, sizeof refusal});
+}
+
+static void on_delivered(struct delivery *delivery)
+{
+    struct run *run = delivery->context;
+    if (--run->pending == 0)
+        resume(run, REVIEW);
+}
+
+static bool is_wanted_by(const struct ingest *ingest, const struct sink *sink)
+{
+    struct strings only = ingest->source ? ingest->source->sinks : (struct strings){0};
+    for (size_t i = 0; i < only.count; i++)
+        if (strcmp(only.items[i], sink->name) == 0)
+            return true;
+    return !only.count;
+}
+
+static void add_target(struct run *run, struct sink *sink)
 {
     struct ingest *ingest = run->ingest;
-    run->parcel = parcel_of(ingest, ZONE_INCOMING, run->sift.good);
-    run->parcel.records = run->sift.good_count;
-    run->refusals.len = 0;
-    for (size_t i = 0; i < ingest->table->sink_count && run->parcel.records; i++) {
-        struct sink *sink = sink_of(run, i);
-        struct delivery *delivery = &run->deliveries[i];
-        *delivery =
-            (struct delivery){&run->parcel, ingest->arena, on_delivered, run, run->may_wait, note_refusal};
-        run->explained = 0;
-        switch (sink->driver->prepare ? sink->driver->prepare(sink, delivery) : PREPARED) {
-        case PREPARED:
-            break;
-        case PREPARATION_MUST_WAIT:
-            hand_over(run, ingest->gateway->waiters, prepare_waiting);
-            return;
-        case PREPARATION_FAILED:
-            fail_for_sink(run, delivery);
-            return;
-        }
-    }
-    if (!run->refusals.len && !run->refusals.failed) {
-        deliver(run);
-    } else if (run->sifted_again) {
-        fail(&ingest->result.error, ERROR_BUSY, "what a sink takes changed during this request");
-        finish(run, INGEST_FAILED);
-    } else {
-        run->sifted_again = true;
-        sift_and_go_on(run);
+    const struct memory *memory = run->memory;
+    struct target *target = &run->targets[run->target_count++];
+    struct destination *destination = plan_destination(&run->plan, sink->name, ingest->arena);
+    /* Only a file's name tells a repeat to those who share a claim, or after a first try with no buffer. */
+    if (ingest->direct || destination->folder || (memory && memory->stem))
+        sink = sink_direct(sink);
+    if (!sink->wrapped)
+        pin_folder(run, destination, sink, ZONE_INCOMING);
+    target->sink = sink;
+    target->destination = destination;
+    target->parcel = parcel_of(ingest, ZONE_INCOMING, run->sift.good);
+    target->parcel.records = run->sift.good_count;
+    target->parcel.folder = destination->folder;
+
+    struct delivery *delivery = &target->delivery;
+    *delivery = (struct delivery){.parcel = &target->parcel,
+                                  .arena = ingest->arena,
+                                  .done = on_delivered,
+                                  .context = run,
+                                  .may_wait = run->leeway == MAY_WAIT,
+                                  .refuse = note_refusal,
+                                  .outcome = OUTCOME_RETRY};
+    if (memory && keybook_entry_is_held_by(&(struct keybook_entry){.held_by = memory->held_by}, sink->name)) {
+        delivery->outcome = OUTCOME_BUFFERED;
+    } else if (destination->progress == PROGRESS_STORED) {
+        delivery->outcome = OUTCOME_ALREADY_THERE;
+    } else if (destination->progress == PROGRESS_REFUSED) {
+        delivery->outcome = OUTCOME_REFUSED;
+        fail(&delivery->error, ERROR_INVALID, "sink %s refused an earlier try", sink->name);
     }
 }
 
-static void sift_on_worker(struct task *task)
+static enum stage fail_for_sink(struct run *run, const struct target *target)
+{
+    const struct error *why = &target->delivery.error;
+    fail(&run->ingest->result.error, why->kind == ERROR_BUSY ? ERROR_BUSY : ERROR_UNAVAILABLE, "sink %s: %s",
+         target->sink->name, why->message);
+    return conclude(run, INGEST_FAILED);
+}
+
+static enum stage hand_over(struct run *run, enum leeway needed);
+
+static enum stage prepare(struct run *run)
+{
+    struct ingest *ingest = run->ingest;
+    struct error *err = &ingest->result.error;
+    run->target_count = run->refusals.len = 0;
+    if (!run->sift.good_count)
+        return ADMIT;
+    for (size_t i = 0; i < ingest->table->sink_count; i++)
+        if (is_wanted_by(ingest, ingest->table->sinks[i]))
+            add_target(run, ingest->table->sinks[i]);
+    if (ingest->source && run->target_count < ingest->source->sinks.count) {
+        fail(err, ERROR_CONFIG,
+             "it waits for a sink that the table no longer has: see \"sinks\" in its reason");
+        return conclude(run, INGEST_FAILED);
+    }
+    EACH_TARGET(target, run)
+    {
+        const struct sink_driver *driver = target->sink->driver;
+        if (!driver->prepare || target->delivery.outcome != OUTCOME_RETRY)
+            continue;
+        run->explained = 0;
+        enum preparation preparation = driver->prepare(target->sink, &target->delivery);
+        if (preparation == PREPARATION_MUST_WAIT)
+            return hand_over(run, MAY_WAIT);
+        if (preparation == PREPARATION_FAILED) {
+            trouble_report(SINK_TROUBLE(target->sink->name, ingest->table->name), &target->delivery.error);
+            return fail_for_sink(run, target);
+        }
+    }
+    if (!buf_check(&run->refusals, err))
+        return conclude(run, INGEST_FAILED);
+    if (!run->refusals.len)
+        return ADMIT;
+    /* Records that a sink refuses are rare, so they are dealt with by sifting the body once more. */
+    if (!run->sifted_again) {
+        run->sifted_again = true;
+        return VALIDATE;
+    }
+    fail(err, ERROR_BUSY, "what a sink takes changed during this request");
+    return conclude(run, INGEST_FAILED);
+}
+
+/* ADMIT, WRITE_CLAIM and SAVE_KEY: the last say, and then the plan is made durable. */
+
+static enum stage save_plan(struct run *run, enum stage next)
+{
+    if (!run->memory)
+        return next;
+    run->memory->after_saving = next;
+    return run->memory->stem ? WRITE_CLAIM : SAVE_KEY;
+}
+
+/* Its log takes the key and the answer in the same write as the records. */
+static bool has_lone_buffer(const struct run *run)
+{
+    return run->target_count == 1 && run->targets[0].sink->wrapped;
+}
+
+static enum stage admit(struct run *run)
+{
+    struct ingest *ingest = run->ingest;
+    struct ingest_result *result = &ingest->result;
+    result->accepted = run->sift.good_count;
+    result->rejected = run->sift.bad_count;
+    result->bytes = run->sift.good.len;
+    run->is_final = !result->accepted;
+    if (ingest->dry_run || !result->accepted)
+        return conclude(run, result->rejected ? INGEST_SPLIT : INGEST_STORED);
+    if (ingest->admit && !ingest->admit(ingest, result->accepted, &result->error))
+        return conclude(run, INGEST_FAILED);
+    if (!run->memory)
+        return KEEP_REMAINDER;
+
+    if (ingest->key.len) {
+        struct ingest_result promised = *result;
+        promised.verdict = INGEST_BUFFERED;
+        struct slice receipt = idempotency_receipt(
+            &(struct keybook_entry){run->memory->key, run->memory->body},
+            has_lone_buffer(run) ? answer_write(&promised, ingest->arena) : NULL, ingest->arena);
+        EACH_TARGET(target, run)
+        target->parcel.receipt = receipt;
+    }
+    if (has_lone_buffer(run) && !result->rejected)
+        return DELIVER;
+    if (result->rejected)
+        pin_folder(run, &run->plan.remainder, ingest->gateway->quarantine_sink, ZONE_BAD_RECORDS);
+    run->plan.answer = answer_write(result, ingest->arena);
+    return save_plan(run, KEEP_REMAINDER);
+}
+
+static enum put_result put_claim(struct run *run, const char *owner, struct error *err)
+{
+    struct ingest *ingest = run->ingest;
+    struct digest_hex hash = digest_to_hex(sha256(run->sift.received));
+    struct claim claim = {ingest->origin.id, hash.text, owner, clock_now_ms(),
+                          plan_write(&run->plan, ingest->arena)};
+    return claim_write(ingest->gateway->quarantine_sink->store, run->memory->stem, &claim,
+                       run->memory->has_claim, err);
+}
+
+static enum stage write_claim(struct run *run)
+{
+    struct memory *memory = run->memory;
+    struct error err;
+    enum put_result put = put_claim(run, owner_of(run), &err);
+    if (put == PUT_FAILED)
+        return give_up(run, &err);
+    if (put == PUT_EXISTED && !memory->has_claim) {
+        run->refusals.len = 0;
+        return READ_CLAIM;
+    }
+    memory->has_claim = true;
+    return run->ingest->key.len ? SAVE_KEY : memory->after_saving;
+}
+
+static const char *plan_text(const struct run *run)
+{
+    char *text = must_have(json_dumps(plan_write(&run->plan, run->ingest->arena), JSON_COMPACT));
+    arena_defer(run->ingest->arena, free, text);
+    return text;
+}
+
+static void on_key_saved(struct keybook_job *job)
+{
+    struct memory *memory = CONTAINER_OF(job, struct memory, job);
+    if (job->ok)
+        memory->has_entry = true;
+    resume(memory->run, job->ok ? memory->after_saving : give_up(memory->run, &job->error));
+}
+
+static enum stage save_key(struct run *run)
+{
+    struct keybook_entry entry = {.plan = plan_text(run), .refused = run->memory->is_refusal};
+    return submit_key_job(run, KEYBOOK_MERGE, entry, on_key_saved);
+}
+
+/* KEEP_REMAINDER, before anything lands, since a 207 promises that the rest was kept. */
+
+/* A reject that finds its way back to the run. */
+struct run_reject {
+    struct reject reject;
+    struct run *run;
+    struct destination *destination;
+};
+
+static struct reject *new_reject(struct run *run, enum zone zone, struct slice content,
+                                 struct destination *destination, void (*done)(struct reject *))
+{
+    struct ingest *ingest = run->ingest;
+    struct run_reject *made = arena_alloc(ingest->arena, sizeof *made);
+    made->run = run;
+    made->destination = destination;
+    struct reject *reject = &made->reject;
+    reject->parcel = parcel_of(ingest, zone, content);
+    reject->parcel.folder = destination->folder;
+    /* A pull's part is replayed under its own id, which is then taken in the quarantine. */
+    if (ingest->source && strcmp(ingest->source->id.text, ingest->origin.id.text) == 0)
+        reject->parcel.origin.id = uuid_derive(ingest->origin.time_ms, slice_of(ingest->origin.id.text));
+    reject->content_type = "application/x-ndjson";
+    reject->detail = ingest->result.error.message;
+    reject->violations = &ingest->result.violations;
+    reject->arena = ingest->arena;
+    reject->done = done;
+    return reject;
+}
+
+static struct run *note_kept(struct reject *reject)
+{
+    struct run_reject *made = CONTAINER_OF(reject, struct run_reject, reject);
+    struct ingest_result *result = &made->run->ingest->result;
+    result->kept = reject->kept;
+    result->over_cap = !reject->kept && reject->error.kind == ERROR_THROTTLED;
+    if (reject->kept || !reject->is_repeat)
+        made->destination->progress = reject->kept ? PROGRESS_STORED : PROGRESS_FAILED;
+    return made->run;
+}
+
+static void on_remainder_kept(struct reject *reject)
+{
+    struct run *run = note_kept(reject);
+    struct ingest_result *result = &run->ingest->result;
+    if (!reject->kept) {
+        run->is_abandoned = result->over_cap && !run->is_resumed;
+        fail(&result->error, result->over_cap ? ERROR_BUSY : ERROR_UNAVAILABLE,
+             "nothing landed, because the refused records could not be kept: %s", reject->error.message);
+    }
+    resume(run, reject->kept ? DELIVER : conclude(run, INGEST_FAILED));
+}
+
+static enum stage keep_remainder(struct run *run)
+{
+    struct ingest *ingest = run->ingest;
+    struct destination *remainder = &run->plan.remainder;
+    ingest->result.kept = remainder->progress == PROGRESS_STORED;
+    if (!run->sift.bad_count || ingest->result.kept)
+        return DELIVER;
+    struct reject *reject =
+        new_reject(run, ZONE_BAD_RECORDS, buf_slice(&run->sift.bad), remainder, on_remainder_kept);
+    reject->is_split = true;
+    reject->is_repeat = run->is_resumed && remainder->progress == PROGRESS_UNKNOWN;
+    if (ingest->source)
+        reject->sinks = ingest->source->sinks;
+    quarantine_keep(ingest->gateway->quarantine, reject);
+    return SUSPENDED;
+}
+
+/* DELIVER, to all the sinks at once, and REVIEW what they said. */
+
+static enum stage deliver(struct run *run)
+{
+    run->pending = 1; /* keeps the run here until every sink has had it */
+    EACH_TARGET(target, run)
+    {
+        if (target->delivery.outcome != OUTCOME_RETRY)
+            continue;
+        run->pending++;
+        target->sink->driver->submit(target->sink, &target->delivery);
+    }
+    return --run->pending ? SUSPENDED : REVIEW;
+}
+
+static const struct target *first_with(const struct run *run, enum outcome outcome)
+{
+    EACH_TARGET(target, run)
+    if (target->delivery.outcome == outcome)
+        return target;
+    return NULL;
+}
+
+static enum stage review(struct run *run)
+{
+    struct ingest_result *result = &run->ingest->result;
+    const struct target *failed = first_with(run, OUTCOME_RETRY), *refused = first_with(run, OUTCOME_REFUSED);
+    bool is_buffered = first_with(run, OUTCOME_BUFFERED), is_anywhere = is_buffered || run->sift.bad_count;
+    EACH_TARGET(target, run)
+    if (target->delivery.outcome == OUTCOME_STORED || target->delivery.outcome == OUTCOME_ALREADY_THERE)
+        target->destination->progress = PROGRESS_STORED;
+    if (failed)
+        return fail_for_sink(run, failed);
+    if (!refused) {
+        run->is_final = true;
+        return conclude(run, run->sift.bad_count ? INGEST_SPLIT
+                             : is_buffered       ? INGEST_BUFFERED
+                                                 : INGEST_STORED);
+    }
+
+    const char *why = refused->delivery.error.message;
+    fail(&result->error, ERROR_INVALID, "the destination will not take these records: %s", why);
+    result->violations.record = 0;
+    violations_add(&result->violations, SLICE(""), "sink", "%s", why);
+    for (const struct destination *each = run->plan.sinks; each; each = each->next)
+        result->partly_stored |= each->progress == PROGRESS_STORED;
+    result->partly_stored |= is_anywhere;
+    run->is_abandoned = !result->partly_stored;
+    if (run->is_abandoned)
+        return REFUSE;
+    /* Once the quarantine may have the records for these sinks, no later try may send them there. */
+    EACH_TARGET(target, run)
+    if (target->delivery.outcome == OUTCOME_REFUSED)
+        target->destination->progress = PROGRESS_REFUSED;
+    pin_folder(run, &run->plan.remainder, run->ingest->gateway->quarantine_sink, ZONE_BAD_RECORDS);
+    return save_plan(run, KEEP_FOR_SINKS);
+}
+
+/* KEEP_FOR_SINKS. The body as it was sent would repeat what is stored already, so this keeps the parcel. */
+
+static void on_kept_for_sinks(struct reject *reject)
+{
+    struct run *run = note_kept(reject);
+    run->is_final = reject->kept;
+    resume(run, conclude(run, INGEST_INVALID));
+}
+
+static enum stage keep_for_sinks(struct run *run)
+{
+    struct ingest *ingest = run->ingest;
+    struct ingest_result *result = &ingest->result;
+    result->rejected += result->accepted;
+    result->accepted = result->bytes = 0;
+    if (run->target_count > 1)
+        fail_within(&result->error, "they are kept for only the sinks that refused them");
+    struct destination *beside = arena_alloc(ingest->arena, sizeof *beside);
+    beside->folder = run->plan.remainder.folder;
+    struct reject *reject = new_reject(run, ZONE_BAD_RECORDS, run->sift.good, beside, on_kept_for_sinks);
+    struct origin *origin = &reject->parcel.origin;
+    if (run->sift.bad_count) /* the remainder has the id */
+        origin->id = uuid_derive(origin->time_ms, slice_of(origin->id.text));
+    reject->sinks.items = arena_alloc(ingest->arena, run->target_count * sizeof *reject->sinks.items);
+    EACH_TARGET(target, run)
+    if (target->delivery.outcome == OUTCOME_REFUSED)
+        reject->sinks.items[reject->sinks.count++] = target->sink->name;
+    quarantine_keep(ingest->gateway->quarantine, reject);
+    return SUSPENDED;
+}
+
+/* REFUSE and KEEP_BODY: nothing has landed. A key and body have one reject, however often they come. */
+
+static enum zone zone_of_refusal(const struct run *run)
+{
+    return run->is_unreadable ? ZONE_BAD_FILES : ZONE_BAD_RECORDS;
+}
+
+static enum stage conclude_refusal(struct run *run)
+{
+    return conclude(run, run->is_unreadable ? INGEST_UNREADABLE : INGEST_INVALID);
+}
+
+static enum stage refuse(struct run *run)
+{
+    struct ingest *ingest = run->ingest;
+    struct ingest_result *result = &ingest->result;
+    result->accepted = result->bytes = 0;
+    result->rejected = run->is_unreadable ? 0 : run->sift.good_count + run->sift.bad_count;
+    if (run->is_unreadable)
+        result->violations.count = 0;
+    if (ingest->dry_run || ingest->source)
+        return conclude_refusal(run);
+    if (!ingest->key.len)
+        return KEEP_BODY;
+
+    struct plan *plan = &run->plan;
+    bool is_first = !plan->reject_id.text[0];
+    *plan =
+        (struct plan){.reject_id = is_first ? ingest->origin.id : plan->reject_id, .reject = plan->reject};
+    take_id(ingest, plan->reject_id);
+    pin_folder(run, &plan->reject, ingest->gateway->quarantine_sink, zone_of_refusal(run));
+    run->memory->is_refusal = true;
+    run->memory->was_kept = !is_first && plan->reject.progress != PROGRESS_FAILED;
+    if (!run->memory->was_kept)
+        plan->reject.progress = PROGRESS_UNKNOWN;
+    run->memory->after_saving = KEEP_BODY;
+    return SAVE_KEY;
+}
+
+static void on_body_kept(struct reject *reject)
+{
+    struct run *run = note_kept(reject);
+    resume(run, conclude_refusal(run));
+}
+
+static enum stage keep_body(struct run *run)
+{
+    struct ingest *ingest = run->ingest;
+    /* A topic cannot tell a repeat. A store can, and its reject may have been purged since. */
+    ingest->result.kept = run->plan.reject.progress == PROGRESS_STORED && !run->plan.reject.folder;
+    if (ingest->result.kept)
+        return conclude_refusal(run);
+    struct reject *reject =
+        new_reject(run, zone_of_refusal(run), run->sift.received, &run->plan.reject, on_body_kept);
+    reject->content_type = ingest->content_type;
+    reject->content_encoding = run->sift.still_packed ? ingest->content_encoding : NULL;
+    reject->is_keyed = ingest->key.len > 0;
+    reject->is_repeat = run->memory && run->memory->was_kept;
+    quarantine_keep(ingest->gateway->quarantine, reject);
+    return SUSPENDED;
+}
+
+/* SETTLE_CLAIM and SETTLE_KEY say how far it got. Where that cannot be written the result stands, since the
+ * next try still finds the plan. Only a reject that is not marked as replayed is work left undone. */
+
+static enum stage settle_claim(struct run *run)
+{
+    struct ingest *ingest = run->ingest;
+    struct store *store = ingest->gateway->quarantine_sink->store;
+    const char *stem = run->memory->stem;
+    struct error err;
+    if (run->is_final) {
+        enum put_result mark = claim_finish(store, stem, &ingest->origin.id, &err);
+        if (mark == PUT_FAILED)
+            return give_up(run, &err);
+        index_note_replayed(quarantine_index(ingest->gateway->quarantine, &err), stem);
+        ingest->result.repeated = mark == PUT_EXISTED;
+    } else if (run->is_abandoned) {
+        claim_withdraw(store, stem, &err);
+    } else if (run->plan.answer) {
+        put_claim(run, "", &err);
+    }
+    return SETTLE_KEY;
+}
+
+static void on_key_settled(struct keybook_job *job)
+{
+    resume(CONTAINER_OF(job, struct memory, job)->run, REPLY);
+}
+
+static enum stage settle_key(struct run *run)
+{
+    struct ingest *ingest = run->ingest;
+    const struct memory *memory = run->memory;
+    bool log_has_answer = run->is_final && has_lone_buffer(run) && !memory->held_by;
+    if (!ingest->key.len || log_has_answer || !(run->is_final || memory->has_entry))
+        return REPLY;
+    struct keybook_entry entry = {
+        .answer = run->is_final ? answer_write(&ingest->result, ingest->arena) : NULL,
+        .plan = plan_text(run),
+        .refused = memory->is_refusal,
+    };
+    bool frees_key = run->is_abandoned && !memory->is_refusal;
+    return submit_key_job(run, frees_key ? KEYBOOK_FORGET : KEYBOOK_MERGE, entry, on_key_settled);
+}
+
+static enum stage reply(struct run *run)
+{
+    struct ingest *ingest = run->ingest;
+    if (ingest->result.verdict == INGEST_FAILED)
+        ingest->result.accepted = ingest->result.rejected = ingest->result.bytes = 0;
+    if (run->memory && run->memory->holds_key)
+        idempotency_release(ingest->keys, &run->memory->key);
+    if (run->caller)
+        resume(run, SUSPENDED);
+    else
+        ingest->done(ingest);
+    return SUSPENDED;
+}
+
+static const struct {
+    enum stage (*run)(struct run *run);
+    enum leeway needs;
+} stages[] = {
+    [DECODE] = {decode, MAY_COMPUTE},
+    [FIND_KEY] = {find_key, MAY_COMPUTE},
+    [RECALL] = {recall, MAY_COMPUTE},
+    [READ_CLAIM] = {read_claim, MAY_WAIT},
+    [VALIDATE] = {validate, MAY_COMPUTE},
+    [PREPARE] = {prepare, MAY_COMPUTE},
+    [ADMIT] = {admit, MAY_COMPUTE},
+    [WRITE_CLAIM] = {write_claim, MAY_WAIT},
+    [SAVE_KEY] = {save_key},
+    [KEEP_REMAINDER] = {keep_remainder},
+    [DELIVER] = {deliver},
+    [REVIEW] = {review},
+    [KEEP_FOR_SINKS] = {keep_for_sinks},
+    [REFUSE] = {refuse},
+    [KEEP_BODY] = {keep_body},
+    [SETTLE_CLAIM] = {settle_claim, MAY_WAIT},
+    [SETTLE_KEY] = {settle_key},
+    [REPLY] = {reply},
+};
+
+static void advance_in_pool(struct task *task)
 {
     struct run *run = CONTAINER_OF(task, struct run, task);
     run->sift.patience_us = 0;
     run->sift.gave_up = false;
-    sift_and_go_on(run);
+    advance(run);
+}
+
+/* Has a pool's thread do the present stage. */
+static enum stage hand_over(struct run *run, enum leeway needed)
+{
+    struct gateway *gateway = run->ingest->gateway;
+    run->leeway = needed;
+    run->task.run = advance_in_pool;
+    run->task.owner = run->ingest->arena->lease ? run->ingest->arena->lease->owner_held : NULL;
+    if (pool_submit(needed == MAY_WAIT ? gateway->waiters : gateway->workers, &run->task))
+        return SUSPENDED;
+    run->leeway = MAY_HAND_ON;
+    run->is_final = false;
+    run->ingest->result.verdict = INGEST_FAILED;
+    fail(&run->ingest->result.error, ERROR_BUSY, "too many requests are waiting their turn");
+    return REPLY;
+}
+
+/* Once a stage has returned SUSPENDED the run is another thread's, or gone. */
+static void advance(struct run *run)
+{
+    for (enum stage stage = run->stage; stage != SUSPENDED;) {
+        run->stage = stage;
+        stage =
+            run->leeway >= stages[stage].needs ? stages[stage].run(run) : hand_over(run, stages[stage].needs);
+    }
 }
 
 static void release_run(void *object)
@@ -326,40 +921,40 @@ static void release_run(void *object)
     buf_release(&run->refusals);
 }
 
-static struct run *new_run(struct ingest *ingest)
+static struct run *new_run(struct ingest *ingest, enum leeway leeway)
 {
     struct run *run = arena_alloc(ingest->arena, sizeof *run);
     run->ingest = run->sift.ingest = ingest;
+    run->leeway = leeway;
+    run->sift.plan = &run->plan;
     run->refusals.lease = ingest->arena->lease;
-    run->deliveries = arena_alloc(ingest->arena, ingest->table->sink_count * sizeof *run->deliveries);
+    run->targets = arena_alloc(ingest->arena, ingest->table->sink_count * sizeof *run->targets);
+    if (ingest->key.len || ingest->source) {
+        run->memory = arena_alloc(ingest->arena, sizeof *run->memory);
+        run->memory->run = run;
+        run->memory->stem = ingest->source ? ingest->source->stem : NULL;
+    }
     arena_defer(ingest->arena, release_run, run);
-    ingest->result = (struct ingest_result){.violations.arena = ingest->arena};
+    ingest->result = (struct ingest_result){.verdict = INGEST_FAILED, .violations.arena = ingest->arena};
     return run;
 }
 
 void ingest_start(struct ingest *ingest)
 {
-    struct run *run = new_run(ingest);
-    run->sift.patience_us = MOST_US_ON_LOOP;
-    if (ingest->body.len > MOST_BYTES_ON_LOOP || ingest->content_encoding)
-        hand_over(run, ingest->gateway->workers, sift_on_worker);
-    else
-        sift_and_go_on(run);
-}
-
-static void wake_caller(struct ingest *ingest)
-{
-    latch_set(ingest->finished);
+    bool is_quick = ingest->body.len <= MAX_BYTES_ON_LOOP && !ingest->content_encoding;
+    struct run *run = new_run(ingest, is_quick ? MAY_COMPUTE : MAY_HAND_ON);
+    run->sift.patience_us = MAX_US_ON_LOOP;
+    advance(run);
 }
 
 void ingest_run(struct ingest *ingest)
 {
-    struct latch finished = {0};
-    ingest->finished = &finished;
-    ingest->done = wake_caller;
-    struct run *run = new_run(ingest);
-    run->may_wait = true;
-    sift_and_go_on(run);
-    latch_wait(&finished);
-    ingest->finished = NULL;
+    struct run *run = new_run(ingest, MAY_WAIT);
+    while (run->stage != SUSPENDED) {
+        struct latch resumed = {0};
+        run->caller = &resumed;
+        advance(run);
+        latch_wait(&resumed);
+        run->caller = NULL;
+    }
 }

@@ -10,7 +10,7 @@ enum ingest_verdict {
     INGEST_BUFFERED,   /* durable, and for at least one sink still in the disk buffer */
     INGEST_SPLIT,      /* some records are durable, and the rest are in bad_records */
     INGEST_UNREADABLE, /* for bad_files; `error` has the cause */
-    INGEST_INVALID,    /* for bad_records; nothing landed */
+    INGEST_INVALID,    /* for bad_records; nothing landed, unless `partly_stored` */
 };
 
 struct ingest_result {
@@ -19,8 +19,21 @@ struct ingest_result {
     size_t bytes;              /* of the accepted records */
     bool kept;                 /* whether what was refused is in the quarantine */
     bool over_cap;             /* it is not, because the client has filled its share */
+    bool partly_stored;        /* some sinks have the records, and the reject is only for the others */
+    bool repeated;             /* an earlier try had done it all: this is its result */
+    bool key_reused;           /* it failed because the key belongs to another body */
     struct violations violations;
     struct error error;
+};
+
+/* The reject that a replay's body comes from. */
+struct replay_source {
+    const char *stem;  /* its key in the quarantine's store, with no suffix */
+    const char *owner; /* for the claim: the same for all who share a lock, and for no one else */
+    struct uuid id;
+    bool is_corrected; /* the body is the operator's, in place of the one that was kept */
+    bool is_split;     /* see struct reject, for this and the next */
+    struct strings sinks;
 };
 
 /* The caller fills in the first part, and keeps it and all that it points to until `done`. */
@@ -28,7 +41,7 @@ struct ingest {
     struct gateway *gateway;
     const struct table *table;
     const struct table_version *version;
-    struct origin origin;
+    struct origin origin;                        /* a retry takes the id and time of its first try */
     struct slice body;                           /* followed by BUF_PADDING readable bytes */
     const char *content_type, *content_encoding; /* as in HTTP; may be NULL */
     struct arena
@@ -37,9 +50,12 @@ struct ingest {
     bool dry_run;
     bool direct;          /* past any disk buffer */
     bool replace;         /* see struct parcel */
-    bool keep_nothing;    /* leave the quarantine alone, and so land nothing unless every record is good */
     struct latch *cancel; /* see struct parcel */
-    struct slice receipt;
+
+    /* Optional, and at most one of them: what makes a second try safe. */
+    struct slice key; /* an Idempotency-Key, in `keys` */
+    struct idempotency *keys;
+    const struct replay_source *source;
 
     /* Optional: a last say on the number of records, before anything lands. Must not block. */
     bool (*admit)(struct ingest *ingest, size_t records, struct error *err);
@@ -48,11 +64,10 @@ struct ingest {
     void *context;
 
     struct ingest_result result;
-    struct latch *finished; /* ingest_run()'s own */
 };
 
 /* Never blocks: a large body is read on a worker. */
 void ingest_start(struct ingest *ingest);
 
-/* For callers that may block, who need not set `done`. Reads the body on this thread. */
+/* For callers that may block, who need not set `done`. Does its work on this thread. */
 void ingest_run(struct ingest *ingest);

@@ -14,6 +14,7 @@ bool sift_decode(struct sift *sift, struct error *err)
     const struct ingest *ingest = sift->ingest;
     sift->inflated.lease = sift->converted.lease = sift->rewritten.lease = sift->bad.lease =
         ingest->arena->lease;
+    sift->refused.lease = ingest->arena->lease;
     sift->received = ingest->body;
     enum body_encoding encoding;
     if (!media_parse(ingest->content_type, &sift->media, err) ||
@@ -39,7 +40,21 @@ bool sift_decode(struct sift *sift, struct error *err)
 
 bool sift_splits(const struct sift *sift)
 {
-    return sift->ingest->table->on_invalid == ON_INVALID_SPLIT && !sift->ingest->keep_nothing;
+    return sift->ingest->table->on_invalid == ON_INVALID_SPLIT || sift->plan->answer;
+}
+
+/* Records that only a sink refused have been validated and transformed once, and must not be again. */
+static bool is_finished_data(const struct ingest *ingest)
+{
+    return ingest->source && ingest->source->sinks.count && !ingest->source->is_corrected;
+}
+
+/* In the lines that the pipeline has written, a lone array is a record and not a batch. */
+static bool array_is_record(const struct ingest *ingest)
+{
+    const struct replay_source *source = ingest->source;
+    return (source && !source->is_corrected && (source->is_split || source->sinks.count)) ||
+           schema_wants_array(ingest->version->schema);
 }
 
 /* Whether the record is simply the next line of the text, so that `good` can grow over it with no copy. */
@@ -54,7 +69,8 @@ static void add_good(struct sift *sift, const struct record *record)
 {
     const struct ingest *ingest = sift->ingest;
     sift->good_count++;
-    if (!ingest->table->transform && continues_in_place(sift, record)) {
+    const struct transform *transform = is_finished_data(ingest) ? NULL : ingest->table->transform;
+    if (!transform && continues_in_place(sift, record)) {
         sift->good.len += record->compact.len + 1;
         return;
     }
@@ -62,8 +78,8 @@ static void add_good(struct sift *sift, const struct record *record)
         buf_reserve(&sift->rewritten, sift->text.len + 1);
         buf_add(&sift->rewritten, sift->good);
     }
-    if (ingest->table->transform)
-        transform_apply(ingest->table->transform, record, &ingest->origin, &sift->rewritten);
+    if (transform)
+        transform_apply(transform, record, &ingest->origin, &sift->rewritten);
     else
         buf_add(&sift->rewritten, record->compact);
     buf_add_char(&sift->rewritten, '\n');
@@ -72,10 +88,15 @@ static void add_good(struct sift *sift, const struct record *record)
 static void add_bad(struct sift *sift, const struct record *record)
 {
     sift->bad_count++;
-    if (sift_splits(sift)) {
-        buf_add(&sift->bad, record->root ? record->compact : record->source);
-        buf_add_char(&sift->bad, '\n');
-    }
+    if (!sift_splits(sift))
+        return;
+    buf_add(&sift->bad, record->root ? record->compact : record->source);
+    buf_add_char(&sift->bad, '\n');
+    struct buf *bits = &sift->refused;
+    while (bits->len <= record->index / 8 && !bits->failed)
+        buf_add_char(bits, 0);
+    if (!bits->failed)
+        ((unsigned char *)bits->ptr)[record->index / 8] |= 1U << record->index % 8;
 }
 
 /* Walks the sinks' refusals in step with the records that pass their schema. */
@@ -89,7 +110,8 @@ struct judge {
 static bool is_good(struct judge *judge, const struct node *root)
 {
     const struct ingest *ingest = judge->ingest;
-    if (!schema_validate(ingest->version->schema, root, &ingest->table->validation,
+    if (!is_finished_data(ingest) &&
+        !schema_validate(ingest->version->schema, root, &ingest->table->validation,
                          violations_full(judge->why) ? NULL : judge->why))
         return false;
     bool good = true;
@@ -110,12 +132,18 @@ bool sift_records(struct sift *sift, const struct refusal *refusals, size_t refu
     struct judge judge = {ingest, why, refusals, refusal_count};
     bool splits = sift_splits(sift);
     sift->good = (struct slice){sift->text.ptr, 0};
-    sift->rewritten.len = sift->bad.len = sift->good_count = sift->bad_count = why->count = 0;
+    sift->rewritten.len = sift->bad.len = sift->good_count = sift->bad_count = sift->refused.len = 0;
+    struct plan *plan = sift->plan;
+    if (!plan->answer) {
+        why->count = 0;
+        plan->array_is_record = array_is_record(ingest);
+        plan->by_lines = splits && sift->media.kind == MEDIA_JSON_LINES;
+    }
 
     struct reader_options options = {
         .most_depth = most_depth(ingest),
-        .array_is_record = schema_wants_array(ingest->version->schema),
-        .by_lines = splits && sift->media.kind == MEDIA_JSON_LINES,
+        .array_is_record = plan->array_is_record,
+        .by_lines = plan->by_lines,
         .lease = ingest->arena->lease,
     };
     SCOPED(reader_release) struct reader *reader = reader_open(sift->text, &options);
@@ -127,6 +155,13 @@ bool sift_records(struct sift *sift, const struct refusal *refusals, size_t refu
         sift->gave_up = deadline_us && record.index && clock_steady_us() > deadline_us;
         if (sift->gave_up)
             return false;
+        if (plan->answer) {
+            if (read == READ_BAD_LINE || plan_refuses(plan, record.index))
+                add_bad(sift, &record);
+            else
+                add_good(sift, &record);
+            continue;
+        }
         size_t listed = why->count;
         why->record = record.index;
         if (read == READ_BAD_LINE)
@@ -144,7 +179,9 @@ bool sift_records(struct sift *sift, const struct refusal *refusals, size_t refu
     }
     if (sift->rewritten.len)
         sift->good = buf_slice(&sift->rewritten);
-    return buf_check(&sift->rewritten, err) && buf_check(&sift->bad, err);
+    if (!plan->answer)
+        plan->refused = buf_slice(&sift->refused);
+    return buf_check(&sift->rewritten, err) && buf_check(&sift->bad, err) && buf_check(&sift->refused, err);
 }
 
 void sift_release(struct sift *sift)
@@ -153,4 +190,5 @@ void sift_release(struct sift *sift)
     buf_release(&sift->converted);
     buf_release(&sift->rewritten);
     buf_release(&sift->bad);
+    buf_release(&sift->refused);
 }

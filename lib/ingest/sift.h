@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/ingest/ingest.h"
+#include "lib/ingest/plan.h"
 #include "lib/record/body.h"
 
 /* A record that passed its schema and that a sink will not take. */
@@ -13,6 +14,7 @@ struct refusal {
 
 struct sift {
     struct ingest *ingest;
+    struct plan *plan; /* followed if it has an answer; otherwise it is told how the body was judged */
     struct media media;
     struct slice received; /* the body after decompression, which is what the quarantine keeps */
     bool still_packed;     /* because it would not decompress */
@@ -21,6 +23,7 @@ struct sift {
 
     struct slice good;         /* JSON Lines, in `text` itself when that needs no change */
     struct buf rewritten, bad; /* `bad` is filled only when the table splits */
+    struct buf refused;        /* likewise: the plan's bits */
     size_t good_count, bad_count;
 
     int64_t patience_us; /* if not 0, sift_records() fails with `gave_up` once it has taken this long */
@@ -30,7 +33,8 @@ struct sift {
 /* ERROR_INVALID means that the body is unreadable; other kinds are limits. */
 bool sift_decode(struct sift *sift, struct error *err);
 
-/* Fills in the result's violations too. May run again, with `refusals` sorted by place. */
+/* Fills in the result's violations too, unless it follows the plan. May run again, with `refusals` sorted by
+ * place. */
 bool sift_records(struct sift *sift, const struct refusal *refusals, size_t refusal_count, struct error *err);
 
 bool sift_splits(const struct sift *sift);

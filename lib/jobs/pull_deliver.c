@@ -125,7 +125,8 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
         return fail_as_invalid(&ingest, bucket->rows + bucket->rejected, err);
     if (none_good && !judge_only && !result->kept)
         return fail(err, ERROR_UNAVAILABLE, "the quarantine could not keep the rows that were refused");
-    if (none_good && ingest.replace && !withdraw_part(context, bucket->span, number, ZONE_INCOMING, err))
+    if (none_good && !result->partly_stored && ingest.replace &&
+        !withdraw_part(context, bucket->span, number, ZONE_INCOMING, err))
         return false;
     bucket->rows += result->accepted;
     bucket->rejected += result->rejected;

@@ -1,18 +1,14 @@
-/* A replay lands nothing twice because it first writes a claim, put-if-absent, that fixes the id under which
- * the records will land. Whoever comes after uses the same id, and so finds the file there. */
+/* The pipeline claims each reject, which is what lets it land only once. */
 #include "lib/jobs/replay.h"
 
 #include "lib/base/clock.h"
-#include "lib/base/digest.h"
 #include "lib/config/document.h"
+#include "lib/ingest/answer.h"
 #include "lib/sink/files.h"
+#include "lib/state/keybook.h"
 #include "lib/state/lock.h"
 
-enum { CLAIM_FORMAT = 1, MOST_RESULTS = 1000 };
-
-/* Kafka cannot tell a repeat, so for such a table a claim from elsewhere is left alone until it is this old.
- */
-#define CLAIM_LASTS_MS (10 * MINUTE_MS)
+enum { MOST_RESULTS = 1000 };
 
 enum replay_outcome { LANDED, STILL_INVALID, ALREADY_REPLAYED, FAILED, OUTCOME_COUNT };
 
@@ -24,6 +20,7 @@ struct batch {
     const char *owner; /* the same for all who share this one's lock, and for no one else */
     size_t counts[OUTCOME_COUNT], records, rejected, done;
     json_t *results;
+    struct keybook *keybook; /* opened on first use */
 };
 
 struct rerun {
@@ -31,17 +28,13 @@ struct rerun {
     const struct reject_entry *entry;
     struct arena arena;
     struct buf body;
+    struct replay_source source;
     struct ingest ingest;
 };
 
 static const char *reason_text(const struct reject_entry *entry, const char *field)
 {
     return json_string_value(json_object_get(entry->reason, field));
-}
-
-static const char *key_beside(struct rerun *rerun, const char *suffix)
-{
-    return arena_printf(&rerun->arena, "%s%s", rerun->entry->stem, suffix);
 }
 
 static const struct table_version *choose_version(const struct replay *replay,
@@ -54,135 +47,97 @@ static const struct table_version *choose_version(const struct replay *replay,
                : table_version(replay->table, NULL, err);
 }
 
+static bool read_body(struct rerun *rerun, struct error *err)
+{
+    const char *key = arena_printf(&rerun->arena, "%s" BODY_SUFFIX, rerun->entry->stem);
+    struct buf *body = &rerun->body;
+    if (!store_read(rerun->batch->store, key, (struct byte_range){0}, body, err) ||
+        !(buf_reserve(body, 0) || buf_check(body, err)))
+        return false;
+    json_int_t kept = json_integer_value(json_object_get(rerun->entry->reason, "bytes"));
+    return (json_int_t)body->len == kept ||
+           fail(err, ERROR_INVALID,
+                "%s has %zu bytes, but %lld were kept: restore it, or name a corrected body with --file", key,
+                body->len, kept);
+}
+
 static bool load(struct rerun *rerun, struct error *err)
 {
     const struct replay *replay = rerun->batch->replay;
-    const struct buf *body = replay->corrected ? replay->corrected : &rerun->body;
-    if (!replay->corrected && !(store_read(rerun->batch->store, key_beside(rerun, BODY_SUFFIX),
-                                           (struct byte_range){0}, &rerun->body, err) &&
-                                (buf_reserve(&rerun->body, 0) || buf_check(&rerun->body, err))))
+    const struct reject_entry *entry = rerun->entry;
+    bool is_split = json_is_true(json_object_get(entry->reason, "split"));
+    struct strings sinks = reason_sinks(entry->reason, &rerun->arena);
+    if (replay->corrected && sinks.count && replay->table->transform)
+        return fail(err, ERROR_INVALID,
+                    "its records have been transformed, so no corrected body can stand in for them: mend "
+                    "sink %s and replay them as they are",
+                    sinks.items[0]);
+    rerun->source = (struct replay_source){
+        .stem = entry->stem,
+        .owner = rerun->batch->owner,
+        .id = entry->id,
+        .is_corrected = replay->corrected != NULL,
+        .is_split = is_split,
+        .sinks = sinks,
+    };
+    /* A pull's refused part lands under its own name, so that pulling the bucket again replaces it. */
+    bool is_part = slice_starts_with(slice_of(entry->client), SLICE("pull.")) && !is_split;
+    struct uuid id = is_part ? entry->id : uuid_new(clock_now_ms());
+    if (!replay->corrected && !read_body(rerun, err))
         return false;
-    int64_t now = clock_now_ms();
     rerun->ingest = (struct ingest){
         .gateway = replay->gateway,
         .table = replay->table,
-        .version = choose_version(replay, rerun->entry, err),
-        .origin = {uuid_new(now), now, rerun->entry->client},
-        .body = buf_slice(body),
-        .content_type =
-            replay->corrected ? replay->corrected_type : reason_text(rerun->entry, "content_type"),
+        .version = choose_version(replay, entry, err),
+        .origin = {id, uuid_time_ms(&id), entry->client},
+        .body = buf_slice(replay->corrected ? replay->corrected : &rerun->body),
+        .content_type = replay->corrected ? replay->corrected_type : reason_text(entry, "content_type"),
         .content_encoding =
-            replay->corrected ? replay->corrected_encoding : reason_text(rerun->entry, "content_encoding"),
+            replay->corrected ? replay->corrected_encoding : reason_text(entry, "content_encoding"),
         .arena = &rerun->arena,
+        .dry_run = replay->dry_run,
         .direct = true,
+        .cancel = replay->selection.cancel,
+        .source = &rerun->source,
     };
     return rerun->ingest.version != NULL;
 }
 
-static bool lands_only_in_files(const struct table *table)
+/* The claim tells a sender's retry that the body has landed, but a purge takes the claim away. */
+static void answer_its_key(struct rerun *rerun)
 {
-    for (size_t i = 0; i < table->sink_count; i++)
-        if (!table->sinks[i]->store)
-            return false;
-    return true;
-}
-
-static bool adopt_claim(struct rerun *rerun, const char *key, const char *body_hash, struct error *err)
-{
-    SCOPED(buf_release) struct buf text = {0};
-    if (!store_read(rerun->batch->store, key, (struct byte_range){0}, &text, err))
-        return false;
-    json_auto_t *claim = document_parse(buf_slice(&text), key, err);
-    const char *id, *hash, *owner;
-    json_int_t format, claimed_ms;
-    if (json_unpack(claim, "{s:I, s:s, s:I, s:s, s:s}", "format", &format, "id", &id, "claimed_ms",
-                    &claimed_ms, "sha256", &hash, "owner", &owner) != 0 ||
-        format != CLAIM_FORMAT || !uuid_parse(slice_of(id), &rerun->ingest.origin.id))
-        return fail(err, ERROR_INVALID, "%s is damaged, or from a later release", key);
-    rerun->ingest.origin.time_ms = uuid_time_ms(&rerun->ingest.origin.id);
-    if (strcmp(hash, body_hash) != 0)
-        return fail(err, ERROR_CONFLICT,
-                    "an unfinished replay used another body, which may have landed as %s", id);
-    return strcmp(owner, rerun->batch->owner) == 0 || lands_only_in_files(rerun->ingest.table) ||
-           clock_now_ms() > claimed_ms + CLAIM_LASTS_MS ||
-           fail(err, ERROR_CONFLICT,
-                "another replica is replaying it; if that was interrupted, try again in ten minutes");
-}
-
-static bool put_beside(struct rerun *rerun, const char *suffix, json_t *content, struct put *put,
-                       struct error *err)
-{
-    SCOPED(buf_release) struct buf text = {0};
-    document_write(&text, content);
-    json_decref(content);
-    *put = (struct put){.key = key_beside(rerun, suffix), .content.bytes = buf_slice(&text)};
-    return store_put(rerun->batch->store, put) || fail(err, put->error.kind, "%s", put->error.message);
-}
-
-static bool claim(struct rerun *rerun, struct error *err)
-{
-    /* A pull's refused part lands under its own name, so that pulling the bucket again replaces it. */
-    if (slice_starts_with(slice_of(rerun->entry->client), SLICE("pull.")) && !rerun->ingest.result.rejected &&
-        !json_is_true(json_object_get(rerun->entry->reason, "split"))) {
-        rerun->ingest.origin.id = rerun->entry->id;
-        rerun->ingest.origin.time_ms = uuid_time_ms(&rerun->entry->id);
-    }
-    struct digest_hex hash = digest_to_hex(sha256(rerun->ingest.body));
-    struct put put;
-    return put_beside(rerun, CLAIM_SUFFIX,
-                      json_pack("{s:i, s:s, s:I, s:s, s:s}", "format", CLAIM_FORMAT, "id",
-                                rerun->ingest.origin.id.text, "claimed_ms", (json_int_t)clock_now_ms(),
-                                "sha256", hash.text, "owner", rerun->batch->owner),
-                      &put, err) &&
-           (put.result == PUT_CREATED || adopt_claim(rerun, put.key, hash.text, err));
-}
-
-static enum replay_outcome run_pipeline(struct rerun *rerun, bool dry_run, struct error *err)
-{
-    rerun->ingest.dry_run = dry_run;
-    ingest_run(&rerun->ingest);
-    *err = rerun->ingest.result.error;
-    switch (rerun->ingest.result.verdict) {
-    case INGEST_FAILED:
-        return FAILED;
-    case INGEST_UNREADABLE:
-    case INGEST_INVALID:
-        return STILL_INVALID;
-    default:
-        return LANDED;
-    }
+    struct batch *batch = rerun->batch;
+    const struct settings *settings = batch->replay->gateway->settings;
+    struct error ignored;
+    if (!batch->keybook)
+        batch->keybook = keybook_open(settings->state, settings->idempotency_ttl_ms, &ignored);
+    if (batch->keybook)
+        keybook_note(batch->keybook, KEYBOOK_REPLAYED,
+                     &(struct keybook_entry){.id = rerun->entry->id,
+                                             .time_ms = uuid_time_ms(&rerun->entry->id),
+                                             .answer = answer_write(&rerun->ingest.result, &rerun->arena)});
 }
 
 static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)
 {
-    const struct replay *replay = rerun->batch->replay;
+    if (!reject_check_format(rerun->entry, err))
+        return FAILED;
+    if (rerun->entry->replayed)
+        return ALREADY_REPLAYED;
     if (!load(rerun, err))
         return FAILED;
-    enum replay_outcome outcome = run_pipeline(rerun, true, err);
-    if (outcome != LANDED || replay->dry_run)
-        return outcome;
-    if (!claim(rerun, err))
-        return FAILED;
-    /* Only a split makes a new reject, of what is still wrong. */
-    rerun->ingest.keep_nothing = !rerun->ingest.result.rejected;
-    arena_release(&rerun->arena); /* or the trial's memory would count against the real run */
-    outcome = run_pipeline(rerun, false, err);
-    /* The only sink has refused it for good, so nothing has landed, and a corrected body may be tried. */
-    if (outcome == STILL_INVALID && replay->table->sink_count == 1)
-        store_remove(rerun->batch->store, key_beside(rerun, CLAIM_SUFFIX), err);
-    if (outcome != LANDED)
-        return outcome;
-
-    struct put put;
-    if (!put_beside(rerun, REPLAYED_SUFFIX,
-                    json_pack("{s:i, s:s, s:s}", "format", CLAIM_FORMAT, "id", rerun->ingest.origin.id.text,
-                              "time", time_format_ms(clock_now_ms()).text),
-                    &put, err))
-        return FAILED;
-    index_note_replayed(quarantine_index(replay->gateway->quarantine, err), rerun->entry->stem);
-    if (put.result == PUT_EXISTED)
+    ingest_run(&rerun->ingest);
+    const struct ingest_result *result = &rerun->ingest.result;
+    *err = result->error;
+    if (result->repeated)
         return ALREADY_REPLAYED;
-    usage_record_ingest(replay->usage, &rerun->ingest, USAGE_REPLAY);
+    if (result->verdict == INGEST_FAILED || (result->partly_stored && !result->kept))
+        return FAILED;
+    if (result->verdict == INGEST_UNREADABLE || (result->verdict == INGEST_INVALID && !result->partly_stored))
+        return STILL_INVALID;
+    if (!rerun->ingest.dry_run && json_is_true(json_object_get(rerun->entry->reason, "keyed")))
+        answer_its_key(rerun);
+    usage_record_ingest(rerun->batch->replay->usage, &rerun->ingest, USAGE_REPLAY);
     return LANDED;
 }
 
@@ -194,7 +149,7 @@ static json_t *describe(const struct rerun *rerun, enum replay_outcome outcome, 
                   "accepted", (json_int_t)(outcome == LANDED ? result->accepted : 0));
     if (outcome == LANDED && !rerun->ingest.dry_run)
         json_object_set_new(described, "landed_as", json_string(rerun->ingest.origin.id.text));
-    if (outcome == FAILED || outcome == STILL_INVALID || result->rejected)
+    if (outcome == FAILED || outcome == STILL_INVALID || (outcome == LANDED && result->rejected))
         json_object_set_new(described, "detail",
                             document_text(outcome == FAILED ? err->message : result->error.message));
     if (result->violations.count)
@@ -209,7 +164,7 @@ static bool replay_one(void *context, const struct reject_entry *entry, struct e
     struct lease lease = {&batch->replay->gateway->budget};
     struct rerun rerun = {batch, entry, .arena.lease = &lease, .body.lease = &lease};
     struct error err;
-    enum replay_outcome outcome = entry->replayed ? ALREADY_REPLAYED : replay_body(&rerun, &err);
+    enum replay_outcome outcome = replay_body(&rerun, &err);
     batch->counts[outcome]++;
     batch->records += outcome == LANDED ? rerun.ingest.result.accepted : 0;
     batch->rejected += outcome == LANDED ? rerun.ingest.result.rejected : 0;
@@ -244,7 +199,9 @@ json_t *replay_run(const struct replay *replay, struct error *err)
         return NULL;
     json_auto_t *results = json_array();
     struct batch batch = {replay, replay->gateway->quarantine_sink->store, owner.text, .results = results};
-    if (!rejects_each(replay->gateway, &replay->selection, replay_one, &batch, err))
+    bool finished = rejects_each(replay->gateway, &replay->selection, replay_one, &batch, err);
+    keybook_close(batch.keybook);
+    if (!finished)
         return NULL;
     json_t *summary = json_pack("{s:b, s:I, s:I}", "dry_run", replay->dry_run, "records",
                                 (json_int_t)batch.records, "rejected", (json_int_t)batch.rejected);

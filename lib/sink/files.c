@@ -42,7 +42,10 @@ static const char *key_of(struct sink *sink, const struct parcel *parcel, const 
                           struct arena *arena)
 {
     SCOPED(buf_release) struct buf key = {0};
-    layout_add_folder(&key, files_layout(sink), parcel);
+    if (parcel->folder)
+        buf_add_text(&key, parcel->folder);
+    else
+        layout_add_folder(&key, files_layout(sink), parcel);
     if (suffix) {
         buf_add_char(&key, '/');
         buf_add_text(&key, parcel->origin.id.text);
@@ -53,9 +56,7 @@ static const char *key_of(struct sink *sink, const struct parcel *parcel, const 
 
 static const char *suffix_of(const struct parcel *parcel)
 {
-    if (parcel->zone != ZONE_INCOMING)
-        return BODY_SUFFIX;
-    return parcel->suffix ? parcel->suffix : ".json";
+    return parcel->zone == ZONE_INCOMING ? ".json" : BODY_SUFFIX;
 }
 
 const char *files_folder(struct sink *sink, const struct parcel *parcel, struct arena *arena)
@@ -78,6 +79,35 @@ static void put_all(struct store *store, struct put *const *puts, size_t count)
         store_put(store, puts[0]);
 }
 
+struct comparison {
+    struct consumer consumer;
+    struct slice rest;
+    bool differs;
+};
+
+static bool compare_piece(struct consumer *consumer, struct slice piece, struct error *err)
+{
+    (void)err;
+    struct comparison *comparison = CONTAINER_OF(consumer, struct comparison, consumer);
+    comparison->differs = comparison->differs || !slice_starts_with(comparison->rest, piece);
+    if (!comparison->differs)
+        comparison->rest = slice_after(comparison->rest, piece.len);
+    return true;
+}
+
+/* A reject's name that is taken is no proof that these records are kept. */
+static void check_taken_name(struct store *store, struct put *put)
+{
+    struct comparison comparison = {{compare_piece}, put->content.bytes};
+    if (!store_get(store, put->key, (struct byte_range){0}, &comparison.consumer, &put->error)) {
+        put->error.kind = ERROR_UNAVAILABLE;
+        put->result = PUT_FAILED;
+    } else if (comparison.differs || comparison.rest.len) {
+        error_set(&put->error, ERROR_INVALID, "%s is there already, with other content", put->key);
+        put->result = PUT_FAILED;
+    }
+}
+
 /* A reason follows its body, so that whoever finds a reason can count on the body. */
 static void put_reasons(struct store *store, struct job *const *jobs, size_t count)
 {
@@ -86,6 +116,8 @@ static void put_reasons(struct store *store, struct job *const *jobs, size_t cou
     size_t reasons = 0;
     for (size_t i = 0; i < count; i++) {
         struct put *put = &jobs[i]->file;
+        if (jobs[i]->reason_key && put->result == PUT_EXISTED && !put->content.path)
+            check_taken_name(store, put);
         if (jobs[i]->reason_key && put->result != PUT_FAILED) {
             body_keys[reasons] = put->result == PUT_CREATED ? put->key : NULL;
             put->key = jobs[i]->reason_key;
@@ -165,7 +197,8 @@ static bool enqueue(struct files_sink *files, struct job *job)
         else
             free(writer);
     }
-    if (!files->writing || files->queued >= MOST_QUEUED)
+    bool is_stuck = files->first && job->queued_ms - files->first->queued_ms >= MOST_QUEUED_MS;
+    if (!files->writing || files->queued >= MOST_QUEUED || is_stuck)
         return false;
     *(files->first ? &files->last->next : &files->first) = job;
     files->last = job;

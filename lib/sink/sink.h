@@ -26,7 +26,6 @@ struct parcel {
     size_t records;
     struct slice reason;
 
-    const char *suffix;   /* of a landed file's name, after the id; NULL is ".json" */
     const char *folder;   /* in a store, where an earlier try put it; NULL leaves that to the layout */
     bool replace;         /* supersedes an earlier parcel with this id and time */
     struct latch *cancel; /* asks a sink that is slow by nature to give up; may be NULL */

@@ -128,6 +128,8 @@ static bool merge(struct transaction *work, const struct keybook_entry *news, st
             known.held_by ? arena_printf(&work->arena, "%s,%s", known.held_by, news->held_by) : news->held_by;
     if (news->plan)
         known.plan = news->plan;
+    if (known.answer && !known.held_by) /* only a log can still lose it */
+        known.plan = NULL;
     return !(adds_answer || adds_sink || news->plan) || store(work, &known, err);
 }
 
@@ -154,13 +156,18 @@ static bool run_job(struct transaction *work, struct keybook_job *job, struct er
     switch (job->action) {
     case KEYBOOK_FIND:
         return find_key_or_refusal(work, job, err);
-    case KEYBOOK_CLAIM:
-        return find(work, &job->entry, job->arena, &job->found, err) &&
-               (job->found || store(work, &job->entry, err));
     case KEYBOOK_MERGE:
         return (!job->entry.refused || free_key(work, &job->entry, err)) && merge(work, &job->entry, err);
     case KEYBOOK_FORGET:
         return free_key(work, &job->entry, err);
+    case KEYBOOK_LOST:
+        return db_run(work->db,
+                      "UPDATE keys SET answer = NULL,"
+                      " held_by = nullif(trim(replace(',' || held_by || ',', ',' || ? || ',', ','), ','), '')"
+                      " WHERE key = ? AND id = ?",
+                      DB_ARGS(DB_TEXT(job->entry.held_by), DB_BLOB(digest_slice(&job->entry.key)),
+                              DB_TEXT(job->entry.id.text)),
+                      err);
     case KEYBOOK_REPLAYED:
         return db_run(
             work->db, "UPDATE keys SET answer = ? WHERE time_ms = ? AND id = ? AND answer IS NULL",
@@ -313,10 +320,10 @@ void keybook_submit(struct keybook *keybook, struct keybook_job *job)
     pthread_cond_signal(&keybook->changed);
 }
 
-void keybook_note(struct keybook *keybook, const struct keybook_entry *entry)
+void keybook_note(struct keybook *keybook, enum keybook_action action, const struct keybook_entry *entry)
 {
     struct note *note = must_alloc(sizeof *note);
-    note->job = (struct keybook_job){.action = KEYBOOK_MERGE, .entry = *entry};
+    note->job = (struct keybook_job){.action = action, .entry = *entry};
     note->job.entry.answer = note->answer = entry->answer ? must_strdup(entry->answer) : NULL;
     note->job.entry.held_by = note->held_by = entry->held_by ? must_strdup(entry->held_by) : NULL;
     keybook->unsaved++;

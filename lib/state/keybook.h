@@ -22,9 +22,9 @@ struct keybook_entry {
 struct keybook_job {
     enum keybook_action {
         KEYBOOK_FIND,  /* replaces `entry` with what is remembered of its key, or else of its key and body */
-        KEYBOOK_CLAIM, /* the same, and otherwise stores it */
         KEYBOOK_MERGE, /* stores it, or adds its answer, its plan and its one sink to what is there */
         KEYBOOK_FORGET,
+        KEYBOOK_LOST,     /* its one sink's log has lost it, so it has no answer either */
         KEYBOOK_REPLAYED, /* gives its answer to the refused body that has its id and time, if one has */
         KEYBOOK_WAIT,     /* only for the jobs before it */
     } action;
@@ -44,8 +44,8 @@ void keybook_close(struct keybook *keybook); /* finishes its jobs first; NULL is
 /* Never blocks. A request has one job at a time, so the limit on connections bounds the queue. */
 void keybook_submit(struct keybook *keybook, struct keybook_job *job);
 
-/* A KEYBOOK_MERGE of a copy, which nobody waits for. If it fails, no later job succeeds without it. */
-void keybook_note(struct keybook *keybook, const struct keybook_entry *entry);
+/* A job on a copy, which nobody waits for. If it fails, no later job succeeds without it. */
+void keybook_note(struct keybook *keybook, enum keybook_action action, const struct keybook_entry *entry);
 
 /* Blocks until all notes so far are durable. */
 bool keybook_save(struct keybook *keybook, struct error *err);

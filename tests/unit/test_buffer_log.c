@@ -85,7 +85,7 @@ static void every_label_comes_back(void **state)
     assert_string_equal(read.version, "current");
     assert_string_equal(read.origin.client, "acme");
     assert_string_equal(read.key_pointer, "");
-    assert_null(read.suffix);
+    assert_null(read.folder);
     assert_true(slice_equal(read.reason, sent.reason) && slice_equal(read.receipt, sent.receipt));
     assert_true(slice_equal(read.content.bytes, sent.content.bytes));
 }
