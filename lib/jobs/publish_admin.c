@@ -56,13 +56,29 @@ static bool save_edit(sqlite3 *db, struct dataset dataset, json_t *fields, struc
            list_register(db, &dataset, err);
 }
 
+/* A source that is away must not keep a registered dataset from going private. */
+static bool find_for_edit(struct publisher *publisher, sqlite3 *db, struct dataset *dataset,
+                          struct arena *arena, struct error *err)
+{
+    struct dataset saved;
+    if (origin_find(publisher, dataset, arena, err))
+        return true;
+    if (err->kind == ERROR_INVALID ||
+        !list_load(db, dataset->table_name, arena, &saved, &(struct error){0}) ||
+        saved.state != DATASET_ACTIVE)
+        return false;
+    dataset->table_name = saved.table_name;
+    dataset->origin = saved.origin;
+    return true;
+}
+
 json_t *publisher_register(struct publisher *publisher, const char *table_name, json_t *fields,
                            struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
     struct dataset blank = {.table_name = table_name};
-    if (!db || !origin_find(publisher, &blank, &arena, err))
+    if (!db || !find_for_edit(publisher, db, &blank, &arena, err))
         return NULL;
     /* The source is asked before the transaction, which must be short. */
     struct dataset trial = blank;

@@ -182,9 +182,9 @@ bool portal_patch_package(struct portal *portal, struct error *err)
            note_all_sent(portal, err);
 }
 
-static bool is_deleted(const json_t *package)
+bool portal_has_deleted_package(const struct portal *portal)
 {
-    return strcmp(document_string(package, "state"), "deleted") == 0;
+    return strcmp(document_string(portal->package, "state"), "deleted") == 0;
 }
 
 static bool has_other_owner(const struct portal *portal)
@@ -196,7 +196,7 @@ static bool has_other_owner(const struct portal *portal)
 
 bool portal_exposes_dataset(const struct portal *portal)
 {
-    return portal->package && !dataset_is_public(portal->dataset) && !is_deleted(portal->package) &&
+    return portal->package && !dataset_is_public(portal->dataset) && !portal_has_deleted_package(portal) &&
            (!json_is_true(json_object_get(portal->package, "private")) || has_other_owner(portal));
 }
 
@@ -235,7 +235,7 @@ bool portal_open_package(struct portal *portal, struct error *err)
     if (!portal_find_package(portal, err) || (!portal->package && !create_package(portal, err)))
         return false;
     dataset->package_id = document_string(portal->package, "id");
-    if (is_deleted(portal->package))
+    if (portal_has_deleted_package(portal))
         return fail(err, ERROR_CONFLICT,
                     "the package was deleted on the portal: restore it, or remove the dataset");
     return true;
@@ -274,7 +274,7 @@ bool portal_put_resource(struct portal *portal, json_t *fields, const struct cka
 static bool delete_resource(struct portal *portal, struct error *err)
 {
     const char *id = document_string(own_resource(portal), "id");
-    if (*id && !is_deleted(portal->package) && !call_with_id(portal, "resource_delete", id, err))
+    if (*id && !portal_has_deleted_package(portal) && !call_with_id(portal, "resource_delete", id, err))
         return false;
     portal->dataset->resource_id = "";
     return true;
@@ -283,7 +283,7 @@ static bool delete_resource(struct portal *portal, struct error *err)
 static bool has_upload(const struct portal *portal)
 {
     return strcmp(document_string(own_resource(portal), "url_type"), "upload") == 0 &&
-           !is_deleted(portal->package);
+           !portal_has_deleted_package(portal);
 }
 
 /* Deleting a resource would leave its file on the portal's disk. */

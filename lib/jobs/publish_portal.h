@@ -17,11 +17,13 @@ struct portal {
 /* Whether the package has the dataset's fields, as far as is known without a call. */
 bool portal_has_metadata(const struct dataset *dataset);
 
-/* Finds the package if there is one, for the next three. */
+/* Finds the package if there is one, for the next four. */
 bool portal_find_package(struct portal *portal, struct error *err);
 
 /* Whether it can be seen by others than the dataset is meant for. */
 bool portal_exposes_dataset(const struct portal *portal);
+
+bool portal_has_deleted_package(const struct portal *portal);
 
 /* On its own, so that no other field that the portal refuses can hold it up. */
 bool portal_make_private(struct portal *portal, struct error *err);

@@ -268,6 +268,8 @@ static bool attempt(struct portal portal, struct attempt_note *note, struct erro
     *note = (struct attempt_note){dataset->table_name, clock_now_ms(), .rows = -1, .message = ""};
     bool succeeded = dataset->state == DATASET_ACTIVE ? publish(&run, &why) : withdraw(&run, &why);
     extract_release(&run.extract);
+    if (!succeeded && portal_has_deleted_package(&run.portal))
+        end_links(&run.portal, &why); /* an editor has taken it down */
     if (!succeeded) {
         note->outcome = "failed";
         note->message = arena_text(portal.arena, slice_of(why.message));

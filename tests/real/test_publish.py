@@ -443,6 +443,23 @@ def test_a_portal_that_will_not_make_a_package_private_is_given_no_link(city):
     assert city.package()["resources"] == []
 
 
+def test_a_package_that_an_editor_deletes_loses_its_link(city):
+    city.add()
+    city.gateway.start()
+    link = city.resource()["url"]
+    city.ckan.call("package_delete", id=city.name)
+    city.land('{"count":1}')
+    assert (city.outcomes(1), fetch(link)[0]) == (["failed"], 404)
+
+
+def test_a_dataset_goes_private_while_its_source_is_away(city, warehouse):
+    city.add(table=VIEW)
+    city.run()
+    city.gateway.configure(sources={"wh": warehouse.source(password="wrong")})
+    city.add("--accesslevel", "non-public", table=VIEW)
+    assert (city.outcomes(1), city.package()["private"], city.extracts()) == (["failed"], True, [])
+
+
 def test_a_public_package_that_an_editor_closes_stays_closed(city):
     city.add()
     city.run()

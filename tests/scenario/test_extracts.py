@@ -2,10 +2,12 @@
 
 import csv
 import json
+import shutil
 
 import pytest
 
-from support.gateway import wait_for
+from support.gateway import ROOT, wait_for
+from support.stored import empty_portal, set_up
 from support.stub import Stub
 
 STEPS = {"type": "object", "properties": {"steps": {}}}
@@ -148,3 +150,17 @@ def test_a_removed_dataset_comes_back_no_wider_than_it_was(city):
     city.run("publish", "remove", "walk")
     again = json.loads(city.run("publish", "add", "walk", "--notes", "New words", "--json").stdout)
     assert (again["accesslevel"], again["columns"]) == ("non-public", ["steps"])
+
+
+def test_a_dataset_of_the_first_release_is_named_by_check_and_then_made_afresh(new_gateway):
+    gateway = new_gateway()
+    shutil.copytree(ROOT / "tests" / "fixtures" / "v0.1", gateway.folder, dirs_exist_ok=True)
+    control_list = gateway.folder / "state" / "publish.db"
+    before = control_list.read_bytes()
+    with Stub(empty_portal) as portal:
+        set_up(gateway, portal.url)
+        assert "only the properties that its schema declares" in gateway.run("check").stderr
+        assert control_list.read_bytes() == before
+        (attempt,) = json.loads(gateway.run("publish", "run", "--json").stdout)
+        assert attempt["outcome"] == "updated"
+        assert "only the properties" not in gateway.run("check").stderr
