@@ -15,7 +15,8 @@ sources += files(
   'schema/bundle.c', 'schema/compile.c', 'schema/compile_types.c', 'schema/components.c', 'schema/decimal.c',
   'schema/diff.c', 'schema/diff_flatten.c', 'schema/diff_types.c', 'schema/ecma.c', 'schema/equal.c',
   'schema/format.c', 'schema/format_host.c', 'schema/format_time.c', 'schema/format_uri.c', 'schema/infer.c',
-  'schema/keyword.c', 'schema/link.c', 'schema/loader.c', 'schema/names.c', 'schema/pattern.c',
+  'schema/keyword.c', 'schema/link.c', 'schema/loader.c', 'schema/locate.c', 'schema/metaschema.c',
+  'schema/names.c', 'schema/pattern.c',
   'schema/resource.c', 'schema/rule.c', 'schema/run.c', 'schema/shape.c', 'schema/uri.c', 'schema/validate.c',
   'schema/validate_container.c', 'schema/validate_logic.c', 'schema/validate_scalar.c',
 

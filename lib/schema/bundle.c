@@ -135,7 +135,7 @@ static void write_members(struct bundler *b, const struct node *object, enum sub
     size_t written = 0;
     NODE_EACH_CHILD (member, object) {
         const struct keyword *keyword =
-            where == SUBSCHEMA_ITSELF ? keyword_named(node_key(member), b->schema->draft) : NULL;
+            where == SUBSCHEMA_ITSELF ? keyword_of(member, b->schema->draft) : NULL;
         const struct reference *reference = map_get(&b->references, address_key(&member));
         if (is_left_out(keyword, object == root, imported))
             continue;

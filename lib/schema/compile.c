@@ -7,20 +7,51 @@ void *compiler_keep(struct compiler *c, const void *group, size_t size)
     return memcpy(arena_alloc(&c->schema->arena, size), group, size);
 }
 
-static void warn_of_unknown(struct compiler *c, struct place at)
+static void judge_unknown(struct compiler *c, struct place at)
 {
     struct slice name = node_key(at.node);
-    if (!c->options->warnings || slice_starts_with(name, SLICE("x-")))
+    bool is_identifier =
+        slice_equal(name, keywords[KEY_ID].name) || slice_equal(name, keywords[KEY_OLD_ID].name);
+    if (keyword_is_foreign_note(name))
         return;
-    const struct keyword *like = keyword_like(name);
-    if (!like)
-        compile_warn(c, at, "unknown keyword \"%.*s\" is ignored", SLICE_ARG(name));
-    else if (slice_equal(like->name, name))
-        compile_warn(c, at, "\"%s\" is ignored, as draft %s has no such keyword", like->name.ptr,
+    const struct keyword *meant = is_identifier ? NULL : keyword_meant(at.node);
+    if (is_identifier)
+        compile_warn(c, at, "\"%.*s\" is ignored, as draft %s has no such keyword", SLICE_ARG(name),
                      draft_name(at.resource->dialect.draft));
+    else if (!meant)
+        compile_warn(c, at, "unknown keyword \"%.*s\" is ignored", SLICE_ARG(name));
+    else if (keyword_matters(meant))
+        compile_fail(c, at,
+                     "unknown keyword \"%.*s\"; did you mean \"%s\"? If it is your own, start it with \"x-\"",
+                     SLICE_ARG(name), meant->name.ptr);
     else
         compile_warn(c, at, "unknown keyword \"%.*s\" is ignored; did you mean \"%s\"?", SLICE_ARG(name),
-                     like->name.ptr);
+                     meant->name.ptr);
+}
+
+/* To JSON Schema, any object is a schema: an OpenAPI document, a registry's reply, a sample record. */
+static void refuse_other_documents(struct compiler *c, struct place at)
+{
+    const struct node *stranger = NULL;
+    NODE_EACH_CHILD (member, at.node) {
+        const struct keyword *keyword = keyword_of(member, at.resource->dialect.draft);
+        if (keyword ? keyword_matters(keyword)
+                    : keyword_meant(member) && keyword_matters(keyword_meant(member)))
+            return;
+        if (!keyword && !stranger && member != root_identifier(at.node) &&
+            !keyword_is_foreign_note(node_key(member)))
+            stranger = member;
+    }
+    if (stranger)
+        compile_fail(
+            c, at,
+            "is not a JSON Schema, and would accept anything: \"%.*s\" is no keyword, and nothing else "
+            "checks a record. To use a schema inside it, move it to a sub-folder and refer to that part, "
+            "as in {\"$ref\": \"api/openapi.json#/components/schemas/Order\"}",
+            SLICE_ARG(node_key(stranger)));
+    else if (node_member(at.node, keywords[KEY_DEFS].name) ||
+             node_member(at.node, keywords[KEY_DEFINITIONS].name))
+        compile_warn(c, at, "has only definitions, so it accepts anything; add a \"$ref\" to one of them");
 }
 
 static bool is_hidden_by_ref(const struct keyword *keyword)
@@ -34,48 +65,67 @@ static bool read_subschema(struct compiler *c, struct place at, struct subschema
 {
     struct dialect dialect = at.resource->dialect;
     bool ref_hides = draft_is_legacy(dialect.draft) && node_member(at.node, keywords[KEY_REF].name);
+    bool strict = c->options->strict_across_drafts && dialect.draft != c->root->dialect.draft;
     bool is_leaf = true;
     *s = (struct subschema){.resource = at.resource};
     if (!node_is_schema(at.node))
         return compile_fail(c, at, "must be a schema: an object, true or false");
     NODE_EACH_CHILD (member, at.node) {
-        const struct keyword *keyword = keyword_named(node_key(member), dialect.draft);
+        const struct keyword *keyword = keyword_of(member, dialect.draft);
         struct place culprit = {at.resource, member};
         const char *wanted = NULL;
         if (!keyword) {
-            warn_of_unknown(c, culprit);
+            judge_unknown(c, culprit);
+        } else if (strict && keyword->role > ROLE_CORE && !keyword_is_in(keyword, dialect.draft)) {
+            compile_warn(c, culprit,
+                         "is ignored here, as draft %s has no such keyword; a table would enforce it",
+                         draft_name(dialect.draft));
         } else if (dialect.ignored_roles >> keyword->role & 1) {
             continue;
         } else if (ref_hides && is_hidden_by_ref(keyword)) {
             compile_warn(c, culprit, "is ignored beside \"$ref\" in draft %s; put both under \"allOf\"",
                          draft_name(dialect.draft));
         } else if ((wanted = keyword_check(keyword, member, &culprit.node))) {
-            compile_fail(c, culprit, "must be %s", wanted);
+            is_leaf &= keyword->role == ROLE_NOTE;
+            if (keyword_matters(keyword))
+                compile_fail(c, culprit, "must be %s", wanted);
+            else
+                compile_warn(c, culprit, "must be %s", wanted);
         } else {
             s->keys[keyword->id] = member;
-            is_leaf &= keyword->role == ROLE_NOTE || keyword->id == KEY_TYPE || keyword->id == KEY_FORMAT;
+            is_leaf &= keyword->role == ROLE_NOTE || keyword->id == KEY_TYPE || keyword->id == KEY_FORMAT ||
+                       keyword->id == KEY_OPENAPI_NULLABLE;
         }
     }
     /* Leaves share a rule, which would lose the mark of a secret. */
     return is_leaf && !node_member(at.node, SLICE("writeOnly"));
 }
 
-static uint8_t compile_types(const struct node *node, const struct node *type)
+static bool is_nullable(const struct subschema *s)
 {
+    return s->keys[KEY_OPENAPI_NULLABLE] && node_is_true(s->keys[KEY_OPENAPI_NULLABLE]);
+}
+
+static uint8_t compile_types(const struct node *node, const struct subschema *s)
+{
+    const struct node *type = s->keys[KEY_TYPE];
     if (!type)
         return node->type == NODE_BOOLEAN && !node_is_true(node) ? 0 : TYPE_ANY;
-    unsigned types = type->type == NODE_STRING ? types_named(node_text(type)) : 0;
-    NODE_EACH_CHILD (name, type)
-        types |= types_named(node_text(name));
-    return (uint8_t)types;
+    return (uint8_t)(types_listed(type) | (is_nullable(s) ? TYPE_NULL : 0));
 }
 
 static const struct format *compile_format(struct compiler *c, struct place at)
 {
     const struct format *format = at.node ? format_named(node_text(at.node)) : NULL;
-    if (at.node && !format && !format_is_note(node_text(at.node)))
-        compile_warn(c, at, "unknown format \"%.*s\" is not checked", SLICE_ARG(node_text(at.node)));
-    return format;
+    if (!at.node || format || format_is_note(node_text(at.node)))
+        return format;
+    struct slice name = node_text(at.node);
+    const struct format *meant = format_meant(name);
+    if (meant)
+        compile_fail(c, at, "unknown format \"%.*s\"; did you mean \"%s\"?", SLICE_ARG(name), meant->name);
+    else
+        compile_warn(c, at, "unknown format \"%.*s\" is not checked", SLICE_ARG(name));
+    return NULL;
 }
 
 static void rule_settle(struct rule *rule)
@@ -118,6 +168,30 @@ static void enter_resource(struct compiler *c, struct resource *resource)
     }
 }
 
+static struct pending *add_pending(struct compiler *c, const struct rule *start, struct place at)
+{
+    struct pending *pending = arena_alloc(&c->scratch, sizeof *pending);
+    *pending = (struct pending){.rule = compiler_keep(c, start, sizeof *start), .place = at};
+    *c->last = pending;
+    c->last = &pending->next;
+    return pending;
+}
+
+/* As {"anyOf": [{"type": "null"}, rule]}. */
+static struct rule *null_or(struct compiler *c, const struct rule *rule, struct place at)
+{
+    const struct rule *branches[] = {share_leaf(c, &(struct rule){.types = TYPE_NULL, .source = at.node}),
+                                     rule};
+    struct logic_rule logic = {
+        .any = {"anyOf", {compiler_keep(c, branches, sizeof branches), COUNT_OF(branches)}},
+        .one = {"oneOf"}};
+    const struct rule choice = {
+        .types = TYPE_ANY, .logic = compiler_keep(c, &logic, sizeof logic), .source = at.node};
+    struct pending *pending = add_pending(c, &choice, at);
+    pending->filled = true;
+    return pending->rule;
+}
+
 struct rule *rule_for(struct compiler *c, struct resource *resource, const struct node *node)
 {
     if (!node)
@@ -126,10 +200,12 @@ struct rule *rule_for(struct compiler *c, struct resource *resource, const struc
     if (facts->rule)
         return facts->rule;
     struct place at = {facts->resource ? facts->resource : resource, node};
+    if (node == at.resource->unit->file->root && node->type == NODE_OBJECT)
+        refuse_other_documents(c, at);
     struct subschema s;
     bool is_leaf = read_subschema(c, at, &s);
     const struct rule start = {
-        .types = compile_types(node, s.keys[KEY_TYPE]),
+        .types = compile_types(node, &s),
         .format = compile_format(c, (struct place){at.resource, s.keys[KEY_FORMAT]}),
         .plain_integers = at.resource->dialect.draft == DRAFT_4,
         .format_mandatory = at.resource->dialect.format_mandatory,
@@ -138,11 +214,8 @@ struct rule *rule_for(struct compiler *c, struct resource *resource, const struc
     c->schema->subschema_count++;
     if (is_leaf)
         return facts->rule = share_leaf(c, &start);
-    struct pending *pending = arena_alloc(&c->scratch, sizeof *pending);
-    *pending = (struct pending){.rule = compiler_keep(c, &start, sizeof start), .place = at};
-    *c->last = pending;
-    c->last = &pending->next;
-    return facts->rule = pending->rule;
+    struct rule *rule = add_pending(c, &start, at)->rule;
+    return facts->rule = is_nullable(&s) && nullable_needs_branch(node) ? null_or(c, rule, at) : rule;
 }
 
 struct rules compile_list(struct compiler *c, const struct subschema *s, const struct node *list)
@@ -223,14 +296,14 @@ static bool compile_logic(struct compiler *c, const struct subschema *s, struct 
     return logic.ref && !has_more;
 }
 
-/* The schema's own definitions are checked even if nothing uses them. A shared file's are not, so that a
- * fault in one holds up only the tables that need it. */
-static void compile_definitions(struct compiler *c, const struct subschema *s, const struct node *definitions)
+/* OpenAPI 3.0.3 is explicit that "nullable" adds nothing to an "enum". */
+static void warn_if_null_is_unlisted(struct compiler *c, const struct subschema *s, const struct rule *rule)
 {
-    if (definitions && s->resource->unit == c->root->unit) {
-        NODE_EACH_CHILD (definition, definitions)
-            rule_for(c, s->resource, definition);
-    }
+    static const struct node null = {.text = "null", .length = 4, .span = 1, .type = NODE_NULL};
+    if (is_nullable(s) && rule->values && !values_have(rule->values, &null) &&
+        !nullable_needs_branch(rule->source))
+        compile_warn(c, (struct place){s->resource, s->keys[KEY_OPENAPI_NULLABLE]},
+                     "null is still refused, as \"%s\" lacks it", rule->values->keyword);
 }
 
 static void compile_rule(struct compiler *c, struct pending *pending)
@@ -248,13 +321,33 @@ static void compile_rule(struct compiler *c, struct pending *pending)
     if (compile_logic(c, &s, pending) && rule->types == TYPE_ANY && rule_has_only_types(rule) &&
         !rule->anchors)
         rule->same_as = rule->logic->ref;
-    compile_definitions(c, &s, s.keys[KEY_DEFS]);
-    compile_definitions(c, &s, s.keys[KEY_DEFINITIONS]);
+    warn_if_null_is_unlisted(c, &s, rule);
     rule_settle(rule);
+    pending->filled = true;
 }
 
 void compile_pending(struct compiler *c)
 {
     for (struct pending *pending = c->first; pending && !c->failed; pending = pending->next)
-        compile_rule(c, pending);
+        if (!pending->filled)
+            compile_rule(c, pending);
+}
+
+/* Only the schema's own are checked. A shared file's are the business of the tables that use them. */
+void check_unused_definitions(struct compiler *c)
+{
+    c->unreachable = true;
+    for (struct pending *pending = c->first; pending; pending = pending->next) {
+        if (!pending->filled)
+            compile_rule(c, pending);
+        struct place at = pending->place;
+        for (size_t id = KEY_DEFS; id <= KEY_DEFINITIONS && at.resource->unit == c->root->unit; id++) {
+            const struct node *definitions = node_member(at.node, keywords[id].name);
+            if (definitions && definitions->type == NODE_OBJECT) {
+                NODE_EACH_CHILD (definition, definitions)
+                    rule_for(c, at.resource, definition);
+            }
+        }
+    }
+    refuse_loops(c);
 }

@@ -60,8 +60,9 @@ static struct bound compile_side(struct compiler *c, const struct subschema *s, 
     const struct node *flag = s->keys[side < 0 ? KEY_MINIMUM_EXCLUDED : KEY_MAXIMUM_EXCLUDED];
     struct bound plain = read_bound(c, s, side < 0 ? KEY_MINIMUM : KEY_MAXIMUM, flag && node_is_true(flag));
     struct bound exclusive = read_bound(c, s, side < 0 ? KEY_EXCLUSIVE_MINIMUM : KEY_EXCLUSIVE_MAXIMUM, true);
-    if (flag && !plain.keyword)
-        compile_fail(c, (struct place){s->resource, flag}, "needs \"%s\" beside it in draft 4",
+    if (flag && node_is_true(flag) && !plain.keyword)
+        compile_fail(c, (struct place){s->resource, flag},
+                     "must be a number, or have \"%s\" beside it as in draft 4",
                      side < 0 ? "minimum" : "maximum");
     if (!plain.keyword || !exclusive.keyword)
         return plain.keyword ? plain : exclusive;
@@ -139,11 +140,10 @@ struct array_rule *compile_array(struct compiler *c, const struct subschema *s)
     const struct node *items = s->keys[KEY_ITEMS], *unique = s->keys[KEY_UNIQUE_ITEMS];
     bool is_latest = s->resource->dialect.draft == DRAFT_2020_12;
     bool is_tuple = items && items->type == NODE_ARRAY;
-    if (is_tuple && is_latest)
-        compile_fail(c, (struct place){s->resource, items},
-                     "must be one schema in draft 2020-12; use \"prefixItems\", or name an older draft in "
-                     "\"$schema\"");
-    enum keyword_id rest = is_tuple ? KEY_ADDITIONAL_ITEMS : KEY_ITEMS;
+    if (is_tuple && s->keys[KEY_PREFIX_ITEMS])
+        compile_fail(c, (struct place){s->resource, items}, "must be one schema beside \"prefixItems\"");
+    enum keyword_id rest =
+        is_tuple || (!items && s->keys[KEY_PREFIX_ITEMS]) ? KEY_ADDITIONAL_ITEMS : KEY_ITEMS;
     struct array_rule rule = {
         .length = read_range(s, KEY_MIN_ITEMS, KEY_MAX_ITEMS),
         .matches = {read_count(s->keys[KEY_MIN_CONTAINS], 1),

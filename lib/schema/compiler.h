@@ -1,5 +1,6 @@
 /* One schema's compilation, shared by its stages: loader.c reads files, resource.c indexes them and follows
- * references, compile*.c turn subschemas into rules, and link.c checks and tunes the finished graph. */
+ * references, locate.c finds the files that those name, compile*.c turn subschemas into rules, and link.c
+ * checks and tunes the finished graph. */
 #pragma once
 
 #include "lib/base/map.h"
@@ -54,6 +55,7 @@ struct pending {
     struct rule *rule;
     struct place place;
     struct reference *dynamic_reference;
+    bool filled;
     struct pending *next;
 };
 
@@ -65,8 +67,11 @@ struct compiler {
     struct map units;     /* by the URI of the file */
     struct map resources; /* by URI */
     struct map leaves;    /* the rules that only have a type and a format, which are shared */
+    struct map warned;
     struct resource *root;
     struct pending *first, **last;
+    struct schema_warning **last_warning;
+    bool unreachable; /* what is left is what no record can reach, so a failure is only a warning */
     struct error *err;
     bool failed; /* *err keeps the first failure, and the stages may run on until they next look here */
 };
@@ -83,6 +88,29 @@ void compile_warn(struct compiler *c, struct place at, const char *format, ...) 
 
 /* The loader keeps what it reads, and lends it. */
 struct schema_file *loader_read(struct schema_loader *loader, const char *path, struct error *err);
+
+/* A schema file, and the "$id" of its root. */
+struct identified_file {
+    const char *path;
+    struct slice id;
+    struct identified_file *next;
+};
+
+/* Those in a folder and in its direct sub-folders. The loader keeps the list. */
+const struct identified_file *loader_identified_files(struct schema_loader *loader, const char *folder);
+
+/* A stand-in for a draft's metaschema, which the loader keeps. */
+struct schema_file *loader_metaschema(struct schema_loader *loader, enum schema_draft draft);
+void metaschema_write(struct buf *out, enum schema_draft draft);
+
+/* The file for a URI under the longest prefix that the operator mapped, or NULL. */
+const char *mapped_path(struct compiler *c, struct slice uri);
+
+/* The file for a reference's `address`, which resolves to `uri`. NULL if no file may stand for it. */
+const char *locate_file(struct compiler *c, struct place from, struct slice address, const char *uri);
+
+/* The root's identifier, under either of its names; or NULL. */
+const struct node *root_identifier(const struct node *root);
 
 /* Indexes a file's identifiers and anchors, and has the schema hold it. `uri` is NULL for the file's own. */
 struct resource *resource_of_file(struct compiler *c, struct schema_file *file, const char *uri,
@@ -102,6 +130,9 @@ static inline struct node_facts *facts_of(struct place place)
 struct rule *rule_for(struct compiler *c, struct resource *resource, const struct node *node);
 void compile_pending(struct compiler *c);
 
+/* After link_rules(): warns of faults in the definitions that nothing uses. */
+void check_unused_definitions(struct compiler *c);
+
 /* Each is NULL if the subschema has no keyword of that group. */
 struct values *compile_values(struct compiler *c, const struct subschema *s);
 struct number_rule *compile_number(struct compiler *c, const struct subschema *s);
@@ -114,4 +145,5 @@ struct rules compile_list(struct compiler *c, const struct subschema *s, const s
 /* Copies a group into the schema's arena. */
 void *compiler_keep(struct compiler *c, const void *group, size_t size);
 
+bool refuse_loops(struct compiler *c);
 void link_rules(struct compiler *c);

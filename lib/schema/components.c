@@ -118,7 +118,9 @@ static enum keyword_id modern_keyword(enum keyword_id id, const struct node *sch
     case KEY_ITEMS:
         return has(schema, KEY_ITEMS, NODE_ARRAY) ? KEY_PREFIX_ITEMS : id;
     case KEY_ADDITIONAL_ITEMS:
-        return has(schema, KEY_ITEMS, NODE_ARRAY) ? KEY_ITEMS : KEY_COUNT;
+        if (node_member(schema, keywords[KEY_ITEMS].name))
+            return has(schema, KEY_ITEMS, NODE_ARRAY) ? KEY_ITEMS : KEY_COUNT;
+        return has(schema, KEY_PREFIX_ITEMS, NODE_ARRAY) ? KEY_ITEMS : KEY_COUNT;
     case KEY_MINIMUM:
         return has(schema, KEY_MINIMUM_EXCLUDED, NODE_BOOLEAN) ? KEY_EXCLUSIVE_MINIMUM : id;
     case KEY_MAXIMUM:
@@ -141,7 +143,7 @@ static enum keyword_id modern_keyword(enum keyword_id id, const struct node *sch
 static void write_keyword(struct writer *writer, const struct node *schema, const struct node *member)
 {
     const struct node *target = map_get(&writer->targets, ADDRESS_KEY(member));
-    const struct keyword *keyword = keyword_named(node_key(member), writer->schema->draft);
+    const struct keyword *keyword = keyword_of(member, writer->schema->draft);
     bool has_ref = has(schema, KEY_REF, NODE_STRING);
     if (target && (!has_ref || slice_equal(node_key(member), keywords[KEY_REF].name))) {
         write_key(writer->out, keywords[KEY_REF].name);
@@ -150,6 +152,14 @@ static void write_keyword(struct writer *writer, const struct node *schema, cons
     }
     if (!keyword || (has_ref && draft_is_legacy(writer->schema->draft) && keyword->role != ROLE_NOTE))
         return;
+    const struct node *culprit;
+    if (keyword_check(keyword, member, &culprit))
+        return;
+    if (keyword->id == KEY_TYPE && has(schema, KEY_OPENAPI_NULLABLE, NODE_BOOLEAN)) {
+        write_key(writer->out, keyword->name);
+        types_write(writer->out, types_listed(member) | TYPE_NULL);
+        return;
+    }
     enum keyword_id id = modern_keyword(keyword->id, schema);
     if (keyword->id == KEY_DEPENDENCIES)
         write_by_name(writer, keywords[KEY_DEPENDENT_REQUIRED].name, member, true);
@@ -163,10 +173,11 @@ static void write_schema(struct writer *writer, const struct node *schema)
         node_write(writer->out, schema);
         return;
     }
-    buf_add_char(writer->out, '{');
+    bool or_null = nullable_needs_branch(schema);
+    buf_add_text(writer->out, or_null ? "{\"anyOf\":[{\"type\":\"null\"},{" : "{");
     NODE_EACH_CHILD (member, schema)
         write_keyword(writer, schema, member);
-    buf_add_char(writer->out, '}');
+    buf_add_text(writer->out, or_null ? "}]}" : "}");
 }
 
 void schema_write_components(const struct schema *schema, const char *name, struct buf *out)

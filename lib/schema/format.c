@@ -1,6 +1,7 @@
 #include "lib/schema/format.h"
 
 #include "lib/base/alloc.h"
+#include "lib/base/typo.h"
 #include "lib/record/node.h"
 #include "lib/schema/pattern.h"
 
@@ -30,10 +31,11 @@ static bool is_relative_pointer(struct slice text)
 }
 
 static const struct format formats[] = {
-    {"date-time", is_date_time, "must be a date-time such as 2026-01-31T08:15:00Z", is_naive_date_time},
+    {"date-time", is_date_time, "must be a date-time such as 2026-01-31T08:15:00Z", is_naive_date_time,
+     date_time_mistake},
     {"date", is_date, "must be a date such as 2026-01-31"},
-    {"time", is_time, "must be a time such as 08:15:00Z", is_naive_time},
-    {"duration", is_duration, "must be a duration such as P1DT12H"},
+    {"time", is_time, "must be a time such as 08:15:00Z", is_naive_time, time_mistake},
+    {"duration", is_duration, "must be a duration such as P1DT12H", NULL, duration_mistake},
     {"email", is_email, "must be an email address"},
     {"idn-email", is_idn_email, "must be an email address"},
     {"hostname", is_hostname, "must be a host name"},
@@ -55,6 +57,14 @@ const struct format *format_named(struct slice name)
 {
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         if (slice_equal(name, slice_of(formats[i].name)))
+            return &formats[i];
+    return NULL;
+}
+
+const struct format *format_meant(struct slice name)
+{
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (typo_same_letters(name, slice_of(formats[i].name)))
             return &formats[i];
     return NULL;
 }

@@ -9,10 +9,15 @@ struct format {
     const char *message;
     /* For times, which naive_times lets go without an offset. */
     bool (*accepts_naive)(struct slice text);
+    /* What is wrong with a refused text that is right in some wider standard, or NULL. */
+    const char *(*mistake)(struct slice text);
 };
 
 /* NULL for a format that is not checked. */
 const struct format *format_named(struct slice name);
+
+/* The format that the name is but for letter case, '-' and '_'; or NULL. */
+const struct format *format_meant(struct slice name);
 
 /* Whether the name is one that schema generators write as a mere note, such as "int64". */
 bool format_is_note(struct slice name);
@@ -26,6 +31,9 @@ bool is_naive_time(struct slice text);
 bool is_date_time(struct slice text);
 bool is_naive_date_time(struct slice text);
 bool is_duration(struct slice text);
+const char *time_mistake(struct slice text);
+const char *date_time_mistake(struct slice text);
+const char *duration_mistake(struct slice text);
 
 /* format_host.c */
 bool is_ipv4(struct slice text);

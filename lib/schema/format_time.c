@@ -116,3 +116,65 @@ bool is_duration(struct slice text)
     return (date.len == 0 || is_run_of_units(date, "YMD")) &&
            is_run_of_units(slice_after(text, date.len + 1), "HMS");
 }
+
+static bool has_any(struct slice text, const char *characters)
+{
+    while (*characters && !memchr(text.ptr, *characters, text.len))
+        characters++;
+    return *characters != '\0';
+}
+
+/* Whether the text ends as `form` does, where '9' is any digit and '+' either sign. */
+static bool ends_like(struct slice text, const char *form)
+{
+    size_t length = strlen(form);
+    if (text.len < length)
+        return false;
+    for (const char *at = text.ptr + text.len - length; *form; form++, at++)
+        if (*form == '9' ? !is_digit(*at) : *at != '+' && *at != '-')
+            return false;
+    return true;
+}
+
+const char *time_mistake(struct slice text)
+{
+    if (text.len < 5 || minute_of_day(text.ptr) < 0)
+        return NULL;
+    if (text.len == 5 || text.ptr[5] != ':')
+        return "the seconds are missing";
+    if (ends_like(text, "+9999"))
+        return "the offset needs a colon, as in +01:00";
+    if (ends_like(text, "+99"))
+        return "the offset needs a colon and minutes, as in +01:00";
+    if (slice_ends_with(text, SLICE("]")) || slice_ends_with(text, SLICE("UTC")))
+        return "a zone's name is not allowed, only Z or an offset";
+    if (has_any(text, ","))
+        return "the fraction needs a point, not a comma";
+    return has_any(text, " ") ? "a space is not allowed after the time" : NULL;
+}
+
+const char *date_time_mistake(struct slice text)
+{
+    if (text.len < DATE_BYTES || !is_date((struct slice){text.ptr, DATE_BYTES}))
+        return NULL;
+    return text.len == DATE_BYTES ? "the time is missing" : time_mistake(slice_after(text, DATE_BYTES + 1));
+}
+
+const char *duration_mistake(struct slice text)
+{
+    if (!has_any((struct slice){text.ptr, text.len < 2 ? text.len : 2}, "P"))
+        return NULL;
+    if (has_any(text, "-+"))
+        return "a sign is not allowed";
+    if (has_any(text, ".,"))
+        return "a fraction is not allowed";
+    if (has_any(text, "W") && has_any(text, "YMDT"))
+        return "weeks cannot go with other units";
+    const char *mark = memchr(text.ptr, 'T', text.len);
+    struct slice date = {text.ptr, mark ? (size_t)(mark - text.ptr) : text.len};
+    struct slice time = slice_after(text, date.len);
+    if ((has_any(date, "Y") && has_any(date, "D") && !has_any(date, "M")) ||
+        (has_any(time, "H") && has_any(time, "S") && !has_any(time, "M")))
+        return "a unit between two others cannot be left out, so write 0M";
+    return NULL;
+}

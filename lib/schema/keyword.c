@@ -1,5 +1,6 @@
 #include "lib/schema/keyword.h"
 
+#include "lib/base/typo.h"
 #include "lib/schema/rule.h"
 
 #define AS_KEYWORD(id, name, holds, role, first, last) \
@@ -34,13 +35,24 @@ bool schema_draft_parse(const char *name, enum schema_draft *out)
 
 bool draft_of_uri(struct slice uri, enum schema_draft *out)
 {
+    static const struct {
+        const char *address;
+        enum schema_draft draft;
+    } aliases[] = {
+        {"://json-schema.org/schema", DRAFT_2020_12},
+        {"://json-schema.org/draft-07/hyper-schema", DRAFT_7},
+        {"://json-schema.org/draft-06/hyper-schema", DRAFT_6},
+        {"://json-schema.org/draft-04/hyper-schema", DRAFT_4},
+        {"://spec.openapis.org/oas/3.1/dialect/base", DRAFT_2020_12},
+        {"://iglucentral.com/schemas/com.snowplowanalytics.self-desc/schema/jsonschema/1-0-0", DRAFT_4},
+    };
     if (!slice_starts_with(uri, SLICE("http")))
         return false;
     uri = slice_after(uri, slice_starts_with(uri, SLICE("https")) ? 5 : 4);
     uri.len -= slice_ends_with(uri, SLICE("#"));
-    /* This one stands for the latest draft. */
-    if (slice_equal(uri, SLICE("://json-schema.org/schema")))
-        uri = slice_of(drafts[DRAFT_2020_12].address);
+    for (size_t i = 0; i < COUNT_OF(aliases); i++)
+        if (slice_equal(uri, slice_of(aliases[i].address)))
+            uri = slice_of(drafts[aliases[i].draft].address);
     for (size_t i = 0; i < COUNT_OF(drafts); i++) {
         if (slice_equal(uri, slice_of(drafts[i].address))) {
             *out = (enum schema_draft)i;
@@ -50,35 +62,82 @@ bool draft_of_uri(struct slice uri, enum schema_draft *out)
     return false;
 }
 
-const struct keyword *keyword_named(struct slice name, enum schema_draft draft)
+const struct keyword *keyword_of(const struct node *member, enum schema_draft draft)
 {
-    /* The drafts are numbered from the newest. */
+    const struct keyword *keyword = keywords;
+    while (keyword < keywords + KEY_COUNT && !slice_equal(keyword->name, node_key(member)))
+        keyword++;
+    switch (keyword - keywords) {
+    case KEY_COUNT:
+        return NULL;
+    case KEY_EXCLUSIVE_MINIMUM:
+        return member->type == NODE_BOOLEAN ? &keywords[KEY_MINIMUM_EXCLUDED] : keyword;
+    case KEY_EXCLUSIVE_MAXIMUM:
+        return member->type == NODE_BOOLEAN ? &keywords[KEY_MAXIMUM_EXCLUDED] : keyword;
+    case KEY_ID:
+    case KEY_OLD_ID:
+        return keyword_is_in(keyword, draft) ? keyword : NULL;
+    default:
+        return keyword;
+    }
+}
+
+bool keyword_matters(const struct keyword *keyword)
+{
+    return keyword->role > ROLE_CORE || keyword->id == KEY_REF || keyword->id == KEY_DYNAMIC_REF ||
+           keyword->id == KEY_RECURSIVE_REF || keyword->id == KEY_OPENAPI_NULLABLE ||
+           keyword->id == KEY_WRITE_ONLY;
+}
+
+static bool is_among(struct slice name, const char *const *words)
+{
+    while (*words && !slice_equal(name, slice_of(*words)))
+        words++;
+    return *words != NULL;
+}
+
+bool keyword_is_foreign_note(struct slice name)
+{
+    static const char *const notes[] = {"self", "xml", "externalDocs", NULL};
+    return slice_starts_with(name, SLICE("x-")) || is_among(name, notes);
+}
+
+static bool is_meant_as(const struct node *member, const struct keyword *keyword)
+{
+    struct slice name = node_key(member);
+    if (!typo_of(name, keyword->name))
+        return false;
+    /* A mark in front makes another vocabulary's word, such as "@type", or switches a keyword off. */
+    if (keyword->name.ptr[0] != '$' && strchr("@$_#x", name.ptr[0]) &&
+        slice_equal_nocase(slice_after(name, 1), keyword->name))
+        return false;
+    const struct node *culprit;
+    bool is_container = member->type == NODE_ARRAY || member->type == NODE_OBJECT;
+    return typo_same_letters(name, keyword->name) || !is_container ||
+           !keyword_check(keyword, member, &culprit);
+}
+
+const struct keyword *keyword_meant(const struct node *member)
+{
+    /* Other tools' words that happen to be one slip from a keyword. */
+    static const char *const real[] = {"when", "href",  "xref",  "requires", "nillable",
+                                       "cost", "dtype", "ctype", NULL};
+    if (is_among(node_key(member), real))
+        return NULL;
     for (const struct keyword *keyword = keywords; keyword < keywords + KEY_COUNT; keyword++)
-        if (slice_equal(keyword->name, name) && draft <= keyword->first && draft >= keyword->last)
+        if (is_meant_as(member, keyword))
             return keyword;
     return NULL;
 }
 
-/* Whether one character is added, lost or changed, or two neighbours are swapped. */
-static bool is_one_slip_apart(struct slice a, struct slice b)
+bool nullable_needs_branch(const struct node *subschema)
 {
-    for (; a.len && b.len && a.ptr[0] == b.ptr[0]; b = slice_after(b, 1))
-        a = slice_after(a, 1);
-    for (; a.len && b.len && a.ptr[a.len - 1] == b.ptr[b.len - 1]; b.len--)
-        a.len--;
-    return (a.len <= 1 && b.len <= 1) ||
-           (a.len == 2 && b.len == 2 && a.ptr[0] == b.ptr[1] && a.ptr[1] == b.ptr[0]);
-}
-
-const struct keyword *keyword_like(struct slice name)
-{
-    for (const struct keyword *keyword = keywords; keyword < keywords + KEY_COUNT; keyword++)
-        if (slice_equal_nocase(keyword->name, name))
-            return keyword;
-    for (const struct keyword *keyword = keywords; keyword < keywords + KEY_COUNT; keyword++)
-        if (name.len > 2 && is_one_slip_apart(keyword->name, name))
-            return keyword;
-    return NULL;
+    static const enum keyword_id leading_on[] = {KEY_REF, KEY_ALL_OF, KEY_ANY_OF, KEY_ONE_OF};
+    const struct node *nullable = node_member(subschema, keywords[KEY_OPENAPI_NULLABLE].name);
+    for (size_t i = 0; nullable && node_is_true(nullable) && i < COUNT_OF(leading_on); i++)
+        if (node_member(subschema, keywords[leading_on[i]].name))
+            return true;
+    return false;
 }
 
 static const char *check_value(enum holds holds, const struct node *value, const struct node **culprit);

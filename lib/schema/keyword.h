@@ -25,7 +25,7 @@ enum holds {
 enum role { ROLE_NOTE, ROLE_CORE, ROLE_APPLICATOR, ROLE_UNEVALUATED, ROLE_VALIDATION, ROLE_FORMAT };
 
 /* The id, the name, what it holds, its role, and its first and last draft. The commonest come first.
- * "definitions", "$defs" and "dependencies" work in every draft, since people mix them. */
+ * People mix the drafts, so a keyword works outside its own too: see keyword_of(). */
 /* clang-format off */
 #define KEYWORDS(X) \
     X(TYPE,                   "type",                  TYPES,                   VALIDATION,  4,       2020_12) \
@@ -93,6 +93,7 @@ enum role { ROLE_NOTE, ROLE_CORE, ROLE_APPLICATOR, ROLE_UNEVALUATED, ROLE_VALIDA
     X(CONTENT_ENCODING,       "contentEncoding",       STRING,                  CORE,        4,       2020_12) \
     X(CONTENT_MEDIA_TYPE,     "contentMediaType",      STRING,                  CORE,        4,       2020_12) \
     X(CONTENT_SCHEMA,         "contentSchema",         SCHEMA,                  NOTE,        2019_09, 2020_12) \
+    X(OPENAPI_NULLABLE,       "nullable",              BOOLEAN,                 CORE,        4,       2020_12) \
     X(OPENAPI_EXAMPLE,        "example",               ANYTHING,                NOTE,        4,       2020_12) \
     X(OPENAPI_DISCRIMINATOR,  "discriminator",         ANYTHING,                NOTE,        4,       2020_12)
 /* clang-format on */
@@ -110,11 +111,27 @@ struct keyword {
 
 extern const struct keyword keywords[KEY_COUNT];
 
-/* NULL if that draft has no such keyword. */
-const struct keyword *keyword_named(struct slice name, enum schema_draft draft);
+/* The keyword of any draft that a subschema's member is, or NULL. Where drafts use one name for two things,
+ * the value's form decides. Only `draft`'s own spelling of "$id" counts, since it moves every reference. */
+const struct keyword *keyword_of(const struct node *member, enum schema_draft draft);
 
-/* The keyword of any draft that the name is, or is a slip of the fingers for; or NULL. */
-const struct keyword *keyword_like(struct slice name);
+static inline bool keyword_is_in(const struct keyword *keyword, enum schema_draft draft)
+{
+    /* The drafts are numbered from the newest. */
+    return draft <= keyword->first && draft >= keyword->last;
+}
+
+/* Whether its loss would change which records land, or what lands of them. */
+bool keyword_matters(const struct keyword *keyword);
+
+/* The keyword that a member which is none was meant to be, or NULL. */
+const struct keyword *keyword_meant(const struct node *member);
+
+/* Whether the member is a note for other tools, which needs no warning. */
+bool keyword_is_foreign_note(struct slice name);
+
+/* Whether OpenAPI's "nullable" has to let null past other subschemas, and not just past "type". */
+bool nullable_needs_branch(const struct node *subschema);
 
 /* NULL if the value has the right form, and otherwise what it must be. *culprit is the part at fault. */
 const char *keyword_check(const struct keyword *keyword, const struct node *value,

@@ -68,7 +68,7 @@ static bool is_loop_free(struct loop_search *search, const struct rule *rule, un
     return true;
 }
 
-static bool refuse_loops(struct compiler *c)
+bool refuse_loops(struct compiler *c)
 {
     struct loop_search search = {0};
     const struct pending *pending = c->first;

@@ -5,13 +5,14 @@
 #include "lib/record/reader.h"
 #include "lib/schema/compiler.h"
 
-enum { MOST_SCHEMA_DEPTH = 256 };
+enum { MOST_SCHEMA_DEPTH = 256, MAX_SEARCHED_FILE_BYTES = 16 << 20 };
 
 struct schema_loader {
     const struct schema_loader_options *options;
     struct arena arena;
-    struct map files;  /* by path */
-    struct map warned; /* a shared file is compiled for each schema, but warned of once */
+    struct map files;   /* by path */
+    struct map folders; /* their identified files, by path */
+    struct map warned;  /* a shared file is compiled for each schema, but warned of once */
 };
 
 static void file_unref(void *object)
@@ -31,6 +32,13 @@ static struct schema_file *file_parse(struct slice text, const char *path, struc
     file->root = node_parse(&file->arena, text, MOST_SCHEMA_DEPTH, err);
     if (file->root)
         return file;
+    /* The reader's advice on these is for senders, who have headers. */
+    if (text.len >= 4 && memchr(text.ptr, '\0', 4))
+        error_set(err, ERROR_CONFIG,
+                  "is UTF-16 or UTF-32; save it as UTF-8 (in PowerShell, use \"| Out-File -Encoding utf8\" "
+                  "in place of \">\")");
+    else if (slice_starts_with(slice_trim(text), SLICE("<")))
+        error_set(err, ERROR_CONFIG, "is HTML or XML, not JSON");
     error_prefix(err, "%s", path);
     file_unref(file);
     return NULL;
@@ -48,14 +56,71 @@ static struct schema_file *file_load(const char *path, struct error *err)
     return file_read(path, &text, err) ? file_parse(buf_slice(&text), path, err) : NULL;
 }
 
-struct schema_file *loader_read(struct schema_loader *loader, const char *path, struct error *err)
+static struct schema_file *keep_file(struct schema_loader *loader, struct schema_file *file)
 {
-    struct schema_file *file = map_get(&loader->files, slice_of(path));
-    if (!file && (file = file_load(path, err))) {
+    if (file) {
         map_put(&loader->files, slice_of(file->path), file);
         arena_defer(&loader->arena, file_unref, file);
     }
     return file;
+}
+
+struct schema_file *loader_read(struct schema_loader *loader, const char *path, struct error *err)
+{
+    struct schema_file *file = map_get(&loader->files, slice_of(path));
+    return file ? file : keep_file(loader, file_load(path, err));
+}
+
+struct schema_file *loader_metaschema(struct schema_loader *loader, enum schema_draft draft)
+{
+    const char *name = arena_printf(&loader->arena, "metaschema-%s", draft_name(draft));
+    struct schema_file *file = map_get(&loader->files, slice_of(name));
+    if (file)
+        return file;
+    SCOPED(buf_release) struct buf text = {0};
+    struct error err;
+    metaschema_write(&text, draft);
+    return keep_file(loader, must_have(file_parse(buf_slice(&text), name, &err)));
+}
+
+/* A file that cannot be read is passed over: it may be no schema at all. */
+static void list_identified(struct arena *arena, const char *folder, bool descend,
+                            struct identified_file **list)
+{
+    struct strings names = {0};
+    struct error ignored;
+    folder_list(folder, arena, &names, &ignored);
+    for (size_t i = 0; i < names.count; i++) {
+        const char *path = path_join(arena, folder, names.items[i]);
+        struct stat status;
+        if (stat(path, &status) < 0)
+            continue;
+        if (S_ISDIR(status.st_mode) && descend)
+            list_identified(arena, path, false, list);
+        if (!S_ISREG(status.st_mode) || status.st_size > MAX_SEARCHED_FILE_BYTES ||
+            !slice_ends_with(slice_of(path), SLICE(".json")))
+            continue;
+        struct schema_file *file = file_load(path, &ignored);
+        const struct node *id = file ? root_identifier(file->root) : NULL;
+        if (id) {
+            struct identified_file *found = arena_alloc(arena, sizeof *found);
+            *found = (struct identified_file){path, slice_of(arena_text(arena, node_text(id))), *list};
+            *list = found;
+        }
+        if (file)
+            file_unref(file);
+    }
+}
+
+const struct identified_file *loader_identified_files(struct schema_loader *loader, const char *folder)
+{
+    struct identified_file **list = map_get(&loader->folders, slice_of(folder));
+    if (!list) {
+        list = arena_alloc(&loader->arena, sizeof *list);
+        list_identified(&loader->arena, folder, true, list);
+        map_put(&loader->folders, slice_of(arena_text(&loader->arena, slice_of(folder))), list);
+    }
+    return *list;
 }
 
 struct schema_loader *schema_loader_new(const struct schema_loader_options *options)
@@ -70,6 +135,7 @@ void schema_loader_free(struct schema_loader *loader)
     if (!loader)
         return;
     map_release(&loader->files);
+    map_release(&loader->folders);
     map_release(&loader->warned);
     arena_release(&loader->arena);
     free(loader);
@@ -85,31 +151,49 @@ static const char *describe(struct compiler *c, struct place at, const char *for
                         arena_vprintf(&c->scratch, format, args));
 }
 
+static void add_warning(struct compiler *c, const char *message)
+{
+    if (map_get(&c->warned, slice_of(message)))
+        return;
+    struct schema_warning warning = {arena_text(&c->schema->arena, slice_of(message))};
+    *c->last_warning = compiler_keep(c, &warning, sizeof warning);
+    c->last_warning = &(*c->last_warning)->next;
+    map_put(&c->warned, slice_of(warning.message), c);
+    if (!c->options->warnings || map_get(&c->loader->warned, slice_of(message)))
+        return;
+    char *kept = arena_text(&c->loader->arena, slice_of(message));
+    map_put(&c->loader->warned, slice_of(kept), kept);
+    report_warning(c->options->warnings, "%s", kept);
+}
+
 bool compile_fail(struct compiler *c, struct place at, const char *format, ...)
 {
     if (c->failed)
         return false;
-    c->failed = true;
     va_list args;
     va_start(args, format);
-    error_set(c->err, ERROR_CONFIG, "%s", describe(c, at, format, args));
+    const char *message = describe(c, at, format, args);
     va_end(args);
+    if (c->unreachable)
+        add_warning(c, arena_printf(&c->scratch, "%s (no record can reach this part)", message));
+    else
+        error_set(c->err, ERROR_CONFIG, "%s", message);
+    c->failed = !c->unreachable;
     return false;
 }
 
 void compile_warn(struct compiler *c, struct place at, const char *format, ...)
 {
-    if (!c->options->warnings)
-        return;
     va_list args;
     va_start(args, format);
-    struct slice message = slice_of(describe(c, at, format, args));
+    add_warning(c, describe(c, at, format, args));
     va_end(args);
-    if (map_get(&c->loader->warned, message))
-        return;
-    char *kept = arena_text(&c->loader->arena, message);
-    map_put(&c->loader->warned, slice_of(kept), kept);
-    report_warning(c->options->warnings, "%s", kept);
+}
+
+void schema_report_warnings(const struct schema *schema, struct reporter *reporter)
+{
+    for (const struct schema_warning *warning = schema->warnings; warning; warning = warning->next)
+        report_warning(reporter, "%s", warning->message);
 }
 
 static void compiler_release(struct compiler *c)
@@ -117,6 +201,7 @@ static void compiler_release(struct compiler *c)
     map_release(&c->units);
     map_release(&c->resources);
     map_release(&c->leaves);
+    map_release(&c->warned);
     arena_release(&c->scratch);
 }
 
@@ -133,6 +218,7 @@ static struct schema *compile(struct schema_loader *loader, struct schema_file *
     SCOPED(compiler_release)
     struct compiler c = {.loader = loader, .options = loader->options, .schema = schema, .err = err};
     c.last = &c.first;
+    c.last_warning = &schema->warnings;
     c.root = resource_of_file(&c, file, NULL, (struct dialect){.draft = c.options->draft});
     file_unref(file);
     if (!c.failed) {
@@ -142,10 +228,12 @@ static struct schema *compile(struct schema_loader *loader, struct schema_file *
     }
     if (!c.failed)
         link_rules(&c);
-    if (!c.failed)
-        return schema;
-    schema_unref(schema);
-    return NULL;
+    if (c.failed) {
+        schema_unref(schema);
+        return NULL;
+    }
+    check_unused_definitions(&c);
+    return schema;
 }
 
 struct schema *schema_compile_file(struct schema_loader *loader, const char *path, struct error *err)

@@ -2,29 +2,16 @@
 #include "lib/schema/compiler.h"
 #include "lib/schema/uri.h"
 
-static const struct node *string_member(const struct node *object, enum keyword_id id,
-                                        enum schema_draft draft)
+static const struct node *string_member(const struct node *object, enum keyword_id id)
 {
     const struct node *member = node_member(object, keywords[id].name);
-    return member && member->type == NODE_STRING && keyword_named(keywords[id].name, draft) ? member : NULL;
+    return member && member->type == NODE_STRING ? member : NULL;
 }
 
-/* The file for a URI under the longest prefix that the operator mapped, or NULL. */
-static const char *mapped_path(struct compiler *c, struct slice uri)
+const struct node *root_identifier(const struct node *root)
 {
-    const struct schema_mapping *best = NULL;
-    for (size_t i = 0; i < c->options->mapping_count; i++) {
-        const struct schema_mapping *mapping = &c->options->mappings[i];
-        if (slice_starts_with(uri, slice_of(mapping->prefix)) &&
-            (!best || strlen(mapping->prefix) > strlen(best->prefix)))
-            best = mapping;
-    }
-    if (!best)
-        return NULL;
-    const char *rest = uri_decode(&c->scratch, slice_after(uri, strlen(best->prefix))).ptr;
-    if (strstr(arena_printf(&c->scratch, "/%s/", rest), "/../"))
-        return NULL;
-    return arena_printf(&c->scratch, "%s%s%s", best->folder, *rest && *rest != '/' ? "/" : "", rest);
+    const struct node *id = string_member(root, KEY_ID);
+    return id ? id : string_member(root, KEY_OLD_ID);
 }
 
 static bool read_vocabularies(struct compiler *c, struct place at, const struct node *listed,
@@ -77,12 +64,13 @@ static bool read_dialect(struct compiler *c, struct place at, struct dialect *di
     if (!path)
         return compile_fail(c, at,
                             "is not one of the drafts 4, 6, 7, 2019-09 and 2020-12; the latest is "
-                            "\"https://json-schema.org/draft/2020-12/schema\"");
+                            "\"https://json-schema.org/draft/2020-12/schema\". For another dialect, save its "
+                            "metaschema in a folder, and map its address to that with \"refs\" or --ref");
     struct error why;
     const struct schema_file *meta = loader_read(c->loader, path, &why);
     if (!meta)
         return compile_fail(c, at, "%s", why.message);
-    const struct node *base = string_member(meta->root, KEY_SCHEMA, DRAFT_2020_12);
+    const struct node *base = string_member(meta->root, KEY_SCHEMA);
     if (!base || !draft_of_uri(node_text(base), &dialect->draft))
         return compile_fail(c, at, "names a metaschema whose own \"$schema\" is not a known draft");
     const struct node *listed = node_member(meta->root, keywords[KEY_VOCABULARY].name);
@@ -109,15 +97,14 @@ static void add_anchor(struct compiler *c, struct place at, struct slice name, b
 
 static void add_anchors(struct compiler *c, struct place at)
 {
-    enum schema_draft draft = at.resource->dialect.draft;
-    const struct node *plain = string_member(at.node, KEY_ANCHOR, draft);
-    const struct node *dynamic = string_member(at.node, KEY_DYNAMIC_ANCHOR, draft);
+    const struct node *plain = string_member(at.node, KEY_ANCHOR);
+    const struct node *dynamic = string_member(at.node, KEY_DYNAMIC_ANCHOR);
     const struct node *recursive = node_member(at.node, keywords[KEY_RECURSIVE_ANCHOR].name);
     if (plain)
         add_anchor(c, at, node_text(plain), false);
     if (dynamic && dynamic->length)
         add_anchor(c, at, node_text(dynamic), true);
-    if (draft == DRAFT_2019_09 && recursive && node_is_true(recursive) && at.node == at.resource->root)
+    if (recursive && node_is_true(recursive) && at.node == at.resource->root)
         add_anchor(c, at, SLICE(""), true);
 }
 
@@ -127,14 +114,15 @@ static struct resource *identify(struct compiler *c, struct place at)
     struct resource *resource = at.resource;
     bool is_root = at.node == resource->root;
     struct dialect dialect = resource->dialect;
-    const struct node *declared = string_member(at.node, KEY_SCHEMA, dialect.draft);
-    if (declared && !read_dialect(c, (struct place){resource, declared}, &dialect))
+    const struct node *declared = string_member(at.node, KEY_SCHEMA);
+    /* Only the root of a resource can change the dialect. */
+    if (declared && (is_root || root_identifier(at.node)) &&
+        !read_dialect(c, (struct place){resource, declared}, &dialect))
         return resource;
     if (is_root)
         resource->dialect = dialect;
-    const struct node *id =
-        string_member(at.node, dialect.draft == DRAFT_4 ? KEY_OLD_ID : KEY_ID, dialect.draft);
-    if (!id || (draft_is_legacy(dialect.draft) && !is_root && string_member(at.node, KEY_REF, dialect.draft)))
+    const struct node *id = string_member(at.node, dialect.draft == DRAFT_4 ? KEY_OLD_ID : KEY_ID);
+    if (!id || (draft_is_legacy(dialect.draft) && !is_root && string_member(at.node, KEY_REF)))
         return resource;
     struct slice address = node_text(id);
     struct slice fragment = uri_take_fragment(&c->scratch, &address);
@@ -158,13 +146,11 @@ static void scan(struct compiler *c, struct place at)
         return;
     at.resource = identify(c, at);
     facts_of(at)->resource = at.resource;
-    if (!draft_is_legacy(at.resource->dialect.draft))
-        add_anchors(c, at);
+    add_anchors(c, at);
     NODE_EACH_CHILD (member, at.node) {
         if (member->span == 1)
             continue;
-        enum subschemas where =
-            keyword_subschemas(keyword_named(node_key(member), at.resource->dialect.draft), member);
+        enum subschemas where = keyword_subschemas(keyword_of(member, at.resource->dialect.draft), member);
         if (where == SUBSCHEMA_ITSELF)
             scan(c, (struct place){at.resource, member});
         if (where == SUBSCHEMAS_CHILDREN) {
@@ -202,37 +188,19 @@ struct resource *resource_of_file(struct compiler *c, struct schema_file *file, 
     return resource;
 }
 
-/* A schema whose "$id" is a web address still has its neighbours beside it on disk, whether it refers to
- * them by a relative address or by one in the same folder as its own. */
-static const char *neighbour_path(struct compiler *c, const struct resource *from, struct slice address,
-                                  const char *uri)
-{
-    const struct unit *unit = from->unit;
-    const char *own = unit->facts[0].resource->uri, *slash = strrchr(own, '/');
-    struct slice folder = {own, slash ? (size_t)(slash - own) + 1 : 0};
-    if (folder.len && slice_starts_with(slice_of(uri), folder))
-        uri = uri_resolve(&c->scratch, unit->uri,
-                          slice_of(arena_printf(&c->scratch, "./%s", uri + folder.len)));
-    else if (!uri_is_absolute(address) && !slice_starts_with(slice_of(uri), SLICE("file:")))
-        uri = uri_resolve(&c->scratch, unit->uri, address);
-    if (c->options->mapped_files_only || !slice_starts_with(slice_of(uri), SLICE("file:///")))
-        return NULL;
-    return uri_decode(&c->scratch, slice_of(uri + strlen("file://"))).ptr;
-}
-
 static struct resource *find_resource(struct compiler *c, struct place from, struct slice address)
 {
     const char *uri = uri_resolve(&c->scratch, from.resource->uri, address);
     struct resource *resource = map_get(&c->resources, slice_of(uri));
     if (resource)
         return resource;
-    const char *path = mapped_path(c, slice_of(uri));
-    if (!path && !(path = neighbour_path(c, from.resource, address, uri))) {
-        compile_fail(c, from,
-                     "cannot resolve %s: no URL is fetched, so map it to a folder with \"refs\" or --ref",
-                     uri);
+    enum schema_draft draft;
+    if (draft_of_uri(slice_of(uri), &draft) && !mapped_path(c, slice_of(uri)))
+        return resource_of_file(c, loader_metaschema(c->loader, draft), uri,
+                                (struct dialect){.draft = DRAFT_7});
+    const char *path = locate_file(c, from, address, uri);
+    if (!path)
         return NULL;
-    }
     const struct unit *unit = map_get(&c->units, slice_of(uri_of_path(&c->scratch, path)));
     if (unit)
         return unit->facts[0].resource;

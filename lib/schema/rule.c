@@ -26,6 +26,14 @@ unsigned types_named(struct slice name)
     return 0;
 }
 
+unsigned types_listed(const struct node *type)
+{
+    unsigned types = type->type == NODE_STRING ? types_named(node_text(type)) : 0;
+    NODE_EACH_CHILD (name, type)
+        types |= types_named(node_text(name));
+    return types;
+}
+
 /* Takes the first name's bits out of *types, which has some, and returns its row. */
 static size_t take_type(unsigned *types)
 {

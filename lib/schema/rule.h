@@ -141,6 +141,11 @@ struct reference {
     struct reference *next;
 };
 
+struct schema_warning {
+    const char *message;
+    struct schema_warning *next;
+};
+
 struct schema {
     atomic_uint holders;
     struct arena arena;
@@ -150,6 +155,7 @@ struct schema {
     struct reference *references;
     size_t subschema_count;
     struct file_use *files;
+    struct schema_warning *warnings;
 };
 
 static inline const struct rule *rule_target(const struct rule *rule)
@@ -189,6 +195,9 @@ bool values_have(const struct values *values, const struct node *node);
 
 /* The TYPE_ bits that a name in "type" stands for, or none. */
 unsigned types_named(struct slice name);
+
+/* Those of a well-formed "type". */
+unsigned types_listed(const struct node *type);
 
 /* Appends "a string or null". */
 void types_describe(struct buf *out, unsigned types);

@@ -78,8 +78,15 @@ bool fault_type(struct run *run, const struct node *node, unsigned types)
     SCOPED(buf_release) struct buf message = {0};
     if (run->mode == RUN_REPORT) {
         types_describe(&message, types);
-        buf_add_text(&message, ", not ");
-        types_describe(&message, 1U << node->type);
+        /* An XML element with text and attributes is read as an object, which its sender cannot know. */
+        const struct node *text = node_member(node, SLICE("#text"));
+        if (text && text != node + 1) {
+            buf_add_text(&message, ", but its XML element has the attribute or child ");
+            json_quote(&message, node_key(node + 1));
+        } else {
+            buf_add_text(&message, ", not ");
+            types_describe(&message, 1U << node->type);
+        }
         if (node->type == NODE_NUMBER && types & TYPE_INTEGER)
             buf_add_text(&message, " with a fraction");
     }

@@ -19,6 +19,8 @@ struct schema_loader_options {
     const struct schema_mapping *mappings;
     size_t mapping_count;
     bool mapped_files_only; /* for a schema from elsewhere, which must not read this machine's other files */
+    /* The JSON Schema Test Suite wants a referenced file of another draft held to that draft's keywords. */
+    bool strict_across_drafts;
     struct reporter *warnings; /* of unknown keywords and the like; may be NULL */
 };
 
@@ -42,6 +44,9 @@ static inline void schema_release(struct schema **schema)
 {
     schema_unref(*schema);
 }
+
+/* Reports again what its compilation warned of, for a command that is about to judge by it. */
+void schema_report_warnings(const struct schema *schema, struct reporter *reporter);
 
 /* The root document, parsed. */
 const struct node *schema_document(const struct schema *schema);

@@ -94,5 +94,7 @@ bool check_format(struct run *run, const struct format *format, const struct nod
                fault(run, node, "format",
                      "must be a %s with a UTC offset, such as Z or +01:00; the offset is missing",
                      format->name);
-    return fault(run, node, "format", "%s", format->message);
+    const char *mistake =
+        format->mistake && run->mode == RUN_REPORT ? format->mistake(node_text(node)) : NULL;
+    return fault(run, node, "format", "%s%s%s", format->message, mistake ? "; " : "", mistake ? mistake : "");
 }

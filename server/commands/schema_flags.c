@@ -26,10 +26,16 @@ static void print_warning(struct reporter *reporter, bool is_error, const char *
     print_line(stderr, "%s: %s", is_error ? "error" : "warning", message);
 }
 
+void print_schema_warnings(const struct schema *schema)
+{
+    schema_report_warnings(schema, &(struct reporter){.report = print_warning});
+}
+
 struct schema *call_schema(struct call *call, const struct settings *settings, const char *path,
                            struct error *err)
 {
-    struct schema_loader_options options = {.warnings = &(struct reporter){.report = print_warning}};
+    struct schema_loader_options options = {.strict_across_drafts = call_has(call, "schema"),
+                                            .warnings = &(struct reporter){.report = print_warning}};
     const char *draft = call_value(call, "draft");
     if (draft && !schema_draft_parse(draft, &options.draft)) {
         error_set(err, ERROR_CONFIG, "--draft takes 4, 6, 7, 2019-09 or 2020-12");

@@ -168,10 +168,12 @@ static enum exit_code validate_for_table(struct call *call)
     SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(gateway);
     struct judge judge = {call, gateway, call_table(catalog, call->arguments.items[0], &err)};
     judge.version = judge.table ? table_version(judge.table, call_value(call, "schema-version"), &err) : NULL;
-    if (judge.version)
-        return judge_files(&judge, 1);
-    err.kind = ERROR_CONFIG;
-    return call_failed(&err);
+    if (!judge.version) {
+        err.kind = ERROR_CONFIG;
+        return call_failed(&err);
+    }
+    print_schema_warnings(judge.version->schema);
+    return judge_files(&judge, 1);
 }
 
 static enum exit_code run_validate(struct call *call)

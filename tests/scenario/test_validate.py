@@ -86,11 +86,11 @@ def test_a_schema_alone_takes_each_file_as_one_value(tmp_path):
 
 
 def test_the_draft_flag_decides_for_a_schema_that_names_none(tmp_path):
-    write_files(tmp_path, {"s.json": {"maximum": 1, "exclusiveMaximum": True}, "one.json": "1"})
+    write_files(tmp_path, {"s.json": {"type": "integer"}, "one.json": "1.0"})
     call = ["validate", "--schema", "s.json", "one.json"]
 
-    assert "must be less than 1" in landfall(*call, "--draft", "4", cwd=tmp_path, code=1).stdout
-    assert "s.json: /exclusiveMaximum: must be a number" in landfall(*call, cwd=tmp_path, code=2).stderr
+    assert "must be an integer" in landfall(*call, "--draft", "4", cwd=tmp_path, code=1).stdout
+    assert landfall(*call, cwd=tmp_path).stdout == "one.json: valid\n"
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,8 @@ static struct suite run_suite(struct suite suite)
         {"https://json-schema.org/", path_join(&suite.arena, data, "metaschemas")},
     };
     for (size_t i = 0; i < COUNT_OF(drafts); i++) {
-        struct schema_loader_options options = {.mappings = mappings, .mapping_count = COUNT_OF(mappings)};
+        struct schema_loader_options options = {
+            .mappings = mappings, .mapping_count = COUNT_OF(mappings), .strict_across_drafts = true};
         assert_true(schema_draft_parse(drafts[i], &options.draft));
         const struct schema_loader_options closed = {.draft = options.draft, .mapped_files_only = true};
         suite.loader = schema_loader_new(&options);

@@ -182,11 +182,12 @@ static void a_malformed_schema_is_refused_with_its_file_and_pointer(void **state
         {"{'required':'a'}", ": /required: must be an array"},
         {"{'required':['a',1]}", ": /required/1: must be a string"},
         {"{'properties':{'a':'string'}}", ": /properties/a: must be a schema"},
-        {"{'$defs':{'unused':{'minLength':-1}}}", ": /$defs/unused/minLength: must be a whole number"},
+        {"{'$ref':'#/$defs/a','$defs':{'a':{'minLength':-1}}}",
+         ": /$defs/a/minLength: must be a whole number"},
         {"{'multipleOf':0}", ": /multipleOf: must be more than 0"},
         {"{'maximum':1e99999999999999999999}", ": /maximum: has an exponent"},
         {"{'anyOf':[]}", ": /anyOf: must be an array of one or more"},
-        {"{'items':[{}]}", "use 'prefixItems'"},
+        {"{'items':[{}],'prefixItems':[{}]}", "must be one schema beside 'prefixItems'"},
         {"{'exclusiveMinimum':true}", ": /exclusiveMinimum: must be a number"},
         {"{'patternProperties':{'(':{}}}", ": /patternProperties/(: is not a usable regular expression"},
         {"{'$schema':'http://json-schema.org/draft-03/schema#'}", ": /$schema: is not one of the drafts"},
@@ -197,8 +198,10 @@ static void a_malformed_schema_is_refused_with_its_file_and_pointer(void **state
         {"{'$ref':'https://example.com/a.json'}", "no URL is fetched"},
         {"{'$ref':'#/title','title':'a'}", "is not a schema"},
         {"{'$ref':'#'}", ": the root: is in a $ref loop"},
-        {"{'$defs':{'a':{'anyOf':[true,{'$ref':'#/$defs/b'}]},'b':{'not':{'$ref':'#/$defs/a'}}}}",
+        {"{'items':{'$ref':'#/$defs/a'},'$defs':{'a':{'anyOf':[true,{'$ref':'#/$defs/"
+         "b'}]},'b':{'not':{'$ref':'#/$defs/a'}}}}",
          ": /$defs/a: is in a $ref loop"},
+        {"{'nullable':true,'allOf':[{'$ref':'#'}]}", "is in a $ref loop"},
         {"{'$dynamicAnchor':'a','$dynamicRef':'#a'}", "is in a $ref loop"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -213,12 +216,11 @@ static void what_is_ignored_is_warned_of(void **state)
     (void)state;
     compile("{'x-owner':1,'format':'int64','properties':{'requried':{'default':{'odd':1}}}}");
     assert_int_equal(warnings.len, 0);
-    compile("{" DRAFT_7_URI
-            ",'requried':[],'prefixItems':[],'format':'datetime','items':{'$ref':'#','maxItems':1}}");
+    compile("{" DRAFT_7_URI ",'titel':'a','owner':1,'format':'semver','items':{'$ref':'#','maxItems':1}}");
     assert_has(buf_text(&warnings),
-               "/none/t.json: /requried: unknown keyword 'requried' is ignored; did you mean 'required'?");
-    assert_has(buf_text(&warnings), "/prefixItems: 'prefixItems' is ignored, as draft 7 has no such keyword");
-    assert_has(buf_text(&warnings), "/format: unknown format 'datetime'");
+               "/none/t.json: /titel: unknown keyword 'titel' is ignored; did you mean 'title'?");
+    assert_has(buf_text(&warnings), "/owner: unknown keyword 'owner' is ignored");
+    assert_has(buf_text(&warnings), "/format: unknown format 'semver'");
     assert_has(buf_text(&warnings), "/items/maxItems: is ignored beside '$ref'");
 }
 
