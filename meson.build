@@ -25,7 +25,7 @@ deps = [dependency('threads'), cc.find_library('m')]
 # libjwt 3 has no jwt_decode().
 deps += dependency('libjwt', version: '<3', include_type: 'system')
 foreach name : ['libmicrohttpd', 'gnutls', 'jansson', 'libcrypto', 'simdjson', 'libpcre2-8', 'libidn2',
-                'libcurl', 'libxml-2.0', 'sqlite3', 'zlib']
+                'libcurl', 'libxml-2.0', 'icu-uc', 'sqlite3', 'zlib']
   deps += dependency(name, include_type: 'system')
 endforeach
 foreach feature, name : {'kafka': 'rdkafka', 'avro': 'avro-c', 'odbc': 'odbc'}

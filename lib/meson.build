@@ -9,7 +9,8 @@ sources += files(
 
   'state/db.c', 'state/folder_format.c', 'state/keybook.c', 'state/lock.c',
 
-  'record/body.c', 'record/edited.c', 'record/node.c', 'record/parser.c', 'record/reader.c', 'record/recoder.c',
+  'record/body.c', 'record/edited.c', 'record/inflater.c', 'record/node.c',
+  'record/parser.c', 'record/reader.c', 'record/recoder.c',
   'record/simd.cpp', 'record/spelling.c', 'record/tokens.c', 'record/transform.c', 'record/violation.c',
 
   'schema/bundle.c', 'schema/compile.c', 'schema/compile_types.c', 'schema/components.c', 'schema/decimal.c',
@@ -54,7 +55,8 @@ sources += files(
   'jobs/pull.c', 'jobs/pull_deliver.c', 'jobs/pull_fetch.c', 'jobs/pull_infer.c', 'jobs/pull_job.c',
   'jobs/pull_ledger.c', 'jobs/pull_probe.c', 'jobs/pull_run.c', 'jobs/pull_time.c', 'jobs/rejects.c', 'jobs/replay.c',
   'jobs/retention.c', 'jobs/scheduler.c', 'jobs/send_batch.c', 'jobs/send_client.c', 'jobs/send_file.c',
-  'jobs/send_input.c', 'jobs/send_scenario.c', 'jobs/usage.c', 'jobs/usage_figures.c', 'jobs/usage_meters.c',
+  'jobs/send_input.c', 'jobs/send_ledger.c',
+  'jobs/send_scenario.c', 'jobs/usage.c', 'jobs/usage_figures.c', 'jobs/usage_meters.c',
   'jobs/usage_rollup.c', 'jobs/usage_spool.c', 'jobs/usage_worker.c',
 )
 

@@ -43,3 +43,10 @@ def public_data():
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up(f"NO PUBLIC TEST DATA at {folder}: see docs/development.md")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def send_state(tmp_path, monkeypatch):
+    """Where `landfall send` keeps its ledger, in place of the home folder."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg"))
+    return tmp_path / "xdg" / "landfall"

@@ -1,7 +1,8 @@
 #include "lib/ingest/xml_body.h"
 
 #include "lib/ingest/xml_reader.h"
-#include "lib/record/body.h"
+
+enum { PIECE_BYTES = 16 * 1024 };
 
 struct conversion {
     struct xml_source source;
@@ -10,11 +11,13 @@ struct conversion {
     size_t line, records;
 };
 
-static bool read_body(struct xml_source *source, size_t most, struct slice *bytes, struct error *err)
+static bool read_body(struct xml_source *source, struct slice *bytes, struct error *err)
 {
     (void)err;
     struct conversion *conversion = CONTAINER_OF(source, struct conversion, source);
-    *bytes = (struct slice){conversion->rest.ptr, conversion->rest.len < most ? conversion->rest.len : most};
+    *bytes = conversion->rest;
+    if (bytes->len > PIECE_BYTES)
+        bytes->len = PIECE_BYTES;
     conversion->rest = slice_after(conversion->rest, bytes->len);
     return true;
 }
@@ -33,17 +36,14 @@ static bool add_record(struct xml_source *source, struct slice json, size_t line
 bool xml_body_to_json(struct slice xml, const char *charset, const struct schema *schema, unsigned most_depth,
                       struct buf *out, struct error *err)
 {
-    SCOPED(buf_release) struct buf utf8 = {.lease = out->lease};
-    if (charset[0] && !body_to_utf8(xml, charset, &utf8, err))
-        return false;
     struct conversion conversion = {
         .source = {.schema = schema,
                    .most_depth = most_depth,
-                   .is_utf8 = charset[0],
+                   .charset = charset,
                    .lease = out->lease,
                    .read = read_body,
                    .emit = add_record},
-        .rest = charset[0] ? buf_slice(&utf8) : xml,
+        .rest = xml,
         .out = out,
         .line = 1,
     };

@@ -80,6 +80,51 @@ bool xml_wraps_records(const struct xml_element *root, bool first_repeats, struc
     return is_plural || (has_declared_child(first, shape) && !has_declared_attribute(root, shape));
 }
 
+static bool is_count(const struct xml_element *attribute)
+{
+    return !attribute->prefix && !attribute->wrapper && strcasecmp(attribute->name, "count") == 0;
+}
+
+int64_t xml_stated_count(const struct xml_element *wrapper, const struct shape *item)
+{
+    int64_t count;
+    for (const struct xml_element *child = wrapper->first; child && child->is_attribute; child = child->next)
+        if (is_count(child) && !is_declared(child, item) && slice_to_int(slice_trim(child->text), &count))
+            return count < 0 ? -1 : count;
+    return -1;
+}
+
+/* Hands down the attributes in a run of the parent's children. */
+static void copy_attributes(struct xml_element *item, const struct xml_element *first, bool skips_count,
+                            struct arena *scratch, struct buf *out)
+{
+    for (const struct xml_element *each = first; each && each->is_attribute; each = each->next) {
+        if (skips_count && is_count(each)) {
+            skips_count = false;
+            continue;
+        }
+        struct xml_element *copy = out->failed ? NULL : arena_try(scratch, sizeof *copy);
+        if (!copy) {
+            out->failed = true;
+            return;
+        }
+        *copy = (struct xml_element){.name = each->name,
+                                     .prefix = each->prefix,
+                                     .text = each->text,
+                                     .is_attribute = true,
+                                     .wrapper = each->wrapper ? each->wrapper : item->parent->name};
+        item->last = *(item->last ? &item->last->next : &item->first) = copy;
+        item->first_handed_down = item->first_handed_down ? item->first_handed_down : copy;
+    }
+}
+
+void xml_hand_down(struct xml_element *item, bool skips_count, struct arena *scratch, struct buf *out)
+{
+    const struct xml_element *wrapper = item->parent;
+    copy_attributes(item, wrapper->first, skips_count, scratch, out);
+    copy_attributes(item, wrapper->first_handed_down, false, scratch, out);
+}
+
 /* XML Schema also allows +5, 007, .5 and 5. Writes nothing if `text` is no number. */
 static bool write_number(struct buf *out, struct slice text)
 {
@@ -132,45 +177,108 @@ static void write_text(struct buf *out, struct slice text, unsigned types)
 
 static void write_element(struct writer *writer, struct xml_element *element, struct shape *shape);
 
-static void write_list(struct writer *writer, struct xml_element *first, bool only_alike, struct shape *shape)
+/* The elements that share a key. */
+static void write_repeats(struct writer *writer, struct xml_element *first, struct shape *shape)
 {
     size_t index = 0;
-    buf_add_char(writer->out, '[');
-    for (struct xml_element *item = first; item; item = only_alike ? item->next_alike : item->next) {
-        if (index)
-            buf_add_char(writer->out, ',');
+    for (struct xml_element *item = first; item; item = item->next_alike) {
+        buf_add_char(writer->out, index ? ',' : '[');
         write_element(writer, item, shape_of_item(shape, index++));
     }
     buf_add_char(writer->out, ']');
 }
 
-static bool holds_only_elements(const struct xml_element *element)
+/* A count that is right says nothing that the list does not. */
+static bool has_true_count(const struct xml_element *wrapper, const struct shape *item)
 {
-    return element->first && !element->first->is_attribute && !has_text(element);
+    int64_t count = 0;
+    for (const struct xml_element *child = wrapper->first; child; child = child->next)
+        count += !child->is_attribute;
+    return xml_stated_count(wrapper, item) == count;
+}
+
+static void write_items(struct writer *writer, struct xml_element *wrapper, struct shape *shape)
+{
+    bool skips_count = has_true_count(wrapper, shape_of_item(shape, 0));
+    size_t index = 0;
+    buf_add_char(writer->out, '[');
+    for (struct xml_element *item = xml_first_element(wrapper); item && !item->is_attribute;
+         item = item->next) {
+        if (index)
+            buf_add_char(writer->out, ',');
+        xml_hand_down(item, skips_count, writer->scratch, writer->out);
+        write_element(writer, item, shape_of_item(shape, index++));
+    }
+    buf_add_char(writer->out, ']');
+}
+
+static bool has_attributes_besides_count(const struct xml_element *element, const struct shape *item)
+{
+    const struct xml_element *first = element->first;
+    if (first && first->is_attribute && is_count(first) && has_true_count(element, item))
+        first = first->next;
+    return first && first->is_attribute;
+}
+
+/* Whether its children can be written as a list with nothing left over. */
+static bool is_list(const struct xml_element *element, const struct shape *item)
+{
+    return !has_text(element) && element->first &&
+           (xml_first_element(element) || !has_attributes_besides_count(element, item));
+}
+
+/* Whether some child looks like an item, and none like an item's field. */
+static bool holds_items(const struct xml_element *element, struct shape *item)
+{
+    bool found = false;
+    for (const struct xml_element *child = xml_first_element(element); child; child = child->next) {
+        if (is_field(child, item))
+            return false;
+        found = found || has_declared_child(child, item);
+    }
+    return found;
 }
 
 /* Whether this is <tags> in <tags><tag>red</tag></tags>, and not itself the list's only item. */
 static bool wraps_items(const struct xml_element *element, struct shape *item)
 {
-    const struct xml_element *first = element->first;
+    const struct xml_element *first = xml_first_element(element);
+    bool has_attributes = has_attributes_besides_count(element, item);
     if (!first)
-        return !has_text(element);
-    if (!holds_only_elements(element) || is_field(first, item))
+        return !has_text(element) && !has_attributes;
+    if (has_text(element) || is_field(first, item))
         return false;
     for (const struct xml_element *child = first; child; child = child->next)
         if (strcmp(child->name, first->name) != 0)
             return false;
+    if (has_attributes && shape_types(item) & TYPE_OBJECT)
+        return holds_items(element, item) || (first->first && !has_declared_attribute(element, item));
     return first->first || !has_text(first) || shape_types(item) & TYPE_SCALAR;
 }
 
+static void write_object(struct writer *writer, struct xml_element *element, struct shape *shape);
+
 static void write_member(struct writer *writer, struct xml_element *first, struct shape *shape)
 {
-    unsigned types = shape_types(shape);
-    bool must_be_list = (types & ~TYPE_NULL) == TYPE_ARRAY;
-    if (first->next_alike || (must_be_list && !first->is_nil && !wraps_items(first, shape_of_item(shape, 0))))
-        write_list(writer, first, true, shape);
-    else
+    bool must_be_list = (shape_types(shape) & ~TYPE_NULL) == TYPE_ARRAY && !first->is_nil;
+    struct shape *item = must_be_list ? shape_of_item(shape, 0) : NULL;
+    if (!first->next_alike && (!must_be_list || wraps_items(first, item)))
         write_element(writer, first, shape);
+    else if (!first->next_alike && holds_items(first, item))
+        write_object(writer, first, NULL); /* to be refused: as one item, those in it would go unchecked */
+    else
+        write_repeats(writer, first, shape);
+}
+
+static struct slice keep_key(struct writer *writer, struct slice prefix, struct slice name)
+{
+    char *kept = arena_try(writer->scratch, prefix.len + name.len);
+    if (!kept) {
+        writer->out->failed = true;
+        return SLICE("");
+    }
+    memcpy(mempcpy(kept, prefix.ptr, prefix.len), name.ptr, name.len);
+    return (struct slice){kept, prefix.len + name.len};
 }
 
 static struct slice key_of(struct writer *writer, const struct xml_element *child, const struct shape *shape)
@@ -178,37 +286,52 @@ static struct slice key_of(struct writer *writer, const struct xml_element *chil
     char room[256];
     if (child->is_attribute || child->prefix) {
         struct slice name = long_name(child, &room);
-        if (shape_declares(shape, name)) {
-            char *kept = arena_try(writer->scratch, name.len);
-            if (kept)
-                return (struct slice){memcpy(kept, name.ptr, name.len), name.len};
-            writer->out->failed = true;
-        }
+        if (shape_declares(shape, name))
+            return keep_key(writer, SLICE(""), name);
     }
     return slice_of(child->name);
+}
+
+/* The first child under each key. */
+struct heads {
+    struct xml_element *few[FEW_KEYS];
+    size_t count;
+    struct map more;
+};
+
+static struct xml_element *head_of(const struct heads *heads, struct slice key)
+{
+    for (size_t i = 0; i < heads->count; i++)
+        if (slice_equal(heads->few[i]->key, key))
+            return heads->few[i];
+    return heads->more.count ? map_get(&heads->more, key) : NULL;
 }
 
 /* Chains children that share a key. Only the first of each chain is left with a `last_alike`. */
 static void gather_children(struct writer *writer, struct xml_element *parent, const struct shape *shape)
 {
-    struct xml_element *few[FEW_KEYS];
-    size_t count = 0;
-    SCOPED(map_release) struct map more = {0};
+    struct heads heads = {.count = 0};
     for (struct xml_element *child = parent->first; child; child = child->next) {
         child->key = key_of(writer, child, shape);
-        struct xml_element *head = more.count ? map_get(&more, child->key) : NULL;
-        for (size_t i = 0; i < count && !head; i++)
-            head = slice_equal(few[i]->key, child->key) ? few[i] : NULL;
+        struct xml_element *head = head_of(&heads, child->key);
+        if (head && child->wrapper) { /* the item's own field keeps the name */
+            if (!head->first && slice_equal(head->text, child->text))
+                continue;
+            char room[256];
+            child->key = keep_key(writer, slice_of(child->wrapper), long_name(child, &room));
+            head = head_of(&heads, child->key);
+        }
         if (head) {
             head->last_alike = head->last_alike->next_alike = child;
             continue;
         }
         child->last_alike = child;
-        if (count < FEW_KEYS)
-            few[count++] = child;
+        if (heads.count < FEW_KEYS)
+            heads.few[heads.count++] = child;
         else
-            map_put(&more, child->key, child);
+            map_put(&heads.more, child->key, child);
     }
+    map_release(&heads.more);
 }
 
 static void write_object(struct writer *writer, struct xml_element *element, struct shape *shape)
@@ -226,10 +349,20 @@ static void write_object(struct writer *writer, struct xml_element *element, str
         write_member(writer, child, shape_of_member(shape, child->key));
         value_is_free &= !slice_equal(child->key, SLICE("value"));
     }
-    if (has_text(element)) {
+    if (element->type.len) {
+        buf_printf(writer->out, "%c\"xsi:type\":", separator);
+        separator = ',';
+        json_quote(writer->out, element->type);
+    }
+    /* Where a plain value is wanted, "#text" lets the refusal tell that attributes are in the way. */
+    bool is_leaf = !xml_first_element(element), is_nil = element->is_nil && is_leaf && !has_text(element);
+    if (has_text(element) || is_nil || (is_leaf && !(shape_types(shape) & TYPE_OBJECT))) {
         struct slice key = value_is_free ? SLICE("value") : SLICE("#text");
         buf_printf(writer->out, "%c\"%.*s\":", separator, SLICE_ARG(key));
-        write_text(writer->out, element->text, shape_types(shape_of_member(shape, key)));
+        if (is_nil)
+            buf_add_text(writer->out, "null");
+        else
+            write_text(writer->out, element->text, shape_types(shape_of_member(shape, key)));
     }
     buf_add_char(writer->out, '}');
 }
@@ -237,12 +370,14 @@ static void write_object(struct writer *writer, struct xml_element *element, str
 static void write_element(struct writer *writer, struct xml_element *element, struct shape *shape)
 {
     unsigned types = shape_types(shape);
-    bool is_object = (types & ~TYPE_NULL) == TYPE_OBJECT && has_text(element) &&
-                     (shape_declares(shape, SLICE("value")) || shape_declares(shape, SLICE("#text")));
-    if (element->is_nil && !has_text(element) && !xml_first_element(element))
+    bool is_object =
+        (types & ~TYPE_NULL) == TYPE_OBJECT &&
+        (has_text(element) ? shape_declares(shape, SLICE("value")) || shape_declares(shape, SLICE("#text"))
+                           : element->type.len > 0);
+    if (element->is_nil && !has_text(element) && !element->first)
         buf_add_text(writer->out, "null");
-    else if (types & TYPE_ARRAY && !(types & TYPE_OBJECT) && holds_only_elements(element))
-        write_list(writer, element->first, false, shape);
+    else if (types & TYPE_ARRAY && !(types & TYPE_OBJECT) && is_list(element, shape_of_item(shape, 0)))
+        write_items(writer, element, shape);
     else if (element->first || is_object)
         write_object(writer, element, shape);
     else

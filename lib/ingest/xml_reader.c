@@ -6,6 +6,8 @@
 #include <libxml/parser.h>
 
 #include "lib/ingest/xml_element.h"
+#include "lib/record/body.h"
+#include "lib/record/recoder.h"
 #include "lib/record/spelling.h"
 
 #define SCHEMA_INSTANCE "http://www.w3.org/2001/XMLSchema-instance"
@@ -18,10 +20,17 @@ struct xml_reader {
     struct xml_source *source;
     xmlParserCtxt *parser;
     struct error *err;
-    bool failed, has_read;
+    bool failed;
+
+    struct media declared;
+    struct recoder recoder;
+    struct buf recoded;
+    struct slice unread; /* of `recoded` */
+    bool at_end, after_return;
 
     struct shape *shape;
-    struct arena shapes, tree;
+    struct arena shapes;
+    struct arena lasting, tree; /* the root's attributes, and the record in hand */
     struct buf
         texts; /* of the open elements, outermost first; until one closes, its `text.len` is its offset */
     struct buf json;
@@ -29,6 +38,8 @@ struct xml_reader {
     unsigned depth;
     enum { ROOT_UNDECIDED, ROOT_IS_RECORD, ROOT_WRAPS } layout;
     const char *record_name;
+    struct xml_element *last_root_attribute;
+    size_t records;
 };
 
 PRINTF_LIKE(2, 3) static void note_failure(struct xml_reader *reader, const char *format, ...)
@@ -46,7 +57,7 @@ PRINTF_LIKE(2, 3) static void note_failure(struct xml_reader *reader, const char
 
 static void *allocate(struct xml_reader *reader, size_t size)
 {
-    void *memory = reader->failed ? NULL : arena_try(&reader->tree, size);
+    void *memory = reader->failed ? NULL : arena_try(reader->depth ? &reader->tree : &reader->lasting, size);
     if (!memory && !reader->failed) {
         lease_fail(reader->source->lease, reader->err);
         reader->failed = true;
@@ -57,11 +68,16 @@ static void *allocate(struct xml_reader *reader, size_t size)
 static void emit(struct xml_reader *reader, struct xml_element *record)
 {
     reader->json.len = 0;
+    if (record->parent)
+        xml_hand_down(record, xml_stated_count(record->parent, reader->shape) >= 0, &reader->tree,
+                      &reader->json);
     xml_element_write(record, reader->shape, &reader->tree, &reader->json);
     if (!buf_check(&reader->json, reader->err) ||
         !reader->source->emit(reader->source, buf_slice(&reader->json), record->line, reader->err))
         reader->failed = true;
-    reader->root.first = reader->root.last = NULL;
+    reader->records++;
+    reader->root.last = reader->last_root_attribute;
+    *(reader->root.last ? &reader->root.last->next : &reader->root.first) = NULL;
     arena_release(&reader->tree);
 }
 
@@ -124,7 +140,10 @@ static void add_attribute(struct xml_reader *reader, const char *const *fields)
     struct slice name = slice_of(fields[0]), value = {fields[3], (size_t)(fields[4] - fields[3])};
     if (slice_equal(slice_of(fields[2]), SLICE(SCHEMA_INSTANCE))) {
         if (slice_equal(name, SLICE("nil")))
-            reader->open->is_nil = slice_equal(value, SLICE("true")) || slice_equal(value, SLICE("1"));
+            reader->open->is_nil =
+                slice_equal(slice_trim(value), SLICE("true")) || slice_equal(slice_trim(value), SLICE("1"));
+        if (slice_equal(name, SLICE("type")))
+            reader->open->type = attribute_text(reader, value);
         return;
     }
     if (slice_equal(slice_of(fields[1]), SLICE("xml")) && slice_equal(name, SLICE("space")))
@@ -157,13 +176,14 @@ static void on_start(void *context, const xmlChar *name, const xmlChar *prefix, 
         return;
     }
     reader->open = element;
-    reader->depth++;
     element->name = (const char *)name;
     element->prefix = (const char *)prefix;
     element->line = (size_t)xmlSAX2GetLineNumber(reader->parser);
     element->text.len = reader->texts.len;
     for (int i = 0; i < attribute_count; i++)
         add_attribute(reader, (const char *const *)attributes + i * FIELDS_PER_ATTRIBUTE);
+    if (!reader->depth++)
+        reader->last_root_attribute = element->last;
 }
 
 static void on_text(void *context, const xmlChar *text, int length)
@@ -181,11 +201,19 @@ static void keep_text(struct xml_reader *reader, struct xml_element *element)
     element->text = copy ? (struct slice){memcpy(copy, text.ptr, text.len), text.len} : SLICE("");
 }
 
-/* A root with nothing at all in it is a batch of no records, unless a record is a list. */
-static bool root_is_record(const struct xml_reader *reader)
+/* A root with nothing in it is a batch of no records, unless it is nil or a record is a list. */
+static void end_root(struct xml_reader *reader)
 {
-    return reader->layout != ROOT_WRAPS && (reader->root.first || slice_trim(reader->root.text).len ||
-                                            (shape_types(reader->shape) & ~TYPE_NULL) == TYPE_ARRAY);
+    struct xml_element *root = &reader->root;
+    bool is_list = (shape_types(reader->shape) & ~TYPE_NULL) == TYPE_ARRAY;
+    int64_t count = xml_stated_count(root, reader->shape);
+    bool is_empty = !xml_first_element(root) && !slice_trim(root->text).len && !root->is_nil &&
+                    (!root->first || count == 0);
+    if (reader->layout != ROOT_WRAPS && (!is_empty || is_list))
+        emit(reader, root);
+    else if (count >= 0 && (uint64_t)count != reader->records)
+        note_failure(reader, "the count attribute of <%.60s> is not the number of its records, which is %zu",
+                     root->name, reader->records);
 }
 
 static void on_end(void *context, const xmlChar *name, const xmlChar *prefix, const xmlChar *uri)
@@ -200,8 +228,9 @@ static void on_end(void *context, const xmlChar *name, const xmlChar *prefix, co
     keep_text(reader, element);
     reader->open = element->parent;
     reader->depth--;
-    if (!reader->failed &&
-        (reader->depth ? reader->depth == 1 && reader->layout == ROOT_WRAPS : root_is_record(reader)))
+    if (!reader->failed && !reader->depth)
+        end_root(reader);
+    else if (!reader->failed && reader->depth == 1 && reader->layout == ROOT_WRAPS)
         emit(reader, element);
 }
 
@@ -225,13 +254,7 @@ static const char *cause_of(int code)
     case XML_ERR_RESERVED_XML_NAME:
         return "the XML declaration must be the very first thing, with no blank line before it";
     case XML_ERR_INVALID_CHAR:
-    case XML_ERR_INVALID_ENCODING:
-    case XML_I18N_CONV_FAILED:
-    case XML_IO_ENCODER:
-        return "a control character, or bytes that are not in the declared encoding (UTF-8 if none is)";
-    case XML_ERR_UNKNOWN_ENCODING:
-    case XML_ERR_UNSUPPORTED_ENCODING:
-        return "the declared encoding is unknown";
+        return "a control character, which XML does not allow";
     case XML_ERR_UNDECLARED_ENTITY:
     case XML_WAR_UNDECLARED_ENTITY:
         return "an entity that XML does not have; write the character itself, or its number as in &#160;";
@@ -270,10 +293,81 @@ static void on_error(void *context, xmlError *error)
         note_failure(reader, "expected </%.60s>, for line %zu", reader->open->name, reader->open->line);
     else if (error->code == XML_ERR_TAG_NOT_FINISHED && reader->open)
         note_failure(reader, "the XML ends before </%.60s>; was it cut off?", reader->open->name);
-    else if (error->code == XML_ERR_INVALID_ENCODING && !error->str1)
-        note_failure(reader, "the declaration says UTF-16, but the text is UTF-8");
     else
         note_failure(reader, "%s", cause_of(error->code));
+}
+
+/* The value of `encoding` in the XML declaration, if there is one. */
+static struct slice declared_encoding(struct slice head)
+{
+    const char *end = slice_starts_with(head, SLICE("<?xml")) ? memchr(head.ptr, '>', head.len) : NULL;
+    const char *at = end && is_json_space(head.ptr[strlen("<?xml")])
+                         ? memmem(head.ptr, (size_t)(end - head.ptr), "encoding", strlen("encoding"))
+                         : NULL;
+    while (at && at < end && *at != '"' && *at != '\'')
+        at++;
+    const char *close = at && at < end ? memchr(at + 1, *at, (size_t)(end - at)) : NULL;
+    return close ? (struct slice){at + 1, (size_t)(close - at - 1)} : SLICE("");
+}
+
+/* In RFC 7303's order: the byte-order mark, the charset from outside, and the declaration. */
+static bool open_recoder(struct xml_reader *reader, struct slice head)
+{
+    const char *label = reader->source->charset;
+    /* XML defines these as the start of a declaration in UTF-16. */
+    if (!label[0] && slice_starts_with(head, SLICE("<\0?\0")))
+        label = "utf-16le";
+    if (!label[0] && slice_starts_with(head, SLICE("\0<\0?")))
+        label = "utf-16be";
+    if (!label[0] && !media_set_charset(&reader->declared, declared_encoding(head), reader->err))
+        return fail(reader->err, ERROR_INVALID, "line 1, column 1: the declared encoding is unknown");
+    /* A declaration that could be read as ASCII is not in UTF-16, whatever .NET wrote in it. */
+    if (!label[0])
+        label = reader->declared.charset[0] && !charset_is_utf16(reader->declared.charset)
+                    ? reader->declared.charset
+                    : "utf-8";
+    return recoder_open(&reader->recoder, label, head, reader->err);
+}
+
+static bool refill(struct xml_reader *reader)
+{
+    struct slice bytes;
+    if (!reader->source->read(reader->source, &bytes, reader->err))
+        return false;
+    reader->recoded.len = 0;
+    if (!reader->recoder.converter) {
+        if (!open_recoder(reader, bytes))
+            return false;
+        buf_add(&reader->recoded, BYTE_ORDER_MARK); /* so that libxml2 decodes nothing itself */
+    }
+    reader->at_end = !bytes.len;
+    if (recoder_add(&reader->recoder, bytes, reader->at_end, &reader->recoded, reader->err)) {
+        reader->unread = buf_slice(&reader->recoded);
+        return true;
+    }
+    struct error cause = *reader->err;
+    if (cause.kind == ERROR_INVALID && reader->recoder.label == reader->source->charset)
+        error_set(reader->err, cause.kind, "%s, the given charset, which overrules the XML declaration",
+                  cause.message);
+    return false;
+}
+
+/* XML reads CR and CRLF as LF. libxml2 does too, but would count no lines in a file that has only CR. */
+static int take_text(struct xml_reader *reader, char *into, int room)
+{
+    int length = 0;
+    while (length < room && !reader->failed && (reader->unread.len || !reader->at_end)) {
+        if (!reader->unread.len) {
+            reader->failed = !refill(reader);
+            continue;
+        }
+        char c = reader->unread.ptr[0];
+        reader->unread = slice_after(reader->unread, 1);
+        if (c != '\n' || !reader->after_return)
+            into[length++] = (char)(c == '\r' ? '\n' : c);
+        reader->after_return = c == '\r';
+    }
+    return reader->failed ? 0 : length;
 }
 
 static int on_read(void *context, char *into, int most)
@@ -285,24 +379,13 @@ static int on_read(void *context, char *into, int most)
         note_failure(reader, "an element can have at most %d attributes and namespaces", MOST_ATTRIBUTES);
     if (xmlDictSize(reader->parser->dict) > MOST_NAMES)
         note_failure(reader, "a document can have at most %d different names", MOST_NAMES);
-    struct slice bytes = SLICE("");
-    reader->failed =
-        reader->failed || !reader->source->read(reader->source, (size_t)most, &bytes, reader->err);
-    if (reader->failed)
-        return 0;
-    /* An editor that saves as UTF-8 adds the mark, and leaves the old declaration standing. */
-    if (!reader->has_read && slice_starts_with(bytes, BYTE_ORDER_MARK))
-        reader->parser->options |= XML_PARSE_IGNORE_ENC;
-    reader->has_read = true;
-    memcpy(into, bytes.ptr, bytes.len);
-    return (int)bytes.len;
+    return take_text(reader, into, most);
 }
 
-/* After the root, libxml2 takes a NUL or a byte that it cannot decode for the end of the document. */
+/* After the root, libxml2 takes a NUL for the end of the document. */
 static bool stopped_short(const xmlParserInput *input)
 {
-    return input &&
-           (input->cur < input->end || (input->buf && input->buf->raw && xmlBufUse(input->buf->raw)));
+    return input && input->cur < input->end;
 }
 
 bool xml_read(struct xml_source *source, struct error *err)
@@ -320,13 +403,13 @@ bool xml_read(struct xml_source *source, struct error *err)
         .serror = on_error,
     };
     struct xml_reader reader = {.source = source, .err = err};
-    reader.tree.lease = reader.texts.lease = reader.json.lease = source->lease;
+    reader.lasting.lease = reader.tree.lease = reader.texts.lease = reader.json.lease = source->lease;
     reader.shape = source->schema ? shape_of_schema(source->schema, &reader.shapes) : NULL;
     reader.parser =
         must_have(xmlCreateIOParserCtxt(&handler, &reader, on_read, NULL, &reader, XML_CHAR_ENCODING_NONE));
-    xmlCtxtUseOptions(reader.parser, XML_PARSE_NONET | (source->is_utf8 ? XML_PARSE_IGNORE_ENC : 0));
+    xmlCtxtUseOptions(reader.parser, XML_PARSE_NONET | XML_PARSE_IGNORE_ENC);
 
-    /* Faults of encoding bypass the parser's handler, and would be printed. This one is the thread's own. */
+    /* Faults of input bypass the parser's handler, and would be printed. This one is the thread's own. */
     xmlSetStructuredErrorFunc(&reader, on_error);
     if (xmlParseDocument(reader.parser) != 0)
         note_failure(&reader, "%s", cause_of(0));
@@ -336,7 +419,10 @@ bool xml_read(struct xml_source *source, struct error *err)
 
     xmlFreeParserCtxt(reader.parser);
     arena_release(&reader.shapes);
+    arena_release(&reader.lasting);
     arena_release(&reader.tree);
+    recoder_close(&reader.recoder);
+    buf_release(&reader.recoded);
     buf_release(&reader.texts);
     buf_release(&reader.json);
     return !reader.failed;

@@ -8,11 +8,12 @@
 struct xml_source {
     const struct schema *schema; /* NULL leaves every value a string */
     unsigned most_depth;
-    bool is_utf8;        /* whatever the document itself declares */
+    const char *charset; /* from outside the document, whose declaration it overrules; may be empty */
     struct lease *lease; /* charged for the record in hand; may be NULL */
 
-    /* Gives the next bytes, at most `most`, which must last until its next call. None is the end. */
-    bool (*read)(struct xml_source *source, size_t most, struct slice *bytes, struct error *err);
+    /* Gives the next bytes, which must last until its next call. None is the end. The first piece must hold
+     * the document's declaration whole. */
+    bool (*read)(struct xml_source *source, struct slice *bytes, struct error *err);
     /* Takes one record as compact JSON, with the line on which its element opens. */
     bool (*emit)(struct xml_source *source, struct slice json, size_t line, struct error *err);
 };

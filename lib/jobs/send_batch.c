@@ -15,11 +15,23 @@ struct slice batch_body(const struct batch *batch, const struct mark *first, con
     return (struct slice){batch->text + first->offset, end->offset - first->offset + end->is_comma};
 }
 
+struct slice batch_record(const struct batch *batch, const struct mark *mark)
+{
+    struct slice text = slice_trim((struct slice){batch->text + mark->offset, mark[1].offset - mark->offset});
+    while (slice_starts_with(text, BYTE_ORDER_MARK))
+        text = slice_trim(slice_after(text, BYTE_ORDER_MARK.len));
+    if (batch->in_array && text.len) {
+        text = slice_after(text, 1);
+        text.len -= !mark[1].is_comma && slice_ends_with(text, SLICE("]"));
+    }
+    return text;
+}
+
 /* The batch that is being gathered. */
 struct pending {
     struct batcher *batcher;
     struct buf text, marks;
-    bool by_lines, is_converted, has_sent;
+    bool by_lines, in_array, is_converted, has_sent;
 };
 
 static void pending_release(struct pending *pending)
@@ -47,8 +59,9 @@ static bool add_mark(struct pending *pending, struct mark mark, bool is_end, str
     if (!buf_check(&pending->marks, err) || !buf_check(&pending->text, err))
         return false;
     struct batcher *batcher = pending->batcher;
-    struct batch batch = {pending->text.ptr, (const struct mark *)pending->marks.ptr, mark_count(pending) - 1,
-                          pending->by_lines, pending->is_converted};
+    struct batch batch = {pending->text.ptr,       (const struct mark *)pending->marks.ptr,
+                          mark_count(pending) - 1, pending->by_lines,
+                          pending->in_array,       pending->is_converted};
     if (!batch.count || (!is_end && batch.count < batcher->most_records && mark.offset < batcher->most_bytes))
         return true;
     if (!batcher->take(batcher, &batch, err))
@@ -76,7 +89,7 @@ static bool starts_record(const struct scanner *scanner, char c)
 {
     bool starts_line = scanner->line > scanner->last_token_line;
     if (scanner->stage == IN_ARRAY)
-        return c == ',' && scanner->depth == 1;
+        return c == ',' && scanner->depth == 1 && scanner->last_token != '[' && scanner->last_token != ',';
     if (!scanner->depth)
         return starts_line || (c == '{' && scanner->last_token == '}');
     /* No value can go on like this, so the line before was cut short. */
@@ -109,6 +122,19 @@ static bool reread_array_as_record(struct scanner *scanner, struct error *err)
     return true;
 }
 
+/* What follows a trailing comma must not go alone, as it would make the valid body "[]". */
+static bool rejoin_trailing_comma(struct pending *pending, struct error *err)
+{
+    const struct mark *comma = last_mark(pending);
+    if (!comma->is_comma)
+        return true;
+    if (mark_count(pending) == 1)
+        return fail(err, ERROR_INVALID, "line %zu, column %zu: a trailing comma is not allowed in JSON",
+                    comma->line, comma->column);
+    pending->marks.len -= sizeof *comma;
+    return true;
+}
+
 static bool scan_token_byte(struct scanner *scanner, char c, struct error *err)
 {
     if (scanner->stage == AFTER_ARRAY && !reread_array_as_record(scanner, err))
@@ -117,6 +143,10 @@ static bool scan_token_byte(struct scanner *scanner, char c, struct error *err)
     if (scanner->stage == BEFORE_FIRST)
         scanner->stage = c == '[' && !(schema && schema_wants_array(schema)) ? IN_ARRAY : IN_SEQUENCE;
     else if (starts_record(scanner, c) && !start_record(scanner, err))
+        return false;
+    scanner->pending.in_array = scanner->stage == IN_ARRAY;
+    if (scanner->stage == IN_ARRAY && scanner->depth == 1 && c == ']' && scanner->last_token == ',' &&
+        !rejoin_trailing_comma(&scanner->pending, err))
         return false;
     if (c == '{' || c == '[')
         scanner->depth++;
@@ -185,9 +215,9 @@ struct converter {
     struct pending *pending;
 };
 
-static bool read_xml(struct xml_source *source, size_t most, struct slice *bytes, struct error *err)
+static bool read_xml(struct xml_source *source, struct slice *bytes, struct error *err)
 {
-    return send_input_read(CONTAINER_OF(source, struct converter, source)->input, most, bytes, err);
+    return send_input_read(CONTAINER_OF(source, struct converter, source)->input, SIZE_MAX, bytes, err);
 }
 
 static bool add_converted(struct xml_source *source, struct slice json, size_t line, struct error *err)
@@ -202,11 +232,12 @@ static bool add_converted(struct xml_source *source, struct slice json, size_t l
 
 static bool batch_xml(struct batcher *batcher, struct send_input *input, struct error *err)
 {
+    const char *charset = input->recoder.converter ? "utf-8" : batcher->charset;
     SCOPED(pending_release)
     struct pending pending = {.batcher = batcher, .by_lines = true, .is_converted = true};
     struct lease lease = {.budget = &(struct budget){.limit = XML_MEMORY_BYTES}};
     struct converter converter = {
-        .source = {batcher->schema, MOST_XML_DEPTH, input->recoder.charset, &lease, read_xml, add_converted},
+        .source = {batcher->schema, MOST_XML_DEPTH, charset, &lease, read_xml, add_converted},
         .input = input,
         .pending = &pending,
     };
@@ -239,7 +270,10 @@ bool batcher_run(struct batcher *batcher, struct send_input *input, const char *
 {
     struct slice head;
     struct media media;
-    if (!media_parse(content_type_of_file(name), &media, err) || !send_input_peek(input, &head, err))
+    if (!media_parse(content_type_of_file(name), &media, err) ||
+        !media_set_charset(&media, slice_of(batcher->charset), err) ||
+        (media.charset[0] && media.kind != MEDIA_XML && !send_input_recode(input, media.charset, err)) ||
+        !send_input_peek(input, &head, err))
         return false;
     size_t mark_length = slice_starts_with(head, BYTE_ORDER_MARK) ? BYTE_ORDER_MARK.len : 0;
     head = slice_after(head, mark_length);

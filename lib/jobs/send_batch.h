@@ -18,6 +18,7 @@ struct batch {
     const struct mark *marks; /* `count` + 1 of them: the last is where the batch ends */
     size_t count;
     bool by_lines;     /* JSON Lines */
+    bool in_array;     /* its records are the items of the file's one array */
     bool is_converted; /* line n of the text is record n, and has no columns in the file */
 };
 
@@ -25,7 +26,11 @@ struct batch {
  * the commas at those marks, so no later call may span either. */
 struct slice batch_body(const struct batch *batch, const struct mark *first, const struct mark *end);
 
+/* The text of the record that starts at `mark`, with whatever whitespace follows it. */
+struct slice batch_record(const struct batch *batch, const struct mark *mark);
+
 struct batcher {
+    const char *charset;             /* of the file; empty if none was given */
     const struct schema *schema;     /* says how XML and a lone array are read; may be NULL */
     size_t most_records, most_bytes; /* a batch ends with the record that reaches either */
 

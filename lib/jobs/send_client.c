@@ -47,6 +47,7 @@ static void read_reply(const struct http_response *response, struct send_reply *
 {
     reply->status = response->status;
     reply->json = json_loadb(buf_slice(&response->body).ptr, response->body.len, JSON_ALLOW_NUL, NULL);
+    reply->was_retried = response->repeated;
     reply->is_repeat = !response->repeated && http_response_header(response, "Idempotent-Replayed").len;
 }
 
@@ -69,9 +70,9 @@ bool send_post(const struct send_client *client, const struct send_request *requ
         http_add_header(&post, arena_printf(&arena, "Content-Length: %" PRId64, request->declared_bytes));
         post.timeout_ms = 30 * SECOND_MS;
     } else if (request->body.len >= LEAST_GZIP_BYTES) {
-        if (!body_gzip(request->body, &packed, err))
+        if (!request->packed.len && !body_gzip(request->body, &packed, err))
             return false;
-        post.body.bytes = buf_slice(&packed);
+        post.body.bytes = request->packed.len ? request->packed : buf_slice(&packed);
         http_add_header(&post, "Content-Encoding: gzip");
     }
     SCOPED(http_response_release) struct http_response response = {0};

@@ -16,6 +16,7 @@ struct send_client {
 struct send_request {
     const char *table, *content_type;
     struct slice body;
+    struct slice packed;         /* the same as gzip, if the caller has that already */
     const char *idempotency_key; /* NULL for a fresh one */
     int64_t declared_bytes; /* if set, a Content-Length to claim, for a body that must be refused unread */
 };
@@ -23,8 +24,9 @@ struct send_request {
 /* Start from {0}; end with send_reply_release(). */
 struct send_reply {
     long status;
-    json_t *json;   /* NULL unless the body is JSON */
-    bool is_repeat; /* the gateway had this Idempotency-Key before the first try */
+    json_t *json;     /* NULL unless the body is JSON */
+    bool is_repeat;   /* the gateway had this Idempotency-Key before the first try */
+    bool was_retried; /* after a try that may have taken effect */
 };
 
 /* True if a reply came, whatever its status. What can be retried has been. */

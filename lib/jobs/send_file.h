@@ -3,6 +3,7 @@
 
 #include "lib/jobs/send_batch.h"
 #include "lib/jobs/send_client.h"
+#include "lib/jobs/send_ledger.h"
 
 /* `line` and `column` are 0 where they are unknown. `pointer` and `keyword` may be NULL. */
 struct send_problem {
@@ -12,11 +13,11 @@ struct send_problem {
 
 struct send_job {
     const struct send_client *client;
-    const char *table;
+    const char *table, *sender; /* `sender` is the client that the gateway takes us for */
     const struct schema *schema;
     const char *path, *charset;
     size_t batch_records, batch_bytes;
-    bool again; /* land it even if this same file has landed before */
+    enum send_choice choice;
 
     void (*on_problem)(struct send_job *job, const struct send_problem *problem);
     void (*on_progress)(struct send_job *job, uint64_t done, uint64_t total);

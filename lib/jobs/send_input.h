@@ -1,25 +1,34 @@
-/* A file to send, read a piece at a time: unpacked if it is gzip, and recoded if a charset is given. */
+/* A file to send, read a piece at a time: unpacked if it is gzip, and recoded if that is asked for. */
 #pragma once
 
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "lib/record/inflater.h"
 #include "lib/record/recoder.h"
 
 /* Start from {0}; end with send_input_close(). */
 struct send_input {
     struct stat status;
     FILE *file;
-    struct unpacker *unpacker; /* NULL unless the file is gzip */
+    off_t start;               /* not 0 if standard input had been read from */
+    struct inflater *inflater; /* NULL unless the file is gzip */
     struct recoder recoder;
-    struct buf raw, recoded;
+    struct buf packed, raw, recoded;
+    struct slice unpacked_from; /* what is left of `packed` */
     struct slice ready;
     bool at_end;
 };
 
-/* "-" is standard input. `charset` is empty for UTF-8. Messages leave the file's name to the caller. */
-bool send_input_open(struct send_input *input, const char *path, const char *charset, struct error *err);
+/* "-" is standard input. Messages leave the file's name to the caller. */
+bool send_input_open(struct send_input *input, const char *path, struct error *err);
 void send_input_close(struct send_input *input);
+
+/* Starts over, with no recoding. For a regular file only. */
+bool send_input_rewind(struct send_input *input, struct error *err);
+
+/* Has the text converted from `charset`, which is borrowed. Call it before the first read. */
+bool send_input_recode(struct send_input *input, const char *charset, struct error *err);
 
 /* Shows what comes next, which is nothing only at the end. It lasts until the next call of either. */
 bool send_input_peek(struct send_input *input, struct slice *bytes, struct error *err);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #define ZLIB_CONST
 #include <zlib.h>
@@ -27,17 +28,20 @@ static bool ends_with_any(struct slice text, const char *const *suffixes)
 bool media_set_charset(struct media *media, struct slice name, struct error *err)
 {
     media->charset[0] = '\0';
-    if (!name.len || slice_equal_nocase(name, SLICE("utf-8")) || slice_equal_nocase(name, SLICE("utf8")))
+    if (!name.len || (media->kind != MEDIA_XML && slice_equal_nocase(name, SLICE("utf-8"))))
         return true;
-    /* No slash gets through: iconv would take "//IGNORE" as leave to drop characters. */
     bool is_name = name.len < sizeof media->charset && isalnum((unsigned char)name.ptr[0]);
     for (size_t i = 0; i < name.len && is_name; i++)
         is_name = isalnum((unsigned char)name.ptr[i]) || (name.ptr[i] && strchr("-_.:", name.ptr[i]));
     if (!is_name)
         return fail(err, ERROR_UNSUPPORTED, "the charset's name is malformed");
     snprintf(media->charset, sizeof media->charset, "%.*s", SLICE_ARG(name));
+    if (media->kind != MEDIA_XML && charset_is_utf8(media->charset)) {
+        media->charset[0] = '\0';
+        return true;
+    }
     SCOPED(recoder_close) struct recoder recoder = {0};
-    return recoder_open(&recoder, media->charset, err);
+    return recoder_open(&recoder, media->charset, SLICE(""), err);
 }
 
 static struct slice unquoted(struct slice value)
@@ -70,74 +74,46 @@ bool media_parse(const char *content_type, struct media *out, struct error *err)
     return true;
 }
 
+static bool is_among(struct slice name, const char *const *names)
+{
+    while (*names && !slice_equal_nocase(name, slice_of(*names)))
+        names++;
+    return *names;
+}
+
 bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, struct error *err)
 {
-    struct slice name = slice_trim(slice_of(content_encoding));
-    if (!name.len || slice_equal_nocase(name, SLICE("identity")))
-        *out = ENCODING_NONE;
-    else if (slice_equal_nocase(name, SLICE("gzip")) || slice_equal_nocase(name, SLICE("x-gzip")))
-        *out = ENCODING_GZIP;
-    else if (slice_equal_nocase(name, SLICE("deflate")))
-        *out = ENCODING_DEFLATE;
-    else
-        return fail(err, ERROR_UNSUPPORTED, "Content-Encoding must be gzip, deflate or absent");
+    /* Some webhooks put their charset in this header. */
+    static const char *const plain[] = {"", "identity", "none", "utf-8", "utf8", NULL};
+    static const char *const gzip[] = {"gzip", "x-gzip", NULL};
+    static const char *const unread[] = {"zstd", "br", "snappy", "lz4", "compress", NULL};
+    *out = ENCODING_NONE;
+    for (struct slice rest = slice_of(content_encoding), name; slice_split(&rest, ',', &name);) {
+        name = slice_trim(name);
+        if (is_among(name, plain))
+            continue;
+        if (is_among(name, unread))
+            return fail(err, ERROR_UNSUPPORTED,
+                        "Content-Encoding %.*s cannot be read; use gzip, deflate or none", SLICE_ARG(name));
+        if (*out != ENCODING_NONE || (!is_among(name, gzip) && !slice_equal_nocase(name, SLICE("deflate"))))
+            return fail(err, ERROR_UNSUPPORTED,
+                        "Content-Encoding must be gzip, deflate or absent; a charset goes in Content-Type");
+        *out = is_among(name, gzip) ? ENCODING_GZIP : ENCODING_DEFLATE;
+    }
     return true;
-}
-
-/* Runs zlib once, from *input into the room that `out` has, but no more than `most` bytes of it. */
-static int zlib_step(z_stream *stream, int (*run)(z_stream *, int), int flush, struct slice *input,
-                     struct buf *out, size_t most)
-{
-    size_t room = out->cap - out->len < most ? out->cap - out->len : most;
-    stream->next_in = (const Bytef *)input->ptr;
-    stream->avail_in = input->len < UINT_MAX ? (uInt)input->len : UINT_MAX;
-    stream->next_out = (Bytef *)out->ptr + out->len;
-    stream->avail_out = room < UINT_MAX ? (uInt)room : UINT_MAX;
-    int status = run(stream, input->len < UINT_MAX ? flush : Z_NO_FLUSH);
-    *input = slice_after(*input, (size_t)((const char *)stream->next_in - input->ptr));
-    out->len = (size_t)((char *)stream->next_out - out->ptr);
-    return status;
-}
-
-/* HTTP's "deflate" has a zlib header, which .NET's DeflateStream leaves out. */
-static int window_bits(struct slice packed, enum body_encoding encoding)
-{
-    const unsigned char *head = (const unsigned char *)packed.ptr;
-    if (encoding == ENCODING_GZIP)
-        return MAX_WBITS + GZIP_WRAPPER;
-    bool has_header = packed.len >= 2 && (head[0] & 0x0f) == Z_DEFLATED && (head[0] << 8 | head[1]) % 31 == 0;
-    return has_header ? MAX_WBITS : -MAX_WBITS;
 }
 
 bool body_inflate(struct slice packed, enum body_encoding encoding, size_t most_bytes, struct buf *out,
                   struct error *err)
 {
-    const char *name = encoding == ENCODING_GZIP ? "gzip" : "deflate";
-    SCOPED(inflateEnd) z_stream stream = {0};
-    if (inflateInit2(&stream, window_bits(packed, encoding)) != Z_OK)
-        return lease_fail(NULL, err);
-    for (size_t start = out->len; buf_reserve(out, STEP_BYTES);) {
-        size_t allowed = most_bytes - (out->len - start);
-        int status = zlib_step(&stream, inflate, Z_NO_FLUSH, &packed, out, allowed + (allowed < SIZE_MAX));
-        if (out->len - start > most_bytes)
-            return fail(err, ERROR_TOO_LARGE, "once decompressed, the body is larger than body_bytes (%zu)",
-                        most_bytes);
-        if (status == Z_STREAM_END && !packed.len)
-            return true;
-        if (status == Z_STREAM_END && encoding != ENCODING_GZIP)
-            return fail(err, ERROR_INVALID, "there are bytes after the end of the deflate data");
-        if (status == Z_STREAM_END)
-            inflateReset(&stream);
-        else if (status == Z_MEM_ERROR)
-            return lease_fail(NULL, err);
-        else if (status == Z_BUF_ERROR)
-            return fail(err, ERROR_INVALID, "the %s data is cut off", name);
-        else if (status != Z_OK)
-            return fail(err, ERROR_INVALID,
-                        "Content-Encoding says %s, but the data is not %s or is damaged (%s)", name, name,
-                        stream.msg ? stream.msg : "it needs a dictionary");
-    }
-    return buf_check(out, err);
+    SCOPED(inflater_release) struct inflater *inflater = inflater_new(encoding);
+    size_t start = out->len;
+    if (!inflater_add(inflater, &packed, most_bytes + (most_bytes < SIZE_MAX), out, err))
+        return false;
+    if (out->len - start > most_bytes)
+        return fail(err, ERROR_TOO_LARGE, "once decompressed, the body is larger than body_bytes (%zu)",
+                    most_bytes);
+    return inflater_finish(inflater, err);
 }
 
 bool body_gzip(struct slice bytes, struct buf *out, struct error *err)
@@ -146,14 +122,23 @@ bool body_gzip(struct slice bytes, struct buf *out, struct error *err)
     if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, MAX_WBITS + GZIP_WRAPPER, 8, Z_DEFAULT_STRATEGY) !=
         Z_OK)
         return lease_fail(NULL, err);
-    while (buf_reserve(out, STEP_BYTES))
-        if (zlib_step(&stream, deflate, Z_FINISH, &bytes, out, SIZE_MAX) == Z_STREAM_END)
+    while (buf_reserve(out, STEP_BYTES)) {
+        size_t given = MIN(bytes.len, UINT_MAX), room = MIN(out->cap - out->len, UINT_MAX);
+        stream.next_in = (const Bytef *)bytes.ptr;
+        stream.avail_in = (uInt)given;
+        stream.next_out = (Bytef *)out->ptr + out->len;
+        stream.avail_out = (uInt)room;
+        int status = deflate(&stream, given == bytes.len ? Z_FINISH : Z_NO_FLUSH);
+        bytes = slice_after(bytes, given - stream.avail_in);
+        out->len += room - stream.avail_out;
+        if (status == Z_STREAM_END)
             return true;
+    }
     return buf_check(out, err);
 }
 
 bool body_to_utf8(struct slice text, const char *charset, struct buf *out, struct error *err)
 {
     SCOPED(recoder_close) struct recoder recoder = {0};
-    return recoder_open(&recoder, charset, err) && recoder_add(&recoder, &text, true, out, err);
+    return recoder_open(&recoder, charset, text, err) && recoder_add(&recoder, text, true, out, err);
 }

@@ -116,6 +116,34 @@ const char *token_mistake(struct slice token)
     return find_mistake(mistakes, COUNT_OF(mistakes), token);
 }
 
+/* Judged by the first line, and only for the message: no JSON has such a line. */
+static const char *other_format(struct slice text)
+{
+    enum { MAX_BYTES = 4096 };
+    text.len = text.len < MAX_BYTES ? text.len : MAX_BYTES;
+    /* With records below it, this is one bad line. */
+    if (!text.len || !text.ptr || memmem(text.ptr, text.len, "\n{", 2) ||
+        memmem(text.ptr, text.len, "\n[", 2) ||
+        (text.ptr[0] != '"' && !isalnum((unsigned char)text.ptr[0]) && !(text.ptr[0] & 0x80)))
+        return NULL;
+    bool is_quoted = false, has_word = false, has_separator = false;
+    for (const char *at = text.ptr; at < text.ptr + text.len && *at != '\n' && *at != '\r'; at++) {
+        is_quoted ^= *at == '"';
+        at += is_quoted && *at == '\\';
+        if (is_quoted)
+            continue;
+        if (*at == '=' && !slice_starts_with(text, SLICE("sep=")))
+            return memchr(text.ptr, ' ', (size_t)(at - text.ptr))
+                       ? NULL
+                       : "this is form encoding (name=value), not JSON; send the JSON itself as the body";
+        if (*at == '{' || (*at == ':' && at[-1] == '"'))
+            return NULL;
+        has_word |= isalpha((unsigned char)*at) && !strchr("truefalsnE", *at);
+        has_separator |= *at == ',' || *at == ';' || (*at == '\t' && has_word);
+    }
+    return has_separator ? "this looks like CSV, which cannot be read; send JSON, JSON Lines or XML" : NULL;
+}
+
 const char *text_mistake(struct slice text)
 {
     static const char utf16[] = "the text is UTF-16; save it as UTF-8, or declare charset=utf-16";
@@ -126,6 +154,7 @@ const char *text_mistake(struct slice text)
         {SLICE("\xff\xfe"), utf16},
         {SLICE("\xfe\xff"), utf16},
         {SLICE("\x1f\x8b"), "this is gzip data; send it with Content-Encoding: gzip"},
+        {SLICE("\x28\xb5\x2f\xfd"), "this is zstd data, which cannot be read; use gzip"},
         {SLICE("PK\3\4"), "this is a zip archive or a spreadsheet, not JSON"},
         {SLICE("<"), "this is not JSON; XML needs Content-Type: application/xml"},
     };
@@ -133,5 +162,5 @@ const char *text_mistake(struct slice text)
     if (!cause && text.len >= 2 && !text.ptr[0] != !text.ptr[1])
         return text.ptr[0] ? "the text is UTF-16LE; save it as UTF-8, or declare charset=utf-16le"
                            : "the text is UTF-16BE; save it as UTF-8, or declare charset=utf-16be";
-    return cause;
+    return cause ? cause : other_format(text);
 }

@@ -1,4 +1,5 @@
 #include "lib/jobs/send_batch.h"
+#include "lib/record/body.h"
 #include "lib/record/reader.h"
 #include "lib/schema/infer.h"
 #include "server/commands/schema.h"
@@ -46,10 +47,10 @@ static bool sample_batch(struct batcher *batcher, const struct batch *batch, str
     return result == READ_END || place_in_file(first, err);
 }
 
-static bool sample_file(struct sampler *sampler, const char *path, const char *charset, struct error *err)
+static bool sample_file(struct sampler *sampler, const char *path, struct error *err)
 {
     SCOPED(send_input_close) struct send_input input = {0};
-    bool opened = send_input_open(&input, path, charset, err);
+    bool opened = send_input_open(&input, path, err);
     if (!opened)
         err->kind = ERROR_CONFIG;
     sampler->path = path;
@@ -62,9 +63,15 @@ static bool sample_file(struct sampler *sampler, const char *path, const char *c
 
 static bool infer(struct call *call, struct buf *out, struct error *err)
 {
-    struct sampler sampler = {{NULL, SIZE_MAX, BATCH_BYTES, sample_batch}, inference_new(&call->arena)};
+    struct media media = {.kind = MEDIA_XML}; /* for which even "utf-8" says something */
+    if (!media_set_charset(&media, slice_of(call_value(call, "charset")), err)) {
+        err->kind = ERROR_CONFIG;
+        return false;
+    }
+    struct sampler sampler = {{media.charset, NULL, SIZE_MAX, BATCH_BYTES, sample_batch},
+                              inference_new(&call->arena)};
     for (size_t i = 0; i < call->arguments.count; i++)
-        if (!sample_file(&sampler, call->arguments.items[i], slice_of(call_value(call, "charset")).ptr, err))
+        if (!sample_file(&sampler, call->arguments.items[i], err))
             return false;
     if (sampler.records == 0)
         return fail(err, ERROR_INVALID, "there is no record to infer a schema from");

@@ -127,8 +127,10 @@ static bool read_job(struct call *call, struct send_job *job, struct error *err)
         return fail(err, ERROR_CONFIG, "send needs a table and at least one file, or --simulate");
     if (call_has(call, "scenario") || call_has(call, "count"))
         return fail(err, ERROR_CONFIG, "--scenario and --count go with --simulate");
+    if (call_has(call, "again") && call_has(call, "resume"))
+        return fail(err, ERROR_CONFIG, "give --again or --resume, not both");
     int64_t records = BATCH_RECORDS;
-    struct media media;
+    struct media media = {.kind = MEDIA_XML}; /* for which even "utf-8" says something */
     if (!call_int(call, "batch", 1, MOST_BATCH_RECORDS, &records, err) ||
         !media_set_charset(&media, slice_of(call_value(call, "charset")), err)) {
         err->kind = ERROR_CONFIG;
@@ -137,8 +139,14 @@ static bool read_job(struct call *call, struct send_job *job, struct error *err)
     job->table = call->arguments.items[0];
     job->charset = arena_text(&call->arena, slice_of(media.charset));
     job->batch_records = (size_t)records;
-    job->again = call_has(call, "again");
-    return (job->schema = send_get_schema(job->client, job->table, &call->arena, err));
+    job->choice = call_has(call, "again")    ? SEND_AGAIN
+                  : call_has(call, "resume") ? SEND_RESUME
+                                             : SEND_IF_SURE;
+    if (!(job->schema = send_get_schema(job->client, job->table, &call->arena, err)))
+        return false;
+    json_auto_t *overview = send_get_tables(job->client, err);
+    job->sender = arena_text(&call->arena, slice_of(json_string_value(json_object_get(overview, "client"))));
+    return overview;
 }
 
 static enum exit_code run_send(struct call *call)
@@ -180,7 +188,8 @@ static const struct flag send_flags[] = {
     {"charset", "NAME", "The files' charset, such as utf-16 or windows-1252. Default: utf-8."},
     {"schema-version", "NAME", "Send to this version of the table's schema."},
     {"dry-run", NULL, "Have the gateway judge the records and store nothing."},
-    {"again", NULL, "Land a file even if an earlier run has landed it."},
+    {"again", NULL, "Land all of a file, even what an earlier run has landed."},
+    {"resume", NULL, "Where send cannot tell, send all that is not known to have landed."},
     {"simulate", NULL, "Send test traffic, made from the tables' examples, and check each status."},
     {"scenario", "NAME",
      "Simulate only this: valid, malformed, missing-field, wrong-type, too-large, wrong-key."},
@@ -196,7 +205,7 @@ const struct command send_command = {
     .summary = "Send files to a gateway, as a provider.",
     .description =
         "A file is JSON, JSON Lines or XML, of any size, and may be gzipped; - is standard input.\n"
-        "It needs no gateway folder. If a run is interrupted, run it again: nothing lands twice.\n"
+        "It needs no gateway folder. Mend a file and run it again: only what has not landed goes.\n"
         "With --simulate the arguments are tables, and none means all that the key may write to.",
     .example = "LANDFALL_KEY=... landfall send --url https://ingest.example meal meals.jsonl",
     .flags = send_flags,

@@ -62,6 +62,9 @@ def raw_deflate(data):
         (b"\xff\xfe" + TWO.decode().encode("utf-16le"), {"Content-Type": "text/json; charset=UTF-16LE"}),
         (gzip.compress(TWO, mtime=0), {"Content-Encoding": "GZIP"}),
         (gzip.compress(TWO[:5], mtime=0) + gzip.compress(TWO[5:], mtime=0), {"Content-Encoding": "gzip"}),
+        (TWO, {"Content-Encoding": "UTF-8"}),
+        (gzip.compress(TWO, mtime=0), {"Content-Encoding": "identity, gzip"}),
+        (TWO, {"Content-Type": "text/csv"}),
         (zlib.compress(TWO), {"Content-Encoding": "deflate"}),
         (raw_deflate(TWO), {"Content-Encoding": "deflate"}),
     ],
@@ -119,6 +122,12 @@ def test_a_near_miss_is_refused_with_its_field(acme, record, pointer, words):
         (b'{"a":"\\ud83d"}', "lone surrogate"),
         ('{"id":1}'.encode("utf-16"), "UTF-16"),
         (gzip.compress(TWO, mtime=0), "Content-Encoding: gzip"),
+        (b"id,name\n1,a\n", "CSV"),
+        (b'"id";"name"\r\n1;"a"', "CSV"),
+        (b"id\tkind\n1\ta", "CSV"),
+        (b"payload=%7B%22id%22%3A1%7D", "form encoding"),
+        (b'payload={"id":1}', "form encoding"),
+        (b"\x28\xb5\x2f\xfd\x04", "zstd"),
         (b"<meal/>", "application/xml"),
         (b'{"a":' + b"[" * 200 + b"]" * 200 + b"}", "limits.depth (128)"),
     ],
@@ -135,9 +144,54 @@ def test_a_declared_charset_is_converted_and_nothing_is_replaced(acme):
         return acme.post("meal", body, {"Content-Type": f"application/json; charset={charset}"})
 
     assert landed(acme, post(b'{"item":"cr\xeape"}', "iso-8859-1")) == '{"item":"crêpe"}\n'.encode()
-    assert "line 2, column 12" in post(b'{}\n{"item":"cr\xeape"}', "us-ascii").json["detail"]
+    assert "line 2, column 12" in post(b'{}\r{"item":"cr\xaepe"}', "iso-8859-7").json["detail"]
+    assert "line 1, column 9" in post(b'{"id":1}\x82', "shift_jis").json["detail"]
+    assert post(TWO, "iso-2022-kr").status == 415
     assert post(TWO, "us-ascii//IGNORE").status == 415
     assert post(TWO, "klingon").status == 415
+
+
+@pytest.mark.parametrize(
+    ("label", "sent", "text"),
+    [
+        ("iso-8859-1", b"\x93ok\x94 \x8012", "“ok” €12"),
+        ("Latin-1", b"\x80", "€"),
+        ("us-ascii", b"cr\xeape", "crêpe"),
+        ("iso-8859-9", b"\x80\xfd", "€\u0131"),
+        ("tis-620", b"\x85\xa1", "…ก"),
+        ("iso-8859-16", b"\xaa\xfe\xe9", "Șțé"),
+        ("koi8-u", b"\xae", "ў"),
+        ("windows-1258", b"a\xec", "a\u0301"),
+        ("euc-kr", b"\x8cc", "똠"),
+        ("ks_c_5601-1987", b"\xb0\xa1", "가"),
+        ("shift_jis", b"\x87\x40\x95\x5c~", "①表~"),
+        ("euc-jp", b"\xad\xa1\xfc\xe2", "①髙"),
+        ("iso-2022-jp", b"\x1b$B-!\x1b(B", "①"),
+        ("gb2312", b"\xe9\x46\x94\x39\xfc\x36", "镕😀"),
+        ("big5", b"\xa1\x45\x88\x40", "‧㇀"),
+        ("cp850", b"\x82", "é"),
+    ],
+)
+def test_a_label_means_what_it_means_to_a_browser(acme, label, sent, text):
+    element = b"<meal><item>%s</item></meal>" % sent
+    for body, content_type in [
+        (b'{"item":"%s"}' % sent, f"application/json; charset={label}"),
+        (element, f"text/xml; charset={label}"),
+        (f"<?xml version='1.0' encoding='{label}'?>".encode() + element, "text/xml"),
+    ]:
+        reply = acme.post("meal", body, {"Content-Type": content_type})
+        assert json.loads(landed(acme, reply)) == {"item": text}
+
+
+@pytest.mark.parametrize(
+    ("codec", "label"), [("utf-8", "iso-8859-1"), ("utf-16be", "utf-16"), ("utf-32le", "utf-32")]
+)
+def test_a_byte_order_mark_overrules_the_label(acme, codec, label):
+    record = '{"item":"%s"}\n' % ("é😀" * 2000)
+    reply = acme.post(
+        "meal", f"\ufeff{record}".encode(codec), {"Content-Type": f"text/json; charset={label}"}
+    )
+    assert landed(acme, reply) == record.encode()
 
 
 def test_what_cannot_be_decoded_is_refused_by_name(acme):
@@ -145,7 +199,9 @@ def test_what_cannot_be_decoded_is_refused_by_name(acme):
     assert "cut off" in acme.post("meal", gzip.compress(TWO)[:-6], packed).json["detail"]
     assert "not gzip" in acme.post("meal", TWO, packed).json["detail"]
     assert "empty" in acme.post("meal", b"").json["detail"]
-    assert acme.post("meal", TWO, {"Content-Encoding": "br"}).status == 415
+    for name in ("br", "zstd"):
+        reply = acme.post("meal", TWO, {"Content-Encoding": name})
+        assert (reply.status, name in reply.json["detail"]) == (415, True)
     assert acme.post("meal", TWO, {"Content-Type": "multipart/form-data; boundary=x"}).status == 415
 
 

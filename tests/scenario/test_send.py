@@ -1,10 +1,13 @@
 """`landfall send`, run as a provider would: in a folder with no gateway."""
 
+import contextlib
 import gzip
 import http.server
 import json
 import os
 import pty
+import random
+import sqlite3
 import subprocess
 import threading
 
@@ -23,10 +26,10 @@ ELEMENTS = "".join(f"<meal>\n<id>{m['id']}</id><item>{m['item']}</item>\n</meal>
 def send(gateway, tmp_path):
     """send(name, content, flag...) saves a file and sends it to `meal`."""
 
-    def run(name, content, *flags, code=0):
+    def run(name, content, *flags, code=0, **env):
         if content is not None:
             (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        env = {"LANDFALL_URL": gateway.url, "LANDFALL_KEY": gateway.acme.key}
+        env = {"LANDFALL_URL": gateway.url, "LANDFALL_KEY": gateway.acme.key} | env
         return landfall("send", "meal", name, *flags, cwd=tmp_path, env=env, code=code)
 
     return run
@@ -106,6 +109,13 @@ def test_a_table_that_splits_takes_every_good_line(gateway, send):
         ("a.json", b'{"id":1,"item":"cr\xeape"}', "a.json:1:19: bad UTF-8"),
         ("a.json.gz", gzip.compress(b'{"id":1}', mtime=0)[:-5], "a.json.gz: the gzip data is cut off"),
         ("a.json.gz", gzip.compress(b'{"id":1}\n', mtime=0) + b'{"id":2}\n', "after the end of the gzip"),
+        ("a.json", '[{"id":1},{"id":2},]', "a.json:1:19: a trailing comma"),
+        ("a.json", '[{"id":1},{"id":2},{"id":3}, ]', "a.json:1:28: a trailing comma"),
+        ("a.json", '[{"id":1},{"id":2},,{"id":3}]', "expected a JSON value"),
+        ("a.jsonl", '{"id":1}\n{"id":2}\n[{"id":3}]', "a.jsonl:3: must be an object"),
+        ("a.jsonl", '{"id":1}\n{"id":2}\n[]', "a.jsonl:3: must be an object"),
+        ("a.csv", "id,item\n1,a\n", "CSV"),
+        ("a.xml", "<meal>\r<id>1</meal>", "a.xml:2:13: expected </id>"),
         ("a.json", "", "empty"),
         ("absent.json", None, "absent.json: cannot open it"),
     ],
@@ -132,16 +142,134 @@ def test_running_it_again_lands_nothing_twice_unless_asked(gateway, send):
     assert len(gateway.landed("meal")) == 8
 
 
-def test_a_lost_reply_is_retried_and_lands_once(gateway, send):
+def numbered(*ids):
+    return "".join(json.dumps({"id": n}) + "\n" for n in ids)
+
+
+def landed_ids(gateway):
+    return sorted(meal["id"] for meal in gateway.landed("meal"))
+
+
+@pytest.mark.parametrize("on_invalid", ["reject", "split"])
+@pytest.mark.parametrize(
+    ("mended", "flags"),
+    [
+        (numbered(1, 2, 3, 4), ["--batch", 2]),
+        (numbered(1, 2, 3, 4), ["--batch", 3, "--schema-version", "current"]),
+        (numbered(4, 2, 3, 1), []),
+        (json.dumps([{"id": n} for n in (3, 1, 4, 2)], indent=2), ["--batch", 1]),
+        (gzip.compress(numbered(1, 2, 3, 4).encode("utf-16"), mtime=0), ["--charset", "utf-16"]),
+    ],
+    ids=["same", "flags", "sorted", "array", "recoded"],
+)
+def test_a_mended_file_sends_only_what_has_not_landed(gateway, send, on_invalid, mended, flags):
+    gateway.add_table("meal", on_invalid=on_invalid)
+    send("a.jsonl", numbered(1, 2, "three", 4), "--batch", 2, code=1)
+    send("a.jsonl", None, "--batch", 3, code=1)
+    assert "4 accepted" in send("a.jsonl", mended, *flags).stdout
+    assert json.loads(send("a.jsonl", mended, *flags, "--json").stdout)["requests"] == 0
+    assert landed_ids(gateway) == [1, 2, 3, 4]
+
+
+def test_equal_records_land_as_often_as_the_file_has_them(gateway, send):
+    send("a.jsonl", numbered(7, "x", 7), "--batch", 2, code=1)
+    gateway.add_table("meal", {"type": "object"})
+    send("a.jsonl", None, "--batch", 2)
+    assert sorted(map(str, (meal["id"] for meal in gateway.landed("meal")))) == ["7", "7", "x"]
+    send("a.jsonl", numbered(7, "x", 7, 7))
+    assert len(gateway.landed("meal")) == 4
+
+
+def test_a_split_with_more_errors_than_a_reply_lists_is_resumed(gateway, send):
+    gateway.add_table("meal", on_invalid="split")
+    send("a.jsonl", numbered(*(n if n % 3 == 0 else str(n) for n in range(300))), code=1)
+    send("a.jsonl", numbered(*range(300)))
+    assert landed_ids(gateway) == list(range(300))
+
+
+def test_a_split_that_cannot_be_worked_out_stops_the_next_run(gateway, send):
+    gateway.add_table("meal", on_invalid="split")
+    send("a.jsonl", '{"id":1}\n[] {"id":2}\n', code=1)
+    assert "did not say which" in send("a.jsonl", numbered(1, 2, 3), code=1).stderr
+    assert landed_ids(gateway) == [1, 2]
+
+
+def test_new_data_under_an_old_name_lands_and_old_data_put_back_does_not(gateway, send):
+    for ids in [(1, 2), (3, 4), (1, 2), (1, 2, 3, 4, 5)]:
+        send("export.jsonl", numbered(*ids))
+    assert landed_ids(gateway) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("flag", "ids"), [("--resume", [1, 2, 3]), ("--again", [1, 2, 2, 3])])
+def test_it_stops_when_records_that_landed_have_changed(gateway, send, flag, ids):
+    send("a.jsonl", numbered(1, 2))
+    assert "cannot tell what has landed: 1 of the 2" in send("a.jsonl", numbered(2, 3), code=1).stderr
+    assert landed_ids(gateway) == [1, 2]
+    send("a.jsonl", None, flag)
+    assert landed_ids(gateway) == ids
+
+
+def test_it_stops_when_an_unfinished_file_is_rewritten_whole(gateway, send):
+    send("a.jsonl", numbered(1, "x"), "--batch", 1, code=1)
+    assert "cannot tell" in send("a.jsonl", '{"id":1,"kcal":0}\n{"id":2,"kcal":0}', code=1).stderr
+    assert landed_ids(gateway) == [1]
+
+
+def test_it_stops_at_a_new_name_or_address_for_what_was_sent(gateway, send, tmp_path):
+    send("a.jsonl", numbered(1, "x"), "--batch", 1, code=1)
+    assert "a.jsonl. Add --resume" in send("mended.jsonl", numbered(1, 2), code=1).stderr
+    send("mended.jsonl", None, "--resume")
+    (tmp_path / "mended.jsonl").rename(tmp_path / "moved.jsonl")
+    assert "cannot tell" in send("moved.jsonl", None, code=1).stderr
+    send("moved.jsonl", None, "--resume")
+    alias = f"http://localhost:{gateway.port}"
+    assert gateway.url in send("moved.jsonl", numbered(1, 2, 3), "--url", alias, code=1).stderr
+    assert landed_ids(gateway) == [1, 2]
+
+
+def test_random_edits_between_runs_land_each_record_once(gateway, send):
+    dice = random.Random(7)
+    ids = []
+    for round_number in range(8):
+        gateway.add_table("meal", on_invalid=dice.choice(["reject", "split"]))
+        ids = [int(n) if dice.random() < 0.5 else n for n in ids]
+        ids += [dice.choice([int, int, str])(dice.randrange(6 + round_number)) for _ in range(5)]
+        dice.shuffle(ids)
+        send("a.jsonl", numbered(*ids), "--batch", dice.randint(1, 6), code=None)
+    send("a.jsonl", numbered(*map(int, ids)))
+    assert landed_ids(gateway) == sorted(map(int, ids))
+
+
+def test_without_its_ledger_an_unchanged_file_still_lands_once(gateway, send, tmp_path):
+    send("a.jsonl", numbered(1, 2))
+    assert "2 had landed" in send("a.jsonl", None, XDG_STATE_HOME=str(tmp_path / "elsewhere")).stdout
+    assert landed_ids(gateway) == [1, 2]
+
+
+def test_a_ledger_that_cannot_be_used_is_named_and_nothing_goes(gateway, send, send_state, tmp_path):
+    send("a.jsonl", numbered(1))
+    assert send_state.stat().st_mode & 0o777 == 0o700
+    with contextlib.closing(sqlite3.connect(send_state / "sent.db")) as ledger:
+        ledger.execute("PRAGMA user_version = 99")
+    assert "format version 99" in send("b.jsonl", numbered(2), code=2).stderr
+    nowhere = str(tmp_path / "a.jsonl")
+    assert "XDG_STATE_HOME" in send("b.jsonl", None, code=1, XDG_STATE_HOME=nowhere).stderr
+    send("b.jsonl", None, "--again", XDG_STATE_HOME=nowhere)
+    assert landed_ids(gateway) == [1, 2]
+
+
+@contextlib.contextmanager
+def losing_replies(gateway, loses):
+    """A proxy that passes every request on, and drops the reply to post number n if loses(n)."""
     posts = []
 
-    class LosesEveryOtherReply(http.server.BaseHTTPRequestHandler):
+    class Proxy(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             reply = gateway.request(self.command, self.path, body or None, dict(self.headers))
             if body:
                 posts.append(self.headers["Content-Encoding"])
-            if not body or len(posts) % 2 == 0:
+            if not body or not loses(len(posts)):
                 self.send_response_only(reply.status)
                 self.send_header("Content-Type", reply.headers["Content-Type"])
                 self.end_headers()
@@ -149,15 +277,50 @@ def test_a_lost_reply_is_retried_and_lands_once(gateway, send):
 
         do_GET = do_POST
 
-    with http.server.HTTPServer(("127.0.0.1", 0), LosesEveryOtherReply) as proxy:
+    with http.server.HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
         threading.Thread(target=proxy.serve_forever, args=(0.02,)).start()
         try:
-            done = send("a.jsonl", LINES * 2, "--batch", 25, "--url", f"http://127.0.0.1:{proxy.server_port}")
+            yield f"http://127.0.0.1:{proxy.server_port}", posts
         finally:
             proxy.shutdown()
+
+
+def test_a_lost_reply_is_retried_and_lands_once(gateway, send):
+    with losing_replies(gateway, lambda n: n % 2) as (url, posts):
+        done = send("a.jsonl", LINES * 2, "--batch", 25, "--url", url)
     assert posts == ["gzip"] * 4
     assert done.stdout == "a.jsonl: 50 accepted, 0 rejected\n"
     assert by_id(gateway.landed("meal")) == by_id(MEALS * 2)
+
+
+def test_a_request_with_no_reply_is_settled_by_the_next_run_despite_edits(gateway, send):
+    with losing_replies(gateway, lambda n: n == 2) as (url, _):
+        send("a.jsonl", numbered(*range(6)), "--batch", 2, "--retries", 0, "--url", url, code=1)
+        send("a.jsonl", numbered(*range(7, -1, -1)), "--batch", 3, "--url", url)
+    assert landed_ids(gateway) == list(range(8))
+
+
+def test_it_stops_when_the_gateway_may_not_know_a_request_with_no_reply(gateway, send, send_state):
+    with losing_replies(gateway, lambda n: n == 1) as (url, _):
+        send("a.jsonl", numbered(1), "--retries", 0, "--url", url, code=1)
+        assert "no reply" in send("a.jsonl", None, "--url", url, "--key", gateway.admin.key, code=1).stderr
+        with contextlib.closing(sqlite3.connect(send_state / "sent.db")) as ledger, ledger:
+            ledger.execute("UPDATE parts SET sent_ms = sent_ms - 24 * 3600 * 1000")
+        assert "no reply" in send("a.jsonl", None, "--url", url, code=1).stderr
+        send("a.jsonl", None, "--url", url, "--resume")
+    assert landed_ids(gateway) == [1]
+
+
+def test_two_runs_cannot_send_one_file_at_once(gateway, send):
+    second = []
+
+    def run_another(_):
+        second.append(send("a.jsonl", None, "--batch", 1, code=1).stderr)
+
+    with losing_replies(gateway, run_another) as (url, _):
+        send("a.jsonl", numbered(1, 2), "--url", url)
+    assert "another run is sending" in second[0]
+    assert landed_ids(gateway) == [1, 2]
 
 
 def test_the_key_may_come_from_a_file_and_the_records_from_a_pipe(gateway, tmp_path):

@@ -24,7 +24,10 @@ ORDER = {
         "erp:code": {"type": "integer"},
     },
     "$defs": {
-        "line": {"type": "object", "properties": {"sku": {"type": "string"}, "n": {"type": "integer"}}}
+        "line": {
+            "type": "object",
+            "properties": {"sku": {"type": "string"}, "n": {"type": "integer", "maximum": 9}},
+        }
     },
 }
 
@@ -66,6 +69,17 @@ def converted(client, body, headers=XML, table="order"):
         ('<price currency="a&amp;b&#38;#38;">9.90</price>', '{"price":{"currency":"a&b&#38;","value":9.90}}'),
         ('<qty>1</qty><note lang="en">5</note>', '{"qty":1,"note":{"lang":"en","#text":"5"}}'),
         ('<a:qty xmlns:a="urn:a">1</a:qty><erp:code xmlns:erp="e">5</erp:code>', '{"qty":1,"erp:code":5}'),
+        ('<lines count="2"><line n="1"/><line n="2"/></lines>', '{"lines":[{"n":1},{"n":2}]}'),
+        ('<qty>1</qty><lines count="0"/>', '{"qty":1,"lines":[]}'),
+        ('<tag count="1"><t>a</t></tag>', '{"tag":["a"]}'),
+        ('<lines count="5"><line n="1"/></lines>', '{"lines":[{"n":1,"count":"5"}]}'),
+        ('<lines sku="a"><line n="1"/><line/></lines>', '{"lines":[{"n":1,"sku":"a"},{"sku":"a"}]}'),
+        ('<lines sku="a"><n>1</n></lines>', '{"lines":[{"sku":"a","n":1}]}'),
+        ('<lines sku="a"/>', '{"lines":[{"sku":"a"}]}'),
+        (f'<due xsi:nil="true" why="open" {XSI}/>', '{"due":{"why":"open","#text":null}}'),
+        (f'<lines xsi:type="Gift" {XSI}><n>1</n></lines>', '{"lines":[{"n":1,"xsi:type":"Gift"}]}'),
+        (f'<qty xsi:type="xsd:int" {XSI}>1</qty>', '{"qty":1}'),
+        ("<item>a\rb\r\nc&#13;</item>", '{"item":"a\\nb\\nc\\r"}'),
         ("<who><code>1</code></who><qty>1</qty>", '{"who":{"code":"1"},"qty":1}'),
     ],
 )
@@ -86,8 +100,43 @@ def test_a_root_may_wrap_any_number_of_records(acme, root, name, count):
     assert converted(acme, body) == [f'{{"qty":{n}}}' for n in range(count)]
 
 
+def test_a_wrapping_roots_attributes_land_in_each_record(acme):
+    body = (
+        '<orders code="07" site="north"><order qty="1"/><order site="south"/><order site="north"/></orders>'
+    )
+    assert converted(acme, body) == [
+        '{"qty":1,"code":"07","site":"north"}',
+        '{"site":"south","code":"07","orders@site":"north"}',
+        '{"site":"north","code":"07"}',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("inside", "pointer", "words"),
+    [
+        ('<lines count="2"><line><n>1</n></line><line><n>10</n></line></lines>', "/lines/1/n", "at most 9"),
+        ('<lines by="me"><line><n>10</n></line></lines>', "/lines/0/n", "at most 9"),
+        ("<lines><line><n>10</n></line><total>1</total></lines>", "/lines", "an array"),
+        ('<rate currency="EUR">9.90</rate>', "/rate", "currency"),
+        ('<tag lang="en"><t>red</t></tag>', "/tag/0", "lang"),
+    ],
+)
+def test_an_attribute_hides_no_value_from_the_schema(acme, inside, pointer, words):
+    reply = acme.post("order", f"<order><qty>1</qty>{inside}</order>", XML)
+    assert reply.status == 422
+    [error] = reply.json["errors"]
+    assert error["pointer"] == pointer
+    assert words in error["message"]
+
+
+def test_a_nil_root_is_judged_as_null(acme):
+    reply = acme.post("order", f'<order xsi:nil="true" {XSI}/>', XML)
+    assert (reply.status, "not null" in reply.json["detail"]) == (422, True)
+
+
 def test_an_empty_root_is_no_records_and_a_list_schema_makes_it_one(acme):
     assert acme.post("order", "<orders>\n</orders>", XML).json["accepted"] == 0
+    assert acme.post("order", '<orders count="0"/>', XML).json["accepted"] == 0
     assert converted(acme, "<series><v>1</v><v>2.0</v></series>", table="series") == ["[1,2.0]"]
 
 
@@ -101,6 +150,9 @@ def test_an_empty_root_is_no_records_and_a_list_schema_makes_it_one(acme):
         ("windows-1252", "cp1252", "application/vnd.shop+xml"),
         ("UTF-16", "utf-16", "application/xml"),
         ("UTF-16", "utf-16", "application/xml; charset=utf-16"),
+        ("UTF-16", "utf-16le", "application/xml"),
+        ("UTF-16", "utf-8", "application/xml"),
+        ("ISO-8859-1", "utf-8", "application/xml; charset=utf-8"),
         ("UTF-8", "latin-1", "application/xml; charset=iso-8859-1"),
         ("ISO-8859-1", "latin-1", "application/xml; charset=iso-8859-1"),
     ],
@@ -120,13 +172,15 @@ def test_a_declared_encoding_is_followed(acme, declared, codec, content_type):
         (b"<order><item>&secret;</item></order>", "an entity"),
         (b"<order><item><![CDATA[secret and more", "CDATA"),
         (b"<order><item>secret cr\xeape</item></order>", "encoding"),
-        (b'<?xml version="1.0" encoding="windows-1252"?><order>secret \x81</order>', "encoding"),
-        (b'<?xml version="1.0" encoding="utf-16"?><order/>', "says UTF-16"),
+        (b'<?xml version="1.0" encoding="ISO-8859-7"?><order>secret \xae</order>', "encoding"),
+        (b'<?xml version="1.0" encoding="secret"?><order/>', "encoding is unknown"),
+        (b"<order>\r\r<item>secret</order>", "for line 3"),
+        (b'<orders count="3"><order qty="1"/><order qty="2"/></orders>', "count attribute of <orders>"),
         (b'\n<?xml version="1.0"?><order/>', "very first"),
         (b"<order><a:qty>1</a:qty></order>", "prefix"),
         (b"<order/><order/>", "one root"),
         (b'<order qty="1"/>\0<order qty="2"/>', "control character"),
-        (b'<?xml version="1.0" encoding="US-ASCII"?><order qty="1"/>\xe9<order qty="2"/>', "encoding"),
+        (b'<?xml version="1.0" encoding="UTF-8"?><order qty="1"/>\xe9<order qty="2"/>', "encoding"),
         (
             b'<orders><order qty="1"/><order qty="2"/><total>2</total></orders>',
             "<total> stands among <order>",
@@ -147,6 +201,12 @@ def test_unreadable_xml_is_kept_and_its_cause_named_without_quoting_it(acme, bod
     assert reply.json["detail"].startswith("line ")
     assert "secret" not in reply.json["detail"] + acme.gateway.log_path.read_text()
     assert (acme.gateway.folder / f"landing/bad_files/order/{reply.json['id']}.body").read_bytes() == body
+
+
+def test_a_header_that_the_bytes_belie_is_named(acme):
+    body = b'<?xml version="1.0" encoding="ISO-8859-1"?><order><item>caf\xe9</item></order>'
+    reply = acme.post("order", body, {"Content-Type": "text/xml; charset=utf-8"})
+    assert (reply.status, "overrules the XML declaration" in reply.json["detail"]) == (400, True)
 
 
 def test_text_of_the_wrong_type_is_refused_with_its_line_in_the_xml(acme):

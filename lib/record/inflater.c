@@ -1,0 +1,95 @@
+#include "lib/record/inflater.h"
+
+#include <limits.h>
+#include <sys/param.h>
+
+#define ZLIB_CONST
+#include <zlib.h>
+
+enum { STEP_BYTES = 16 * 1024, GZIP_WRAPPER = 16, GZIP_FIRST_BYTE = 0x1f };
+
+struct inflater {
+    z_stream stream;
+    bool is_gzip;
+    enum { BEFORE_FIRST, IN_MEMBER, AFTER_MEMBER } stage;
+};
+
+struct inflater *inflater_new(enum body_encoding encoding)
+{
+    struct inflater *inflater = must_alloc(sizeof *inflater);
+    inflater->is_gzip = encoding == ENCODING_GZIP;
+    return inflater;
+}
+
+void inflater_release(struct inflater **inflater)
+{
+    if (*inflater)
+        inflateEnd(&(*inflater)->stream);
+    free(*inflater);
+    *inflater = NULL;
+}
+
+static const char *name_of(const struct inflater *inflater)
+{
+    return inflater->is_gzip ? "gzip" : "deflate";
+}
+
+/* HTTP's "deflate" has a zlib header, which .NET's DeflateStream leaves out. */
+static int window_bits(const struct inflater *inflater, struct slice packed)
+{
+    const unsigned char *head = (const unsigned char *)packed.ptr;
+    if (inflater->is_gzip)
+        return MAX_WBITS + GZIP_WRAPPER;
+    bool has_header =
+        (head[0] & 0x0f) == Z_DEFLATED && (packed.len < 2 || (head[0] << 8 | head[1]) % 31 == 0);
+    return has_header ? MAX_WBITS : -MAX_WBITS;
+}
+
+static bool begin_member(struct inflater *inflater, struct slice packed, struct error *err)
+{
+    bool is_first = inflater->stage == BEFORE_FIRST;
+    if (!is_first && (!inflater->is_gzip || packed.ptr[0] != GZIP_FIRST_BYTE))
+        return fail(err, ERROR_INVALID, "there are bytes after the end of the %s data", name_of(inflater));
+    inflater->stage = IN_MEMBER;
+    int status = is_first ? inflateInit2(&inflater->stream, window_bits(inflater, packed))
+                          : inflateReset(&inflater->stream);
+    return status == Z_OK || lease_fail(NULL, err);
+}
+
+bool inflater_add(struct inflater *inflater, struct slice *packed, size_t max_bytes, struct buf *out,
+                  struct error *err)
+{
+    z_stream *stream = &inflater->stream;
+    while (max_bytes && (packed->len || inflater->stage == IN_MEMBER)) {
+        if (inflater->stage != IN_MEMBER && !begin_member(inflater, *packed, err))
+            return false;
+        if (!buf_reserve(out, MIN(max_bytes, STEP_BYTES)))
+            return buf_check(out, err);
+        size_t given = MIN(packed->len, UINT_MAX), room = MIN(out->cap - out->len, max_bytes);
+        room = MIN(room, UINT_MAX);
+        stream->next_in = (const Bytef *)packed->ptr;
+        stream->avail_in = (uInt)given;
+        stream->next_out = (Bytef *)out->ptr + out->len;
+        stream->avail_out = (uInt)room;
+        int status = inflate(stream, Z_NO_FLUSH);
+        *packed = slice_after(*packed, given - stream->avail_in);
+        out->len += room - stream->avail_out;
+        max_bytes -= room - stream->avail_out;
+        if (status == Z_BUF_ERROR) /* it waits for more */
+            break;
+        if (status == Z_MEM_ERROR)
+            return lease_fail(NULL, err);
+        if (status == Z_STREAM_END)
+            inflater->stage = AFTER_MEMBER;
+        else if (status != Z_OK)
+            return fail(err, ERROR_INVALID, "the data is not %s, or is damaged (%s)", name_of(inflater),
+                        stream->msg ? stream->msg : "it needs a dictionary");
+    }
+    return true;
+}
+
+bool inflater_finish(const struct inflater *inflater, struct error *err)
+{
+    return inflater->stage == AFTER_MEMBER ||
+           fail(err, ERROR_INVALID, "the %s data is cut off", name_of(inflater));
+}
