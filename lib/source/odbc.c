@@ -19,9 +19,6 @@ static const struct option_spec odbc_options[] = {
     {0},
 };
 
-/* Unless told, SQLite's driver makes a database that is not there. */
-static const char sqlite_keywords[] = ";NoCreat=1";
-
 /* ODBC passes small numbers as pointers. */
 static SQLPOINTER as_attribute(uintptr_t number)
 {
@@ -79,6 +76,17 @@ bool odbc_run(struct odbc_connection *odbc, const char *sql, const struct query 
     return result == SQL_NO_DATA || odbc_check(odbc, result, err);
 }
 
+bool odbc_ask(struct odbc_connection *odbc, const char *sql, size_t column, struct buf *out,
+              struct error *err)
+{
+    struct odbc_cell cell = {.bytes = *out, .c_type = SQL_C_CHAR};
+    bool ok = odbc_run(odbc, sql, NULL, err) && odbc_check(odbc, SQLFetch(odbc->statement), err) &&
+              odbc_read_cell(odbc, column, &cell, err);
+    *out = cell.bytes;
+    SQLFreeStmt(odbc->statement, SQL_CLOSE);
+    return ok;
+}
+
 bool odbc_execute_plainly(struct odbc_cursor *cursor, const struct query *query, struct error *err)
 {
     return odbc_run(odbc_connection_of(cursor), query->sql, query, err) && odbc_describe(cursor, err) &&
@@ -92,11 +100,23 @@ static const struct odbc_dialect standard_dialect = {
     .fetch = odbc_fetch,
 };
 
-static bool names_sqlite_driver(const char *connection)
+/* What a driver must be told as it logs in, unless the operator has done so. */
+static const char *keywords_for(const char *connection)
 {
-    const char *driver = strcasestr(connection, "driver"),
-               *name = driver ? strcasestr(driver, "sqlite") : NULL;
-    return name && name < driver + strcspn(driver, ";");
+    static const struct {
+        const char *driver, *keyword, *setting;
+    } defaults[] = {
+        {"sqlite", "NoCreat", ";NoCreat=1"}, /* or it makes a database that is not there */
+        {"maria", "Charset", ";Charset=utf8mb4"},
+        {"mysql", "Charset", ";Charset=utf8mb4"},
+    };
+    const char *driver = strcasestr(connection, "driver");
+    for (size_t i = 0; driver && i < COUNT_OF(defaults); i++) {
+        const char *name = strcasestr(driver, defaults[i].driver);
+        if (name && name < driver + strcspn(driver, ";") && !strcasestr(connection, defaults[i].keyword))
+            return defaults[i].setting;
+    }
+    return "";
 }
 
 static bool log_in(struct odbc_connection *odbc, const char *connection, struct error *err)
@@ -107,8 +127,7 @@ static bool log_in(struct odbc_connection *odbc, const char *connection, struct 
         !SQL_SUCCEEDED(SQLAllocHandle(SQL_HANDLE_DBC, odbc->environment, &odbc->link)))
         return fail(err, ERROR_UNAVAILABLE, "cannot start the ODBC driver manager");
     SQLSetConnectAttr(odbc->link, SQL_ATTR_LOGIN_TIMEOUT, as_attribute(LOGIN_TIMEOUT_SECONDS), 0);
-    const char *keywords = names_sqlite_driver(connection) ? sqlite_keywords : "";
-    SCOPED(heap_release) char *whole = must_printf("%s%s", connection, keywords);
+    SCOPED(heap_release) char *whole = must_printf("%s%s", connection, keywords_for(connection));
     odbc->connected = SQL_SUCCEEDED(
         SQLDriverConnect(odbc->link, NULL, (SQLCHAR *)whole, SQL_NTS, NULL, 0, NULL, SQL_DRIVER_NOPROMPT));
     if (odbc->connected && SQL_SUCCEEDED(SQLAllocHandle(SQL_HANDLE_STMT, odbc->link, &odbc->statement)))

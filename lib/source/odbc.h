@@ -67,6 +67,10 @@ bool odbc_check(const struct odbc_connection *odbc, SQLRETURN result, struct err
 /* Ends the statement's earlier result, then runs `sql` with the parameters of `query`, which may be NULL. */
 bool odbc_run(struct odbc_connection *odbc, const char *sql, const struct query *query, struct error *err);
 
+/* Runs `sql`, and replaces `out` with one column of its first row. */
+bool odbc_ask(struct odbc_connection *odbc, const char *sql, size_t column, struct buf *out,
+              struct error *err);
+
 /* Reads a column of the current row, from 0, into cell->bytes, however long it is. */
 bool odbc_read_cell(struct odbc_connection *odbc, size_t column, struct odbc_cell *cell, struct error *err);
 

@@ -5,9 +5,20 @@
 #include <stdio.h>
 
 /* The last two lift limits that cut a result short with no error. */
-static const char session_settings[] =
-    "SET NAMES utf8mb4, time_zone = '+00:00', sql_select_limit = 18446744073709551615, "
-    "group_concat_max_len = 1073741824";
+static const char session_settings[] = "SET time_zone = '+00:00', sql_select_limit = 18446744073709551615, "
+                                       "group_concat_max_len = 1073741824";
+
+/* In any other, the server sends "?" for what it cannot write. The driver lets only the login choose it. */
+static bool check_charset(struct odbc_connection *odbc, struct error *err)
+{
+    SCOPED(buf_release) struct buf name = {0};
+    if (!odbc_ask(odbc, "SELECT @@character_set_results", 0, &name, err))
+        return false;
+    return slice_equal(buf_slice(&name), SLICE("utf8mb4")) ||
+           fail(err, ERROR_CONFIG,
+                "text would come in %s, which lacks some characters; give the connection Charset=utf8mb4",
+                buf_text(&name));
+}
 
 static bool is_single(const struct odbc_cursor *cursor, size_t column)
 {
@@ -82,6 +93,7 @@ const struct odbc_dialect mariadb_dialect = {
     .relation_kinds = "TABLE,VIEW",
     .after_login = session_settings,
     .can_cancel = true,
+    .open = check_charset,
     .execute = mariadb_execute,
     .fetch = mariadb_fetch,
 };

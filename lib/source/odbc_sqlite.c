@@ -36,13 +36,8 @@ static bool fail_as_sqlite_says(struct odbc_connection *odbc, struct error *err)
 static bool sqlite_open(struct odbc_connection *odbc, struct error *err)
 {
     enum { FILE_COLUMN = 2 };
-    struct odbc_cell cell = {.c_type = SQL_C_CHAR};
-    bool found = odbc_run(odbc, "PRAGMA database_list", NULL, err) &&
-                 odbc_check(odbc, SQLFetch(odbc->statement), err) &&
-                 odbc_read_cell(odbc, FILE_COLUMN, &cell, err);
-    SCOPED(buf_release) struct buf path = cell.bytes;
-    SQLFreeStmt(odbc->statement, SQL_CLOSE);
-    if (!found)
+    SCOPED(buf_release) struct buf path = {0};
+    if (!odbc_ask(odbc, "PRAGMA database_list", FILE_COLUMN, &path, err))
         return false;
     /* Open for writing where it may be, as a reader has to roll back what a writer that crashed has left. */
     if (sqlite3_open_v2(buf_text(&path), &odbc->sqlite, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) ||

@@ -40,13 +40,16 @@ static bool standardise_boolean(struct slice *text)
     return false;
 }
 
-/* Some drivers write a half as ".5", which JSON does not allow. */
+/* Some drivers write a half as ".5", or pad with zeros, and JSON allows neither. */
 static bool standardise_number(struct slice *text, struct buf *room)
 {
     struct slice rest = *text;
     bool negative = take_shape(&rest, "-");
+    size_t padded_length = rest.len;
+    while (take_shape(&(struct slice){rest.ptr, rest.len}, "09"))
+        rest = slice_after(rest, 1);
     struct slice magnitude = rest, whole = take_digits(&rest);
-    if ((whole.len > 1 && whole.ptr[0] == '0') || !(take_shape(&rest, ".") ? take_digits(&rest) : whole).len)
+    if (!(take_shape(&rest, ".") ? take_digits(&rest) : whole).len)
         return false;
     if (take_shape(&rest, "e") || take_shape(&rest, "E")) {
         if (!take_shape(&rest, "-"))
@@ -56,8 +59,9 @@ static bool standardise_number(struct slice *text, struct buf *room)
     }
     if (rest.len)
         return false;
-    if (!whole.len) {
-        buf_add_text(room, negative ? "-0" : "0");
+    if (!whole.len || magnitude.len < padded_length) {
+        buf_add_text(room, negative ? "-" : "");
+        buf_add_text(room, whole.len ? "" : "0");
         buf_add(room, magnitude);
         *text = buf_slice(room);
     }

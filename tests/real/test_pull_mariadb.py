@@ -117,3 +117,9 @@ def test_a_limit_on_rows_in_the_server_cuts_no_bucket_short(shop, mariadb):
         assert pull(shop, 1)["rows"] == 24
     finally:
         run_sql(mariadb, "SET GLOBAL sql_select_limit = DEFAULT")
+
+
+def test_a_charset_that_would_lose_characters_is_refused(shop):
+    source = shop.settings["sources"]["wh"]
+    shop.configure(sources={"wh": source | {"connection": source["connection"] + ";Charset=utf8"}})
+    assert "Charset=utf8mb4" in failed_pull(shop, 1, code=2)
