@@ -17,8 +17,9 @@ static const struct {
     {"socket.keepalive.enable", "true"},
     {"reconnect.backoff.max.ms", "1000"},
     /* Event Hubs and cloud load balancers drop a connection unannounced once it has idled for four minutes,
-     * which is long before keepalive starts. librdkafka makes metadata.max.age.ms three refresh intervals. */
+     * which is long before keepalive starts. Metadata is refreshed well within its age. */
     {"connections.max.idle.ms", "180000"},
+    {"metadata.max.age.ms", "180000"},
     {"topic.metadata.refresh.interval.ms", "60000"},
 };
 

@@ -29,12 +29,12 @@ struct producer {
     rd_kafka_t *client;
     rd_kafka_queue_t *reports, *answers;
     struct kafka_trouble trouble;
-    size_t batch_bytes; /* the least limit of any topic */
-    size_t in_flight;   /* messages */
-    size_t turns;       /* how many shipments have begun to go */
-    bool keep_apart;    /* the latest of them goes alone */
-    bool outworn;       /* the client is to be replaced, once its messages have been reported */
-    int64_t persisted_ms;
+    size_t batch_bytes;  /* the least limit of any topic */
+    size_t in_flight;    /* messages */
+    size_t turns;        /* how many shipments have begun to go */
+    bool keep_apart;     /* the latest of them goes alone */
+    bool outworn;        /* the client is to be replaced, once its messages have been reported */
+    int64_t progress_ms; /* when a message was last persisted, or a shipment began to go alone */
 };
 
 static void line_add(struct line *line, struct shipment *shipment)
@@ -107,7 +107,7 @@ static void take_report(rd_kafka_t *client, const rd_kafka_message_t *message, v
     struct shipment *shipment = message->_private;
     struct producer *producer = shipment->producer;
     if (rd_kafka_message_status(message) == RD_KAFKA_MSG_STATUS_PERSISTED) {
-        producer->persisted_ms = clock_steady_ms();
+        producer->progress_ms = clock_steady_ms();
         producer->trouble.text[0] = '\0';
         shipment->topic->missing = false;
     } else {
@@ -202,6 +202,8 @@ static rd_kafka_resp_err_t produce_rest(struct producer *producer, struct shipme
         shipment->turn = ++producer->turns;
         shipment->in_company = producer->in_flight > 0;
         producer->keep_apart = shipment->goes_alone;
+        if (shipment->goes_alone)
+            producer->progress_ms = clock_steady_ms();
     }
     if (!topic->handle && !(topic->handle = rd_kafka_topic_new(producer->client, topic->name, NULL)))
         return rd_kafka_last_error();
@@ -233,7 +235,7 @@ static bool send_shipment(struct producer *producer, struct shipment *shipment)
     rd_kafka_resp_err_t code = produce_rest(producer, shipment);
     /* A full queue is worth waiting for as long as the brokers keep emptying it. */
     int64_t since_ms =
-        shipment->arrived_ms > producer->persisted_ms ? shipment->arrived_ms : producer->persisted_ms;
+        shipment->arrived_ms > producer->progress_ms ? shipment->arrived_ms : producer->progress_ms;
     if (code == RD_KAFKA_RESP_ERR__QUEUE_FULL &&
         clock_steady_ms() - since_ms < kafka_patience_ms(producer->settings))
         return false;

@@ -132,9 +132,8 @@ def test_both_halves_of_a_split_are_kept_when_the_topic_refuses_the_good_one(wit
 
 def test_a_refused_batch_is_not_held_against_the_requests_that_shared_it(with_sink, mock_kafka):  # noqa: F811
     mock_kafka.add_topic("meal")
-    together = {"batch.num.messages": 3, "linger.ms": 1500}
-    gateway = with_sink(brokers=mock_kafka.address, timeout="20s", properties=together).start()
-    assert gateway.acme.post("meal", [{"id": 0}] * 3).status == 200
+    # The mock never describes a topic, and both requests wait for that, so they share a batch.
+    gateway = with_sink(brokers=mock_kafka.address, timeout="8s", properties={"linger.ms": 100}).start()
     mock_kafka.fail_next_produces(faults.INVALID_RECORD, faults.INVALID_RECORD)
     with ThreadPoolExecutor(2) as pool:
         replies = pool.map(lambda count: gateway.acme.post("meal", [{"id": 1}] * count), [1, 2])
