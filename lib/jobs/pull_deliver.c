@@ -4,7 +4,10 @@
 #include <zlib.h>
 
 #include "lib/jobs/pull_bucket.h"
+#include "lib/quarantine/claim.h"
+#include "lib/quarantine/index.h"
 #include "lib/schema/shape.h"
+#include "lib/sink/files.h"
 
 const char *bucket_spool_path(const struct pull_context *context, struct span bucket, struct arena *arena)
 {
@@ -23,23 +26,96 @@ static struct uuid part_id(const struct pull_job *job, struct span bucket, size_
     return uuid_derive(start_ms, slice_of(seed));
 }
 
-/* Removes what an earlier fetch left under a part's id, from the table's sinks or from the quarantine. */
-static bool withdraw_part(const struct pull_context *context, struct span bucket, size_t number,
-                          enum zone zone, struct error *err)
+static struct parcel parcel_of(const struct pull_context *context, struct uuid id, enum zone zone)
 {
-    const struct pull_run *run = context->run;
-    const struct parcel parcel = {
-        .origin = {part_id(run->job, bucket, number), bucket.start_ms, run->job->client},
-        .zone = zone,
-        .table = context->table->name,
-        .version = context->version->name,
-        .cancel = run->stop};
-    struct sink *const *sinks =
-        zone == ZONE_INCOMING ? context->table->sinks : &run->gateway->quarantine_sink;
-    for (size_t i = 0; i < (zone == ZONE_INCOMING ? context->table->sink_count : 1); i++) {
-        struct sink *sink = sink_direct(sinks[i]);
-        if (sink->driver->withdraw && !sink->driver->withdraw(sink, &parcel, err))
-            return fail_within(err, "sink %s", sink->name);
+    return (struct parcel){.origin = {id, uuid_time_ms(&id), context->run->job->client},
+                           .zone = zone,
+                           .table = context->table->name,
+                           .version = context->version->name,
+                           .cancel = context->run->stop};
+}
+
+static bool withdraw(struct sink *sink, struct parcel parcel, struct error *err)
+{
+    sink = sink_direct(sink);
+    return !sink->driver->withdraw || sink->driver->withdraw(sink, &parcel, err) ||
+           fail_within(err, "sink %s", sink->name);
+}
+
+/* These remove what an earlier fetch left under an id. */
+static bool withdraw_landed(const struct pull_context *context, struct parcel parcel, struct error *err)
+{
+    parcel.zone = ZONE_INCOMING;
+    for (size_t i = 0; i < context->table->sink_count; i++)
+        if (!withdraw(context->table->sinks[i], parcel, err))
+            return false;
+    return true;
+}
+
+/* With what a replay landed of it, as the new fetch has those rows too. The claim, which leads there, goes
+ * last. A replay may itself have left rows in the quarantine. */
+static bool withdraw_reject(const struct pull_context *context, struct parcel parcel, struct error *err)
+{
+    struct sink *sink = context->run->gateway->quarantine_sink;
+    parcel.zone = ZONE_BAD_RECORDS;
+    if (!sink->store)
+        return withdraw(sink, parcel, err);
+    SCOPED(arena_release) struct arena arena = {0};
+    const char *stem =
+        arena_printf(&arena, "%s/%s", files_folder(sink, &parcel, &arena), parcel.origin.id.text);
+    struct claim claim;
+    if (!claim_read(sink->store, stem, &arena, &claim, err))
+        return err->kind == ERROR_NOT_FOUND && withdraw(sink, parcel, err);
+    struct parcel replayed = parcel_of(context, claim.id, ZONE_INCOMING), rest = replayed;
+    if (strcmp(claim.id.text, parcel.origin.id.text) == 0)
+        rest.origin.id = uuid_derive(rest.origin.time_ms, slice_of(claim.id.text));
+    return withdraw_landed(context, replayed, err) && withdraw_reject(context, rest, err) &&
+           withdraw(sink, parcel, err) &&
+           store_remove(sink->store, arena_printf(&arena, "%s" REPLAYED_SUFFIX, stem), err) &&
+           claim_withdraw(sink->store, stem, err);
+}
+
+static struct parcel part_parcel(const struct pull_context *context, struct span bucket, size_t number)
+{
+    struct parcel parcel = parcel_of(context, part_id(context->run->job, bucket, number), ZONE_INCOMING);
+    parcel.origin.time_ms = bucket.start_ms;
+    return parcel;
+}
+
+/* A folder in which an earlier try or fetch may have put a bucket's parts, under a layout that has changed.
+ */
+struct old_place {
+    struct sink *sink;
+    const char *folder;
+    struct old_place *next;
+};
+
+/* Notes where the bucket's parts go now, before any does. */
+static bool find_old_places(const struct pull_context *context, struct span bucket, struct arena *arena,
+                            struct old_place **out, struct error *err)
+{
+    struct parcel parcel = part_parcel(context, bucket, 0);
+    for (size_t i = 0; i < context->table->sink_count; i++) {
+        struct sink *sink = context->table->sinks[i];
+        struct strings others = {0};
+        if (sink->store && !pull_ledger_note_folder(context->ledger, bucket, sink->name,
+                                                    files_folder(sink, &parcel, arena), arena, &others, err))
+            return false;
+        for (size_t k = 0; k < others.count; k++) {
+            struct old_place *place = arena_alloc(arena, sizeof *place);
+            *place = (struct old_place){sink, others.items[k], *out};
+            *out = place;
+        }
+    }
+    return true;
+}
+
+static bool withdraw_from(const struct old_place *places, struct parcel parcel, struct error *err)
+{
+    for (; places; places = places->next) {
+        parcel.folder = places->folder;
+        if (!withdraw(places->sink, parcel, err))
+            return false;
     }
     return true;
 }
@@ -95,11 +171,12 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
 {
     const struct pull_run *run = context->run;
     SCOPED(arena_release) struct arena arena = {0};
+    struct parcel part = part_parcel(context, bucket->span, number);
     struct ingest ingest = {
         .gateway = run->gateway,
         .table = context->table,
         .version = context->version,
-        .origin = {part_id(run->job, bucket->span, number), bucket->span.start_ms, run->job->client},
+        .origin = part.origin,
         .body = text,
         .content_type = "application/x-ndjson",
         .arena = &arena,
@@ -108,7 +185,7 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
         .replace = !judge_only && number < bucket->parts_before,
         .cancel = run->stop,
     };
-    if (ingest.replace && !withdraw_part(context, bucket->span, number, ZONE_BAD_RECORDS, err))
+    if (ingest.replace && !withdraw_reject(context, part, err))
         return false;
     ingest_run(&ingest);
     if (run->usage)
@@ -125,8 +202,7 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
         return fail_as_invalid(&ingest, bucket->rows + bucket->rejected, err);
     if (none_good && !judge_only && !result->kept)
         return fail(err, ERROR_UNAVAILABLE, "the quarantine could not keep the rows that were refused");
-    if (none_good && !result->partly_stored && ingest.replace &&
-        !withdraw_part(context, bucket->span, number, ZONE_INCOMING, err))
+    if (none_good && !result->partly_stored && ingest.replace && !withdraw_landed(context, part, err))
         return false;
     bucket->rows += result->accepted;
     bucket->rejected += result->rejected;
@@ -165,8 +241,8 @@ bool bucket_reopen(const struct pull_context *context, struct bucket *bucket, st
     return drop_spool(context, bucket, BUCKET_OPEN, err);
 }
 
-static bool deliver_part(const struct pull_context *context, struct bucket *bucket, struct buf *text,
-                         struct error *err)
+static bool deliver_part(const struct pull_context *context, struct bucket *bucket,
+                         const struct old_place *old_places, struct buf *text, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     const char *path = bucket_spool_path(context, bucket->span, &arena);
@@ -175,6 +251,8 @@ static bool deliver_part(const struct pull_context *context, struct bucket *buck
     if (!read_part(path, bucket, bucket->parts_delivered, text))
         return bucket_reopen(context, bucket, err) &&
                fail(err, ERROR_UNAVAILABLE, "%s is lost or damaged", path);
+    if (!withdraw_from(old_places, part_parcel(context, bucket->span, bucket->parts_delivered), err))
+        return false;
     /* Rows that are refused now may yet be mended at the source, so they are not sent from here again. */
     if (!part_ingest(context, bucket, bucket->parts_delivered, buf_slice(text), false, err)) {
         if (err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE)
@@ -188,12 +266,19 @@ static bool deliver_part(const struct pull_context *context, struct bucket *buck
 bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, struct buf *text,
                     struct error *err)
 {
+    SCOPED(arena_release) struct arena arena = {0};
+    struct old_place *old_places = NULL;
+    if ((bucket->part_count || bucket->parts_before) &&
+        !find_old_places(context, bucket->span, &arena, &old_places, err))
+        return false;
     while (bucket->parts_delivered < bucket->part_count)
-        if (!deliver_part(context, bucket, text, err))
+        if (!deliver_part(context, bucket, old_places, text, err))
             return false;
-    for (size_t stale = bucket->part_count; stale < bucket->parts_before; stale++)
-        if (!withdraw_part(context, bucket->span, stale, ZONE_INCOMING, err) ||
-            !withdraw_part(context, bucket->span, stale, ZONE_BAD_RECORDS, err))
+    for (size_t stale = bucket->part_count; stale < bucket->parts_before; stale++) {
+        struct parcel part = part_parcel(context, bucket->span, stale);
+        if (!withdraw_landed(context, part, err) || !withdraw_from(old_places, part, err) ||
+            !withdraw_reject(context, part, err))
             return false;
+    }
     return drop_spool(context, bucket, BUCKET_DONE, err);
 }

@@ -18,7 +18,9 @@ static const char *const migrations[] = {
     "  crc32 INTEGER NOT NULL, PRIMARY KEY (job, start_ms, number)) WITHOUT ROWID",
     /* What each job's checkpoints stand for. Digests, as a query may hold a secret. */
     "CREATE TABLE jobs (job TEXT PRIMARY KEY, target TEXT NOT NULL, source TEXT NOT NULL,"
-    "  query_sha256 TEXT NOT NULL, times_sha256 TEXT NOT NULL)",
+    "  query_sha256 TEXT NOT NULL, times_sha256 TEXT NOT NULL);"
+    "CREATE TABLE folders (job TEXT, start_ms INTEGER, sink TEXT, folder TEXT,"
+    "  PRIMARY KEY (job, start_ms, sink, folder)) WITHOUT ROWID",
     NULL,
 };
 
@@ -190,7 +192,7 @@ bool pull_ledger_reopen_empty(struct pull_ledger *ledger, struct error *err)
 
 bool pull_ledger_forget(const char *state_folder, const char *first_name, struct error *err)
 {
-    static const char *const tables[] = {"parts", "buckets", "runs", "jobs"};
+    static const char *const tables[] = {"parts", "folders", "buckets", "runs", "jobs"};
     SCOPED(db_release) sqlite3 *db = db_connect(state_folder, &pull_db, err);
     if (!db)
         return false;
@@ -254,6 +256,25 @@ bool pull_ledger_save(struct pull_ledger *ledger, const struct bucket *bucket, s
                      err) &&
               save_manifest(ledger, bucket, err);
     return db_end(ledger->db, ok, err);
+}
+
+bool pull_ledger_note_folder(struct pull_ledger *ledger, struct span bucket, const char *sink,
+                             const char *folder, struct arena *arena, struct strings *others,
+                             struct error *err)
+{
+    LOCKED(&ledger->mutex);
+    const struct db_value *args = DB_ARGS(BUCKET_KEY(ledger, bucket), DB_TEXT(sink), DB_TEXT(folder));
+    if (!db_run(ledger->db, "INSERT OR IGNORE INTO folders VALUES (?, ?, ?, ?)", args, err))
+        return false;
+    const char *sql = "SELECT folder, count(*) OVER () FROM folders "
+                      "WHERE job = ? AND start_ms = ? AND sink = ? AND folder != ?";
+    SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
+    for (*others = (struct strings){0}; db_next(&rows); others->count++) {
+        if (!others->items)
+            others->items = arena_alloc(arena, (size_t)db_int(&rows, 1) * sizeof *others->items);
+        others->items[others->count] = arena_text(arena, db_blob(&rows, 0));
+    }
+    return db_rows_check(&rows, err);
 }
 
 bool pull_ledger_note_failure(struct pull_ledger *ledger, struct span bucket, const char *message,

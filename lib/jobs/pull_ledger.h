@@ -46,6 +46,11 @@ bool pull_ledger_forget(const char *state_folder, const char *first_name, struct
 bool pull_ledger_load(struct pull_ledger *ledger, struct bucket *bucket, struct error *err);
 bool pull_ledger_save(struct pull_ledger *ledger, const struct bucket *bucket, struct error *err);
 
+/* Notes a folder of a sink for the bucket's parts, and gives those noted earlier, in the arena. */
+bool pull_ledger_note_folder(struct pull_ledger *ledger, struct span bucket, const char *sink,
+                             const char *folder, struct arena *arena, struct strings *others,
+                             struct error *err);
+
 /* Keeps the reason for `status`, and moves no checkpoint. */
 bool pull_ledger_note_failure(struct pull_ledger *ledger, struct span bucket, const char *message,
                               struct error *err);

@@ -51,7 +51,9 @@ def spelt(pattern):
         ("at * 1000", "INTEGER", "epoch_seconds", "epoch_millis"),
     ],
 )
-def test_a_wrong_time_format_is_named_and_once_mended_all_rows_land(shop, db, spelling, declared, wrong, right):
+def test_a_wrong_time_format_is_named_and_once_mended_all_rows_land(
+    shop, db, spelling, declared, wrong, right
+):
     respell(db, spelling, declared)
     change_job(shop, time_format=wrong)
     for _ in range(2):
@@ -73,7 +75,9 @@ def test_times_with_an_offset_land_once_both_sides_are_compared_alike(shop, db, 
     respell(db, f"strftime('%Y-%m-%dT%H:%M:%S{offset}', at, 'unixepoch', '{shift}')")
     change_job(shop, time_format="iso")
     assert "time_format" in failed_pull(shop, 2)
-    change_job(shop, query="SELECT * FROM orders WHERE datetime(at) BETWEEN datetime($START) AND datetime($END)")
+    change_job(
+        shop, query="SELECT * FROM orders WHERE datetime(at) BETWEEN datetime($START) AND datetime($END)"
+    )
     pull(shop, 2)
     assert ids(shop.landed("orders")) == list(range(48))
 
@@ -138,6 +142,46 @@ def test_a_changed_table_stops_the_job_until_it_starts_over(shop):
     assert ids(shop.landed("sales")) == ids(shop.landed("orders")) == list(range(48))
 
 
+def allow_up_to(gateway, qty):
+    gateway.add_table("orders", {"properties": {"qty": {"maximum": qty}}}, on_invalid="split")
+
+
+def test_again_replaces_what_replays_landed_of_a_bucket(shop, db):
+    db.run("UPDATE orders SET qty = id WHERE id IN (10, 20)")
+    for flags in ([], ["--again"]):
+        allow_up_to(shop, 9)
+        pull(shop, 1, *flags)
+        assert len(shop.landed("orders")) == 22
+        for qty, code in [(10, 1), (20, 0)]:
+            allow_up_to(shop, qty)
+            shop.run("rejects", "replay", "orders", "--all", code=code)
+        assert ids(shop.landed("orders")) == list(range(24))
+    pull(shop, 1, "--again")
+    assert ids(shop.landed("orders")) == list(range(24)) and shop.rejects("bad_records", "orders") == []
+
+
+def test_again_after_a_change_of_layout_leaves_no_old_file(shop, db):
+    change_job(shop, part_bytes=1300)
+    pull(shop, 1)
+    shop.configure(sinks={"landing": {"type": "local", "path": "landing", "layout": "{zone}/{table}/{date}"}})
+    db.run("DELETE FROM orders WHERE id > 11")
+    pull(shop, 1, "--again")
+    assert ids(shop.landed("orders")) == list(range(12))
+
+
+def test_a_part_that_is_judged_otherwise_on_its_second_try_loses_no_row(shop, db):
+    db.run("UPDATE orders SET qty = 10 WHERE id = 10")
+    sinks = {name: {"type": "local", "path": name} for name in ("landing", "lake")}
+    shop.configure(sinks=sinks, quarantine="landing", defaults={"sinks": list(sinks)})
+    allow_up_to(shop, 9)
+    outage = Outage(shop.folder / "lake")
+    failed_pull(shop, 1)
+    outage.end()
+    allow_up_to(shop, 10)
+    pull(shop, 1)
+    assert ids(shop.landed("orders")) == list(range(24)) and shop.rejects("bad_records", "orders") == []
+
+
 def test_a_spool_with_no_version_is_resumed_and_a_newer_one_refused(shop, db):
     outage = Outage(shop.folder / "landing")
     failed_pull(shop, 1)
@@ -174,7 +218,9 @@ def test_the_log_has_only_names_that_the_schema_declares(shop, db, scores, logge
 
 
 def test_two_columns_of_one_name_are_named(shop):
-    change_job(shop, query="SELECT o.id, p.id, o.at FROM orders o, orders p WHERE o.at BETWEEN $START AND $END")
+    change_job(
+        shop, query="SELECT o.id, p.id, o.at FROM orders o, orders p WHERE o.at BETWEEN $START AND $END"
+    )
     assert 'two columns named "id"' in failed_pull(shop, 1)
 
 
