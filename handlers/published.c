@@ -7,8 +7,6 @@ struct extract_stream {
     struct stream stream;
     struct store *store;
     const char *key;
-    struct publisher *publisher;
-    struct signed_link link;
 };
 
 static bool read_extract(struct stream *stream, uint64_t offset, size_t most, struct buf *out,
@@ -17,11 +15,6 @@ static bool read_extract(struct stream *stream, uint64_t offset, size_t most, st
     const struct extract_stream *extract = CONTAINER_OF(stream, struct extract_stream, stream);
     struct byte_range range = {offset, stream->size - offset < most ? stream->size - offset : most};
     size_t before = out->len;
-    /* A link that is ended also ends the downloads that began by it. */
-    SCOPED(arena_release) struct arena arena = {0};
-    if (offset &&
-        !publisher_follow(extract->publisher, &extract->link, &arena, &(struct store_entry){0}, err))
-        return false;
     return store_read(extract->store, extract->key, range, out, err) &&
            (out->len > before || fail(err, ERROR_UNAVAILABLE, "%s changed while it was read", extract->key));
 }
@@ -35,8 +28,7 @@ bool handle_published(struct request *request, struct error *err)
     if (!store)
         return false;
     struct extract_stream *extract = arena_alloc(&request->arena, sizeof *extract);
-    *extract = (struct extract_stream){
-        {.size = file.size, .read = read_extract}, store, file.key, request->app->publisher, link};
+    *extract = (struct extract_stream){{.size = file.size, .read = read_extract}, store, file.key};
     request->reply.status = 200;
     request->reply.content_type = "text/csv; charset=utf-8; header=present";
     request->reply.stream = &extract->stream;

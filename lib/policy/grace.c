@@ -3,8 +3,10 @@
  * no longer JSON, so it is read as a row of words. */
 #include <ctype.h>
 
+#include "lib/base/encode.h"
 #include "lib/base/typo.h"
 #include "lib/config/document.h"
+#include "lib/config/secrets.h"
 #include "lib/policy/policy_private.h"
 
 /* What follows the comment at the start of the text, if there is one. To comment out is to remove. */
@@ -45,15 +47,15 @@ static const char *words_of(struct arena *arena, struct slice text)
 }
 
 struct remains {
-    struct arena *scratch;
-    const char *words; /* of the broken file */
+    struct option_scope scope; /* with an arena for scratch */
+    const char *words;         /* of the broken file */
 };
 
 static bool still_has(const struct remains *remains, const json_t *json)
 {
     SCOPED(buf_release) struct buf text = {0};
     document_write(&text, json);
-    return !text.failed && strstr(remains->words, words_of(remains->scratch, buf_slice(&text)));
+    return !text.failed && strstr(remains->words, words_of(remains->scope.arena, buf_slice(&text)));
 }
 
 /* A misspelt right is what broke the file, and has not been taken away. */
@@ -68,7 +70,7 @@ static unsigned right_meant(struct slice word)
 
 static unsigned rights_left(const struct remains *remains, const char *table)
 {
-    const char *name = arena_printf(remains->scratch, " %s ", table);
+    const char *name = arena_printf(remains->scope.arena, " %s ", table);
     unsigned rights = 0;
     for (const char *found = remains->words; (found = strstr(found, name)); found++) {
         struct slice rest = slice_of(found + strlen(name)), word;
@@ -78,17 +80,41 @@ static unsigned rights_left(const struct remains *remains, const char *table)
     return rights;
 }
 
+/* An entry's key may lie in a file of its own, which is as much a part of the text. */
+static json_t *expand_again(const struct option_scope *scope, const json_t *entry)
+{
+    json_t *copy = document_keep(scope->arena, json_deep_copy(entry));
+    struct error ignored;
+    return secrets_expand(scope, copy, &ignored) ? copy : NULL;
+}
+
+static bool key_remains(const struct remains *remains, const json_t *entry, const struct api_key *key)
+{
+    SCOPED(buf_release) struct buf hash = {0};
+    struct slice digits = slice_of(document_string(expand_again(&remains->scope, entry), "sha256"));
+    return still_has(remains, json_object_get(entry, "sha256")) && hex_decode(&hash, slice_trim(digits)) &&
+           slice_equal(buf_slice(&hash), digest_slice(&key->hash));
+}
+
+static bool rule_remains(const struct remains *remains, const json_t *entry, const struct token_rule *rule)
+{
+    json_t *expanded = still_has(remains, entry) ? expand_again(&remains->scope, entry) : NULL;
+    struct token_rule now;
+    struct error ignored;
+    return expanded && token_rule_read(&remains->scope, expanded, rule->id, &now, &ignored) &&
+           slice_equal(now.key.material, rule->key.material);
+}
+
 static void keep_credentials(const struct remains *remains, const json_t *written, struct policy *kept)
 {
     const struct policy *whole = kept->whole;
     kept->keys = arena_alloc(&kept->arena, whole->key_count * sizeof *kept->keys);
     for (size_t i = 0; i < whole->key_count; i++)
-        if (still_has(remains,
-                      json_object_get(json_array_get(json_object_get(written, "keys"), i), "sha256")))
+        if (key_remains(remains, json_array_get(json_object_get(written, "keys"), i), &whole->keys[i]))
             kept->keys[kept->key_count++] = whole->keys[i];
     kept->rules = arena_alloc(&kept->arena, whole->rule_count * sizeof *kept->rules);
     for (size_t i = 0; i < whole->rule_count; i++)
-        if (still_has(remains, json_array_get(json_object_get(written, "jwt"), i)))
+        if (rule_remains(remains, json_array_get(json_object_get(written, "jwt"), i), &whole->rules[i]))
             kept->rules[kept->rule_count++] = whole->rules[i];
 }
 
@@ -110,7 +136,7 @@ static void keep_addresses(const struct remains *remains, const json_t *written,
 {
     const json_t *list = json_object_get(written, "allow_ips");
     size_t count = json_is_array(list) ? json_array_size(list) : list != NULL;
-    struct strings left = {arena_alloc(remains->scratch, count * sizeof *left.items), 0};
+    struct strings left = {arena_alloc(remains->scope.arena, count * sizeof *left.items), 0};
     for (size_t i = 0; i < count; i++) {
         const json_t *network = json_is_array(list) ? json_array_get(list, i) : list;
         if (still_has(remains, network))
@@ -144,7 +170,8 @@ struct policy *policy_remains(struct policy *last, struct slice text)
     };
     arena_defer(&kept->arena, release_whole, whole);
     SCOPED(arena_release) struct arena scratch = {0};
-    struct remains remains = {&scratch, words_of(&scratch, text)};
+    struct remains remains = {{&scratch, whole->path, path_parent(&scratch, whole->path)},
+                              words_of(&scratch, text)};
     json_auto_t *written = json_loads(whole->written, 0, NULL);
     keep_credentials(&remains, written, kept);
     keep_rights(&remains, kept);

@@ -17,6 +17,7 @@ from support.access import (
     logged,
     post,
     private_key,
+    public_pem,
     refusal,
     rule,
     token,
@@ -33,7 +34,7 @@ def key_entry(key):
 @pytest.mark.parametrize("removal", ["", "// {}\n", "/* {} */", "# {}\n"])
 def test_a_key_removed_by_an_edit_that_breaks_the_file_stops_at_once(gateway, removal):
     def write(second):
-        keys = f'[{key_entry("kept")},\n{second}]'
+        keys = f"[{key_entry('kept')},\n{second}]"
         gateway.write("policies/acme.json", f'{{"keys": {keys}, "grants": {{"meal": ["write"]}}}}')
 
     write(key_entry("gone"))
@@ -59,6 +60,22 @@ def test_the_same_goes_for_token_rules_rights_and_addresses(gateway):
     assert (statuses("a"), statuses("b")) == ([200, 403, 403], [401] * 3)
     write(["a"], ",}", grants=WRITE_MEAL, allow_ips=networks[:1])
     assert statuses("a") == [403] * 3
+
+
+def test_a_credential_ends_with_its_own_file_and_the_clients_others_go_on(gateway):
+    signer = private_key("RSA")
+    gateway.write("keys/issuer.pem", public_pem(signer))
+    gateway.write("keys/hash", hashlib.sha256(b"filed").hexdigest())
+    keys = [json.loads(key_entry("kept")), {"id": "filed", "sha256": "${file:../keys/hash}"}]
+    rules = [rule(public_key_file="../keys/issuer.pem")]
+    gateway.write("policies/acme.json", {"keys": keys, "jwt": rules, "grants": WRITE_MEAL})
+    callers = [{"X-API-Key": "kept"}, {"X-API-Key": "filed"}, bearer(token(signer))]
+    assert [post(gateway, headers).status for headers in callers] == [200, 200, 200]
+    gateway.write("keys/issuer.pem", "")
+    assert [post(gateway, headers).status for headers in callers] == [200, 200, 401]
+    (gateway.folder / "keys/hash").unlink()
+    gateway.reload()
+    assert [post(gateway, headers).status for headers in callers] == [200, 401, 401]
 
 
 def begin_post(gateway, headers, body):
@@ -139,7 +156,15 @@ def test_a_short_key_is_not_taken_in_and_a_stored_one_goes_on_working(gateway):
 def test_no_cache_may_keep_what_needed_a_credential(gateway):
     gateway.acme.post("meal", {"id": 1})
     name = gateway.admin.get("/api/meal/files").json["files"][0]["name"]
-    ends = ["", "/_overview", "/meal/rejects", "/meal/statistics", "/meal/files", f"/meal/files/{name}", "/no/schema"]
+    ends = [
+        "",
+        "/_overview",
+        "/meal/rejects",
+        "/meal/statistics",
+        "/meal/files",
+        f"/meal/files/{name}",
+        "/no/schema",
+    ]
     for path in [*(f"/api{end}" for end in ends), "/metrics", "/openapi.json"]:
         assert gateway.admin.get(path).headers.get_all("Cache-Control") == ["no-store"], path
 
@@ -157,14 +182,18 @@ def test_a_proxys_own_token_yields_to_the_key_but_a_known_issuers_does_not(gatew
 
 def test_made_up_key_ids_do_not_delay_a_new_signing_key(gateway):
     def send(host, key, kid):
-        connection = http.client.HTTPConnection("127.0.0.1", gateway.port, source_address=(f"127.0.0.{host}", 0))
+        connection = http.client.HTTPConnection(
+            "127.0.0.1", gateway.port, source_address=(f"127.0.0.{host}", 0)
+        )
         with closing(connection):
             connection.request("POST", "/api/meal", b'{"id":1}', bearer(token(key, header={"kid": kid})))
             return connection.getresponse().status
 
     old, new = private_key("RSA"), private_key("RSA", "second")
     with Provider(jwk(old, kid="old")) as provider:
-        gateway.write("policies/zenith.json", {"jwt": [rule(jwks_url=provider.jwks_url)], "grants": WRITE_MEAL})
+        gateway.write(
+            "policies/zenith.json", {"jwt": [rule(jwks_url=provider.jwks_url)], "grants": WRITE_MEAL}
+        )
         assert send(1, old, "old") == 200
         assert {send(2, old, f"made-up-{i}") for i in range(20)} == {401}
         provider.keys.append(jwk(new, kid="new"))
@@ -212,13 +241,17 @@ def test_every_documented_parameter_is_guarded_against_near_misses(gateway):
     for path, item in gateway.admin.get("/openapi.json").json["paths"].items():
         for method, operation in item.items():
             for name in (each["name"] for each in operation.get("parameters", []) if each["in"] == "query"):
-                reply = gateway.admin.request(method.upper(), f"{path.replace('{name}', 'x')}?{name.upper()}=1")
+                reply = gateway.admin.request(
+                    method.upper(), f"{path.replace('{name}', 'x')}?{name.upper()}=1"
+                )
                 assert f'did you mean "{name}"' in reply.json.get("detail", ""), (method, path)
                 guarded += 1
     assert guarded > 20
 
 
-@pytest.mark.parametrize("lines", ["Content-Length:\r\n 8", "Content-Length: 8\r\nIdempotency-Key:\r\n\tfirst"])
+@pytest.mark.parametrize(
+    "lines", ["Content-Length:\r\n 8", "Content-Length: 8\r\nIdempotency-Key:\r\n\tfirst"]
+)
 def test_a_folded_header_is_refused_or_unfolded_and_never_lost(gateway, lines):
     head = f"POST /api/meal HTTP/1.1\r\nHost: test\r\nX-API-Key: {gateway.acme.key}\r\n{lines}\r\n\r\n"
     with socket.create_connection(("127.0.0.1", gateway.port), timeout=60) as connection:

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime
+from unittest.mock import ANY
 
 import pytest
 
@@ -67,7 +68,7 @@ def test_a_key_works_in_every_place_and_only_the_first_one_present_is_judged(gat
     for i, place in enumerate(PLACES):
         assert status({place.lower(): key} | dict.fromkeys(PLACES[i + 1 :], "wrong")) == 200, place
         assert status({place: "wrong"} | dict.fromkeys(PLACES[i + 1 :], key)) == 401, place
-    assert status(bearer("wrong") | keyed(key)) == 401
+    assert status(bearer("wrong") | keyed(key)) == 200
     assert status({"Authorization": "Basic cHJveHk6cHJveHk=", "X-API-Key": "", "code": key}) == 200
     assert refusal(gateway, {}) == (401, "no_credential")
     gateway.stop()
@@ -112,6 +113,7 @@ def test_add_makes_a_key_that_a_running_server_takes_in(gateway):
     key = new_key(gateway, "add", "zenith", "--grant", "Meal", "--grant", "walking,*:read,download")
     text = (gateway.folder / "policies/zenith.json").read_text()
     assert json.loads(text) == {
+        "created": ANY,
         "keys": [{"id": "k1", "sha256": sha256(key)}],
         "grants": {"Meal": ["write"], "walking": ["read", "download"], "*": ["read", "download"]},
     }
@@ -167,7 +169,7 @@ def test_a_wrong_call_names_its_cause_and_changes_nothing(folder):
         "add acme --expires 2027": "--expires must be a time",
         "add acme --expires 9999-12-31T23:59:59-10:00": "1970 to 2999",
         "add acme --not-before 1960-01-01": "1970 to 2999",
-        "add torn": "torn.json:1",
+        "add torn": "torn.json: line 1",
         "add holed": "NUL",
         "rotate nobody": "no client nobody",
         "rotate acme k7": "no key k7",
@@ -186,7 +188,8 @@ def test_edits_leave_secrets_layout_links_and_mode_as_they_were(folder):
     original = (
         '\ufeff{\r\n\t"rate" : {"per_second": 0.10, "burst": 1e2},\r\n\t"keys": [\r\n'
         '\t\t{"id": "env", "sha256": "${ACME_HASH}"}\r\n\t],\r\n'
-        '\t"jwt": [{"issuer": "caf\\u00e9 ]}", "audience": "é", "secret": "${ACME_SECRET}"}],\r\n'
+        '\t"jwt": [{"issuer": "caf\\u00e9 ]}", "audience": "é", "subject": "*",'
+        ' "secret": "${ACME_SECRET}"}],\r\n'
         '\t"grants": {"meal": "write"}\r\n}'
     )
     folder.write("elsewhere/acme.json", original)
