@@ -20,6 +20,7 @@ struct batch {
     const char *owner; /* the same for all who share this one's lock, and for no one else */
     size_t counts[OUTCOME_COUNT], records, rejected, done;
     json_t *results;
+    int64_t last_landed_ms;
     struct keybook *keybook; /* opened on first use */
 };
 
@@ -61,11 +62,28 @@ static bool read_body(struct rerun *rerun, struct error *err)
                 body->len, kept);
 }
 
+/* Readers order files by their ids, which tell only the millisecond. */
+static struct uuid next_id(const struct batch *batch)
+{
+    while (clock_now_ms() == batch->last_landed_ms)
+        usleep(100);
+    return uuid_new(clock_now_ms());
+}
+
+/* A pull's part does, so that pulling the bucket again replaces it. So does a body that release 0.1 kept
+ * without saying which sinks had it: those find its name taken. */
+static bool lands_under_own_id(const struct reject_entry *entry)
+{
+    return (slice_starts_with(slice_of(entry->client), SLICE("pull.")) &&
+            !json_is_true(json_object_get(entry->reason, "split"))) ||
+           slice_starts_with(slice_of(reason_text(entry, "detail")),
+                             SLICE("the table's other sinks may have"));
+}
+
 static bool load(struct rerun *rerun, struct error *err)
 {
     const struct replay *replay = rerun->batch->replay;
     const struct reject_entry *entry = rerun->entry;
-    bool is_split = json_is_true(json_object_get(entry->reason, "split"));
     struct strings sinks = reason_sinks(entry->reason, &rerun->arena);
     if (replay->corrected && sinks.count && replay->table->transform)
         return fail(err, ERROR_INVALID,
@@ -77,12 +95,10 @@ static bool load(struct rerun *rerun, struct error *err)
         .owner = rerun->batch->owner,
         .id = entry->id,
         .is_corrected = replay->corrected != NULL,
-        .is_split = is_split,
+        .is_split = json_is_true(json_object_get(entry->reason, "split")),
         .sinks = sinks,
     };
-    /* A pull's refused part lands under its own name, so that pulling the bucket again replaces it. */
-    bool is_part = slice_starts_with(slice_of(entry->client), SLICE("pull.")) && !is_split;
-    struct uuid id = is_part ? entry->id : uuid_new(clock_now_ms());
+    struct uuid id = lands_under_own_id(entry) ? entry->id : next_id(rerun->batch);
     if (!replay->corrected && !read_body(rerun, err))
         return false;
     rerun->ingest = (struct ingest){
@@ -137,6 +153,8 @@ static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)
         return STILL_INVALID;
     if (!rerun->ingest.dry_run && json_is_true(json_object_get(rerun->entry->reason, "keyed")))
         answer_its_key(rerun);
+    if (!rerun->ingest.dry_run)
+        rerun->batch->last_landed_ms = rerun->ingest.origin.time_ms;
     usage_record_ingest(rerun->batch->replay->usage, &rerun->ingest, USAGE_REPLAY);
     return LANDED;
 }

@@ -235,6 +235,28 @@ class TestWhenOneSinkRefuses:
         hashed = hmac.new(b"k" * 32, b"soup", hashlib.sha256).hexdigest()
         assert gateway.landed("meal") == self.pinot.rows("meal") == [{"id": 1, "item": hashed}]
 
+    @pytest.mark.parametrize(
+        ("olap", "detail"),
+        [
+            ({}, "the table's other sinks may have stored them: the destination will not take these records"),
+            ({"buffer": PROMPT}, "the sink olap refused the records of request 0: a value does not fit"),
+        ],
+        ids=["direct", "buffered"],
+    )
+    def test_a_reason_as_release_0_1_wrote_it_doubles_nothing(self, olap, detail):
+        gateway = self.start(olap=olap)
+        gateway.acme.post("meal", {"id": 1, "item": "soup"})
+        wait_for(lambda: gateway.admin.get("/api/meal/rejects").json["rejects"], "the reject")
+        gateway.stop()
+        [path] = gateway.folder.glob("landing/bad_records/meal/*.reason.json")
+        reason = json.loads(path.read_text()) | {"detail": detail}
+        del reason["sinks"]
+        path.write_text(json.dumps(reason))
+        (gateway.folder / "state" / "rejects.db").unlink()
+        self.set_type_of_item("STRING")
+        assert replay(gateway)["landed"] == 1
+        assert gateway.landed("meal") == self.pinot.rows("meal") == [{"id": 1, "item": "soup"}]
+
     def test_two_buffered_sinks_that_refuse_have_a_reject_each(self):
         gateway = self.start(east={"buffer": PROMPT}, west={"buffer": PROMPT})
         assert gateway.acme.post("meal", {"id": 1, "item": "soup"}).status == 202
