@@ -3,8 +3,9 @@
 import errno
 from concurrent.futures import ThreadPoolExecutor
 
-from support.disk import PROMPT, FaultyDisk, Outage, landed_ids, meal_gateway
+from support.disk import PROMPT, FaultyDisk, Outage, meal_gateway, segments
 from support.gateway import wait_for
+from support.stub import Stub
 
 
 def failing_report(gateway):
@@ -51,15 +52,25 @@ def test_the_end_of_an_outage_that_the_probe_saw_needs_no_write_to_show(new_gate
 
 
 def test_a_drain_that_keeps_failing_fails_the_check_with_its_error(new_gateway):
-    gateway = meal_gateway(new_gateway, PROMPT)
-    disk = FaultyDisk(gateway)
-    disk.on("rename", "*/incoming/*", errno.EACCES)
-    assert gateway.start().acme.post("meal", {"id": 1}).status == 202
-    [sink] = failing_report(gateway)["sinks"]
-    assert "table meal" in sink["error"] and "Permission denied" in sink["error"]
-    disk.mend()
-    await_green(gateway)
-    assert landed_ids(gateway) == [1]
+    denied = ["/incoming/"]
+
+    def bucket(request):
+        if any(prefix in request.path for prefix in denied):
+            return 403, {}, b"<Error><Code>AccessDenied</Code></Error>"
+        return 200, {}, b"<ListBucketResult></ListBucketResult>" if request.method == "GET" else b""
+
+    with Stub(bucket) as s3:
+        keys = {"access_key_id": "AKID", "secret_access_key": "secret"}
+        sink = {"type": "s3", "endpoint": s3.url, "bucket": "raw", "buffer": PROMPT} | keys
+        gateway = meal_gateway(new_gateway, sinks={"landing": sink}).start()
+        assert gateway.admin.get("/api/check").status == 200
+        assert gateway.acme.post("meal", {"id": 1}).status == 202
+        [report] = failing_report(gateway)["sinks"]
+        assert "table meal" in report["error"] and "AccessDenied" in report["error"]
+        denied.clear()
+        await_green(gateway)
+        assert not segments(gateway)
+        gateway.stop()
 
 
 def test_a_state_folder_that_cannot_sync_fails_both_routes(new_gateway):
