@@ -42,13 +42,17 @@ static void refuse_other_documents(struct compiler *c, struct place at)
             !keyword_is_foreign_note(node_key(member)))
             stranger = member;
     }
+    const char *advice =
+        c->options->mapped_files_only
+            ? "Is \"pointer\" right?"
+            : "To use a schema inside it, move it to a sub-folder and refer to that part, as in "
+              "{\"$ref\": \"api/openapi.json#/components/schemas/Order\"}";
     if (stranger)
         compile_fail(
             c, at,
-            "is not a JSON Schema, and would accept anything: \"%.*s\" is no keyword, and nothing else "
-            "checks a record. To use a schema inside it, move it to a sub-folder and refer to that part, "
-            "as in {\"$ref\": \"api/openapi.json#/components/schemas/Order\"}",
-            SLICE_ARG(node_key(stranger)));
+            "is not a JSON Schema, and would accept anything: \"%.*s\" is no keyword, and it has none "
+            "that checks anything. %s",
+            SLICE_ARG(node_key(stranger)), advice);
     else if (node_member(at.node, keywords[KEY_DEFS].name) ||
              node_member(at.node, keywords[KEY_DEFINITIONS].name))
         compile_warn(c, at, "has only definitions, so it accepts anything; add a \"$ref\" to one of them");

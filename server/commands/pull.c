@@ -4,7 +4,7 @@
 #include "lib/config/document.h"
 #include "lib/jobs/pull_infer.h"
 #include "lib/jobs/pull_run.h"
-#include "server/commands/command.h"
+#include "server/commands/schema_flags.h"
 
 struct session {
     struct call *call;
@@ -170,6 +170,9 @@ static bool run_job(struct session *session, struct error *err)
     if ((!run->dry_run && !gateway_prepare_to_land(session->gateway, err)) ||
         !(run->usage = usage_open(session->gateway, err)))
         return false;
+    SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(session->gateway);
+    const struct table *table = catalog_table(catalog, slice_of(run->job->table));
+    print_schema_warnings(table ? table_version(table, NULL, err) : NULL);
     bool ok = pull_run(run, err);
     progress_end();
     usage_close(run->usage);

@@ -3,7 +3,7 @@
 #include "lib/base/name.h"
 #include "lib/jobs/replay.h"
 #include "lib/jobs/send_batch.h"
-#include "server/commands/command.h"
+#include "server/commands/schema_flags.h"
 
 #define FILTER_FLAGS \
     {"client", "NAME", "Only this client's."}, \
@@ -256,6 +256,8 @@ static enum exit_code run_replay(struct call *call)
         (!replay.dry_run && !gateway_prepare_to_land(scene.gateway, &err)) ||
         !(replay.usage = usage_open(scene.gateway, &err)))
         return call_failed(&err);
+    for (size_t i = 0; i < scene.table->version_count; i++)
+        print_schema_warnings(&scene.table->versions[i]);
     json_auto_t *summary = replay_run(&replay, &err);
     usage_close(replay.usage);
     progress_end();

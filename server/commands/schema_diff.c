@@ -184,6 +184,7 @@ static struct schema *old_schema(struct call *call, const struct settings *setti
     const struct table_version *version = table_version(table, NULL, err);
     if (!version)
         err->kind = ERROR_CONFIG;
+    print_schema_warnings(version);
     return version ? schema_ref(version->schema) : NULL;
 }
 

@@ -26,9 +26,10 @@ static void print_warning(struct reporter *reporter, bool is_error, const char *
     print_line(stderr, "%s: %s", is_error ? "error" : "warning", message);
 }
 
-void print_schema_warnings(const struct schema *schema)
+void print_schema_warnings(const struct table_version *version)
 {
-    schema_report_warnings(schema, &(struct reporter){.report = print_warning});
+    if (version && version->schema)
+        schema_report_warnings(version->schema, &(struct reporter){.report = print_warning});
 }
 
 struct schema *call_schema(struct call *call, const struct settings *settings, const char *path,

@@ -17,5 +17,5 @@ struct schema *call_schema(struct call *call, const struct settings *settings, c
 /* Prints "file:line: pointer: message" for each, for people. */
 void print_violations(const char *file, const struct violations *list);
 
-/* For a command that is about to judge records by a table's schema. */
-void print_schema_warnings(const struct schema *schema);
+/* For a command that is about to judge records by a table's schema. NULL is fine. */
+void print_schema_warnings(const struct table_version *version);

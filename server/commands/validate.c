@@ -172,7 +172,7 @@ static enum exit_code validate_for_table(struct call *call)
         err.kind = ERROR_CONFIG;
         return call_failed(&err);
     }
-    print_schema_warnings(judge.version->schema);
+    print_schema_warnings(judge.version);
     return judge_files(&judge, 1);
 }
 

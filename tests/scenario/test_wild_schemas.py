@@ -6,6 +6,7 @@ import jsonschema
 import pytest
 
 from support.gateway import landfall
+from support.pulls import SQLite, add_job
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
@@ -168,14 +169,21 @@ def test_an_unknown_dialect_is_told_how_to_load(new_gateway):
     assert refused(gateway, {"city": 1}, {}) == [{}]
 
 
-def test_every_command_that_judges_by_a_schema_warns_of_what_it_ignores(new_gateway):
+def test_every_command_that_judges_by_a_schema_warns_of_what_it_ignores(new_gateway, tmp_path):
     schema = field({"$ref": "#/definitions/code", "maxLength": 3}, definitions={"code": {}}, **DRAFT_7)
-    gateway = table(new_gateway, schema)
+    source = SQLite(tmp_path / "shop.db").with_hourly_orders(days=1).source
+    gateway = add_job(new_gateway(), source, schema, time_format="epoch_seconds")
     gateway.add_table("other")
     gateway.write("new.json", field({}))
     record, warning = '{"id":1,"v":"long"}', '/properties/v/maxLength: is ignored beside "$ref"'
 
-    assert warning in gateway.run("validate", "t", "-", stdin=record).stderr
+    for command in (
+        "validate orders -",
+        "pull run orders --to 2026-01-02",
+        "rejects replay orders --all",
+        "schema diff new.json --against orders",
+    ):
+        assert warning in gateway.run(*command.split(), stdin=record).stderr, command
     assert gateway.run("validate", "other", "-", stdin=record).stderr == ""
 
 
