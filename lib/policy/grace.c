@@ -28,8 +28,9 @@ static const char *words_of(struct arena *arena, struct slice text)
     *end++ = ' ';
     for (bool quoted = false; text.len;) {
         struct slice rest = quoted ? text : skip_comment(text);
-        char c = rest.len == text.len ? text.ptr[0] : ' ';
-        text = rest.len == text.len ? slice_after(text, 1) : rest;
+        bool is_comment = rest.len < text.len;
+        char c = *(is_comment ? " " : text.ptr);
+        text = is_comment ? rest : slice_after(text, 1);
         quoted = c != '\n' && quoted != (c == '"');
         if (c == '\0' || c == '\\') /* from UTF-16, or an escape such as \/ */
             continue;

@@ -8,6 +8,8 @@
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/base/map.h"
+#include "lib/base/pool.h"
+#include "lib/base/thread.h"
 #include "lib/base/uuid.h"
 
 static void times_are_read_in_every_usual_spelling(void **state)
@@ -105,6 +107,41 @@ static void text_stays_text_in_every_encoding(void **state)
     assert_false(percent_decode(&out, SLICE("%4")));
 }
 
+struct errand {
+    struct task task;
+    struct latch *wait_for, done;
+};
+
+static void run_errand(struct task *task)
+{
+    struct errand *errand = CONTAINER_OF(task, struct errand, task);
+    if (errand->wait_for)
+        latch_wait(errand->wait_for);
+    latch_set(&errand->done);
+}
+
+static void one_owner_gets_neither_every_thread_nor_the_whole_queue(void **state)
+{
+    (void)state;
+    static const char owners[2];
+    static struct errand stuck[100], other = {{run_errand, &owners[1]}};
+    static struct latch release;
+    struct pool *pool = pool_new("test", 4, 64);
+    size_t taken = 0;
+    for (; taken < COUNT_OF(stuck); taken++) {
+        stuck[taken] = (struct errand){{run_errand, &owners[0]}, &release};
+        if (!pool_submit(pool, &stuck[taken].task))
+            break;
+    }
+    assert_in_range(taken, 56, 59);
+    assert_true(pool_submit(pool, &other.task));
+    assert_true(latch_wait_for(&other.done, MINUTE_MS));
+    latch_set(&release);
+    pool_free(pool);
+    for (size_t i = 0; i < taken; i++)
+        assert_true(latch_is_set(&stuck[i].done));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -113,6 +150,7 @@ int main(void)
         cmocka_unit_test(an_id_carries_its_time),
         cmocka_unit_test(a_map_finds_every_key_after_removals),
         cmocka_unit_test(a_budget_tells_busy_from_too_large),
+        cmocka_unit_test(one_owner_gets_neither_every_thread_nor_the_whole_queue),
         cmocka_unit_test(text_stays_text_in_every_encoding),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
