@@ -26,10 +26,10 @@ static struct uuid part_id(const struct pull_job *job, struct span bucket, size_
     return uuid_derive(start_ms, slice_of(seed));
 }
 
-static struct parcel parcel_of(const struct pull_context *context, struct uuid id, enum zone zone)
+static struct parcel parcel_of(const struct pull_context *context, struct uuid id)
 {
     return (struct parcel){.origin = {id, uuid_time_ms(&id), context->run->job->client},
-                           .zone = zone,
+                           .zone = ZONE_INCOMING,
                            .table = context->table->name,
                            .version = context->version->name,
                            .cancel = context->run->stop};
@@ -45,39 +45,51 @@ static bool withdraw(struct sink *sink, struct parcel parcel, struct error *err)
 /* These remove what an earlier fetch left under an id. */
 static bool withdraw_landed(const struct pull_context *context, struct parcel parcel, struct error *err)
 {
-    parcel.zone = ZONE_INCOMING;
     for (size_t i = 0; i < context->table->sink_count; i++)
         if (!withdraw(context->table->sinks[i], parcel, err))
             return false;
     return true;
 }
 
-/* With what a replay landed of it, as the new fetch has those rows too. The claim, which leads there, goes
- * last. A replay may itself have left rows in the quarantine. */
+static bool withdraw_rejects(const struct pull_context *context, struct parcel parcel, struct error *err);
+
+/* With what a replay landed or left of it, as the new fetch has those rows too. A replay under the part's own
+ * id is replaced as the part is. The claim, which leads to the rest, goes last. */
 static bool withdraw_reject(const struct pull_context *context, struct parcel parcel, struct error *err)
 {
-    struct sink *sink = context->run->gateway->quarantine_sink;
-    parcel.zone = ZONE_BAD_RECORDS;
+    const struct gateway *gateway = context->run->gateway;
+    struct sink *sink = gateway->quarantine_sink;
+    if (!withdraw(sink, parcel, err))
+        return false;
     if (!sink->store)
-        return withdraw(sink, parcel, err);
+        return true;
     SCOPED(arena_release) struct arena arena = {0};
     const char *stem =
         arena_printf(&arena, "%s/%s", files_folder(sink, &parcel, &arena), parcel.origin.id.text);
+    index_note_removed(quarantine_index(gateway->quarantine, err), stem);
     struct claim claim;
     if (!claim_read(sink->store, stem, &arena, &claim, err))
-        return err->kind == ERROR_NOT_FOUND && withdraw(sink, parcel, err);
-    struct parcel replayed = parcel_of(context, claim.id, ZONE_INCOMING), rest = replayed;
-    if (strcmp(claim.id.text, parcel.origin.id.text) == 0)
-        rest.origin.id = uuid_derive(rest.origin.time_ms, slice_of(claim.id.text));
-    return withdraw_landed(context, replayed, err) && withdraw_reject(context, rest, err) &&
-           withdraw(sink, parcel, err) &&
-           store_remove(sink->store, arena_printf(&arena, "%s" REPLAYED_SUFFIX, stem), err) &&
+        return err->kind == ERROR_NOT_FOUND;
+    struct parcel replayed = parcel_of(context, claim.id);
+    if (strcmp(claim.id.text, parcel.origin.id.text) != 0 &&
+        (!withdraw_landed(context, replayed, err) || !withdraw_rejects(context, replayed, err)))
+        return false;
+    return store_remove(sink->store, arena_printf(&arena, "%s" REPLAYED_SUFFIX, stem), err) &&
            claim_withdraw(sink->store, stem, err);
+}
+
+/* A delivery that finds its id taken in the quarantine keeps a second reject under one derived from it. */
+static bool withdraw_rejects(const struct pull_context *context, struct parcel parcel, struct error *err)
+{
+    parcel.zone = ZONE_BAD_RECORDS;
+    struct parcel second = parcel;
+    second.origin.id = uuid_derive(parcel.origin.time_ms, slice_of(parcel.origin.id.text));
+    return withdraw_reject(context, parcel, err) && withdraw_reject(context, second, err);
 }
 
 static struct parcel part_parcel(const struct pull_context *context, struct span bucket, size_t number)
 {
-    struct parcel parcel = parcel_of(context, part_id(context->run->job, bucket, number), ZONE_INCOMING);
+    struct parcel parcel = parcel_of(context, part_id(context->run->job, bucket, number));
     parcel.origin.time_ms = bucket.start_ms;
     return parcel;
 }
@@ -185,7 +197,7 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
         .replace = !judge_only && number < bucket->parts_before,
         .cancel = run->stop,
     };
-    if (ingest.replace && !withdraw_reject(context, part, err))
+    if (ingest.replace && !withdraw_rejects(context, part, err))
         return false;
     ingest_run(&ingest);
     if (run->usage)
@@ -277,7 +289,7 @@ bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, s
     for (size_t stale = bucket->part_count; stale < bucket->parts_before; stale++) {
         struct parcel part = part_parcel(context, bucket->span, stale);
         if (!withdraw_landed(context, part, err) || !withdraw_from(old_places, part, err) ||
-            !withdraw_reject(context, part, err))
+            !withdraw_rejects(context, part, err))
             return false;
     }
     return drop_spool(context, bucket, BUCKET_DONE, err);
