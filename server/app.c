@@ -47,8 +47,8 @@ struct app *app_open(struct gateway *gateway, const char *own_url, struct error 
 
 void app_examine_state(const struct gateway *gateway, bool reads_it_all, struct reporter *reporter)
 {
-    static const struct db_file *const files[] = {&accounts_db, &keybook_db, &publish_db, &rejects_db,
-                                                  &usage_db};
+    static const struct db_file *const files[] = {&accounts_db, &keybook_db, &publish_db,
+                                                  &pull_db,     &rejects_db, &usage_db};
     for (size_t i = 0; i < COUNT_OF(files); i++)
         db_examine(gateway->settings->state, files[i], reads_it_all, reporter);
 }

@@ -29,6 +29,9 @@ static const char *const migrations[] = {
     NULL,
 };
 
+static const struct db_file sent_db = {"sent", migrations, DB_IRREPLACEABLE,
+                                       "move it away; what it had as landed is then sent again"};
+
 /* An earlier source that this file may continue. */
 struct candidate {
     int64_t id;
@@ -97,7 +100,7 @@ static bool open_files(struct ledger *ledger, struct error *err)
     /* A flight holds records, which are nobody else's to read. */
     return folder_make(folder, err) &&
            (chmod(folder, 0700) == 0 || fail(err, ERROR_UNAVAILABLE, "cannot make %s private: %m", folder)) &&
-           lock_subject(ledger, folder, err) && (ledger->db = db_open(folder, "sent", migrations, err)) &&
+           lock_subject(ledger, folder, err) && (ledger->db = db_connect(folder, &sent_db, err)) &&
            db_run(ledger->db, "PRAGMA secure_delete = ON", NULL, err);
 }
 

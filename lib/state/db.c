@@ -251,11 +251,6 @@ sqlite3 *db_connect(const char *folder, const struct db_file *file, struct error
     return see_to_damage(folder, known, err) ? open_migrated(path, file, &known, err) : NULL;
 }
 
-sqlite3 *db_open(const char *folder, const char *name, const char *const *migrations, struct error *err)
-{
-    return db_connect(folder, &(struct db_file){name, migrations, .advice = "restore it from a backup"}, err);
-}
-
 void db_examine(const char *folder, const struct db_file *file, bool reads_it_all, struct reporter *reporter)
 {
     SCOPED(heap_release) char *path = must_printf("%s/%s.db", folder, file->name);

@@ -26,8 +26,6 @@ struct db_file {
  * Ownership: sqlite3_close() the result. */
 sqlite3 *db_connect(const char *folder, const struct db_file *file, struct error *err);
 
-sqlite3 *db_open(const char *folder, const char *name, const char *const *migrations, struct error *err);
-
 /* For one who keeps a connection: whether its file has been found damaged, or been replaced. */
 bool db_is_spoilt(sqlite3 *db);
 
