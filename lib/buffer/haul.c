@@ -48,6 +48,7 @@ bool haul_give_up(struct haul *haul, const struct delivery *refused, const struc
                    .content = parcel->content,
                    .records = parcel->records},
         .content_type = "application/x-ndjson",
+        .is_repeat = true, /* after a crash; and what was acknowledged is not the cap's to refuse */
         .detail = detail,
         .violations = violations,
         .sinks = {(const char *[]){haul->sink->name}, 1},
@@ -59,6 +60,11 @@ bool haul_give_up(struct haul *haul, const struct delivery *refused, const struc
                   LOG_TEXT("message", detail));
         return true;
     }
+    /* An outage is waited out, as nothing replays what is set aside. A full quarantine may be waiting for
+     * this very drain. */
+    if (reject.error.kind == ERROR_UNAVAILABLE)
+        return fail(err, ERROR_UNAVAILABLE, "cannot quarantine what the sink refused: %s",
+                    reject.error.message);
     return aside_keep_refused(haul->config, &haul->scanner, parcel, content, detail, err);
 }
 

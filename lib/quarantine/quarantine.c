@@ -135,7 +135,10 @@ static void on_delivered(struct delivery *delivery)
     reject->kept = delivery->outcome != OUTCOME_RETRY && delivery->outcome != OUTCOME_REFUSED;
     if (!reject->kept) {
         reject->error = delivery->error;
-        reject->error.kind = ERROR_UNAVAILABLE;
+        if (delivery->outcome == OUTCOME_REFUSED)
+            reject->error.kind = ERROR_INVALID;
+        else if (reject->error.kind != ERROR_BUSY)
+            reject->error.kind = ERROR_UNAVAILABLE;
         charge(reject, -1);
     } else if (delivery->outcome == OUTCOME_ALREADY_THERE ||
                (delivery->outcome == OUTCOME_BUFFERED && reject->is_repeat)) {
@@ -184,7 +187,8 @@ void quarantine_keep(struct quarantine *quarantine, struct reject *reject)
     fail(&delivery->error, ERROR_UNAVAILABLE, "the sink is not ready");
     if ((sink->driver->prepare && sink->driver->prepare(sink, delivery) != PREPARED) ||
         delivery->outcome == OUTCOME_REFUSED)
-        delivery_finish(sink, delivery, OUTCOME_RETRY);
+        delivery_finish(sink, delivery,
+                        delivery->outcome == OUTCOME_REFUSED ? OUTCOME_REFUSED : OUTCOME_RETRY);
     else
         sink->driver->submit(sink, delivery);
 }

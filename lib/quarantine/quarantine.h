@@ -32,7 +32,8 @@ struct reject {
     void (*done)(struct reject *reject); /* once, on any thread, perhaps within the call; must not block */
 
     bool kept;
-    struct error error; /* why not: ERROR_THROTTLED is the cap, and ERROR_BUSY a disk that is nearly full */
+    struct error error; /* why not: ERROR_THROTTLED is the cap, and ERROR_UNAVAILABLE an outage, and
+                           ERROR_BUSY a disk that is nearly full */
 
     /* The quarantine's own. */
     struct quarantine *quarantine;

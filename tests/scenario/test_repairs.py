@@ -257,6 +257,15 @@ class TestWhenOneSinkRefuses:
         assert replay(gateway)["landed"] == 1
         assert gateway.landed("meal") == self.pinot.rows("meal") == [{"id": 1, "item": "soup"}]
 
+    def test_a_drain_waits_for_a_quarantine_that_is_down(self):
+        gateway = self.start(olap={"buffer": PROMPT})
+        outage = Outage(gateway.folder / "landing" / "bad_records")
+        assert gateway.acme.post("meal", {"id": 1, "item": "soup"}).status == 202
+        wait_for(lambda: gateway.events("buffer_drain_failed") or gateway.events("buffer_set_aside"))
+        outage.end()
+        gateway.run("drain", "--timeout", "60s")
+        assert waiting_ids(gateway) == [1]
+
     def test_two_buffered_sinks_that_refuse_have_a_reject_each(self):
         gateway = self.start(east={"buffer": PROMPT}, west={"buffer": PROMPT})
         assert gateway.acme.post("meal", {"id": 1, "item": "soup"}).status == 202

@@ -19,7 +19,7 @@ struct scripted {
     struct sink sink;
     pthread_mutex_t mutex;
     struct buf taken;
-    bool is_down, has_flaked;
+    bool is_down, refuses_all, has_flaked;
     const char *missing_table;
     enum preparation preparation;
 };
@@ -59,7 +59,7 @@ static enum outcome judge(struct scripted *scripted, struct delivery *delivery)
         scripted->has_flaked |= !scripted->is_down;
         return OUTCOME_RETRY;
     }
-    if (delivery->parcel->zone == ZONE_INCOMING && says(delivery, "refuse"))
+    if (scripted->refuses_all || (delivery->parcel->zone == ZONE_INCOMING && says(delivery, "refuse")))
         return OUTCOME_REFUSED;
     buf_add(&scripted->taken, delivery->parcel->content.bytes);
     buf_add(&scripted->taken, delivery->parcel->reason);
@@ -247,7 +247,7 @@ static void what_the_sink_refuses_is_quarantined_and_blocks_nothing(void **state
 static void what_the_quarantine_cannot_take_is_set_aside(void **state)
 {
     struct fixture *f = *state;
-    f->rejects.is_down = true;
+    f->rejects.refuses_all = true;
     start_with_backlog(f, "refuse\n2\n");
     drain_all(f);
     assert_string_equal(buf_text(&f->target.taken), "2\n");
