@@ -41,8 +41,8 @@ static bool find_again(const struct pull_job *job, struct connection *connection
     return result == FETCH_END && fail_as_misspelt(job, err);
 }
 
-bool probe_wants_row(const struct pull_job *job, const struct rows *rows, size_t time_column, struct span bucket,
-                     struct sighting *out)
+bool probe_wants_row(const struct pull_job *job, const struct rows *rows, size_t time_column,
+                     struct span bucket, struct sighting *out)
 {
     struct value time = rows->values[time_column];
     /* These were respelt on their way here, so their text shows nothing. */
@@ -54,7 +54,8 @@ bool probe_wants_row(const struct pull_job *job, const struct rows *rows, size_t
     struct bound_text bound = time_style_write(&job->style, time_ms);
     if (!was_text && slice_starts_with(time.text, slice_of(bound.text)))
         return false;
-    bool has_offset = memchr(time.text.ptr, '+', time.text.len) && !slice_ends_with(time.text, SLICE("00:00"));
+    bool has_offset =
+        memchr(time.text.ptr, '+', time.text.len) && !slice_ends_with(time.text, SLICE("00:00"));
     *out = (struct sighting){time_ms, job->style.kind == STYLE_ISO && has_offset};
     return true;
 }
@@ -71,7 +72,8 @@ bool probe_row(const struct pull_job *job, struct connection *connection, struct
 bool probe_handover(const struct pull_job *job, struct connection *connection, int64_t end_ms,
                     struct error *err)
 {
-    SCOPED(rows_release) struct rows *rows = pull_job_query(job, connection, (struct span){end_ms, end_ms}, err);
+    SCOPED(rows_release)
+    struct rows *rows = pull_job_query(job, connection, (struct span){end_ms, end_ms}, err);
     enum fetch_result result = rows ? rows_next(rows, err) : FETCH_FAILED;
     if (result == FETCH_END)
         return fail(err, ERROR_INVALID,
@@ -98,14 +100,16 @@ static struct sample take_sample(const struct pull_job *job, struct connection *
                                  struct parameter start, struct parameter end)
 {
     struct error ignored;
-    SCOPED(rows_release) struct rows *rows = pull_job_sample(job, connection, start, end, SAMPLE_ROWS, &ignored);
+    SCOPED(rows_release)
+    struct rows *rows = pull_job_sample(job, connection, start, end, SAMPLE_ROWS, &ignored);
     size_t column;
     if (!rows || !pull_job_find_time(job, rows, &column, &ignored))
         return (struct sample){0};
     struct sample sample = {rows->is_loosely_typed};
     while (!sample.has_time && rows_next(rows, &ignored) == FETCH_ROW) {
         struct value time = rows->values[column];
-        sample.has_time = time_style_read(&job->style, time, &sample.time_ms) && is_believable(job, sample.time_ms);
+        sample.has_time =
+            time_style_read(&job->style, time, &sample.time_ms) && is_believable(job, sample.time_ms);
         sample.has_misread |= !sample.has_time && time.text.len && !slice_equal(time.text, SLICE("0"));
     }
     return sample;
@@ -117,10 +121,10 @@ bool probe_emptiness(const struct pull_job *job, struct connection *connection, 
     static const struct parameter last_text = {"~", false};
     struct bound_text first = time_style_write(&job->style, YEAR_1_MS);
     struct bound_text last = time_style_write(&job->style, YEAR_9999_MS);
-    struct sample sample = job->style.kind == STYLE_EPOCH
-                               ? take_sample(job, connection, lowest, highest)
-                               : take_sample(job, connection, (struct parameter){first.text},
-                                             (struct parameter){last.text});
+    struct sample sample =
+        job->style.kind == STYLE_EPOCH
+            ? take_sample(job, connection, lowest, highest)
+            : take_sample(job, connection, (struct parameter){first.text}, (struct parameter){last.text});
     if (sample.is_loosely_typed && !sample.has_time && !sample.has_misread)
         sample = take_sample(job, connection, lowest, last_text); /* every number sorts before any text */
     if (!sample.has_time)

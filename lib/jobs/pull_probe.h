@@ -1,5 +1,6 @@
 /* A query that compares times with bounds of another spelling or unit misses rows, and no database says so.
- * These ask for rows whose times are known, and fail with ERROR_INVALID, naming the cause, if they are missed. */
+ * These ask for rows whose times are known, and fail with ERROR_INVALID, naming the cause, if they are
+ * missed. */
 #pragma once
 
 #include "lib/jobs/pull_job.h"
@@ -12,8 +13,8 @@ struct sighting {
 
 /* True, with *out set, if this row can show whether the bucket's other rows were missed: its time compares
  * as text, is not spelt as a bound would be, and is not at the bucket's start. */
-bool probe_wants_row(const struct pull_job *job, const struct rows *rows, size_t time_column, struct span bucket,
-                     struct sighting *out);
+bool probe_wants_row(const struct pull_job *job, const struct rows *rows, size_t time_column,
+                     struct span bucket, struct sighting *out);
 
 /* Asks for that row with bounds that only just hold it. */
 bool probe_row(const struct pull_job *job, struct connection *connection, struct span bucket,
