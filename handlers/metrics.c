@@ -9,11 +9,10 @@ bool handle_metrics(struct request *request, struct error *err)
 {
     /* One scrape must not see the gauges while another is setting them. */
     static pthread_mutex_t scraping = PTHREAD_MUTEX_INITIALIZER;
-    SCOPED(buf_release) struct buf text = {0};
     LOCKED(&scraping);
     usage_set_gauges(request->app->usage, request->catalog);
-    metrics_export(&text);
-    publisher_export_metrics(request->app->publisher, &text);
-    return buf_check(&text, err) &&
-           reply_bytes(request, 200, "text/plain; version=0.0.4; charset=utf-8", buf_slice(&text));
+    reply_bytes(request, 200, "text/plain; version=0.0.4; charset=utf-8", SLICE(""));
+    metrics_export(&request->reply.body);
+    publisher_export_metrics(request->app->publisher, &request->reply.body);
+    return buf_check(&request->reply.body, err);
 }

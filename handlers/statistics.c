@@ -34,6 +34,12 @@ static json_t *every_month(json_t *busy, int64_t now_ms)
     return months;
 }
 
+static bool reply_row(void *request, json_t *row, struct error *err)
+{
+    json_object_del(row, "table");
+    return reply_item(request, row, err);
+}
+
 bool handle_statistics(struct request *request, struct error *err)
 {
     usage_catch_up(request->app->usage);
@@ -47,12 +53,14 @@ bool handle_statistics(struct request *request, struct error *err)
         .until_ms = month_start_ms(request->time_ms, -1),
     };
     json_auto_t *months = usage_figures(db, &query, err);
+    json_t *updated = months ? usage_updated(db, err) : NULL;
+    if (!updated)
+        return false;
+    reply_json(request, 200,
+               json_pack("{so, so}", "updated", updated, "months",
+                         every_month(without_table(months), request->time_ms)));
+    reply_list(request, "by_client");
     query.by_client = true;
     query.client = client_is_admin(request->caller.client) ? NULL : client_name(request->caller.client);
-    json_auto_t *by_client = months ? usage_figures(db, &query, err) : NULL;
-    json_t *updated = by_client ? usage_updated(db, err) : NULL;
-    return updated && reply_json(request, 200,
-                                 json_pack("{so, so, sO}", "updated", updated, "months",
-                                           every_month(without_table(months), request->time_ms), "by_client",
-                                           without_table(by_client)));
+    return usage_each_row(db, &query, reply_row, request, err);
 }

@@ -52,7 +52,8 @@ static json_t *read_row(const struct db_rows *rows, const struct usage_query *qu
     return row;
 }
 
-json_t *usage_figures(sqlite3 *db, const struct usage_query *query, struct error *err)
+bool usage_each_row(sqlite3 *db, const struct usage_query *query, usage_row_fn *take, void *context,
+                    struct error *err)
 {
     SCOPED(heap_release)
     char *sql = must_printf("SELECT substr(day, 1, ?1), table_name, iif(?2, client, '') COLLATE NOCASE,"
@@ -68,10 +69,23 @@ json_t *usage_figures(sqlite3 *db, const struct usage_query *query, struct error
                  DB_ARGS(DB_INT(periods[query->period].length), DB_INT(query->by_client),
                          DB_TEXT(query->table), DB_TEXT(query->client), DB_INT(query->since_ms / SECOND_MS),
                          DB_INT(query->until_ms / SECOND_MS)));
-    json_auto_t *figures = json_array();
     while (db_next(&rows))
-        json_array_append_new(figures, read_row(&rows, query));
-    return db_rows_check(&rows, err) ? json_incref(figures) : NULL;
+        if (!take(context, read_row(&rows, query), err))
+            return false;
+    return db_rows_check(&rows, err);
+}
+
+static bool append_row(void *figures, json_t *row, struct error *err)
+{
+    (void)err;
+    json_array_append_new(figures, row);
+    return true;
+}
+
+json_t *usage_figures(sqlite3 *db, const struct usage_query *query, struct error *err)
+{
+    json_auto_t *figures = json_array();
+    return usage_each_row(db, query, append_row, figures, err) ? json_incref(figures) : NULL;
 }
 
 json_t *usage_updated(sqlite3 *db, struct error *err)

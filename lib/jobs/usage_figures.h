@@ -29,6 +29,12 @@ struct sqlite3 *usage_figures_open(const struct usage *usage, struct error *err)
  * "last_delivery" if by client, and otherwise "clients". Ownership: the caller's. */
 json_t *usage_figures(struct sqlite3 *db, const struct usage_query *query, struct error *err);
 
+/* The same rows one at a time, for when there may be many. `take` gets the reference, and may fail the call.
+ */
+typedef bool usage_row_fn(void *context, json_t *row, struct error *err);
+bool usage_each_row(struct sqlite3 *db, const struct usage_query *query, usage_row_fn *take, void *context,
+                    struct error *err);
+
 /* When the last roll-up began that ran to its end, or null. Ownership: the caller's. */
 json_t *usage_updated(struct sqlite3 *db, struct error *err);
 
