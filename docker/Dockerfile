@@ -26,6 +26,8 @@ WORKDIR /gateway
 RUN landfall init /gateway
 VOLUME /gateway
 EXPOSE 8080
+# The user has no home, which is where `landfall send` would note what has landed.
+ENV XDG_STATE_HOME=/gateway/state
 ENV HEALTH_URL=http://127.0.0.1:8080/readyz
 HEALTHCHECK --interval=15s --timeout=5s --start-period=30s \
     CMD curl --fail --silent --show-error --insecure --noproxy '*' --output /dev/null "$HEALTH_URL" || exit 1

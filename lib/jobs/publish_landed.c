@@ -2,15 +2,13 @@
  * now. A member that the schema does not declare stays out, also within a nested value. */
 #include "lib/jobs/publish_extract.h"
 
-#define ZLIB_CONST
-#include <zlib.h>
-
 #include "lib/base/encode.h"
+#include "lib/record/inflater.h"
 #include "lib/record/transform.h"
 #include "lib/schema/shape.h"
 #include "lib/sink/files.h"
 
-enum { MOST_DEPTH = 1024, PIECE_BYTES = 256 << 10, GZIP_WINDOW = 16 + MAX_WBITS };
+enum { MOST_DEPTH = 1024, PIECE_BYTES = 256 << 10 };
 
 struct heading {
     struct slice name;
@@ -32,13 +30,14 @@ struct table_scan {
     const struct transform *transform; /* NULL unless it hides data */
 
     struct buf lines, transformed, nested;
-    bool is_gzip, mid_member;
-    z_stream gzip;
+    struct inflater *inflater; /* NULL unless the file at hand is gzip */
+    struct buf inflated;
 };
 
 static void scan_release(struct table_scan **scan)
 {
-    inflateEnd(&(*scan)->gzip);
+    inflater_release(&(*scan)->inflater);
+    buf_release(&(*scan)->inflated);
     buf_release(&(*scan)->lines);
     buf_release(&(*scan)->transformed);
     buf_release(&(*scan)->nested);
@@ -157,43 +156,33 @@ static bool take_text(struct table_scan *scan, struct slice text, struct error *
            take_lines(scan, before + (size_t)(last_end - text.ptr) + 1, err);
 }
 
-/* A file from the buffer may be many gzip members, end to end. */
 static bool take_gzip(struct table_scan *scan, struct slice packed, struct error *err)
 {
-    char text[1 << 14];
-    z_stream *gzip = &scan->gzip;
-    gzip->next_in = (const Bytef *)packed.ptr;
-    gzip->avail_in = (uInt)packed.len;
     do {
-        gzip->next_out = (Bytef *)text;
-        gzip->avail_out = sizeof text;
-        int status = inflate(gzip, Z_NO_FLUSH);
-        if (status == Z_BUF_ERROR)
-            break;
-        scan->mid_member = status != Z_STREAM_END;
-        if ((status == Z_STREAM_END ? inflateReset(gzip) : status) != Z_OK)
-            return fail(err, ERROR_INVALID, "its gzip data is damaged");
-        if (!take_text(scan, (struct slice){text, sizeof text - gzip->avail_out}, err))
+        scan->inflated.len = 0;
+        if (!inflater_add(scan->inflater, &packed, PIECE_BYTES, &scan->inflated, err) ||
+            !take_text(scan, buf_slice(&scan->inflated), err))
             return false;
-    } while (gzip->avail_in || !gzip->avail_out);
+    } while (scan->inflated.len == PIECE_BYTES);
     return true;
 }
 
 static bool take_piece(struct consumer *consumer, struct slice piece, struct error *err)
 {
     struct table_scan *scan = CONTAINER_OF(consumer, struct table_scan, consumer);
-    return scan->is_gzip ? take_gzip(scan, piece, err) : take_text(scan, piece, err);
+    return scan->inflater ? take_gzip(scan, piece, err) : take_text(scan, piece, err);
 }
 
 static bool take_file(void *context, const struct store_entry *file, struct error *err)
 {
     struct table_scan *scan = context;
-    scan->is_gzip = slice_ends_with(slice_of(file->key), SLICE(".json.gz"));
-    if (!scan->is_gzip && !slice_ends_with(slice_of(file->key), SLICE(".json")))
+    bool is_gzip = slice_ends_with(slice_of(file->key), SLICE(".json.gz"));
+    if (!is_gzip && !slice_ends_with(slice_of(file->key), SLICE(".json")))
         return true;
+    inflater_release(&scan->inflater);
+    scan->inflater = is_gzip ? inflater_new(ENCODING_GZIP) : NULL;
     return (store_get(scan->store, file->key, (struct byte_range){0}, &scan->consumer, err) &&
-            (!scan->mid_member || fail(err, ERROR_INVALID, "its gzip data is cut short")) &&
-            take_lines(scan, scan->lines.len, err)) ||
+            (!is_gzip || inflater_finish(scan->inflater, err)) && take_lines(scan, scan->lines.len, err)) ||
            fail_within(err, "%s", file->key);
 }
 
@@ -227,8 +216,6 @@ bool extract_landed(struct extract *extract, struct publisher *publisher, const 
     scan->extract = extract;
     scan->store = sink->store;
     scan->stop = &publisher->stop;
-    if (inflateInit2(&scan->gzip, GZIP_WINDOW) != Z_OK)
-        return fail(err, ERROR_BUSY, "there is no memory for an extract");
     scan->shape = shape_of_schema(version->schema, &scan->arena);
     scan->transform = transform_hides_data(table->transform) ? table->transform : NULL;
     const char *folder = files_table_folder(sink, ZONE_INCOMING, table->name, &scan->arena);

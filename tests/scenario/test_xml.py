@@ -1,5 +1,7 @@
 """XML bodies become JSON as the table's schema directs."""
 
+import random
+
 import pytest
 
 from support.gateway import Gateway
@@ -127,6 +129,35 @@ def test_an_attribute_hides_no_value_from_the_schema(acme, inside, pointer, word
     [error] = reply.json["errors"]
     assert error["pointer"] == pointer
     assert words in error["message"]
+
+
+def test_every_value_of_a_random_document_lands_unless_it_is_refused(acme):
+    dice = random.Random(3)
+    names = ["lines", "line", "tag", "sku", "item", "price", "order", "other", "count"]
+    values = []
+
+    def value():
+        values.append(f"v{len(values)}.")
+        return values[-1]
+
+    def element(name, depth):
+        attributes = "".join(f' {each}="{value()}"' for each in dice.sample(names, dice.choice([0, 0, 1, 2])))
+        nil = f' xsi:nil="true" {XSI}' if dice.random() < 0.1 else ""
+        alike = dice.sample(names, dice.choice([1, 1, 3]))
+        inside = "".join(element(dice.choice(alike), depth - 1) for _ in range(dice.randint(0, depth)))
+        return f"<{name}{attributes}{nil}>{inside or dice.choice([value, str])()}</{name}>"
+
+    landed = 0
+    for _ in range(400):
+        values.clear()
+        body = element("orders", 3)
+        reply = acme.post("order?dry_run=true", body, XML)
+        assert reply.status in (200, 422) or "can hold nothing else" in reply.json["detail"], body
+        if reply.status == 200 and values:
+            text = "".join(converted(acme, body))
+            assert [each for each in values if each not in text] == [], body
+            landed += 1
+    assert landed > 50
 
 
 def test_a_nil_root_is_judged_as_null(acme):
