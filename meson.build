@@ -24,7 +24,22 @@ has = {}
 deps = [dependency('threads'), cc.find_library('m')]
 # libjwt 3 has no jwt_decode().
 deps += dependency('libjwt', version: '<3', include_type: 'system')
-foreach name : ['libmicrohttpd', 'gnutls', 'jansson', 'libcrypto', 'simdjson', 'libpcre2-8', 'libidn2',
+simdjson = dependency('simdjson', include_type: 'system')
+deps += simdjson
+# simd.cpp calls simdjson's first stage, which is internal and may change in any release.
+if not meson.get_compiler('cpp').links('''#include <simdjson.h>
+    int main() {
+        std::unique_ptr<simdjson::internal::dom_parser_implementation> stage;
+        if (simdjson::get_active_implementation()->create_dom_parser_implementation(64, 1, stage) ||
+            stage->stage1(static_cast<const uint8_t *>(nullptr), 0, simdjson::stage1_mode::regular))
+            return 1;
+        const uint32_t *indexes = stage->structural_indexes.get();
+        return indexes[stage->n_structural_indexes] != 0;
+    }''', dependencies: simdjson, name: 'the first stage of simdjson')
+  error(('simdjson @0@ does not offer dom_parser_implementation::stage1() as Landfall calls it. ' +
+    'Versions 3.0 and 3.12 do.').format(simdjson.version()))
+endif
+foreach name : ['libmicrohttpd', 'gnutls', 'jansson', 'libcrypto', 'libpcre2-8', 'libidn2',
                 'libcurl', 'libxml-2.0', 'icu-uc', 'sqlite3', 'zlib']
   deps += dependency(name, include_type: 'system')
 endforeach
