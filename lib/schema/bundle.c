@@ -137,7 +137,9 @@ static void write_members(struct bundler *b, const struct node *object, enum sub
         const struct keyword *keyword =
             where == SUBSCHEMA_ITSELF ? keyword_of(member, b->schema->draft) : NULL;
         const struct reference *reference = map_get(&b->references, address_key(&member));
-        if (is_left_out(keyword, object == root, imported))
+        bool is_malformed_holder =
+            object == root && member->type != NODE_OBJECT && slice_equal(node_key(member), b->holder);
+        if (is_left_out(keyword, object == root, imported) || is_malformed_holder)
             continue;
         if (reference) {
             write_key(b, node_member(object, SLICE("$ref")) ? node_key(member) : SLICE("$ref"), &written);
@@ -152,7 +154,7 @@ static void write_members(struct bundler *b, const struct node *object, enum sub
     const struct node *holder = node_member(root, b->holder);
     if (object == holder) {
         write_imports(b, &written);
-    } else if (object == root && !holder) {
+    } else if (object == root && (!holder || holder->type != NODE_OBJECT)) {
         write_key(b, b->holder, &written);
         buf_add_char(b->out, '{');
         write_imports(b, &(size_t){0});

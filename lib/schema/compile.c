@@ -29,14 +29,22 @@ static void judge_unknown(struct compiler *c, struct place at)
                      meant->name.ptr);
 }
 
+/* A misspelt keyword counts, so that it gets its own error. */
+static bool tries_to_check(const struct node *member, const struct keyword *keyword)
+{
+    if (keyword && keyword->id == KEY_FORMAT)
+        return member->type == NODE_STRING && format_meant(node_text(member));
+    keyword = keyword ? keyword : keyword_meant(member);
+    return keyword && keyword_matters(keyword);
+}
+
 /* To JSON Schema, any object is a schema: an OpenAPI document, a registry's reply, a sample record. */
 static void refuse_other_documents(struct compiler *c, struct place at)
 {
     const struct node *stranger = NULL;
     NODE_EACH_CHILD (member, at.node) {
         const struct keyword *keyword = keyword_of(member, at.resource->dialect.draft);
-        if (keyword ? keyword_matters(keyword)
-                    : keyword_meant(member) && keyword_matters(keyword_meant(member)))
+        if (tries_to_check(member, keyword))
             return;
         if (!keyword && !stranger && member != root_identifier(at.node) &&
             !keyword_is_foreign_note(node_key(member)))
@@ -184,8 +192,7 @@ static struct pending *add_pending(struct compiler *c, const struct rule *start,
 /* As {"anyOf": [{"type": "null"}, rule]}. */
 static struct rule *null_or(struct compiler *c, const struct rule *rule, struct place at)
 {
-    const struct rule *branches[] = {share_leaf(c, &(struct rule){.types = TYPE_NULL, .source = at.node}),
-                                     rule};
+    const struct rule *branches[] = {share_leaf(c, &(struct rule){.types = TYPE_NULL}), rule};
     struct logic_rule logic = {
         .any = {"anyOf", {compiler_keep(c, branches, sizeof branches), COUNT_OF(branches)}},
         .one = {"oneOf"}};

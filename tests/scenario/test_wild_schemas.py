@@ -147,6 +147,7 @@ def test_a_table_enforces_a_later_keyword_in_a_file_of_another_draft(new_gateway
         {"streams": [{"stream": "orders", "schema": CITY}]},
         {"subject": "orders-value", "version": 1, "id": 7, "schema": json.dumps(CITY)},
         {"id": 7, "title": "a sample record"},
+        {"name": "orders", "format": "csv", "fields": [{"name": "city"}]},
     ],
 )
 def test_a_document_that_is_no_schema_does_not_load(new_gateway, document):
@@ -224,6 +225,22 @@ def test_a_fault_that_no_record_can_meet_is_a_warning(new_gateway, fault, warnin
     gateway = table(new_gateway, field(CITY, **fault))
     assert warning in check(gateway, code=0)
     assert refused(gateway, {"city": 1}, {}) == [{}]
+
+
+def test_a_served_schema_stands_alone_though_its_definitions_are_malformed(new_gateway):
+    gateway = table(new_gateway, field({"$ref": "common/a.json"}, **{"$defs": []}), **{"common/a": CITY})
+    admin = gateway.add_client("admin", admin=True)
+    gateway.start()
+    judge = jsonschema.Draft202012Validator(admin.request("GET", "/api/t/schema").json)
+    assert [judge.is_valid({"v": value}) for value in ({"city": 1}, {})] == [True, False]
+
+
+def test_a_nullable_secret_makes_no_secret_of_other_nulls(new_gateway):
+    secret = {"nullable": True, "writeOnly": True, "allOf": [{"type": "string"}]}
+    gateway = new_gateway()
+    schema = {"properties": {"pin": secret, "v": {"anyOf": [CITY, {"type": "null"}]}}}
+    gateway.add_table("t", schema, transform={"drop": ["/pin"]})
+    assert refused(gateway, None, {}) == [{}]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
