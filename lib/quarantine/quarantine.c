@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/metrics.h"
 #include "lib/config/document.h"
 #include "lib/quarantine/index.h"
 #include "lib/sink/files.h"
@@ -12,6 +13,11 @@
 
 /* Each of a reject's two files may waste a block. */
 enum { MEASURE_PERIOD_MS = 500, OVERHEAD_BYTES = 2 * 4096 };
+
+// clang-format off
+static struct metric not_kept_metric = {"landfall_rejects_not_kept_total",
+    "Refused bodies for which the quarantine had no room.", METRIC_COUNTER, {"limit"}};
+// clang-format on
 
 struct quarantine {
     struct sink *sink;
@@ -166,6 +172,7 @@ void quarantine_keep(struct quarantine *quarantine, struct reject *reject)
     reject->kept = false;
     parcel->reason = write_reason(reject);
     if (!charge(reject, 1)) {
+        series_add(metric_series(&not_kept_metric, LABELS("client")), 1);
         fail(&reject->error, ERROR_THROTTLED, "this client has filled limits.quarantine_bytes (%lld)",
              (long long)quarantine->client_bytes);
         reject->done(reject);
@@ -173,6 +180,7 @@ void quarantine_keep(struct quarantine *quarantine, struct reject *reject)
     }
     if (!take_room(reject)) {
         charge(reject, -1);
+        series_add(metric_series(&not_kept_metric, LABELS("disk")), 1);
         fail(&reject->error, ERROR_BUSY,
              "the quarantine's disk is nearly full, and the rest is for good records");
         reject->done(reject);

@@ -11,6 +11,7 @@ from support.clock import clock_of
 from support.disk import FaultyDisk, meal_gateway
 from support.gateway import ROOT, Client, wait_for
 from support.pulls import SQLite, add_job
+from support.usage import scrape
 
 BAD = {"id": "x", "email": "z@example.org"}
 DROP = {"transform": {"drop": ["/item"]}}
@@ -198,5 +199,6 @@ def test_rejects_leave_room_on_the_disk_for_good_records(new_gateway, size, rese
     assert gateway.acme.post("meal", BAD).json["kept"]
     assert not gateway.acme.post("meal", "{" * 2**20).json["kept"]
     assert gateway.acme.post("meal", {"id": 1}).status == 200
+    assert scrape(gateway.admin)['landfall_rejects_not_kept_total{limit="disk"}'] == 1
     disk.on("space", "*", f"{reserve + 3}/{size}")
     wait_for(lambda: gateway.acme.post("meal", "{" * 2**20).json["kept"], "room")
