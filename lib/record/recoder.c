@@ -172,8 +172,9 @@ bool recoder_add(struct recoder *recoder, struct slice text, bool is_last, struc
     for (; recoder->mark_bytes && next < end; next++)
         recoder->mark_bytes--;
     UErrorCode status = U_ZERO_ERROR;
+    UChar units[MAX_UNITS] = {0}; /* room for all that a step can yield */
     do {
-        UChar units[MAX_UNITS], *filled = units; /* room for all that a step can yield */
+        UChar *filled = units;
         const char *stop = end - next > STEP_BYTES ? next + STEP_BYTES : end;
         ucnv_toUnicode(recoder->converter, &filled, units + MAX_UNITS, &next, stop, NULL,
                        (UBool)(is_last && stop == end), &status);

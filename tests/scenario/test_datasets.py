@@ -1,5 +1,6 @@
 """The control list of published datasets, as far as it needs no CKAN."""
 
+import gzip
 import json
 
 import pytest
@@ -102,6 +103,17 @@ def test_what_is_withdrawn_leaves_the_store_even_while_the_portal_is_down(city, 
         city.run("publish", "add", "meal", "--columns", "id")
     city.run("publish", "run", code=1)
     assert stored() == ("" if withdrawn == "table" else "id\n1\n")
+
+
+def test_gzip_files_are_extracted_whole_or_named_as_cut_off(city):
+    members = gzip.compress(b'{"id":1}\n') + gzip.compress(b'{"id":2}\n' * 40_000)
+    city.write("landing/incoming/meal/1.json.gz", members)
+    city.run("publish", "add", "meal", "--columns", "id")
+    city.run("publish", "run", code=1)
+    [extract] = city.folder.glob("landing/published/*/*.csv")
+    assert extract.read_text().split() == ["id", "1"] + ["2"] * 40_000
+    city.write("landing/incoming/meal/2.json.gz", members[:-4])
+    assert "2.json.gz: the gzip data is cut off" in city.run("publish", "run", code=1).stdout
 
 
 def test_a_dataset_has_one_failing_series_however_the_portals_words_vary(city, portal):
