@@ -44,10 +44,14 @@ static void put_down(struct drain *drain)
     haul->has_torn_tail = haul->has_singles = haul->has_moved = drain->has_segment = false;
 }
 
+/* Receipts first: a log with nothing left to deliver may be given up, and must not have the only copy of one.
+ */
 static bool save_place(struct drain *drain, struct error *err)
 {
     struct haul *haul = &drain->haul;
-    if (haul->has_moved && !checkpoint_save(&haul->checkpoint, err))
+    struct receipt_keeper *keeper = haul->config->receipts;
+    if (haul->has_moved &&
+        !((!keeper || keeper->save(keeper, err)) && checkpoint_save(&haul->checkpoint, err)))
         return false;
     haul->has_moved = false;
     drain->saved_ms = clock_steady_ms();

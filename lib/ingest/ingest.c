@@ -255,10 +255,10 @@ static const char *owner_of(const struct run *run)
 static bool may_take_over(const struct run *run, const struct claim *claim)
 {
     const struct table *table = run->ingest->table;
-    bool only_files = true;
+    bool all_named = true; /* a sink that can withdraw a parcel keeps it by name, and so only once */
     for (size_t i = 0; i < table->sink_count; i++)
-        only_files = only_files && table->sinks[i]->store;
-    return only_files || !claim->owner[0] || strcmp(claim->owner, owner_of(run)) == 0 ||
+        all_named = all_named && sink_direct(table->sinks[i])->driver->withdraw;
+    return all_named || !claim->owner[0] || strcmp(claim->owner, owner_of(run)) == 0 ||
            clock_now_ms() > claim->claimed_ms + CLAIM_LASTS_MS;
 }
 

@@ -1,5 +1,6 @@
 """A retry or a replay finishes the delivery that was begun, whatever has changed since."""
 
+import errno
 import hashlib
 import hmac
 import json
@@ -265,6 +266,21 @@ class TestWhenOneSinkRefuses:
         outage.end()
         gateway.run("drain", "--timeout", "60s")
         assert waiting_ids(gateway) == [1]
+
+    def test_a_key_outlives_a_log_that_was_delivered_while_keys_could_not_be_saved(self):
+        gateway = self.start({"sinks": ["olap"]}, olap={"buffer": PATIENT})
+        gateway.stop()
+        disk = FaultyDisk(gateway)
+        gateway.start()
+        disk.on("sync", "*/idempotency.db*", errno.EIO)
+        assert gateway.acme.post("meal", {"id": 1}, KEY).status == 202
+        wait_for(lambda: self.pinot.rows("meal"), "the delivery")
+        gateway.stop()
+        disk.mend()
+        gateway.run("drain", "--timeout", "60s")
+        restart(gateway, sinks=gateway.settings["sinks"] | {"olap": self.pinot.sink()})
+        assert gateway.acme.post("meal", {"id": 1}, KEY).headers["Idempotent-Replayed"] == "true"
+        assert len(self.pinot.rows("meal")) == 1
 
     def test_two_buffered_sinks_that_refuse_have_a_reject_each(self):
         gateway = self.start(east={"buffer": PROMPT}, west={"buffer": PROMPT})
