@@ -53,7 +53,7 @@ static bool save_place(struct drain *drain, struct error *err)
     if (haul->has_moved &&
         !((!keeper || keeper->save(keeper, err)) && checkpoint_save(&haul->checkpoint, err)))
         return false;
-    haul->has_moved = false;
+    haul->has_moved = haul->has_given_up = false;
     drain->saved_ms = clock_steady_ms();
     return true;
 }
@@ -100,7 +100,7 @@ static bool relay_rest(struct drain *drain, struct error *err)
         bool ok = haul_may_go_on(haul, err) && relay_some(haul, &offset, &time_ms, err);
         backlog_advance(haul->backlog, checkpoint_floor(checkpoint, NULL),
                         json_object_size(haul->blocked) ? 0 : time_ms);
-        bool is_due = !ok || clock_steady_ms() - drain->saved_ms >= CHECKPOINT_EVERY_MS;
+        bool is_due = !ok || haul->has_given_up || clock_steady_ms() - drain->saved_ms >= CHECKPOINT_EVERY_MS;
         if ((is_due && !save_place(drain, err)) || !ok)
             return false;
     }

@@ -33,6 +33,7 @@ bool haul_give_up(struct haul *haul, const struct delivery *refused, const struc
                   struct extent content, struct error *err)
 {
     const struct parcel *parcel = refused->parcel;
+    haul->has_given_up = true;
     SCOPED(heap_release)
     char *detail = must_printf("the sink %s refused the records of request %s: %s", haul->sink->name,
                                parcel->origin.id.text, refused->error.message);

@@ -28,6 +28,7 @@ struct haul {
     bool has_torn_tail;       /* and the log has been told */
     bool has_singles;         /* entries that no written file has */
     bool has_moved;           /* since the checkpoint was saved */
+    bool has_given_up;        /* likewise. Sent again after a crash, those records could land and wait too */
 };
 
 /* Like scanner_next(), but finds only entries and the end: it drops a torn tail and sets damage aside. */
