@@ -97,8 +97,9 @@ struct usage *usage_open(struct gateway *gateway, struct error *err)
 
 static void flush(void *context)
 {
-    if (spool_flush(context, false))
-        worker_poke(context);
+    struct usage *usage = context;
+    if (spool_flush(usage, false) && usage->worker)
+        worker_poke(usage);
 }
 
 bool usage_start(struct usage *usage, struct error *err)
@@ -108,9 +109,6 @@ bool usage_start(struct usage *usage, struct error *err)
     spool_count_lost(0);
     meters_watch(usage);
     worker_start(usage);
-    if (usage->config.events)
-        usage->flusher =
-            ticker_start("usage-flush", MIN(usage->config.flush_every_ms, SPOOL_PERIOD_MS), flush, usage);
     return true;
 }
 
@@ -135,23 +133,20 @@ bool usage_keeps_events(const struct usage *usage)
     return usage->config.events;
 }
 
-static void count_and_queue(struct usage *usage, struct usage_event event)
-{
-    LOCKED(&usage->mutex);
-    meters_count(usage, &event);
-    if (!usage->config.events)
-        return;
-    if (usage->queue.len >= MAX_QUEUED_EVENTS * sizeof event || !buf_reserve(&usage->queue, sizeof event))
-        spool_count_lost(1);
-    else
-        buf_add(&usage->queue, (struct slice){(const char *)&event, sizeof event});
-}
-
 void usage_record(struct usage *usage, const struct usage_event *event)
 {
-    count_and_queue(usage, *event);
-    if (!usage->flusher && usage->config.events)
-        spool_flush(usage, false); /* a command may wait */
+    struct usage_event copy = *event;
+    LOCKED(&usage->mutex);
+    meters_count(usage, &copy);
+    if (!usage->config.events)
+        return;
+    if (!usage->flusher)
+        usage->flusher =
+            ticker_start("usage-flush", MIN(usage->config.flush_every_ms, SPOOL_PERIOD_MS), flush, usage);
+    if (usage->queue.len >= MAX_QUEUED_EVENTS * sizeof copy || !buf_reserve(&usage->queue, sizeof copy))
+        spool_count_lost(1);
+    else
+        buf_add(&usage->queue, (struct slice){(const char *)&copy, sizeof copy});
 }
 
 void usage_record_ingest(struct usage *usage, const struct ingest *ingest, enum usage_action action)

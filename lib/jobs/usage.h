@@ -27,8 +27,8 @@ struct usage_event {
 /* Reads the "usage" setting and touches no file. */
 struct usage *usage_open(struct gateway *gateway, struct error *err);
 
-/* For the server: writes events and rolls them up in the background. A command leaves this out: it spools
- * each event as it comes, and usage_close() sends them on. */
+/* For the server: writes events and rolls them up in the background. A command leaves this out: its events
+ * wait in the spool until usage_close() sends them on. */
 bool usage_start(struct usage *usage, struct error *err);
 
 /* Writes what is pending. Call it after the last usage_record() and before the gateway goes. NULL is fine. */

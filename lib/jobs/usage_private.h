@@ -53,7 +53,7 @@ struct usage {
     } open_file;
     _Atomic bool has_spooled;
     _Atomic int64_t spooled_bytes; /* in closed files */
-    struct ticker *flusher;
+    struct ticker *flusher;        /* started with the first event, under `mutex` */
 
     struct usage_worker *worker;
     struct latch stopping;

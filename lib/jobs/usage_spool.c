@@ -139,7 +139,8 @@ static bool keep_lines(struct usage *usage, int64_t day, struct slice lines, siz
         file->bytes += (int64_t)lines.len;
         file->events += (int64_t)events;
         trouble_clear(SPOOL_TROUBLE);
-        return usage->has_spooled = true;
+        usage->has_spooled = true;
+        return true;
     }
     if (has_room) {
         fail(err, ERROR_UNAVAILABLE, "cannot write to %s: %m", usage->spool_folder);
