@@ -6,6 +6,14 @@ import pytest
 from support.gateway import ROOT, Gateway
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file of tests/real stays with one worker, so that its servers start once. Other tests go singly."""
+    for item in items:
+        if item.path.parent.name == "real":
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 @pytest.fixture
 def new_gateway(tmp_path):
     """Makes gateway folders that are not yet serving. Each must stop cleanly at the end."""

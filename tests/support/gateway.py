@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("LANDFALL_BINARY", ROOT / "build" / "landfall")).resolve()
-SANITIZER_REPORT = re.compile(r": runtime error: |ERROR: \w+Sanitizer")
+SANITIZER_REPORT = re.compile(r": runtime error: |(ERROR|WARNING): \w+Sanitizer")
 
 MEAL_SCHEMA = {
     "type": "object",
@@ -61,8 +61,8 @@ def environment(extra=None):
     kept = {k: v for k, v in os.environ.items() if not k.startswith(foreign) and "proxy" not in k.lower()}
     kept |= {k: v for k, v in os.environ.items() if k.startswith("LANDFALL_TEST_")}
     # Last, so that options inherited from a shell cannot let a finding pass.
-    for name, fatal in (("ASAN_OPTIONS", "exitcode=99"), ("UBSAN_OPTIONS", "halt_on_error=1:exitcode=99")):
-        kept[name] = f"{kept.get(name, '')}:{fatal}"
+    for name in ("ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"):
+        kept[name] = f"{kept.get(name, '')}:halt_on_error=1:exitcode=99"
     return kept | (extra or {})
 
 
