@@ -54,6 +54,7 @@ sources = []
 subdir('lib')
 subdir('handlers')
 subdir('server')
+subdir('cli')
 
 # The compiler does not see what the assembler pulls in, so lib/base/embed.h includes this in its place.
 sources += custom_target(input: embedded, output: 'embedded_stamp.h', command: ['touch', '@OUTPUT@'])
@@ -61,7 +62,7 @@ sources += custom_target(input: embedded, output: 'embedded_stamp.h', command: [
 core = declare_dependency(link_with: static_library('landfall', sources, dependencies: deps),
   dependencies: deps)
 
-executable('landfall', 'server/main.c', dependencies: core, install: true)
+executable('landfall', 'cli/main.c', dependencies: core, install: true)
 install_man('docs/landfall.1')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
@@ -89,5 +90,5 @@ endif
 
 alias_target('benchmarks',
   executable('bench_validate', 'bench/validate.c', dependencies: core, build_by_default: false),
-  executable('bench_ceiling', 'bench/ceiling.c', 'server/main.c', dependencies: core, build_by_default: false,
+  executable('bench_ceiling', 'bench/ceiling.c', 'cli/main.c', dependencies: core, build_by_default: false,
     link_args: '-Wl,--wrap=guard_admit,--wrap=sift_records'))

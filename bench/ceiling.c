@@ -1,6 +1,6 @@
 /* Linked with --wrap into a copy of the program that only the benchmarks run. It keeps the HTTP loop and
  * the syncs, and drops the key check, the parse and the validation: what is left is the ceiling. */
-#include "lib/ingest/sift.h"
+#include "lib/ingest/validation.h"
 
 typeof(guard_admit) __wrap_guard_admit;
 typeof(sift_records) __wrap_sift_records;

@@ -1,7 +1,7 @@
 /* What a command asks of its command line. */
 #include "lib/base/clock.h"
 #include "lib/base/typo.h"
-#include "server/commands/command.h"
+#include "cli/command.h"
 
 const char *call_value(const struct call *call, const char *flag)
 {

@@ -4,12 +4,12 @@
 
 #include "lib/buffer/buffer.h"
 #include "lib/catalog/fit.h"
-#include "lib/catalog/health.h"
+#include "lib/gateway/health.h"
 #include "lib/config/document.h"
-#include "lib/jobs/publish.h"
+#include "lib/publish/publish.h"
 #include "server/app.h"
-#include "server/commands/command.h"
-#include "server/http/listener.h"
+#include "cli/command.h"
+#include "server/listener.h"
 #include "server/tls.h"
 
 struct findings {

@@ -1,7 +1,7 @@
 /* What every command shares: its flags, its help and its way of ending. */
 #pragma once
 
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 
 enum exit_code { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 

@@ -1,4 +1,4 @@
-#include "server/commands/dispatch.h"
+#include "cli/dispatch.h"
 
 static const struct flag common_flags[] = {
     {"config", "FILE", "The settings; otherwise $LANDFALL_CONFIG, or ./landfall.json."},

@@ -2,8 +2,8 @@
 
 #include "lib/base/clock.h"
 #include "lib/buffer/buffer.h"
-#include "lib/ingest/idempotency.h"
-#include "server/commands/command.h"
+#include "lib/idempotency/idempotency.h"
+#include "cli/command.h"
 
 enum { POLL_MS = 50 };
 

@@ -1,5 +1,5 @@
 /* landfall init */
-#include "server/commands/command.h"
+#include "cli/command.h"
 
 static const char settings_text[] = "{\n  \"listen\": \"127.0.0.1:8080\"\n}\n";
 

@@ -1,7 +1,7 @@
 /* landfall key add, rotate, revoke and list. */
 #include "lib/base/clock.h"
 #include "lib/policy/edit.h"
-#include "server/commands/command.h"
+#include "cli/command.h"
 
 enum { KEY_MOST_BYTES = 1024, KEY_SAFE_BYTES = 20 };
 

@@ -1,6 +1,6 @@
 #include <signal.h>
 
-#include "server/commands/dispatch.h"
+#include "cli/dispatch.h"
 
 static const struct command *const commands[] = {
     &init_command, &serve_command,   &check_command, &key_command,   &validate_command, &schema_command,

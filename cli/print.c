@@ -2,7 +2,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
-#include "server/commands/command.h"
+#include "cli/command.h"
 
 /* Returns how many characters wide the result is. */
 static size_t add_harmless(struct buf *out, struct slice text)

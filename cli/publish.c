@@ -1,7 +1,7 @@
-#include "server/commands/command.h"
+#include "cli/command.h"
 
 #include "lib/config/document.h"
-#include "lib/jobs/publish.h"
+#include "lib/publish/publish.h"
 
 enum { DEFAULT_ATTEMPTS = 20, MOST_ATTEMPTS = 100000 };
 

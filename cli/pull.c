@@ -1,10 +1,10 @@
-#include "lib/jobs/pull.h"
+#include "lib/pull/pull.h"
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
-#include "lib/jobs/pull_infer.h"
-#include "lib/jobs/pull_run.h"
-#include "server/commands/schema_flags.h"
+#include "lib/pull/infer.h"
+#include "lib/pull/run.h"
+#include "cli/schema_flags.h"
 
 struct session {
     struct call *call;

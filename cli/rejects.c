@@ -1,9 +1,9 @@
 /* landfall rejects */
 #include "lib/base/clock.h"
 #include "lib/base/name.h"
-#include "lib/jobs/replay.h"
-#include "lib/jobs/send_batch.h"
-#include "server/commands/schema_flags.h"
+#include "lib/rejects/replay.h"
+#include "lib/client/batch.h"
+#include "cli/schema_flags.h"
 
 #define FILTER_FLAGS \
     {"client", "NAME", "Only this client's."}, \

@@ -1,4 +1,4 @@
-#include "server/commands/schema.h"
+#include "cli/schema.h"
 
 static const struct command *const schema_commands[] = {&schema_infer_command, &schema_diff_command, NULL};
 

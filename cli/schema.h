@@ -1,5 +1,5 @@
 #pragma once
 
-#include "server/commands/command.h"
+#include "cli/command.h"
 
 extern const struct command schema_infer_command, schema_diff_command;

@@ -2,12 +2,12 @@
 
 #include "lib/catalog/fit.h"
 #include "lib/config/document.h"
-#include "lib/record/body.h"
+#include "lib/decode/body.h"
 #include "lib/record/reader.h"
-#include "lib/schema/diff.h"
+#include "lib/schema/diff/diff.h"
 #include "lib/sink/files.h"
-#include "server/commands/schema.h"
-#include "server/commands/schema_flags.h"
+#include "cli/schema.h"
+#include "cli/schema_flags.h"
 
 static const char *const risk_names[] = {[RISK_NO] = "no", [RISK_UNKNOWN] = "unknown", [RISK_YES] = "yes"};
 

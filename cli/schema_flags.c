@@ -1,4 +1,4 @@
-#include "server/commands/schema_flags.h"
+#include "cli/schema_flags.h"
 
 static bool add_mappings(struct call *call, struct schema_loader_options *options, struct error *err)
 {

@@ -1,7 +1,7 @@
 /* What the commands that name schema files share. */
 #pragma once
 
-#include "server/commands/command.h"
+#include "cli/command.h"
 
 /* clang-format off */
 #define FLAGS_OF_SCHEMA_FILES \

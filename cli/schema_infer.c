@@ -1,8 +1,8 @@
-#include "lib/jobs/send_batch.h"
-#include "lib/record/body.h"
+#include "lib/client/batch.h"
+#include "lib/decode/body.h"
 #include "lib/record/reader.h"
-#include "lib/schema/infer.h"
-#include "server/commands/schema.h"
+#include "lib/schema/infer/infer.h"
+#include "cli/schema.h"
 
 /* A schema nests twice as deep as its records, and must still load. */
 enum { MOST_SAMPLE_DEPTH = 120, BATCH_BYTES = 256 << 10 };

@@ -1,9 +1,9 @@
 #include <ctype.h>
 
-#include "lib/jobs/send_file.h"
-#include "lib/record/body.h"
+#include "lib/client/file.h"
+#include "lib/decode/body.h"
 #include "lib/record/spelling.h"
-#include "server/commands/send_simulate.h"
+#include "cli/send_simulate.h"
 
 enum {
     BATCH_RECORDS = 1000,

@@ -1,6 +1,6 @@
-#include "server/commands/send_simulate.h"
+#include "cli/send_simulate.h"
 
-#include "lib/jobs/send_scenario.h"
+#include "lib/client/scenario.h"
 
 struct simulation {
     struct call *call;

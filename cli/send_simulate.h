@@ -1,7 +1,7 @@
 /* `landfall send --simulate`. */
 #pragma once
 
-#include "lib/jobs/send_client.h"
-#include "server/commands/command.h"
+#include "lib/client/client.h"
+#include "cli/command.h"
 
 enum exit_code send_simulate(struct call *call, const struct send_client *client);

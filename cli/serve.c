@@ -3,10 +3,10 @@
 #include <signal.h>
 
 #include "lib/base/log.h"
-#include "lib/catalog/watch.h"
+#include "lib/gateway/watch.h"
 #include "server/app.h"
-#include "server/commands/command.h"
-#include "server/http/listener.h"
+#include "cli/command.h"
+#include "server/listener.h"
 #include "server/routes.h"
 #include "server/tls.h"
 

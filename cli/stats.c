@@ -1,8 +1,8 @@
-#include "server/commands/command.h"
+#include "cli/command.h"
 
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
-#include "lib/jobs/usage_figures.h"
+#include "lib/usage/figures.h"
 #include "lib/state/db.h"
 
 static const char *const table_columns[] = {"month",    "table",     "uploads", "records", "bytes",

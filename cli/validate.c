@@ -3,10 +3,10 @@
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
 #include "lib/ingest/ingest.h"
-#include "lib/jobs/send_batch.h"
-#include "lib/record/body.h"
+#include "lib/client/batch.h"
+#include "lib/decode/body.h"
 #include "lib/record/reader.h"
-#include "server/commands/schema_flags.h"
+#include "cli/schema_flags.h"
 
 enum { MOST_INSTANCE_DEPTH = 512 };
 #define MOST_INSTANCE_BYTES ((size_t)INT32_MAX)

@@ -1,6 +1,6 @@
 /* GET /api/check, /healthz and /readyz */
 #include "handlers/handlers.h"
-#include "lib/catalog/health.h"
+#include "lib/gateway/health.h"
 
 bool handle_check(struct request *request, struct error *err)
 {

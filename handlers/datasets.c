@@ -2,7 +2,7 @@
 #include "handlers/handlers.h"
 
 #include "lib/config/document.h"
-#include "lib/jobs/publish.h"
+#include "lib/publish/publish.h"
 
 enum { DEFAULT_ATTEMPTS = 50, MOST_ATTEMPTS = 1000 };
 

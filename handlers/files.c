@@ -4,7 +4,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
-#include "lib/jobs/usage.h"
+#include "lib/usage/usage.h"
 #include "lib/sink/files.h"
 
 enum { DEFAULT_PAGE = 100, LARGEST_PAGE = 1000 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/base/uuid.h"
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 
 enum access {
     ACCESS_NOBODY, /* so that a row which forgets its access serves no one */

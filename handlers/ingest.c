@@ -2,7 +2,7 @@
 #include "lib/ingest/ingest.h"
 #include "handlers/handlers.h"
 #include "handlers/problem.h"
-#include "lib/jobs/usage.h"
+#include "lib/usage/usage.h"
 
 enum { MOST_KEY_BYTES = 255 };
 

@@ -2,8 +2,8 @@
 #include "handlers/handlers.h"
 
 #include "lib/base/metrics.h"
-#include "lib/jobs/publish.h"
-#include "lib/jobs/usage.h"
+#include "lib/publish/publish.h"
+#include "lib/usage/usage.h"
 
 bool handle_metrics(struct request *request, struct error *err)
 {

@@ -3,7 +3,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
-#include "lib/jobs/usage_figures.h"
+#include "lib/usage/figures.h"
 #include "lib/state/db.h"
 
 enum { PAST_DAYS = 29 };

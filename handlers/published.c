@@ -1,7 +1,7 @@
 /* GET /published/{name}: an extract, for whoever holds its signed link. */
 #include "handlers/handlers.h"
 
-#include "lib/jobs/publish.h"
+#include "lib/publish/publish.h"
 
 struct extract_stream {
     struct stream stream;

@@ -1,6 +1,6 @@
 #include "handlers/handlers.h"
 
-#include "lib/jobs/pull.h"
+#include "lib/pull/pull.h"
 
 bool handle_pulls(struct request *request, struct error *err)
 {

@@ -4,7 +4,7 @@
 #include "handlers/handlers.h"
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
-#include "lib/jobs/replay.h"
+#include "lib/rejects/replay.h"
 
 enum { USUAL_PAGE = 50, LARGEST_PAGE = 1000, SHOWN_BODY_BYTES = 64 << 10 };
 

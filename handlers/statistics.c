@@ -2,7 +2,7 @@
 #include "handlers/handlers.h"
 
 #include "lib/base/clock.h"
-#include "lib/jobs/usage_figures.h"
+#include "lib/usage/figures.h"
 #include "lib/state/db.h"
 
 static json_t *without_table(json_t *rows)

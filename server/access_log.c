@@ -1,4 +1,4 @@
-#include "server/http/access_log.h"
+#include "server/access_log.h"
 
 #include <stdio.h>
 

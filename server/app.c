@@ -1,16 +1,16 @@
 #include "server/app.h"
 
-#include "lib/catalog/health.h"
+#include "lib/gateway/health.h"
 #include "lib/catalog/remote_schema.h"
-#include "lib/ingest/idempotency.h"
-#include "lib/jobs/publish.h"
-#include "lib/jobs/pull.h"
-#include "lib/jobs/retention.h"
-#include "lib/jobs/usage_figures.h"
+#include "lib/idempotency/idempotency.h"
+#include "lib/publish/publish.h"
+#include "lib/pull/pull.h"
+#include "lib/rejects/retention.h"
+#include "lib/usage/figures.h"
 #include "lib/policy/accounts.h"
 #include "lib/quarantine/index.h"
 #include "lib/state/db.h"
-#include "lib/state/keybook.h"
+#include "lib/idempotency/key_store.h"
 #include "server/routes.h"
 
 /* With the parts that no handler needs. */

@@ -1,4 +1,4 @@
-#include "server/http/crowd.h"
+#include "server/crowd.h"
 
 #include <stdatomic.h>
 

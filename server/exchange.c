@@ -1,13 +1,13 @@
-#include "server/http/exchange.h"
+#include "server/exchange.h"
 
 #include "handlers/problem.h"
 #include "lib/base/clock.h"
 #include "lib/base/trouble.h"
 #include "server/credential.h"
-#include "server/http/access_log.h"
-#include "server/http/head.h"
-#include "server/http/respond.h"
-#include "server/http/router.h"
+#include "server/access_log.h"
+#include "server/head.h"
+#include "server/respond.h"
+#include "server/router.h"
 
 enum { GIVE_UP_AFTER_MS = STALL_MS + 5000 };
 

@@ -4,7 +4,7 @@
 
 #include <microhttpd.h>
 
-#include "server/http/loop.h"
+#include "server/loop.h"
 
 struct connection {
     struct loop *loop;

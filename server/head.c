@@ -1,4 +1,4 @@
-#include "server/http/head.h"
+#include "server/head.h"
 
 #include <strings.h>
 

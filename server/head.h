@@ -1,7 +1,7 @@
 /* A request's headers and query, checked and copied out of libmicrohttpd. */
 #pragma once
 
-#include "server/http/exchange.h"
+#include "server/exchange.h"
 
 /* Fills in the request's fields, `has_body` and `declared_bytes`. Refuses what a proxy in front might frame
  * differently, which the library lets through. */

@@ -1,4 +1,4 @@
-#include "server/http/listener.h"
+#include "server/listener.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +12,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
-#include "server/http/respond.h"
+#include "server/respond.h"
 
 /* Descriptors that connections may not take, so that those who are connected can still be served. */
 enum { RESERVED_DESCRIPTORS = 512 };

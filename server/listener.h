@@ -1,7 +1,7 @@
 /* A listening socket, and the thread that deals its connections out to the loops. */
 #pragma once
 
-#include "server/http/loop.h"
+#include "server/loop.h"
 
 /* Checks an address such as "127.0.0.1:8080", "[::]:443" or ":8080", and binds nothing. */
 bool listener_check(const char *address, struct error *err);

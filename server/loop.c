@@ -7,7 +7,7 @@
 #include <sys/eventfd.h>
 
 #include "lib/base/clock.h"
-#include "server/http/exchange.h"
+#include "server/exchange.h"
 #include "server/tls.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "handlers/handler.h"
-#include "server/http/crowd.h"
+#include "server/crowd.h"
 
 /* What a listener serves. */
 struct site {

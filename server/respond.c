@@ -1,10 +1,10 @@
-#include "server/http/respond.h"
+#include "server/respond.h"
 
 #include <gnutls/gnutls.h>
 
 #include "handlers/problem.h"
 #include "lib/base/clock.h"
-#include "server/http/router.h"
+#include "server/router.h"
 
 enum { STREAM_FETCH_BYTES = 2 << 20, STREAM_SEND_BYTES = 64 << 10, USUAL_RETRY_AFTER_S = 2 };
 

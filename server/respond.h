@@ -1,7 +1,7 @@
 /* Sends the reply that a request holds. */
 #pragma once
 
-#include "server/http/exchange.h"
+#include "server/exchange.h"
 
 enum MHD_Result respond(struct exchange *exchange);
 

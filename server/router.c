@@ -1,10 +1,10 @@
-#include "server/http/router.h"
+#include "server/router.h"
 
 #include "handlers/handlers.h"
 #include "handlers/problem.h"
 #include "lib/base/clock.h"
 #include "lib/base/typo.h"
-#include "server/http/head.h"
+#include "server/head.h"
 
 /* For the routes that take settings rather than records. */
 enum { MOST_OTHER_BODY_BYTES = 1 << 20 };

@@ -1,7 +1,7 @@
 /* Finds a request's route, and holds its caller to the route's access rule. */
 #pragma once
 
-#include "server/http/exchange.h"
+#include "server/exchange.h"
 
 /* Sets the request's route and name, and the exchange's table name. Otherwise sets a 400, 404 or 405. */
 bool router_match(struct exchange *exchange, const char *url);

@@ -1,7 +1,7 @@
 /* Rolls a sealed segment into one file for each folder of the sink's layout. */
 #pragma once
 
-#include "lib/buffer/haul.h"
+#include "lib/buffer/flush.h"
 
 /* Plans the files and syncs the plan, unless there is one, then writes those that are still pending,
  * but for the tables that are or become blocked. */

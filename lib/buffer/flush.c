@@ -1,4 +1,4 @@
-#include "lib/buffer/haul.h"
+#include "lib/buffer/flush.h"
 
 #include <sys/param.h>
 

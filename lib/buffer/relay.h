@@ -1,7 +1,7 @@
 /* Passes entries on to the sink as the parcels that they were, in order and many at a time. */
 #pragma once
 
-#include "lib/buffer/haul.h"
+#include "lib/buffer/flush.h"
 
 /* Sends one window of the entries from *offset on that are still owed and that no written file has, and moves
  * *offset and the checkpoint past it. A table that fails is blocked, and stays behind in the checkpoint.

@@ -1,7 +1,7 @@
 /* Builds a snapshot from the gateway's folder. */
 #pragma once
 
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 
 struct load {
     const struct gateway *gateway;

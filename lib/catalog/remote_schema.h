@@ -2,7 +2,7 @@
  * that file, so that a restart works while the source is down. */
 #pragma once
 
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 
 /* Reads a table's "schema" setting into the scope's arena. Touches no file or network. */
 const struct remote_schema *remote_schema_read(json_t *settings, const struct option_scope *scope,

@@ -1,7 +1,7 @@
 /* The "defaults" and "tables" settings. */
 #pragma once
 
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 
 /* Fills in all but the versions of a table that has its name. What it reads lives in the arena. */
 bool table_configure(struct table *table, const struct gateway *gateway, const struct settings *settings,

@@ -1,7 +1,7 @@
-#include "lib/jobs/send_batch.h"
+#include "lib/client/batch.h"
 
-#include "lib/ingest/xml_reader.h"
-#include "lib/record/body.h"
+#include "lib/decode/xml_reader.h"
+#include "lib/decode/body.h"
 #include "lib/record/spelling.h"
 
 enum { MOST_XML_DEPTH = 250, XML_MEMORY_BYTES = 32 << 20 };

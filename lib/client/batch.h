@@ -2,7 +2,7 @@
  * would for a plain POST, and keeps what it refuses. XML is converted as the gateway would convert it. */
 #pragma once
 
-#include "lib/jobs/send_input.h"
+#include "lib/client/input.h"
 #include "lib/schema/schema.h"
 
 enum { SEND_MOST_RECORD_BYTES = 24 << 20 };

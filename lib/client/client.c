@@ -1,11 +1,11 @@
-#include "lib/jobs/send_client.h"
+#include "lib/client/client.h"
 
 #include <inttypes.h>
 
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/base/uuid.h"
-#include "lib/record/body.h"
+#include "lib/decode/body.h"
 
 enum { LEAST_GZIP_BYTES = 1024, STATUS_CONFLICT = 409 };
 

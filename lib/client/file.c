@@ -1,11 +1,11 @@
-#include "lib/jobs/send_file.h"
+#include "lib/client/file.h"
 
 #include <stdio.h>
 
 #include "lib/base/clock.h"
 #include "lib/base/digest.h"
 #include "lib/base/uuid.h"
-#include "lib/record/body.h"
+#include "lib/decode/body.h"
 #include "lib/record/reader.h"
 
 enum { MAX_DEPTH = 1024 };

@@ -1,9 +1,9 @@
 /* Sends one file to a table, and puts what the gateway refuses in terms of the file's lines. */
 #pragma once
 
-#include "lib/jobs/send_batch.h"
-#include "lib/jobs/send_client.h"
-#include "lib/jobs/send_ledger.h"
+#include "lib/client/batch.h"
+#include "lib/client/client.h"
+#include "lib/client/ledger.h"
 
 /* `line` and `column` are 0 where they are unknown. `pointer` and `keyword` may be NULL. */
 struct send_problem {

@@ -1,4 +1,4 @@
-#include "lib/jobs/send_input.h"
+#include "lib/client/input.h"
 
 #include <fcntl.h>
 

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "lib/record/inflater.h"
-#include "lib/record/recoder.h"
+#include "lib/decode/inflater.h"
+#include "lib/decode/recoder.h"
 
 /* Start from {0}; end with send_input_close(). */
 struct send_input {

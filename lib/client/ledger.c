@@ -1,4 +1,4 @@
-#include "lib/jobs/send_ledger.h"
+#include "lib/client/ledger.h"
 
 #include <errno.h>
 #include <fcntl.h>

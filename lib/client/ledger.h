@@ -7,7 +7,7 @@
 
 #include <sys/stat.h>
 
-#include "lib/jobs/send_client.h"
+#include "lib/client/client.h"
 
 struct fingerprint {
     char bytes[16];

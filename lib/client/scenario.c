@@ -1,4 +1,4 @@
-#include "lib/jobs/send_scenario.h"
+#include "lib/client/scenario.h"
 
 #include <stdio.h>
 

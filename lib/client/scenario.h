@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "lib/jobs/send_client.h"
+#include "lib/client/client.h"
 
 /* What a scenario has to work with. */
 struct subject {

@@ -1,4 +1,4 @@
-#include "lib/record/body.h"
+#include "lib/decode/body.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -8,7 +8,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "lib/record/recoder.h"
+#include "lib/decode/recoder.h"
 
 enum { STEP_BYTES = 16 * 1024, GZIP_WRAPPER = 16 };
 

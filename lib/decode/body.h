@@ -1,7 +1,7 @@
 /* From the bytes that were sent to UTF-8 text. */
 #pragma once
 
-#include "lib/record/inflater.h"
+#include "lib/decode/inflater.h"
 
 struct media {
     enum { MEDIA_JSON, MEDIA_JSON_LINES, MEDIA_XML } kind;

@@ -1,4 +1,4 @@
-#include "lib/record/inflater.h"
+#include "lib/decode/inflater.h"
 
 #include <limits.h>
 #include <sys/param.h>

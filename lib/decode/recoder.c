@@ -1,4 +1,4 @@
-#include "lib/record/recoder.h"
+#include "lib/decode/recoder.h"
 
 #include <unicode/ucnv.h>
 #include <unicode/ustring.h>

@@ -1,6 +1,6 @@
-#include "lib/ingest/xml_body.h"
+#include "lib/decode/xml_body.h"
 
-#include "lib/ingest/xml_reader.h"
+#include "lib/decode/xml_reader.h"
 
 enum { PIECE_BYTES = 16 * 1024 };
 

@@ -1,4 +1,4 @@
-#include "lib/ingest/xml_element.h"
+#include "lib/decode/xml_element.h"
 
 #include <stdio.h>
 

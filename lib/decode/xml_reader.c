@@ -1,13 +1,13 @@
-#include "lib/ingest/xml_reader.h"
+#include "lib/decode/xml_reader.h"
 
 #include <pthread.h>
 
 #include <libxml/SAX2.h>
 #include <libxml/parser.h>
 
-#include "lib/ingest/xml_element.h"
-#include "lib/record/body.h"
-#include "lib/record/recoder.h"
+#include "lib/decode/xml_element.h"
+#include "lib/decode/body.h"
+#include "lib/decode/recoder.h"
 #include "lib/record/spelling.h"
 
 #define SCHEMA_INSTANCE "http://www.w3.org/2001/XMLSchema-instance"

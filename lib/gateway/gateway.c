@@ -1,4 +1,4 @@
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 
 #include <sys/stat.h>
 
@@ -6,7 +6,7 @@
 #include "lib/buffer/buffer.h"
 #include "lib/catalog/hash_keys.h"
 #include "lib/catalog/load.h"
-#include "lib/catalog/watch.h"
+#include "lib/gateway/watch.h"
 
 /* More workers than cores, so that a few huge bodies do not make every ordinary batch wait its turn. */
 enum { WORKERS_A_CORE = 3, WAITERS = 64, MOST_WAITING_TASKS = 8192 };

@@ -1,4 +1,4 @@
-#include "lib/catalog/health.h"
+#include "lib/gateway/health.h"
 
 #include <fcntl.h>
 #include <stdatomic.h>

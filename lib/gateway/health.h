@@ -1,7 +1,7 @@
 /* Whether a record sent now would land: what probes find, and what real writes have met. Threads: any. */
 #pragma once
 
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 
 /* For a command: probes all sinks at once, and blocks. Gives {"status": "ok" or "failing", "sinks": [{"name",
  * "type", "ok", "error", ...}], "state": [{"name", "error"}]}, where "state" lists only what fails.

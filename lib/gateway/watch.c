@@ -1,4 +1,4 @@
-#include "lib/catalog/watch.h"
+#include "lib/gateway/watch.h"
 
 #include <malloc.h>
 #include <stdatomic.h>

@@ -2,7 +2,7 @@
  * network mounts and the link that Kubernetes swaps. */
 #pragma once
 
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 
 /* Notes how the folder looks. Call it before the first load, so that no change falls between the two. */
 struct watch *watch_new(struct gateway *gateway);

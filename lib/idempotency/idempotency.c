@@ -1,4 +1,4 @@
-#include "lib/ingest/idempotency.h"
+#include "lib/idempotency/idempotency.h"
 
 #include "lib/buffer/buffer.h"
 

@@ -1,8 +1,8 @@
 /* Idempotency-Key: all that the pipeline and the buffers know of the store of keys. Threads: any. */
 #pragma once
 
-#include "lib/catalog/gateway.h"
-#include "lib/state/keybook.h"
+#include "lib/gateway/gateway.h"
+#include "lib/idempotency/key_store.h"
 
 /* Call it before gateway_start(), so that it sees the keys in the buffers' logs. */
 struct idempotency *idempotency_open(struct gateway *gateway, struct error *err);

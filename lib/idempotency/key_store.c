@@ -1,4 +1,4 @@
-#include "lib/state/keybook.h"
+#include "lib/idempotency/key_store.h"
 
 #include <stdatomic.h>
 

@@ -2,7 +2,7 @@
  * `validate` and SQL pull. */
 #pragma once
 
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 
 enum ingest_verdict {
     INGEST_FAILED,     /* `error` says why, and its kind whether to retry; nothing is promised */

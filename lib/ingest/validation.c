@@ -1,7 +1,7 @@
-#include "lib/ingest/sift.h"
+#include "lib/ingest/validation.h"
 
 #include "lib/base/clock.h"
-#include "lib/ingest/xml_body.h"
+#include "lib/decode/xml_body.h"
 #include "lib/record/transform.h"
 
 static unsigned most_depth(const struct ingest *ingest)

@@ -3,7 +3,7 @@
 
 #include "lib/ingest/ingest.h"
 #include "lib/ingest/plan.h"
-#include "lib/record/body.h"
+#include "lib/decode/body.h"
 
 /* A record that passed its schema and that a sink will not take. */
 struct refusal {

@@ -1,5 +1,5 @@
 /* What the command, the routes and the console do with the control list. */
-#include "lib/jobs/publish_private.h"
+#include "lib/publish/private.h"
 
 #include "lib/base/clock.h"
 #include "lib/base/uuid.h"

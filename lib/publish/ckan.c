@@ -1,4 +1,4 @@
-#include "lib/jobs/ckan.h"
+#include "lib/publish/ckan.h"
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"

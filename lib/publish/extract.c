@@ -1,4 +1,4 @@
-#include "lib/jobs/publish_extract.h"
+#include "lib/publish/extract.h"
 
 #include "lib/base/encode.h"
 

@@ -1,7 +1,7 @@
 /* A dataset's rows as an RFC 4180 file, written in bounded memory. */
 #pragma once
 
-#include "lib/jobs/publish_private.h"
+#include "lib/publish/private.h"
 
 /* Start from {.path = ...}; end with extract_release(), which deletes the file. */
 struct extract {

@@ -1,5 +1,5 @@
 /* Checks what a person says about a dataset, by CKAN's own rules where it has any. */
-#include "lib/jobs/publish_private.h"
+#include "lib/publish/private.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <ctype.h>

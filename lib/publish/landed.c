@@ -1,9 +1,9 @@
 /* The extract of a landed table: the columns of the dataset's scope, under the table's transform as it is
  * now. A member that the schema does not declare stays out, also within a nested value. */
-#include "lib/jobs/publish_extract.h"
+#include "lib/publish/extract.h"
 
 #include "lib/base/encode.h"
-#include "lib/record/inflater.h"
+#include "lib/decode/inflater.h"
 #include "lib/record/transform.h"
 #include "lib/schema/shape.h"
 #include "lib/sink/files.h"

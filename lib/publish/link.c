@@ -1,5 +1,5 @@
 /* Links to extracts: the store's own if it can sign, and otherwise the gateway's. */
-#include "lib/jobs/publish_private.h"
+#include "lib/publish/private.h"
 
 #include <openssl/crypto.h>
 #include <openssl/rand.h>

@@ -1,4 +1,4 @@
-#include "lib/jobs/publish_list.h"
+#include "lib/publish/list.h"
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"

@@ -1,6 +1,6 @@
 /* Publishing's metrics are read from its log at each scrape, so that they cover the runs of commands. */
 #include "lib/base/log.h"
-#include "lib/jobs/publish_private.h"
+#include "lib/publish/private.h"
 
 /* Each query gives the value, the dataset's name on the portal and perhaps one more label. */
 static const struct {

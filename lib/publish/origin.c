@@ -1,5 +1,5 @@
 /* The allow-list. A name reaches a query only after the database itself has listed it. */
-#include "lib/jobs/publish_private.h"
+#include "lib/publish/private.h"
 
 #include "lib/base/typo.h"
 #include "lib/config/document.h"

@@ -1,4 +1,4 @@
-#include "lib/jobs/publish_portal.h"
+#include "lib/publish/portal.h"
 
 #include "lib/config/document.h"
 

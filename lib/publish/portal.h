@@ -2,8 +2,8 @@
  * first, and whatever is made carries the dataset's mark, so a run after a crash or a lost reply finds it. */
 #pragma once
 
-#include "lib/jobs/ckan.h"
-#include "lib/jobs/publish_private.h"
+#include "lib/publish/ckan.h"
+#include "lib/publish/private.h"
 
 /* One run's dealings with the portal. */
 struct portal {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "lib/base/digest.h"
-#include "lib/jobs/cron.h"
-#include "lib/jobs/publish.h"
-#include "lib/jobs/publish_list.h"
+#include "lib/schedule/cron.h"
+#include "lib/publish/publish.h"
+#include "lib/publish/list.h"
 #include "lib/source/source.h"
 
 #define EXTRACTS_FOLDER "published"

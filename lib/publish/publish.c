@@ -1,11 +1,11 @@
 /* The publisher's settings, and its work in the server's background. */
-#include "lib/jobs/publish_private.h"
+#include "lib/publish/private.h"
 
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/base/name.h"
 #include "lib/config/document.h"
-#include "lib/jobs/scheduler.h"
+#include "lib/schedule/scheduler.h"
 
 enum { RUNNERS = 4, MOST_WAITING = 1024, LEAST_SECRET_LENGTH = 32 };
 

@@ -3,7 +3,7 @@
  * Ownership: each json_t result is the caller's. */
 #pragma once
 
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 #include "lib/state/db.h"
 
 extern const struct db_file publish_db;

@@ -2,8 +2,8 @@
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/config/document.h"
-#include "lib/jobs/publish_extract.h"
-#include "lib/jobs/publish_portal.h"
+#include "lib/publish/extract.h"
+#include "lib/publish/portal.h"
 #include "lib/state/lock.h"
 
 #define FIRST_RETRY_MS (10 * SECOND_MS)

@@ -3,7 +3,7 @@
  *   columns   their names; empty for all of a SQL table
  *   hidden    the table's rules, such as "drop /email"
  *   store     the sink that holds the extract */
-#include "lib/jobs/publish_private.h"
+#include "lib/publish/private.h"
 
 #include "lib/config/document.h"
 #include "lib/record/transform.h"

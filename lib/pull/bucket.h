@@ -1,8 +1,8 @@
 /* The two halves of a bucket's journey, for pull_run.c: from the source to a spool, and on to the sinks. */
 #pragma once
 
-#include "lib/jobs/pull_ledger.h"
-#include "lib/jobs/pull_run.h"
+#include "lib/pull/ledger.h"
+#include "lib/pull/run.h"
 
 /* What a run's threads share. */
 struct pull_context {

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <zlib.h>
 
-#include "lib/jobs/pull_bucket.h"
+#include "lib/pull/bucket.h"
 #include "lib/quarantine/claim.h"
 #include "lib/quarantine/index.h"
 #include "lib/schema/shape.h"

@@ -2,8 +2,8 @@
 #include <fcntl.h>
 
 #include "lib/base/clock.h"
-#include "lib/jobs/pull_bucket.h"
-#include "lib/jobs/pull_probe.h"
+#include "lib/pull/bucket.h"
+#include "lib/pull/probe.h"
 
 enum { ROWS_BETWEEN_LOOKS = 64 };
 

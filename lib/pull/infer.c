@@ -1,4 +1,4 @@
-#include "lib/jobs/pull_infer.h"
+#include "lib/pull/infer.h"
 
 #include "lib/config/document.h"
 

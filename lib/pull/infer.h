@@ -2,7 +2,7 @@
  * Ownership: the caller's. */
 #pragma once
 
-#include "lib/jobs/pull_job.h"
+#include "lib/pull/job.h"
 
 json_t *infer_json_schema(const struct pull_job *job, const struct rows *rows);
 

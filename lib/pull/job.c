@@ -1,4 +1,4 @@
-#include "lib/jobs/pull_job.h"
+#include "lib/pull/job.h"
 
 #include <ctype.h>
 

@@ -1,8 +1,8 @@
 /* One member of "pulls": what is asked of which source, and how time is cut into buckets. */
 #pragma once
 
-#include "lib/jobs/cron.h"
-#include "lib/jobs/pull_time.h"
+#include "lib/schedule/cron.h"
+#include "lib/pull/time.h"
 
 /* From start_ms up to, and not including, end_ms. */
 struct span {

@@ -1,9 +1,9 @@
-#include "lib/jobs/pull_ledger.h"
+#include "lib/pull/ledger.h"
 
 #include "lib/base/clock.h"
 #include "lib/base/digest.h"
 #include "lib/config/document.h"
-#include "lib/jobs/pull.h"
+#include "lib/pull/pull.h"
 #include "lib/state/db.h"
 
 enum { STATUS_MOST_LISTED = 100 };

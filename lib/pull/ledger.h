@@ -1,7 +1,7 @@
 /* One job's checkpoints, in state/pull.db. Threads: any; every call blocks. */
 #pragma once
 
-#include "lib/jobs/pull_job.h"
+#include "lib/pull/job.h"
 
 /* These numbers are stored. */
 enum bucket_state { BUCKET_OPEN = 0, BUCKET_SPOOLED = 1, BUCKET_DONE = 2 };

@@ -1,4 +1,4 @@
-#include "lib/jobs/pull_probe.h"
+#include "lib/pull/probe.h"
 
 #include "lib/base/clock.h"
 

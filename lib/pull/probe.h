@@ -3,7 +3,7 @@
  * missed. */
 #pragma once
 
-#include "lib/jobs/pull_job.h"
+#include "lib/pull/job.h"
 
 /* A time that the query has given. */
 struct sighting {

@@ -1,12 +1,12 @@
-#include "lib/jobs/pull.h"
+#include "lib/pull/pull.h"
 
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
 #include "lib/base/name.h"
-#include "lib/jobs/pull_ledger.h"
-#include "lib/jobs/pull_run.h"
-#include "lib/jobs/scheduler.h"
+#include "lib/pull/ledger.h"
+#include "lib/pull/run.h"
+#include "lib/schedule/scheduler.h"
 
 /* Buckets ripen, and commands run, without this process being told. */
 #define METRICS_PERIOD_MS (30 * SECOND_MS)

@@ -1,7 +1,7 @@
 /* The pull jobs of a gateway: their settings, their schedules and their status. */
 #pragma once
 
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 #include "lib/state/db.h"
 
 struct pull_job;

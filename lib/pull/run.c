@@ -1,8 +1,8 @@
-#include "lib/jobs/pull_run.h"
+#include "lib/pull/run.h"
 
 #include "lib/base/clock.h"
-#include "lib/jobs/pull_bucket.h"
-#include "lib/jobs/pull_probe.h"
+#include "lib/pull/bucket.h"
+#include "lib/pull/probe.h"
 #include "lib/state/folder_format.h"
 #include "lib/state/lock.h"
 

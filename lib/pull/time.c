@@ -1,4 +1,4 @@
-#include "lib/jobs/pull_time.h"
+#include "lib/pull/time.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "lib/jobs/rejects.h"
+#include "lib/rejects/rejects.h"
 
 #include "lib/sink/files.h"
 

@@ -1,7 +1,7 @@
 /* Looking through the quarantine, and clearing it out. All of this blocks. Threads: any. */
 #pragma once
 
-#include "lib/catalog/gateway.h"
+#include "lib/gateway/gateway.h"
 #include "lib/quarantine/index.h"
 
 struct selection {

@@ -1,11 +1,11 @@
 /* The pipeline claims each reject, which is what lets it land only once. */
-#include "lib/jobs/replay.h"
+#include "lib/rejects/replay.h"
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
 #include "lib/ingest/answer.h"
 #include "lib/sink/files.h"
-#include "lib/state/keybook.h"
+#include "lib/idempotency/key_store.h"
 #include "lib/state/lock.h"
 
 enum { MOST_RESULTS = 1000 };

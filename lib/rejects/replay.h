@@ -1,8 +1,8 @@
 /* Runs kept bodies through today's schema, as their original clients. Blocks. Threads: any. */
 #pragma once
 
-#include "lib/jobs/rejects.h"
-#include "lib/jobs/usage.h"
+#include "lib/rejects/rejects.h"
+#include "lib/usage/usage.h"
 
 struct replay {
     struct gateway *gateway;

@@ -1,10 +1,10 @@
-#include "lib/jobs/retention.h"
+#include "lib/rejects/retention.h"
 
 #include <sys/param.h>
 
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
-#include "lib/jobs/rejects.h"
+#include "lib/rejects/rejects.h"
 #include "lib/record/transform.h"
 
 /* The quarantine holds in clear what a transform drops or hashes, so that is not kept for ever unasked. */

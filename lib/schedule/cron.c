@@ -1,4 +1,4 @@
-#include "lib/jobs/cron.h"
+#include "lib/schedule/cron.h"
 
 #include <ctype.h>
 

@@ -1,4 +1,4 @@
-#include "lib/jobs/scheduler.h"
+#include "lib/schedule/scheduler.h"
 
 #include <sys/param.h>
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/base/thread.h"
-#include "lib/jobs/cron.h"
+#include "lib/schedule/cron.h"
 
 /* It should return soon after `stop` is set. */
 typedef void scheduled_fn(void *context, struct latch *stop);

@@ -5,7 +5,7 @@
 #include "lib/base/metrics.h"
 #include "lib/base/trouble.h"
 #include "lib/sink/files.h"
-#include "lib/sink/kafka.h"
+#include "lib/sink/kafka/kafka.h"
 #include "lib/sink/pinot.h"
 
 /* Besides these, every store is a type of sink. */

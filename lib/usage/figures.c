@@ -1,4 +1,4 @@
-#include "lib/jobs/usage_private.h"
+#include "lib/usage/private.h"
 
 #include "lib/config/document.h"
 

@@ -1,7 +1,7 @@
 /* The totals that events add up to. Everything here blocks. Threads: any. */
 #pragma once
 
-#include "lib/jobs/usage.h"
+#include "lib/usage/usage.h"
 
 extern const struct db_file usage_db;
 

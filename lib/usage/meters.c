@@ -1,5 +1,5 @@
 /* The metrics that events move, and each table's last delivery. */
-#include "lib/jobs/usage_private.h"
+#include "lib/usage/private.h"
 
 // clang-format off
 static struct metric uploads_metric = {"landfall_uploads_total",

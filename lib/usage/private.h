@@ -4,7 +4,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/metrics.h"
-#include "lib/jobs/usage_figures.h"
+#include "lib/usage/figures.h"
 #include "lib/state/db.h"
 
 /* The version names a folder, "v1", in the spool and in the store, so that no release takes another's files

@@ -1,6 +1,6 @@
 /* Adds event files to the totals. A file's name is committed together with what it adds, so no file counts
  * twice, and one that is not yet named counts whenever it turns up. */
-#include "lib/jobs/usage_private.h"
+#include "lib/usage/private.h"
 
 #include "lib/base/log.h"
 #include "lib/base/name.h"

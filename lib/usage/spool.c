@@ -2,7 +2,7 @@
  * outage loses none, and keep that id in the store, so that a file which is sent twice lands once.
  * A file grows under the name <date>_<id>.open, locked by its writer, so that a crash loses next to nothing
  * and yet the store gets few files. */
-#include "lib/jobs/usage_private.h"
+#include "lib/usage/private.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>

@@ -1,5 +1,5 @@
 /* When roll-ups run: in the server's background, and for a command. */
-#include "lib/jobs/usage_private.h"
+#include "lib/usage/private.h"
 
 #include <errno.h>
 

@@ -1,7 +1,7 @@
 /* Any bytes as a JSON body. The first byte picks the encoding and how it is read. */
 #include <jansson.h>
 
-#include "lib/record/body.h"
+#include "lib/decode/body.h"
 #include "lib/record/transform.h"
 
 enum { MOST_DEPTH = 32, MOST_BYTES = 1 << 20 };

@@ -1,6 +1,6 @@
 /* Any text as a schedule. One that is accepted must fire, on whole seconds and in order. */
 #include "lib/base/clock.h"
-#include "lib/jobs/cron.h"
+#include "lib/schedule/cron.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -2,8 +2,8 @@
  * must come with a reason, and a schema must neither differ from itself nor refuse what it was inferred from.
  */
 #include "lib/record/reader.h"
-#include "lib/schema/diff.h"
-#include "lib/schema/infer.h"
+#include "lib/schema/diff/diff.h"
+#include "lib/schema/infer/infer.h"
 #include "lib/schema/shape.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

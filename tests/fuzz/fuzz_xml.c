@@ -1,5 +1,5 @@
 /* Any bytes as an XML body. Whatever is converted must be well-formed JSON. */
-#include "lib/ingest/xml_body.h"
+#include "lib/decode/xml_body.h"
 #include "lib/record/reader.h"
 
 enum { MOST_DEPTH = 16 };

@@ -6,7 +6,7 @@
 #undef fail /* ours is the one in error.h */
 
 #include "lib/base/clock.h"
-#include "lib/jobs/cron.h"
+#include "lib/schedule/cron.h"
 
 /* The firings that follow `after`. 1 January 2026 is a Thursday. */
 static const struct {

@@ -8,7 +8,7 @@
 #undef fail
 
 #include "lib/record/reader.h"
-#include "lib/schema/diff.h"
+#include "lib/schema/diff/diff.h"
 #include "lib/schema/shape.h"
 
 #define DRAFT_7_URI "'$schema':'http://json-schema.org/draft-07/schema#'"

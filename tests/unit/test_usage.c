@@ -8,7 +8,7 @@
 #undef fail
 
 #include "lib/base/clock.h"
-#include "lib/jobs/usage_figures.h"
+#include "lib/usage/figures.h"
 #include "lib/state/db.h"
 #include "tests/unit/scratch.h"
 

@@ -1,5 +1,5 @@
 /* Walks two schemas side by side, and compares the keywords that combine subschemas. */
-#include "lib/schema/differ.h"
+#include "lib/schema/diff/differ.h"
 #include "lib/schema/equal.h"
 
 enum { MOST_DIFF_DEPTH = 300 };

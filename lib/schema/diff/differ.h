@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/base/map.h"
-#include "lib/schema/diff.h"
+#include "lib/schema/diff/diff.h"
 #include "lib/schema/rule.h"
 
 /* What a change does to the set of valid records. */

@@ -1,6 +1,6 @@
 /* Gives one form to the several ways of saying the same thing, such as "type": ["string", "null"] and an
  * "anyOf" of the two. */
-#include "lib/schema/differ.h"
+#include "lib/schema/diff/differ.h"
 
 enum { MOST_FLATTEN_STEPS = 200 };
 

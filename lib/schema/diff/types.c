@@ -1,5 +1,5 @@
 /* Compares the keywords that apply to one type of value. */
-#include "lib/schema/differ.h"
+#include "lib/schema/diff/differ.h"
 #include "lib/schema/format.h"
 #include "lib/schema/pattern.h"
 

@@ -1,4 +1,4 @@
-#include "lib/schema/infer.h"
+#include "lib/schema/infer/infer.h"
 
 #include "lib/base/encode.h"
 #include "lib/base/map.h"

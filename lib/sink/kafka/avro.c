@@ -1,12 +1,12 @@
 /* libavro holds the types and writes the bytes. It drops defaults and logical types, so the schema's own
  * text is walked beside it: each type's part of that text is its "declaration". */
-#include "lib/sink/avro.h"
+#include "lib/sink/kafka/avro.h"
 
 #include "lib/base/map.h"
 #include "lib/base/thread.h"
 #include "lib/record/reader.h"
 #include "lib/schema/shape.h"
-#include "lib/sink/avro_scalar.h"
+#include "lib/sink/kafka/avro_scalar.h"
 
 enum {
     MOST_DEPTH = 256,

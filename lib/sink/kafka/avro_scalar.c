@@ -1,4 +1,4 @@
-#include "lib/sink/avro_scalar.h"
+#include "lib/sink/kafka/avro_scalar.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "lib/sink/kafka_client.h"
+#include "lib/sink/kafka/client.h"
 
 #include "lib/base/clock.h"
 #include "lib/base/log.h"

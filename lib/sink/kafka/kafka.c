@@ -1,7 +1,7 @@
-#include "lib/sink/kafka.h"
+#include "lib/sink/kafka/kafka.h"
 
 #include "lib/base/clock.h"
-#include "lib/sink/kafka_producer.h"
+#include "lib/sink/kafka/producer.h"
 
 #define TOPIC_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 

@@ -1,7 +1,7 @@
-#include "lib/sink/kafka_shipment.h"
+#include "lib/sink/kafka/message_set.h"
 
 #include "lib/record/reader.h"
-#include "lib/sink/avro.h"
+#include "lib/sink/kafka/avro.h"
 
 enum {
     /* A batch's and a record's framing, and the names and numbers in our headers, rounded up. */

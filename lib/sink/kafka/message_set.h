@@ -1,8 +1,8 @@
 /* A parcel as Kafka messages: one a record, or for a dead letter as many parts as its body needs. */
 #pragma once
 
-#include "lib/sink/kafka_topic.h"
-#include "lib/sink/registry.h"
+#include "lib/sink/kafka/topic.h"
+#include "lib/sink/kafka/registry.h"
 #include "lib/sink/sink.h"
 
 /* Lives in its delivery's arena. */

@@ -1,4 +1,4 @@
-#include "lib/sink/kafka_producer.h"
+#include "lib/sink/kafka/producer.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>

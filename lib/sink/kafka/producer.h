@@ -2,7 +2,7 @@
  * finishes each delivery once all its messages have been reported. Threads: any. */
 #pragma once
 
-#include "lib/sink/kafka_shipment.h"
+#include "lib/sink/kafka/message_set.h"
 
 /* Starts nothing until the first shipment. Both arguments are borrowed. */
 struct producer *producer_new(struct sink *sink, const struct kafka_settings *settings);

@@ -1,11 +1,11 @@
-#include "lib/sink/registry.h"
+#include "lib/sink/kafka/registry.h"
 
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/base/log.h"
 #include "lib/base/map.h"
 #include "lib/config/document.h"
-#include "lib/sink/avro.h"
+#include "lib/sink/kafka/avro.h"
 
 struct registry {
     struct registry_options options;

@@ -1,4 +1,4 @@
-#include "lib/sink/kafka_topic.h"
+#include "lib/sink/kafka/topic.h"
 
 #include "lib/base/clock.h"
 

@@ -2,7 +2,7 @@
  * a whole batch for either, with other senders' records in it, so Landfall asks first. */
 #pragma once
 
-#include "lib/sink/kafka_client.h"
+#include "lib/sink/kafka/client.h"
 
 struct topic {
     char *name;
