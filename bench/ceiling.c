@@ -3,7 +3,7 @@
 #include "lib/ingest/validation.h"
 
 typeof(guard_admit) __wrap_guard_admit;
-typeof(sift_records) __wrap_sift_records;
+typeof(validate_records) __wrap_validate_records;
 
 enum admission __wrap_guard_admit(struct guard *guard, const struct policy_set *policies,
                                   const struct attempt *attempt, struct caller *caller, struct error *err)
@@ -13,11 +13,11 @@ enum admission __wrap_guard_admit(struct guard *guard, const struct policy_set *
     return ADMITTED;
 }
 
-bool __wrap_sift_records(struct sift *sift, const struct refusal *refusals, size_t refusal_count,
-                         struct error *err)
+bool __wrap_validate_records(struct validation *validation, const struct refusal *refusals,
+                             size_t refusal_count, struct error *err)
 {
     (void)refusals, (void)refusal_count, (void)err;
-    sift->good = sift->text;
-    sift->good_count = 1;
+    validation->good = validation->text;
+    validation->good_count = 1;
     return true;
 }

@@ -13,7 +13,7 @@ struct totals {
 
 static bool run_once(const struct schema *schema, struct slice text, struct totals *totals, struct error *err)
 {
-    const struct reader_options reading = {.most_depth = 128, .array_is_record = true};
+    const struct reader_options reading = {.max_depth = 128, .array_is_record = true};
     const struct validate_options validating = {.formats = true};
     SCOPED(reader_release) struct reader *reader = reader_open(text, &reading);
     struct record record;

@@ -1,7 +1,7 @@
 /* What a command asks of its command line. */
+#include "cli/command.h"
 #include "lib/base/clock.h"
 #include "lib/base/typo.h"
-#include "cli/command.h"
 
 const char *call_value(const struct call *call, const char *flag)
 {
@@ -19,23 +19,23 @@ bool call_has(const struct call *call, const char *flag)
 
 struct strings call_values(struct call *call, const char *flag)
 {
-    size_t most = 0;
+    size_t max = 0;
     for (const struct given_flag *given = call->flags; given; given = given->next)
-        most++;
-    struct strings values = {arena_alloc(&call->arena, most * sizeof *values.items)};
+        max++;
+    struct strings values = {arena_alloc(&call->arena, max * sizeof *values.items)};
     for (const struct given_flag *given = call->flags; given; given = given->next)
         if (strcmp(given->name, flag) == 0)
             values.items[values.count++] = given->value;
     return values;
 }
 
-bool call_int(const struct call *call, const char *flag, int64_t least, int64_t most, int64_t *out,
+bool call_int(const struct call *call, const char *flag, int64_t min, int64_t max, int64_t *out,
               struct error *err)
 {
     const char *value = call_value(call, flag);
-    return !value || (slice_to_int(slice_of(value), out) && *out >= least && *out <= most) ||
-           fail(err, ERROR_CONFIG, "--%s must be a whole number from %lld to %lld", flag, (long long)least,
-                (long long)most);
+    return !value || (slice_to_int(slice_of(value), out) && *out >= min && *out <= max) ||
+           fail(err, ERROR_CONFIG, "--%s must be a whole number from %lld to %lld", flag, (long long)min,
+                (long long)max);
 }
 
 bool call_duration(const struct call *call, const char *flag, int64_t *out, struct error *err)

@@ -2,13 +2,13 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "cli/command.h"
 #include "lib/buffer/buffer.h"
 #include "lib/catalog/fit.h"
-#include "lib/gateway/health.h"
 #include "lib/config/document.h"
+#include "lib/gateway/health.h"
 #include "lib/publish/publish.h"
 #include "server/app.h"
-#include "cli/command.h"
 #include "server/listener.h"
 #include "server/tls.h"
 

@@ -34,7 +34,7 @@ struct call {
 struct command {
     const char *name;
     const char *arguments; /* "TABLE FILE...", as the help shows them */
-    size_t least_arguments, most_arguments;
+    size_t min_arguments, max_arguments;
     const char *summary;     /* one line */
     const char *description; /* optional paragraphs */
     const char *example;
@@ -50,7 +50,7 @@ const char *call_value(const struct call *call, const char *flag); /* the last o
 struct strings call_values(struct call *call, const char *flag);
 
 /* Leave *out alone if the flag is absent, and fail with ERROR_CONFIG if it is malformed. */
-bool call_int(const struct call *call, const char *flag, int64_t least, int64_t most, int64_t *out,
+bool call_int(const struct call *call, const char *flag, int64_t min, int64_t max, int64_t *out,
               struct error *err);
 bool call_duration(const struct call *call, const char *flag, int64_t *out, struct error *err);
 bool call_time(const struct call *call, const char *flag, int64_t *out, struct error *err);

@@ -96,9 +96,9 @@ static bool parse(struct call *call, char **words, const char **title, struct er
     const struct command *command = call->command;
     if (call_has(call, "help") || command->children)
         return true;
-    if (call->arguments.count < command->least_arguments)
+    if (call->arguments.count < command->min_arguments)
         return fail(err, ERROR_CONFIG, "it needs %s", command->arguments);
-    return call->arguments.count <= command->most_arguments ||
+    return call->arguments.count <= command->max_arguments ||
            fail(err, ERROR_CONFIG, "there are too many arguments");
 }
 

@@ -1,9 +1,9 @@
 #include <stdio.h>
 
+#include "cli/command.h"
 #include "lib/base/clock.h"
 #include "lib/buffer/buffer.h"
 #include "lib/idempotency/idempotency.h"
-#include "cli/command.h"
 
 enum { POLL_MS = 50 };
 
@@ -180,7 +180,7 @@ static enum exit_code run_drain(struct call *call)
 const struct command drain_command = {
     .name = "drain",
     .arguments = "[SINK...]",
-    .most_arguments = ANY_NUMBER,
+    .max_arguments = ANY_NUMBER,
     .summary = "Empty the disk buffers into their sinks.",
     .description =
         "Run it before retiring a replica. If a server owns a buffer, that server is asked to deliver\n"

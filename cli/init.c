@@ -53,7 +53,7 @@ static enum exit_code run(struct call *call)
 const struct command init_command = {
     .name = "init",
     .arguments = "[FOLDER]",
-    .most_arguments = 1,
+    .max_arguments = 1,
     .summary = "Make a gateway's folder, with an example table.",
     .description = "It replaces nothing, and makes no key: no credential works until you add one.",
     .example = "landfall init my-gateway",

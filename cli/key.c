@@ -1,9 +1,9 @@
 /* landfall key add, rotate, revoke and list. */
+#include "cli/command.h"
 #include "lib/base/clock.h"
 #include "lib/policy/edit.h"
-#include "cli/command.h"
 
-enum { KEY_MOST_BYTES = 1024, KEY_SAFE_BYTES = 20 };
+enum { KEY_MAX_BYTES = 1024, KEY_SAFE_BYTES = 20 };
 
 #define YEAR_3000_MS INT64_C(32503680000000)
 
@@ -55,10 +55,10 @@ static struct policy_edit *open_client(const struct call *call, bool create, str
 
 static bool read_secret(struct call *call, struct slice *secret, struct error *err)
 {
-    char *input = arena_alloc(&call->arena, KEY_MOST_BYTES + 1);
-    struct slice text = {input, fread(input, 1, KEY_MOST_BYTES + 1, stdin)};
-    if (text.len > KEY_MOST_BYTES)
-        return fail(err, ERROR_CONFIG, "standard input holds more than a key's %d bytes", KEY_MOST_BYTES);
+    char *input = arena_alloc(&call->arena, KEY_MAX_BYTES + 1);
+    struct slice text = {input, fread(input, 1, KEY_MAX_BYTES + 1, stdin)};
+    if (text.len > KEY_MAX_BYTES)
+        return fail(err, ERROR_CONFIG, "standard input holds more than a key's %d bytes", KEY_MAX_BYTES);
     if (slice_starts_with(text, SLICE("\xef\xbb\xbf")))
         text = slice_after(text, 3);
     text = slice_trim(text);
@@ -260,8 +260,8 @@ static enum exit_code run_list(struct call *call)
 static const struct command add_command = {
     .name = "add",
     .arguments = "CLIENT",
-    .least_arguments = 1,
-    .most_arguments = 1,
+    .min_arguments = 1,
+    .max_arguments = 1,
     .summary = "Make a key, and the client's policy if it has none.",
     .description = "The key is printed once, alone, on standard output. Grants belong to the client, and so\n"
                    "hold for all its keys.",
@@ -277,8 +277,8 @@ static const struct command add_command = {
 static const struct command rotate_command = {
     .name = "rotate",
     .arguments = "CLIENT [ID]",
-    .least_arguments = 1,
-    .most_arguments = 2,
+    .min_arguments = 1,
+    .max_arguments = 2,
     .summary = "Make a new key, and let the old ones expire.",
     .description =
         "The new key is printed once, alone, on standard output. With ID, only that key is retired.",
@@ -292,8 +292,8 @@ static const struct command rotate_command = {
 static const struct command revoke_command = {
     .name = "revoke",
     .arguments = "CLIENT [ID...]",
-    .least_arguments = 1,
-    .most_arguments = ANY_NUMBER,
+    .min_arguments = 1,
+    .max_arguments = ANY_NUMBER,
     .summary = "Remove keys; a running server refuses them within 2 seconds.",
     .example = "landfall key revoke acme k1",
     .flags = (const struct flag[]){{"all", NULL, "Remove every key of the client."}, {0}},
@@ -303,7 +303,7 @@ static const struct command revoke_command = {
 static const struct command list_command = {
     .name = "list",
     .arguments = "[CLIENT]",
-    .most_arguments = 1,
+    .max_arguments = 1,
     .summary = "Show each key's expiry and last use.",
     .example = "landfall key list acme",
     .flags = (const struct flag[]){FLAG_JSON, {0}},

@@ -1,8 +1,8 @@
 /* What a command shows on a terminal. */
+#include "cli/command.h"
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
-#include "cli/command.h"
 
 /* Returns how many characters wide the result is. */
 static size_t add_harmless(struct buf *out, struct slice text)

@@ -3,7 +3,7 @@
 #include "lib/config/document.h"
 #include "lib/publish/publish.h"
 
-enum { DEFAULT_ATTEMPTS = 20, MOST_ATTEMPTS = 100000 };
+enum { DEFAULT_ATTEMPTS = 20, MAX_ATTEMPTS = 100000 };
 
 static const char *const attempt_columns[] = {"time", "table_name", "outcome", "rows", "message", NULL};
 
@@ -138,7 +138,7 @@ static bool show_log(struct call *call, struct publisher *publisher, struct erro
 {
     int64_t limit = DEFAULT_ATTEMPTS;
     const char *table_name = call->arguments.count ? call->arguments.items[0] : NULL;
-    return call_int(call, "limit", 1, MOST_ATTEMPTS, &limit, err) &&
+    return call_int(call, "limit", 1, MAX_ATTEMPTS, &limit, err) &&
            print_rows(call, publisher_log(publisher, table_name, limit, err), attempt_columns,
                       "No attempt has been made.");
 }
@@ -171,8 +171,8 @@ static enum exit_code run_log(struct call *call)
 static const struct command add_command = {
     .name = "add",
     .arguments = "TABLE",
-    .least_arguments = 1,
-    .most_arguments = 1,
+    .min_arguments = 1,
+    .max_arguments = 1,
     .summary = "Register a dataset, or change some of its fields.",
     .example =
         "landfall publish add walking --notes \"Daily counts\" --owner-org city --tag-string transport",
@@ -191,7 +191,7 @@ static const struct command list_command = {
 static const struct command run_command = {
     .name = "run",
     .arguments = "[TABLE...]",
-    .most_arguments = ANY_NUMBER,
+    .max_arguments = ANY_NUMBER,
     .summary = "Check the data now, and publish what has changed.",
     .example = "landfall publish run walking",
     .flags = (const struct flag[]){FLAG_JSON, {0}},
@@ -201,8 +201,8 @@ static const struct command run_command = {
 static const struct command remove_command = {
     .name = "remove",
     .arguments = "TABLE",
-    .least_arguments = 1,
-    .most_arguments = 1,
+    .min_arguments = 1,
+    .max_arguments = 1,
     .summary = "Delete a dataset's extracts and its resource, and stop publishing it.",
     .example = "landfall publish remove walking",
     .run = run_remove,
@@ -211,7 +211,7 @@ static const struct command remove_command = {
 static const struct command log_command = {
     .name = "log",
     .arguments = "[TABLE]",
-    .most_arguments = 1,
+    .max_arguments = 1,
     .summary = "Show the latest attempts, with CKAN's own errors.",
     .example = "landfall publish log walking --limit 5",
     .flags = (const struct flag[]){{"limit", "N", "How many; 20 by default."}, FLAG_JSON, {0}},

@@ -1,10 +1,10 @@
 #include "lib/pull/pull.h"
 
+#include "cli/schema_flags.h"
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
 #include "lib/pull/infer.h"
 #include "lib/pull/run.h"
-#include "cli/schema_flags.h"
 
 struct session {
     struct call *call;
@@ -255,7 +255,7 @@ static enum exit_code pull_start_over(struct call *call)
 static const struct command test_command = {
     .name = "test",
     .arguments = "[SOURCE]",
-    .most_arguments = 1,
+    .max_arguments = 1,
     .summary = "Connect to a source, or to each of them.",
     .example = "landfall pull test wh",
     .flags = (const struct flag[]){FLAG_JSON, {0}},
@@ -265,8 +265,8 @@ static const struct command test_command = {
 static const struct command tables_command = {
     .name = "tables",
     .arguments = "SOURCE",
-    .least_arguments = 1,
-    .most_arguments = 1,
+    .min_arguments = 1,
+    .max_arguments = 1,
     .summary = "List a source's tables and views.",
     .example = "landfall pull tables wh --schema public",
     .flags = (const struct flag[]){{"schema", "NAME", "Only this schema, spelt as the database has it."},
@@ -288,8 +288,8 @@ static const struct flag infer_flags[] = {
 static const struct command infer_command = {
     .name = "infer",
     .arguments = "JOB",
-    .least_arguments = 1,
-    .most_arguments = 1,
+    .min_arguments = 1,
+    .max_arguments = 1,
     .summary = "Draft a JSON Schema from a query's columns.",
     .example = "landfall pull infer orders > orders.json",
     .flags = infer_flags,
@@ -308,8 +308,8 @@ static const struct flag run_flags[] = {
 static const struct command run_command = {
     .name = "run",
     .arguments = "JOB",
-    .least_arguments = 1,
-    .most_arguments = 1,
+    .min_arguments = 1,
+    .max_arguments = 1,
     .summary = "Pull every complete bucket that is not done.",
     .description = "It may be interrupted at any point: the next run carries on from the checkpoints.",
     .example = "landfall pull run orders --from 2026-03-01 --to 2026-03-02 --again",
@@ -320,7 +320,7 @@ static const struct command run_command = {
 static const struct command status_command = {
     .name = "status",
     .arguments = "[JOB]",
-    .most_arguments = 1,
+    .max_arguments = 1,
     .summary = "Show done, failed and missing buckets.",
     .example = "landfall pull status orders",
     .flags = (const struct flag[]){FLAG_JSON, {0}},
@@ -330,8 +330,8 @@ static const struct command status_command = {
 static const struct command forget_command = {
     .name = "forget",
     .arguments = "JOB",
-    .least_arguments = 1,
-    .most_arguments = 1,
+    .min_arguments = 1,
+    .max_arguments = 1,
     .summary = "Remove a job's checkpoints, so that it starts over.",
     .description = "What has landed stays. The job need not be in the settings any more.",
     .example = "landfall pull forget orders",

@@ -1,9 +1,9 @@
 /* landfall rejects */
+#include "cli/schema_flags.h"
 #include "lib/base/clock.h"
 #include "lib/base/name.h"
-#include "lib/rejects/replay.h"
 #include "lib/client/batch.h"
-#include "cli/schema_flags.h"
+#include "lib/rejects/replay.h"
 
 #define FILTER_FLAGS \
     {"client", "NAME", "Only this client's."}, \
@@ -297,7 +297,7 @@ static enum exit_code run_purge(struct call *call)
 static const struct command list_command = {
     .name = "list",
     .arguments = "[TABLE]",
-    .most_arguments = 1,
+    .max_arguments = 1,
     .summary = "List refused bodies, with the commonest causes first.",
     .example = "landfall rejects list meal --client acme --since 24h",
     .flags = (const struct flag[]){FILTER_FLAGS,
@@ -311,8 +311,8 @@ static const struct command list_command = {
 static const struct command show_command = {
     .name = "show",
     .arguments = "TABLE ID",
-    .least_arguments = 2,
-    .most_arguments = 2,
+    .min_arguments = 2,
+    .max_arguments = 2,
     .summary = "Show why a body was refused, and the body.",
     .example = "landfall rejects show meal 019ca877-1f20-7c3e-9d41-5b0e6a7f2c18 --body > body.json",
     .flags = (const struct flag[]){{"body", NULL, "Print only the body, byte for byte."}, FLAG_JSON, {0}},
@@ -322,8 +322,8 @@ static const struct command show_command = {
 static const struct command replay_command = {
     .name = "replay",
     .arguments = "TABLE [ID]...",
-    .least_arguments = 1,
-    .most_arguments = ANY_NUMBER,
+    .min_arguments = 1,
+    .max_arguments = ANY_NUMBER,
     .summary = "Run refused bodies through today's schema, as their original clients.",
     .description = "It is safe to repeat or interrupt, and works beside a running server. Exits 1 if any is "
                    "still refused.",
@@ -342,8 +342,8 @@ static const struct command replay_command = {
 static const struct command purge_command = {
     .name = "purge",
     .arguments = "TABLE [ID]...",
-    .least_arguments = 1,
-    .most_arguments = ANY_NUMBER,
+    .min_arguments = 1,
+    .max_arguments = ANY_NUMBER,
     .summary = "Delete refused bodies for good.",
     .example = "landfall rejects purge meal --until 30d",
     .flags = (const struct flag[]){FILTER_FLAGS,

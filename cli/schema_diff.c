@@ -1,13 +1,13 @@
 #include <sys/stat.h>
 
+#include "cli/schema.h"
+#include "cli/schema_flags.h"
 #include "lib/catalog/fit.h"
 #include "lib/config/document.h"
 #include "lib/decode/body.h"
 #include "lib/record/reader.h"
 #include "lib/schema/diff/diff.h"
 #include "lib/sink/files.h"
-#include "cli/schema.h"
-#include "cli/schema_flags.h"
 
 static const char *const risk_names[] = {[RISK_NO] = "no", [RISK_UNKNOWN] = "unknown", [RISK_YES] = "yes"};
 
@@ -17,7 +17,7 @@ struct trial {
     const struct catalog *catalog;
     const struct table *table; /* NULL if the schemas are of no table */
     struct store *store;
-    unsigned most_depth;
+    unsigned max_depth;
     bool prints;
     size_t files, records, refused;
     json_t *errors; /* the first few */
@@ -41,7 +41,7 @@ static void note_refusal(struct trial *trial, const char *key, const struct viol
 
 static bool try_text(struct trial *trial, const char *key, struct slice text, struct error *err)
 {
-    const struct reader_options options = {.most_depth = trial->most_depth, .array_is_record = true};
+    const struct reader_options options = {.max_depth = trial->max_depth, .array_is_record = true};
     SCOPED(reader_release) struct reader *reader = reader_open(text, &options);
     struct record record;
     enum read_result result;
@@ -229,9 +229,9 @@ static enum exit_code run_diff(struct call *call)
     SCOPED(schema_release) struct schema *after = before ? call_schema(call, settings, new_path, &err) : NULL;
     if (!after)
         return call_failed(&err);
-    return compare(call, before,
-                   &(struct trial){after, catalog, table,
-                                   .most_depth = settings ? (unsigned)settings->limits.depth : 0});
+    return compare(
+        call, before,
+        &(struct trial){after, catalog, table, .max_depth = settings ? (unsigned)settings->limits.depth : 0});
 }
 
 static const struct flag diff_flags[] = {
@@ -245,8 +245,8 @@ static const struct flag diff_flags[] = {
 const struct command schema_diff_command = {
     .name = "diff",
     .arguments = "OLD NEW",
-    .least_arguments = 1,
-    .most_arguments = 2,
+    .min_arguments = 1,
+    .max_arguments = 2,
     .summary = "List the changes between two schemas, and whom they can break.",
     .description =
         "A change breaks senders if a record that passed can now be refused, and readers if a "

@@ -1,11 +1,11 @@
+#include "cli/schema.h"
 #include "lib/client/batch.h"
 #include "lib/decode/body.h"
 #include "lib/record/reader.h"
 #include "lib/schema/infer/infer.h"
-#include "cli/schema.h"
 
 /* A schema nests twice as deep as its records, and must still load. */
-enum { MOST_SAMPLE_DEPTH = 120, BATCH_BYTES = 256 << 10 };
+enum { MAX_SAMPLE_DEPTH = 120, BATCH_BYTES = 256 << 10 };
 
 struct sampler {
     struct batcher batcher;
@@ -33,7 +33,7 @@ static bool sample_batch(struct batcher *batcher, const struct batch *batch, str
     struct sampler *sampler = CONTAINER_OF(batcher, struct sampler, batcher);
     const struct mark *first = batch->marks, *end = batch->marks + batch->count;
     struct reader_options options = {
-        .most_depth = MOST_SAMPLE_DEPTH,
+        .max_depth = MAX_SAMPLE_DEPTH,
         .array_is_record = !first->is_comma && first->line > 1,
     };
     SCOPED(reader_release)
@@ -101,8 +101,8 @@ static const struct flag infer_flags[] = {
 const struct command schema_infer_command = {
     .name = "infer",
     .arguments = "FILE...",
-    .least_arguments = 1,
-    .most_arguments = ANY_NUMBER,
+    .min_arguments = 1,
+    .max_arguments = ANY_NUMBER,
     .summary = "Print a schema that accepts the sample records.",
     .description =
         "Reads files of any size, as \"send\" does, and finds types, required and nullable properties, and\n"

@@ -1,16 +1,16 @@
 #include <ctype.h>
 
+#include "cli/send_simulate.h"
 #include "lib/client/file.h"
 #include "lib/decode/body.h"
 #include "lib/record/spelling.h"
-#include "cli/send_simulate.h"
 
 enum {
     BATCH_RECORDS = 1000,
-    MOST_BATCH_RECORDS = 100000,
+    MAX_BATCH_RECORDS = 100000,
     BATCH_BYTES = 4 << 20,
     RETRIES = 8,
-    MOST_JSON_ERRORS = 1000
+    MAX_JSON_ERRORS = 1000
 };
 
 static const char *flag_or_variable(const struct call *call, const char *flag, const char *variable)
@@ -81,7 +81,7 @@ static void on_problem(struct send_job *job, const struct send_problem *problem)
 {
     json_t *errors = CONTAINER_OF(job, struct file_report, job)->errors;
     if (errors) {
-        if (json_array_size(errors) < MOST_JSON_ERRORS)
+        if (json_array_size(errors) < MAX_JSON_ERRORS)
             json_array_append_new(
                 errors, json_pack("{s:o*, s:o*, s:s*, s:s*, s:o}", "line", number_or_nothing(problem->line),
                                   "column", number_or_nothing(problem->column), "pointer", problem->pointer,
@@ -131,7 +131,7 @@ static bool read_job(struct call *call, struct send_job *job, struct error *err)
         return fail(err, ERROR_CONFIG, "give --again or --resume, not both");
     int64_t records = BATCH_RECORDS;
     struct media media = {.kind = MEDIA_XML}; /* for which even "utf-8" says something */
-    if (!call_int(call, "batch", 1, MOST_BATCH_RECORDS, &records, err) ||
+    if (!call_int(call, "batch", 1, MAX_BATCH_RECORDS, &records, err) ||
         !media_set_charset(&media, slice_of(call_value(call, "charset")), err)) {
         err->kind = ERROR_CONFIG;
         return false;
@@ -201,7 +201,7 @@ static const struct flag send_flags[] = {
 const struct command send_command = {
     .name = "send",
     .arguments = "TABLE FILE...",
-    .most_arguments = ANY_NUMBER,
+    .max_arguments = ANY_NUMBER,
     .summary = "Send files to a gateway, as a provider.",
     .description =
         "A file is JSON, JSON Lines or XML, of any size, and may be gzipped; - is standard input.\n"

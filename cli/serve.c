@@ -2,10 +2,10 @@
 #include <malloc.h>
 #include <signal.h>
 
+#include "cli/command.h"
 #include "lib/base/log.h"
 #include "lib/gateway/watch.h"
 #include "server/app.h"
-#include "cli/command.h"
 #include "server/listener.h"
 #include "server/routes.h"
 #include "server/tls.h"

@@ -2,8 +2,8 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
-#include "lib/usage/figures.h"
 #include "lib/state/db.h"
+#include "lib/usage/figures.h"
 
 static const char *const table_columns[] = {"month",    "table",     "uploads", "records", "bytes",
                                             "rejected", "downloads", "clients", NULL};
@@ -124,7 +124,7 @@ static const struct flag stats_flags[] = {
 const struct command stats_command = {
     .name = "stats",
     .arguments = "[rebuild]",
-    .most_arguments = 1,
+    .max_arguments = 1,
     .summary = "Show monthly uploads, rejects and downloads.",
     .description =
         "Counts the usage events that are new in the store, then prints the figures, newest first.\n"

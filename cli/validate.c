@@ -1,15 +1,15 @@
 #include <sys/stat.h>
 
-#include "lib/base/clock.h"
-#include "lib/config/document.h"
-#include "lib/ingest/ingest.h"
-#include "lib/client/batch.h"
-#include "lib/decode/body.h"
-#include "lib/record/reader.h"
 #include "cli/schema_flags.h"
+#include "lib/base/clock.h"
+#include "lib/client/batch.h"
+#include "lib/config/document.h"
+#include "lib/decode/body.h"
+#include "lib/ingest/ingest.h"
+#include "lib/record/reader.h"
 
-enum { MOST_INSTANCE_DEPTH = 512 };
-#define MOST_INSTANCE_BYTES ((size_t)INT32_MAX)
+enum { MAX_INSTANCE_DEPTH = 512 };
+#define MAX_INSTANCE_BYTES ((size_t)INT32_MAX)
 
 /* Files are judged either by a table's pipeline or by a schema alone. */
 struct judge {
@@ -38,19 +38,19 @@ static const char *content_type_of(const char *path, const char *charset, struct
     return charset ? arena_printf(arena, "%s; charset=%s", type, charset) : type;
 }
 
-static bool read_input(const char *path, size_t most_bytes, struct buf *out, struct error *err)
+static bool read_input(const char *path, size_t max_bytes, struct buf *out, struct error *err)
 {
     struct stat status;
-    bool is_large = stat(path, &status) == 0 && (size_t)status.st_size > most_bytes;
+    bool is_large = stat(path, &status) == 0 && (size_t)status.st_size > max_bytes;
     if (!is_large && !file_read(strcmp(path, "-") == 0 ? "/dev/stdin" : path, out, err)) {
         err->kind = ERROR_CONFIG;
         return false;
     }
-    if (is_large || out->len > most_bytes)
+    if (is_large || out->len > max_bytes)
         return fail(err, ERROR_TOO_LARGE,
                     "is over the limit of %zu bytes for one body; "
                     "\"landfall send --dry-run\" checks a file in batches",
-                    most_bytes);
+                    max_bytes);
     return buf_reserve(out, 1) || buf_check(out, err);
 }
 
@@ -89,12 +89,12 @@ static bool judge_as_instance(const struct judge *judge, const char *path, struc
 {
     SCOPED(buf_release) struct buf raw = {0};
     SCOPED(buf_release) struct buf inflated = {0};
-    if (!read_input(path, MOST_INSTANCE_BYTES, &raw, err) ||
+    if (!read_input(path, MAX_INSTANCE_BYTES, &raw, err) ||
         (is_packed(path) &&
-         !body_inflate(buf_slice(&raw), ENCODING_GZIP, MOST_INSTANCE_BYTES, &inflated, err)))
+         !body_inflate(buf_slice(&raw), ENCODING_GZIP, MAX_INSTANCE_BYTES, &inflated, err)))
         return false;
     const struct node *instance = node_parse(
-        verdict->violations.arena, buf_slice(is_packed(path) ? &inflated : &raw), MOST_INSTANCE_DEPTH, err);
+        verdict->violations.arena, buf_slice(is_packed(path) ? &inflated : &raw), MAX_INSTANCE_DEPTH, err);
     if (!instance)
         return false;
     const struct validate_options options = {.formats = !call_has(judge->call, "no-formats")};
@@ -201,8 +201,8 @@ static const struct flag validate_flags[] = {
 const struct command validate_command = {
     .name = "validate",
     .arguments = "[TABLE] FILE...",
-    .least_arguments = 1,
-    .most_arguments = ANY_NUMBER,
+    .min_arguments = 1,
+    .max_arguments = ANY_NUMBER,
     .summary = "Check files against a table or a schema.",
     .description =
         "Judges each file as a POST to TABLE would, and stores nothing. The endings .jsonl, .ndjson, .xml\n"

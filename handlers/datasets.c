@@ -4,7 +4,7 @@
 #include "lib/config/document.h"
 #include "lib/publish/publish.h"
 
-enum { DEFAULT_ATTEMPTS = 50, MOST_ATTEMPTS = 1000 };
+enum { DEFAULT_ATTEMPTS = 50, MAX_ATTEMPTS = 1000 };
 
 bool handle_datasets(struct request *request, struct error *err)
 {
@@ -50,7 +50,7 @@ bool handle_dataset_run(struct request *request, struct error *err)
 bool handle_dataset_log(struct request *request, struct error *err)
 {
     int64_t limit = DEFAULT_ATTEMPTS;
-    if (!request_query_int(request, "limit", 1, MOST_ATTEMPTS, &limit, err))
+    if (!request_query_int(request, "limit", 1, MAX_ATTEMPTS, &limit, err))
         return false;
     json_t *attempts = publisher_log(request->app->publisher, request->name, limit, err);
     return attempts && reply_json(request, 200, json_pack("{so}", "attempts", attempts));

@@ -41,7 +41,7 @@ bool handle_docs(struct request *request, struct error *err)
 
 static bool serve_local_copy(struct request *request, const char *folder, const char *type, struct error *err)
 {
-    SCOPED(buf_release) struct buf file = {.lease = &request->lease};
+    SCOPED(buf_release) struct buf file = {.reservation = &request->reservation};
     if (!file_read(path_join(&request->arena, folder, request->name), &file, err)) {
         err->kind = ERROR_UNAVAILABLE; /* the operator's fault, and a message with a path in it */
         return false;

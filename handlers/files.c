@@ -4,8 +4,8 @@
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
-#include "lib/usage/usage.h"
 #include "lib/sink/files.h"
+#include "lib/usage/usage.h"
 
 enum { DEFAULT_PAGE = 100, LARGEST_PAGE = 1000 };
 
@@ -58,7 +58,7 @@ bool handle_files(struct request *request, struct error *err)
         !read_cursor(request, &listing.cursor, err) || !find_incoming(request, &incoming, err))
         return false;
     listing.folder = incoming.folder;
-    listing.most = (size_t)limit;
+    listing.max = (size_t)limit;
     if (!store_list(incoming.store, &listing, &request->arena, err))
         return false;
 
@@ -93,11 +93,11 @@ static size_t count_lines(struct slice text)
     return count;
 }
 
-static bool read_download(struct stream *stream, uint64_t offset, size_t most, struct buf *out,
+static bool read_download(struct stream *stream, uint64_t offset, size_t max, struct buf *out,
                           struct error *err)
 {
     struct download *download = CONTAINER_OF(stream, struct download, stream);
-    struct byte_range range = {offset, stream->size - offset < most ? stream->size - offset : most};
+    struct byte_range range = {offset, stream->size - offset < max ? stream->size - offset : max};
     size_t before = out->len;
     if (!store_read(download->store, download->key, range, out, err))
         return false;

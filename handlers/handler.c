@@ -32,13 +32,13 @@ bool request_query_bool(const struct request *request, const char *name, bool *o
            fail(err, ERROR_INVALID, "%s must be true or false", name);
 }
 
-bool request_query_int(const struct request *request, const char *name, int64_t least, int64_t most,
+bool request_query_int(const struct request *request, const char *name, int64_t min, int64_t max,
                        int64_t *out, struct error *err)
 {
     const char *value = request_query(request, name);
-    return !value || (slice_to_int(slice_of(value), out) && *out >= least && *out <= most) ||
-           fail(err, ERROR_INVALID, "%s must be a whole number from %lld to %lld", name, (long long)least,
-                (long long)most);
+    return !value || (slice_to_int(slice_of(value), out) && *out >= min && *out <= max) ||
+           fail(err, ERROR_INVALID, "%s must be a whole number from %lld to %lld", name, (long long)min,
+                (long long)max);
 }
 
 bool request_query_time(const struct request *request, const char *name, int64_t *out, struct error *err)
@@ -115,6 +115,6 @@ bool reply_item(struct request *request, json_t *item, struct error *err)
 void reply_header(struct request *request, const char *name, const char *value)
 {
     struct reply *reply = &request->reply;
-    assert(reply->header_count < REPLY_MOST_HEADERS);
+    assert(reply->header_count < REPLY_MAX_HEADERS);
     reply->headers[reply->header_count++] = (struct field){name, value};
 }

@@ -55,18 +55,18 @@ struct fields {
 /* A body that is too large to hold. The reply pulls from it, off the loop, as fast as the client reads. */
 struct stream {
     uint64_t size;
-    /* Appends at least one byte, and no more than `most`, from `offset`. May block. */
-    bool (*read)(struct stream *stream, uint64_t offset, size_t most, struct buf *out, struct error *err);
+    /* Appends at least one byte, and no more than `max`, from `offset`. May block. */
+    bool (*read)(struct stream *stream, uint64_t offset, size_t max, struct buf *out, struct error *err);
     /* Optional: called on the loop when the reply ends, whole or not. */
     void (*end)(struct stream *stream, bool whole);
 };
 
-enum { REPLY_MOST_HEADERS = 20 };
+enum { REPLY_MAX_HEADERS = 20 };
 
 struct reply {
     unsigned status;
     const char *content_type;
-    struct field headers[REPLY_MOST_HEADERS];
+    struct field headers[REPLY_MAX_HEADERS];
     size_t header_count;
     struct buf body;
     struct stream *stream; /* in place of `body`; lives in the request's arena */
@@ -77,7 +77,7 @@ struct request {
     struct app *app;
     struct catalog *catalog;
     struct arena arena;
-    struct lease lease;
+    struct reservation reservation;
     struct uuid id;
     int64_t time_ms;
 
@@ -106,7 +106,7 @@ const char *request_query(const struct request *request, const char *name);
 
 /* Leave *out alone if the parameter is absent, and fail with ERROR_INVALID if it is malformed. */
 bool request_query_bool(const struct request *request, const char *name, bool *out, struct error *err);
-bool request_query_int(const struct request *request, const char *name, int64_t least, int64_t most,
+bool request_query_int(const struct request *request, const char *name, int64_t min, int64_t max,
                        int64_t *out, struct error *err);
 bool request_query_time(const struct request *request, const char *name, int64_t *out, struct error *err);
 

@@ -4,7 +4,7 @@
 #include "handlers/problem.h"
 #include "lib/usage/usage.h"
 
-enum { MOST_KEY_BYTES = 255 };
+enum { MAX_KEY_BYTES = 255 };
 
 struct upload {
     struct ingest ingest;
@@ -108,8 +108,8 @@ static bool read_idempotency_key(const struct request *request, struct slice *ke
     *key = slice_of(header);
     if (key->len >= 2 && key->ptr[0] == '"' && key->ptr[key->len - 1] == '"')
         *key = (struct slice){key->ptr + 1, key->len - 2};
-    return !header || (key->len && key->len <= MOST_KEY_BYTES) ||
-           fail(err, ERROR_INVALID, "Idempotency-Key must be from 1 to %d characters", MOST_KEY_BYTES);
+    return !header || (key->len && key->len <= MAX_KEY_BYTES) ||
+           fail(err, ERROR_INVALID, "Idempotency-Key must be from 1 to %d characters", MAX_KEY_BYTES);
 }
 
 bool handle_ingest(struct request *request, struct error *err)

@@ -173,7 +173,7 @@ bool handle_openapi(struct request *request, struct error *err)
 
     /* What is left of the document ends with "paths", and the components end with "schemas". */
     struct buf *out = &request->reply.body;
-    struct description description = {request, operations, .schemas = {.lease = &request->lease}};
+    struct description description = {request, operations, .schemas = {.reservation = &request->reservation}};
     reply_bytes(request, 200, "application/json", SLICE(""));
     write_unclosed(out, document);
     for (size_t i = 0; i < request->catalog->table_count && !out->failed; i++)

@@ -3,8 +3,8 @@
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
-#include "lib/usage/figures.h"
 #include "lib/state/db.h"
+#include "lib/usage/figures.h"
 
 enum { PAST_DAYS = 29 };
 

@@ -9,11 +9,11 @@ struct extract_stream {
     const char *key;
 };
 
-static bool read_extract(struct stream *stream, uint64_t offset, size_t most, struct buf *out,
+static bool read_extract(struct stream *stream, uint64_t offset, size_t max, struct buf *out,
                          struct error *err)
 {
     const struct extract_stream *extract = CONTAINER_OF(stream, struct extract_stream, stream);
-    struct byte_range range = {offset, stream->size - offset < most ? stream->size - offset : most};
+    struct byte_range range = {offset, stream->size - offset < max ? stream->size - offset : max};
     size_t before = out->len;
     return store_read(extract->store, extract->key, range, out, err) &&
            (out->len > before || fail(err, ERROR_UNAVAILABLE, "%s changed while it was read", extract->key));

@@ -118,7 +118,7 @@ static const struct option_spec replay_options[] = {
     {OPTION_AS("ids", struct replay_order, replay.selection.ids, OPTION_STRINGS)},
     {OPTION_AS("client", struct replay_order, replay.selection.filter.client, OPTION_STRING)},
     {OPTION_AS("since", struct replay_order, replay.selection.filter.since_ms, OPTION_TIME)},
-    {OPTION_AS("until", struct replay_order, replay.selection.filter.until_ms, OPTION_TIME), .least = 1},
+    {OPTION_AS("until", struct replay_order, replay.selection.filter.until_ms, OPTION_TIME), .min = 1},
     {OPTION_AS("schema_version", struct replay_order, replay.version, OPTION_STRING)},
     {OPTION_AS("dry_run", struct replay_order, replay.dry_run, OPTION_BOOL)},
     {OPTION(struct replay_order, all, OPTION_BOOL)},

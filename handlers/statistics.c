@@ -2,8 +2,8 @@
 #include "handlers/handlers.h"
 
 #include "lib/base/clock.h"
-#include "lib/usage/figures.h"
 #include "lib/state/db.h"
+#include "lib/usage/figures.h"
 
 static json_t *without_table(json_t *rows)
 {

@@ -1,16 +1,16 @@
 #include "server/app.h"
 
-#include "lib/gateway/health.h"
 #include "lib/catalog/remote_schema.h"
+#include "lib/gateway/health.h"
 #include "lib/idempotency/idempotency.h"
+#include "lib/idempotency/key_store.h"
+#include "lib/policy/accounts.h"
 #include "lib/publish/publish.h"
 #include "lib/pull/pull.h"
-#include "lib/rejects/retention.h"
-#include "lib/usage/figures.h"
-#include "lib/policy/accounts.h"
 #include "lib/quarantine/index.h"
+#include "lib/rejects/retention.h"
 #include "lib/state/db.h"
-#include "lib/idempotency/key_store.h"
+#include "lib/usage/figures.h"
 #include "server/routes.h"
 
 /* With the parts that no handler needs. */
@@ -47,8 +47,8 @@ struct app *app_open(struct gateway *gateway, const char *own_url, struct error 
 
 void app_examine_state(const struct gateway *gateway, bool reads_it_all, struct reporter *reporter)
 {
-    static const struct db_file *const files[] = {&accounts_db, &keybook_db, &publish_db,
-                                                  &pull_db,     &rejects_db, &usage_db};
+    static const struct db_file *const files[] = {&accounts_db, &key_store_db, &publish_db,
+                                                  &pull_db,     &rejects_db,   &usage_db};
     for (size_t i = 0; i < COUNT_OF(files); i++)
         db_examine(gateway->settings->state, files[i], reads_it_all, reporter);
 }

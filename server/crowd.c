@@ -39,8 +39,8 @@ static bool change_state(struct seat *seat, int64_t from, int64_t to)
 
 bool seat_hold(struct seat *seat, size_t *owner_held, struct error *err)
 {
-    seat->request = (struct lease){&seat->crowd->requests, .owner_held = owner_held};
-    if (!lease_grow(&seat->request, 1))
+    seat->request = (struct reservation){&seat->crowd->requests, .owner_held = owner_held};
+    if (!reservation_grow(&seat->request, 1))
         return fail(err, ERROR_BUSY, "this caller's requests in flight hold its share of limits.connections");
     return change_state(seat, seat->idle_since_ms, SEAT_BUSY) ||
            fail(err, ERROR_BUSY, "there are as many connections as limits.connections allows");
@@ -48,7 +48,7 @@ bool seat_hold(struct seat *seat, size_t *owner_held, struct error *err)
 
 void seat_release(struct seat *seat)
 {
-    lease_shrink(&seat->request, seat->request.held);
+    reservation_shrink(&seat->request, seat->request.held);
     change_state(seat, seat->idle_since_ms, clock_steady_ms());
 }
 

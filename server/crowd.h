@@ -27,7 +27,7 @@ struct seat {
     uint64_t network;
     _Atomic int64_t idle_since_ms; /* on the steady clock, or SEAT_BUSY or SEAT_LOST */
     _Atomic bool is_known;         /* a good credential has come on it */
-    struct lease request;
+    struct reservation request;
 };
 
 /* `fd` must stay open until seat_leave(). */

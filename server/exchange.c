@@ -3,8 +3,8 @@
 #include "handlers/problem.h"
 #include "lib/base/clock.h"
 #include "lib/base/trouble.h"
-#include "server/credential.h"
 #include "server/access_log.h"
+#include "server/credential.h"
 #include "server/head.h"
 #include "server/respond.h"
 #include "server/router.h"
@@ -22,7 +22,7 @@ void exchange_await_client(struct exchange *exchange, uint64_t bytes)
     int64_t now = clock_steady_ms();
     if (!exchange->clients_turn_ms)
         exchange->clients_turn_ms = now;
-    int64_t earned = exchange->clients_turn_ms + (int64_t)bytes * SECOND_MS / limits->least_body_rate;
+    int64_t earned = exchange->clients_turn_ms + (int64_t)bytes * SECOND_MS / limits->min_body_rate;
     /* A fast start buys a sender no silence later, during which it would go on holding memory. */
     if (exchange->phase == PHASE_BODY && earned > now)
         earned = now;
@@ -32,7 +32,7 @@ void exchange_await_client(struct exchange *exchange, uint64_t bytes)
 bool exchange_fail_too_large(const struct exchange *exchange, struct error *err)
 {
     return fail(err, ERROR_TOO_LARGE, "the body is larger than the limit of %llu bytes (body_bytes)",
-                (unsigned long long)exchange->most_bytes);
+                (unsigned long long)exchange->max_bytes);
 }
 
 static void wake(struct request *request)
@@ -62,7 +62,7 @@ bool exchange_go_off_loop(struct exchange *exchange, void (*work)(struct exchang
 {
     exchange->work = work;
     exchange->task.run = run_off_loop;
-    exchange->task.owner = &router_holdings(exchange)->memory; /* as its lease has it */
+    exchange->task.owner = &router_holdings(exchange)->memory; /* as its reservation has it */
     if (!pool_submit(exchange->request.app->gateway->waiters, &exchange->task))
         return false;
     suspend(exchange);
@@ -89,8 +89,8 @@ static struct exchange *new_exchange(struct MHD_Connection *mhd, const char *met
     struct request *request = &exchange->request;
     request->app = connection->site->app;
     request->catalog = gateway_catalog(request->app->gateway);
-    request->lease.budget = &request->app->gateway->budget;
-    request->arena.lease = request->body.lease = &request->lease;
+    request->reservation.budget = &request->app->gateway->budget;
+    request->arena.reservation = request->body.reservation = &request->reservation;
     request->time_ms = clock_now_ms();
     request->id = uuid_new(request->time_ms);
     request->wake = wake;
@@ -141,7 +141,7 @@ static enum MHD_Result take_body(struct exchange *exchange, struct slice piece)
     struct request *request = &exchange->request;
     struct error err;
     exchange->received_bytes += piece.len;
-    if (exchange->received_bytes > exchange->most_bytes) {
+    if (exchange->received_bytes > exchange->max_bytes) {
         exchange_fail_too_large(exchange, &err);
     } else if (router_confirm(exchange, &err)) {
         buf_add(&request->body, piece);
@@ -163,7 +163,7 @@ static void call(struct exchange *exchange, handler_fn *handler)
     if (!handler(request, &err) || (!request->resume_with && !buf_check(&request->reply.body, &err))) {
         request->reply.header_count = 0;
         buf_release(&request->reply.body);
-        request->reply.body.lease = NULL;
+        request->reply.body.reservation = NULL;
         reply_error(request, &err);
     }
 }
@@ -183,7 +183,7 @@ static enum MHD_Result handle(struct exchange *exchange)
         exchange->phase = PHASE_HANDLING;
         /* The reply to a change is small, and must go out whatever memory is left. */
         if (strcmp(request->route->method, "GET") == 0 && (request->route->blocks || request->caller.client))
-            request->reply.body.lease = &request->lease;
+            request->reply.body.reservation = &request->reservation;
         if (!request->route->blocks)
             request->resume_with = request->route->handle;
         else if (exchange_go_off_loop(exchange, call_route))

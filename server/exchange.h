@@ -32,7 +32,7 @@ struct exchange {
     int64_t judged_us; /* when the caller's access was last looked at */
     struct slice table_name;
     bool has_body;
-    uint64_t declared_bytes, received_bytes, most_bytes;
+    uint64_t declared_bytes, received_bytes, max_bytes;
 
     struct task task;
     void (*work)(struct exchange *exchange);

@@ -12,7 +12,7 @@
 
 enum {
     SWEEP_MS = 100, /* how often deadlines are looked at */
-    MOST_LINGERING = 64,
+    MAX_LINGERING = 64,
     LINGER_MS = 30000,
     LAST_CALL_MS = 250,   /* once stopping, for requests that are already on the wire */
     LAST_BYTE_MS = 20000, /* once stopping, for clients that are slow to send or to read */
@@ -35,8 +35,8 @@ struct loop {
     atomic_bool has_mail;
 
     struct connection *connections;
-    struct pollfd watched[WATCH_LINGERING + MOST_LINGERING];
-    int64_t linger_until_ms[WATCH_LINGERING + MOST_LINGERING];
+    struct pollfd watched[WATCH_LINGERING + MAX_LINGERING];
+    int64_t linger_until_ms[WATCH_LINGERING + MAX_LINGERING];
     size_t watched_count;
     int64_t next_sweep_ms;
 };

@@ -74,14 +74,14 @@ enum MHD_Result respond(struct exchange *exchange)
     struct error err;
     if (!buf_check(&reply->body, &err)) {
         buf_release(&reply->body);
-        reply->body.lease = NULL;
+        reply->body.reservation = NULL;
         reply_error(request, &err);
     }
     add_common_headers(request);
     if (request->app->stopping)
         reply_header(request, "Connection", "close");
     exchange->phase = PHASE_REPLYING;
-    exchange->chunk.lease = &request->lease;
+    exchange->chunk.reservation = &request->reservation;
     exchange_await_client(exchange, reply->body.len);
 
     struct MHD_Response *response =

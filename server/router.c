@@ -7,7 +7,7 @@
 #include "server/head.h"
 
 /* For the routes that take settings rather than records. */
-enum { MOST_OTHER_BODY_BYTES = 1 << 20 };
+enum { MAX_OTHER_BODY_BYTES = 1 << 20 };
 
 /* How old a verdict on a caller may be: while a body is under way, and when the request is acted on. */
 enum { CONFIRM_EVERY_US = 100000, READMIT_AFTER_US = 1000 };
@@ -157,13 +157,14 @@ static bool check_rights(const struct exchange *exchange, const struct catalog *
 static bool check_declared_size(struct exchange *exchange, struct error *err)
 {
     const struct request *request = &exchange->request;
-    exchange->most_bytes = request->route->handle == handle_ingest ? (uint64_t)request->table->body_bytes
-                           : request->caller.client                ? MOST_OTHER_BODY_BYTES
-                                                                   : 0;
-    if (exchange->declared_bytes > exchange->most_bytes)
+    exchange->max_bytes = request->route->handle == handle_ingest ? (uint64_t)request->table->body_bytes
+                          : request->caller.client                ? MAX_OTHER_BODY_BYTES
+                                                                  : 0;
+    if (exchange->declared_bytes > exchange->max_bytes)
         return exchange_fail_too_large(exchange, err);
-    if (exchange->declared_bytes > request->lease.budget->limit)
-        return lease_fail(&(struct lease){request->lease.budget, .could_never_fit = true}, err);
+    if (exchange->declared_bytes > request->reservation.budget->limit)
+        return reservation_fail(&(struct reservation){request->reservation.budget, .could_never_fit = true},
+                                err);
     return true;
 }
 
@@ -214,7 +215,7 @@ static bool take_share(struct exchange *exchange, struct error *err)
     struct holdings *holdings = router_holdings(exchange);
     if (request->caller.client && !seat->is_known)
         seat->is_known = true;
-    lease_assign(&request->lease, &holdings->memory);
+    reservation_assign(&request->reservation, &holdings->memory);
     return (!request->caller.client && !request->route->blocks) ||
            seat_hold(seat, &holdings->connections, err);
 }

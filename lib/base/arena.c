@@ -46,7 +46,7 @@ static void *take(struct arena *arena, size_t size)
 
 void *arena_try(struct arena *arena, size_t size)
 {
-    if (!lease_grow(arena->lease, size))
+    if (!reservation_grow(arena->reservation, size))
         return NULL;
     arena->charged += size;
     return take(arena, size);
@@ -93,6 +93,6 @@ void arena_release(struct arena *arena)
         next = block->next;
         free(block);
     }
-    lease_shrink(arena->lease, arena->charged);
-    *arena = (struct arena){.lease = arena->lease};
+    reservation_shrink(arena->reservation, arena->charged);
+    *arena = (struct arena){.reservation = arena->reservation};
 }

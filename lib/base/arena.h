@@ -4,16 +4,16 @@
 #include "lib/base/budget.h"
 #include "lib/base/slice.h"
 
-/* Start from {0} or {.lease = ...}; end with arena_release(). Threads: one at a time. */
+/* Start from {0} or {.reservation = ...}; end with arena_release(). Threads: one at a time. */
 struct arena {
-    struct lease *lease; /* charged by arena_try() only; may be NULL */
+    struct reservation *reservation; /* charged by arena_try() only; may be NULL */
     struct arena_block *blocks;
     struct arena_cleanup *cleanups;
     char *next;
     size_t room, charged;
 };
 
-/* Zeroed and aligned, for sizes that a sender chooses. NULL when it cannot: see lease_fail(). */
+/* Zeroed and aligned, for sizes that a sender chooses. NULL when it cannot: see reservation_fail(). */
 void *arena_try(struct arena *arena, size_t size);
 
 /* For small or operator-chosen sizes. Like must_alloc(), these do not fail. */
@@ -26,5 +26,5 @@ char *arena_vprintf(struct arena *arena, const char *format, va_list args) PRINT
 /* Has arena_release() call release(object). The last one added runs first, before any memory goes. */
 void arena_defer(struct arena *arena, void (*release)(void *object), void *object);
 
-/* The arena keeps its lease and may be used again. */
+/* The arena keeps its reservation and may be used again. */
 void arena_release(struct arena *arena);

@@ -8,25 +8,27 @@ struct budget {
     size_t used; /* changed atomically */
 };
 
-/* The totals of one client's leases. */
+/* The totals of one client's reservations. */
 struct holdings {
     size_t memory, connections;
 };
 
-/* One request's share. Threads: one at a time. A NULL lease, or one with no budget, allows everything. */
-struct lease {
+/* One request's share. Threads: one at a time. A NULL reservation, or one with no budget, allows everything.
+ */
+struct reservation {
     struct budget *budget;
     size_t held;
-    size_t *owner_held;   /* see lease_assign(); changed atomically */
-    bool could_never_fit; /* why the last lease_grow() failed */
+    size_t *owner_held;   /* see reservation_assign(); changed atomically */
+    bool could_never_fit; /* why the last reservation_grow() failed */
 };
 
-/* Counts the lease, from now on, in the total of one client's leases. A client with several cannot take the
- * last of what the others have left, so that no few clients can starve the rest. Call it at most once. */
-void lease_assign(struct lease *lease, size_t *owner_held);
+/* Counts the reservation, from now on, in the total of one client's reservations. A client with several
+ * cannot take the last of what the others have left, so that no few clients can starve the rest. Call it at
+ * most once. */
+void reservation_assign(struct reservation *reservation, size_t *owner_held);
 
-bool lease_grow(struct lease *lease, size_t bytes);
-void lease_shrink(struct lease *lease, size_t bytes);
+bool reservation_grow(struct reservation *reservation, size_t bytes);
+void reservation_shrink(struct reservation *reservation, size_t bytes);
 
-/* Explains a failed allocation under this lease, as ERROR_TOO_LARGE or ERROR_BUSY. Returns false. */
-bool lease_fail(const struct lease *lease, struct error *err);
+/* Explains a failed allocation under this reservation, as ERROR_TOO_LARGE or ERROR_BUSY. Returns false. */
+bool reservation_fail(const struct reservation *reservation, struct error *err);

@@ -4,11 +4,11 @@
 
 static bool resize(struct buf *buf, size_t cap)
 {
-    if (!lease_grow(buf->lease, cap - buf->cap))
+    if (!reservation_grow(buf->reservation, cap - buf->cap))
         return false;
     char *moved = realloc(buf->ptr, cap + BUF_PADDING);
     if (!moved) {
-        lease_shrink(buf->lease, cap - buf->cap);
+        reservation_shrink(buf->reservation, cap - buf->cap);
         return false;
     }
     memset(moved + cap, 0, BUF_PADDING);
@@ -75,12 +75,12 @@ const char *buf_text(struct buf *buf)
 
 bool buf_check(const struct buf *buf, struct error *err)
 {
-    return !buf->failed || lease_fail(buf->lease, err);
+    return !buf->failed || reservation_fail(buf->reservation, err);
 }
 
 void buf_release(struct buf *buf)
 {
-    lease_shrink(buf->lease, buf->cap);
+    reservation_shrink(buf->reservation, buf->cap);
     free(buf->ptr);
-    *buf = (struct buf){.lease = buf->lease};
+    *buf = (struct buf){.reservation = buf->reservation};
 }

@@ -7,12 +7,12 @@
 /* This many readable bytes always follow `cap`, which is what the JSON parser needs after its input. */
 enum { BUF_PADDING = 64 };
 
-/* Start from {0} or {.lease = ...}; end with buf_release(). Threads: one at a time. */
+/* Start from {0} or {.reservation = ...}; end with buf_release(). Threads: one at a time. */
 struct buf {
     char *ptr;
     size_t len, cap;
-    struct lease *lease; /* charged for `cap`; may be NULL */
-    size_t expected;     /* if not 0, the final size: spare room is not taken past it */
+    struct reservation *reservation; /* charged for `cap`; may be NULL */
+    size_t expected;                 /* if not 0, the final size: spare room is not taken past it */
     bool failed;
 };
 
@@ -57,5 +57,5 @@ const char *buf_text(struct buf *buf);
 /* False, with the reason, if any append was lost. */
 bool buf_check(const struct buf *buf, struct error *err);
 
-/* Frees the bytes. The buf keeps its lease and may be used again. */
+/* Frees the bytes. The buf keeps its reservation and may be used again. */
 void buf_release(struct buf *buf);

@@ -152,11 +152,11 @@ static struct slice take_while(struct slice *rest, int (*belongs)(int))
     return run;
 }
 
-static bool take_number(struct slice *rest, size_t width, int most, int *out)
+static bool take_number(struct slice *rest, size_t width, int max, int *out)
 {
     int64_t value;
     if (rest->len < width || rest->ptr[0] == '-' || !slice_to_int((struct slice){rest->ptr, width}, &value) ||
-        value > most)
+        value > max)
         return false;
     *rest = slice_after(*rest, width);
     *out = (int)value;

@@ -130,8 +130,8 @@ size_t utf8_char_length(struct slice text)
             return 0;
         code = code << 6 | (bytes[i] & 0x3f);
     }
-    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    return code < least[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff) ? 0 : length;
+    static const uint32_t min[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    return code < min[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff) ? 0 : length;
 }
 
 /* How many leading bytes can stand in a JSON string as they are. */

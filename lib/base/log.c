@@ -6,7 +6,7 @@
 #include "lib/base/metrics.h"
 #include "lib/base/thread.h"
 
-enum { FLUSH_PERIOD_MS = 50, MOST_PENDING_BYTES = 8 << 20 };
+enum { FLUSH_PERIOD_MS = 50, MAX_PENDING_BYTES = 8 << 20 };
 
 static const char *const level_names[] = {
     [LOG_INFO] = "info", [LOG_WARNING] = "warning", [LOG_ERROR] = "error"};
@@ -71,7 +71,7 @@ void log_fields(enum log_level level, const char *event, const struct log_field 
         LOCKED(&mutex);
         if (!writer && level != LOG_INFO)
             write_plain_line(level, event, fields, count);
-        else if (writer && pending.len < MOST_PENDING_BYTES && !line.failed)
+        else if (writer && pending.len < MAX_PENDING_BYTES && !line.failed)
             buf_add(&pending, buf_slice(&line));
         else
             dropped = writer != NULL;

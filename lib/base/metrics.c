@@ -19,7 +19,7 @@ static struct metric *registry;
 
 static void add_labels(struct buf *out, const struct metric *metric, const char *const *values)
 {
-    for (size_t i = 0; values && i < METRIC_MOST_LABELS && metric->labels[i]; i++) {
+    for (size_t i = 0; values && i < METRIC_MAX_LABELS && metric->labels[i]; i++) {
         buf_add_text(out, i ? "," : "");
         buf_add_text(out, metric->labels[i]);
         buf_add(out, SLICE("=\""));

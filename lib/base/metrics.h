@@ -6,12 +6,12 @@
 #include "lib/base/buf.h"
 #include "lib/base/map.h"
 
-enum { METRIC_MOST_LABELS = 3 };
+enum { METRIC_MAX_LABELS = 3 };
 
 struct metric {
     const char *name, *help;
     enum { METRIC_COUNTER, METRIC_GAUGE, METRIC_HISTOGRAM } type;
-    const char *labels[METRIC_MOST_LABELS];
+    const char *labels[METRIC_MAX_LABELS];
 
     /* The registry's own. */
     struct map series;
@@ -19,7 +19,7 @@ struct metric {
     bool registered;
 };
 
-#define LABELS(...) ((const char *const[METRIC_MOST_LABELS]){__VA_ARGS__})
+#define LABELS(...) ((const char *const[METRIC_MAX_LABELS]){__VA_ARGS__})
 
 /* Finds or makes the series for LABELS(value, ...), or for NULL if the metric has no labels. It lasts as
  * long as the process, so a hot path may keep it. */

@@ -5,7 +5,7 @@
 
 #include "lib/base/slice.h"
 
-enum { NAME_MOST_LENGTH = 128 };
+enum { NAME_MAX_LENGTH = 128 };
 
 #define NAME_RULE "letters, digits, '_' and '-', starting with a letter or digit"
 
@@ -14,5 +14,5 @@ static inline bool name_is_valid(struct slice name)
     for (size_t i = 0; i < name.len; i++)
         if (!isalnum((unsigned char)name.ptr[i]) && (i == 0 || (name.ptr[i] != '_' && name.ptr[i] != '-')))
             return false;
-    return name.len > 0 && name.len <= NAME_MOST_LENGTH;
+    return name.len > 0 && name.len <= NAME_MAX_LENGTH;
 }

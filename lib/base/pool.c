@@ -14,8 +14,8 @@ struct pool {
     pthread_mutex_t mutex;
     pthread_cond_t has_work;
     struct task *first, *last;
-    size_t waiting, most_waiting;
-    size_t idle, started, most_threads;
+    size_t waiting, max_waiting;
+    size_t idle, started, max_threads;
     bool stopping;
     struct share shares[SHARES]; /* the first is for tasks with no owner, which are never held back */
     pthread_t threads[];
@@ -30,7 +30,7 @@ static struct share *share_of(struct pool *pool, const struct task *task)
 static struct task *choose_task(struct pool *pool)
 {
     struct task *chosen = NULL, *before_chosen = NULL;
-    size_t fewest = pool->most_threads - pool->most_threads / 4;
+    size_t fewest = pool->max_threads - pool->max_threads / 4;
     for (struct task *task = pool->first, *before = NULL; task && fewest; before = task, task = task->next) {
         const struct share *share = share_of(pool, task);
         size_t running = task->owner ? share->running : 0;
@@ -79,12 +79,12 @@ static void *work(void *pool)
     return NULL;
 }
 
-struct pool *pool_new(const char *name, size_t most_threads, size_t most_waiting)
+struct pool *pool_new(const char *name, size_t max_threads, size_t max_waiting)
 {
-    struct pool *pool = must_alloc(sizeof *pool + most_threads * sizeof pool->threads[0]);
+    struct pool *pool = must_alloc(sizeof *pool + max_threads * sizeof pool->threads[0]);
     pool->name = name;
-    pool->most_threads = most_threads;
-    pool->most_waiting = most_waiting;
+    pool->max_threads = max_threads;
+    pool->max_waiting = max_waiting;
     return pool;
 }
 
@@ -93,9 +93,9 @@ bool pool_submit(struct pool *pool, struct task *task)
     LOCKED(&pool->mutex);
     struct share *share = share_of(pool, task);
     size_t kept_for_others = task->owner ? share->waiting / 7 : 0;
-    if (pool->stopping || pool->waiting + kept_for_others >= pool->most_waiting)
+    if (pool->stopping || pool->waiting + kept_for_others >= pool->max_waiting)
         return false;
-    if (pool->waiting >= pool->idle && pool->started < pool->most_threads)
+    if (pool->waiting >= pool->idle && pool->started < pool->max_threads)
         pool->started += thread_try_start(&pool->threads[pool->started], pool->name, work, pool);
     if (!pool->started)
         return false;

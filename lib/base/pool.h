@@ -13,7 +13,7 @@ struct task {
     struct task *next;
 };
 
-struct pool *pool_new(const char *name, size_t most_threads, size_t most_waiting);
+struct pool *pool_new(const char *name, size_t max_threads, size_t max_waiting);
 
 /* False when the queue is full. Never blocks. Threads: any. */
 bool pool_submit(struct pool *pool, struct task *task);

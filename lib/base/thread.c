@@ -118,12 +118,12 @@ void ticker_stop(struct ticker *ticker)
     free(ticker);
 }
 
-int64_t backoff_ms(unsigned attempt, int64_t first_ms, int64_t most_ms)
+int64_t backoff_ms(unsigned attempt, int64_t first_ms, int64_t max_ms)
 {
     int64_t ceiling = first_ms;
-    for (; attempt && ceiling < most_ms; attempt--)
+    for (; attempt && ceiling < max_ms; attempt--)
         ceiling *= 2;
-    ceiling = ceiling < most_ms ? ceiling : most_ms;
+    ceiling = ceiling < max_ms ? ceiling : max_ms;
     return ceiling - arc4random_uniform((uint32_t)(ceiling / 2 + 1));
 }
 

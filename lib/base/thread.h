@@ -55,8 +55,8 @@ void ticker_poke(struct ticker *ticker);
 /* Waits for a call in progress, then frees the ticker. NULL is fine. */
 void ticker_stop(struct ticker *ticker);
 
-/* The wait before try number `attempt` + 1: doubling from `first_ms` up to `most_ms`, with jitter. */
-int64_t backoff_ms(unsigned attempt, int64_t first_ms, int64_t most_ms);
+/* The wait before try number `attempt` + 1: doubling from `first_ms` up to `max_ms`, with jitter. */
+int64_t backoff_ms(unsigned attempt, int64_t first_ms, int64_t max_ms);
 
 /* The cores that this process may use. */
 size_t core_count(void);

@@ -8,7 +8,7 @@
 #include "lib/buffer/appender.h"
 #include "lib/buffer/reserve.h"
 
-enum { MOST_QUEUED = 1 << 16, SPARE_DISK_BYTES = 256 << 10, FAILURE_SHOWS_MS = 10000 };
+enum { MAX_QUEUED = 1 << 16, SPARE_DISK_BYTES = 256 << 10, FAILURE_SHOWS_MS = 10000 };
 
 struct held_segment {
     struct backlog_front front;
@@ -88,7 +88,7 @@ static bool check_room(const struct backlog *backlog, struct error *err)
     if (backlog->disk_bytes + backlog->promised_bytes >= (uint64_t)config->max_bytes)
         return fail(err, ERROR_BUSY, "the disk buffer is full (max_bytes is %lld)",
                     (long long)config->max_bytes);
-    return backlog->queued < MOST_QUEUED ||
+    return backlog->queued < MAX_QUEUED ||
            fail(err, ERROR_BUSY, "too many requests wait for the disk buffer");
 }
 
@@ -190,16 +190,16 @@ static void commit(struct backlog *backlog, struct delivery *group, uint64_t byt
 static struct delivery *commit_some(struct backlog *backlog, struct delivery *first)
 {
     /* With at least two segments under max_bytes, one can fill while another drains. */
-    uint64_t most = (uint64_t)MIN(backlog->config->file_bytes, backlog->config->max_bytes / 2);
+    uint64_t max = (uint64_t)MIN(backlog->config->file_bytes, backlog->config->max_bytes / 2);
     uint64_t bytes = entry_size(first->parcel);
-    if (backlog->appender.fd >= 0 && backlog->appender.segment.size + bytes > most)
+    if (backlog->appender.fd >= 0 && backlog->appender.segment.size + bytes > max)
         seal(backlog);
     uint64_t used = backlog->appender.fd >= 0 ? backlog->appender.segment.size : 0;
 
     struct delivery *last = first;
     for (; last->next; last = last->next) {
         uint64_t size = entry_size(last->next->parcel);
-        if (used + bytes + size > most)
+        if (used + bytes + size > max)
             break;
         bytes += size;
     }
@@ -207,7 +207,7 @@ static struct delivery *commit_some(struct backlog *backlog, struct delivery *fi
     last->next = NULL;
     commit(backlog, first, bytes);
     if (backlog->appender.fd >= 0 &&
-        (backlog->appender.segment.size >= most || backlog->appender.was_restored))
+        (backlog->appender.segment.size >= max || backlog->appender.was_restored))
         seal(backlog);
     return rest;
 }

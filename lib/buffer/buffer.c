@@ -44,9 +44,8 @@ struct buffer {
 
 static const struct option_spec buffer_options[] = {
     {OPTION_AS("flush_seconds", struct buffer, config.flush_ms, OPTION_DURATION), .fallback = "10"},
-    {OPTION_AS("file_bytes", struct buffer, config.file_bytes, OPTION_BYTES), .fallback = "64MiB",
-     .least = 1},
-    {OPTION_AS("max_bytes", struct buffer, config.max_bytes, OPTION_BYTES), .fallback = "10GiB", .least = 1},
+    {OPTION_AS("file_bytes", struct buffer, config.file_bytes, OPTION_BYTES), .fallback = "64MiB", .min = 1},
+    {OPTION_AS("max_bytes", struct buffer, config.max_bytes, OPTION_BYTES), .fallback = "10GiB", .min = 1},
     {OPTION(struct buffer, gzip, OPTION_BOOL)},
     {0},
 };

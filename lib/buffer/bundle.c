@@ -6,7 +6,7 @@
 #include "lib/config/document.h"
 #include "lib/sink/files.h"
 
-enum { MOST_BYTES_IN_MEMORY = 512 << 10, SPOOL_BUFFER_BYTES = 128 << 10, SPARSE_SHARE = 16 };
+enum { MAX_BYTES_IN_MEMORY = 512 << 10, SPOOL_BUFFER_BYTES = 128 << 10, SPARSE_SHARE = 16 };
 
 /* All that a layout can tell entries apart by. The plan lists routes and not folders, so that it still
  * holds if the layout is changed before a restart. False for an entry that needs a file of its own. */
@@ -24,7 +24,7 @@ static bool route_of(const struct parcel *parcel, struct buf *route)
 
 /* One attempt's view of the segment: where the content of each file lies. */
 struct survey {
-    struct haul *haul;
+    struct flush *flush;
     struct arena arena;
     struct map by_route, by_folder; /* to bundles */
     struct bundle *first, *last;
@@ -64,24 +64,24 @@ static void map_routes(struct map *map, const json_t *routes, void *value)
 }
 
 /* A file is named for the time of its first entry, and the rest of the name follows from the segment. */
-static struct planned_file plan_file(struct haul *haul, const char *folder, int64_t time_ms)
+static struct planned_file plan_file(struct flush *flush, const char *folder, int64_t time_ms)
 {
-    struct arena *arena = &haul->checkpoint.arena;
-    const char *seed = arena_printf(arena, "%s %s", haul->checkpoint.segment.id.text, folder);
+    struct arena *arena = &flush->checkpoint.arena;
+    const char *seed = arena_printf(arena, "%s %s", flush->checkpoint.segment.id.text, folder);
     return (struct planned_file){
         .key = arena_printf(arena, "%s/%s.json%s", folder, uuid_derive(time_ms, slice_of(seed)).text,
-                            haul->gzip ? ".gz" : ""),
-        .gzip = haul->gzip,
+                            flush->gzip ? ".gz" : ""),
+        .gzip = flush->gzip,
         .routes = document_keep(arena, must_have(json_array())),
     };
 }
 
 static struct bundle *plan_route(struct survey *survey, const struct parcel *parcel, struct slice route)
 {
-    const char *folder = files_folder(survey->haul->sink, parcel, &survey->arena);
+    const char *folder = files_folder(survey->flush->sink, parcel, &survey->arena);
     struct bundle *bundle = map_get(&survey->by_folder, slice_of(folder));
     if (!bundle) {
-        bundle = add_bundle(survey, plan_file(survey->haul, folder, parcel->origin.time_ms));
+        bundle = add_bundle(survey, plan_file(survey->flush, folder, parcel->origin.time_ms));
         map_put(&survey->by_folder, slice_of(folder), bundle);
     }
     const char *kept = arena_text(&survey->arena, route);
@@ -95,11 +95,11 @@ static bool survey_entry(struct survey *survey, const struct find *find, struct 
     struct bundle *bundle = NULL;
     if (route_of(&find->parcel, route)) {
         bundle = map_get(&survey->by_route, buf_slice(route));
-        if (!bundle && !survey->haul->checkpoint.has_plan)
+        if (!bundle && !survey->flush->checkpoint.has_plan)
             bundle = plan_route(survey, &find->parcel, buf_slice(route));
     }
     if (!bundle) {
-        survey->haul->has_singles = true;
+        survey->flush->has_singles = true;
         return buf_check(route, err);
     }
     if (!bundle->table)
@@ -111,14 +111,14 @@ static bool survey_entry(struct survey *survey, const struct find *find, struct 
 
 static bool survey_segment(struct survey *survey, struct error *err)
 {
-    struct haul *haul = survey->haul;
-    const struct checkpoint *checkpoint = &haul->checkpoint;
+    struct flush *flush = survey->flush;
+    const struct checkpoint *checkpoint = &flush->checkpoint;
     for (size_t i = 0; i < checkpoint->file_count; i++)
         map_routes(&survey->by_route, checkpoint->files[i].routes, add_bundle(survey, checkpoint->files[i]));
 
     SCOPED(buf_release) struct buf route = {0};
-    haul->scanner.offset = checkpoint_floor(checkpoint, NULL);
-    for (struct find find; haul_next(haul, &find, err);) {
+    flush->scanner.offset = checkpoint_floor(checkpoint, NULL);
+    for (struct find find; flush_next(flush, &find, err);) {
         if (find.kind == FOUND_END)
             return true;
         if (!survey_entry(survey, &find, &route, err))
@@ -178,18 +178,18 @@ static bool spool_bundle(struct scanner *scanner, const struct bundle *bundle, c
 }
 
 /* Goes to the store and not through the sink, since the name must be the planned one. */
-static bool write_bundle(struct haul *haul, const struct bundle *bundle, enum file_state *state,
+static bool write_bundle(struct flush *flush, const struct bundle *bundle, enum file_state *state,
                          struct error *err)
 {
     /* With many tables most bundles are small, and a spool file for each would cost more than its records. */
-    bool needs_spool = bundle->file.gzip || bundle->bytes > MOST_BYTES_IN_MEMORY;
-    SCOPED(heap_release) char *path = needs_spool ? must_printf("%s/spool", haul->config->folder) : NULL;
+    bool needs_spool = bundle->file.gzip || bundle->bytes > MAX_BYTES_IN_MEMORY;
+    SCOPED(heap_release) char *path = needs_spool ? must_printf("%s/spool", flush->config->folder) : NULL;
     SCOPED(buf_release) struct buf bytes = {0};
     struct collector collector = collector_for(&bytes);
-    bool assembled = path ? spool_bundle(&haul->scanner, bundle, path, err)
-                          : copy_bundle(&haul->scanner, bundle, &collector.consumer, err);
+    bool assembled = path ? spool_bundle(&flush->scanner, bundle, path, err)
+                          : copy_bundle(&flush->scanner, bundle, &collector.consumer, err);
     struct put put = {.key = bundle->file.key, .content = {buf_slice(&bytes), path}};
-    bool stored = assembled && store_put(haul->sink->store, &put);
+    bool stored = assembled && store_put(flush->sink->store, &put);
     if (path)
         unlink(path);
     if (!assembled)
@@ -198,32 +198,32 @@ static bool write_bundle(struct haul *haul, const struct bundle *bundle, enum fi
         *state = FILE_WRITTEN;
     else if (put.error.kind == ERROR_INVALID || put.error.kind == ERROR_TOO_LARGE)
         *state = FILE_REFUSED;
-    return *state != FILE_PENDING || haul_block(haul, bundle->table, &put.error, err);
+    return *state != FILE_PENDING || flush_block(flush, bundle->table, &put.error, err);
 }
 
 static bool write_bundles(const struct survey *survey, struct error *err)
 {
-    struct haul *haul = survey->haul;
-    struct planned_file *file = haul->checkpoint.files;
+    struct flush *flush = survey->flush;
+    struct planned_file *file = flush->checkpoint.files;
     bool ok = true, changed = false;
     for (const struct bundle *bundle = survey->first; ok && bundle; bundle = bundle->next, file++) {
-        if (file->state == FILE_PENDING && bundle->bytes && !haul_is_blocked(haul, bundle->table)) {
-            ok = haul_may_go_on(haul, err) && write_bundle(haul, bundle, &file->state, err);
+        if (file->state == FILE_PENDING && bundle->bytes && !flush_is_blocked(flush, bundle->table)) {
+            ok = flush_may_go_on(flush, err) && write_bundle(flush, bundle, &file->state, err);
             changed |= file->state != FILE_PENDING;
         }
-        haul->has_singles |= bundle->bytes && file->state != FILE_WRITTEN;
-        map_routes(&haul->file_by_route, file->routes, file);
+        flush->has_singles |= bundle->bytes && file->state != FILE_WRITTEN;
+        map_routes(&flush->file_by_route, file->routes, file);
     }
-    if (!changed || (ok && !haul->has_singles))
+    if (!changed || (ok && !flush->has_singles))
         return ok;
     /* The segment will stay for a while, in which a reader may take the finished files away. */
-    return checkpoint_save(&haul->checkpoint, err) && ok;
+    return checkpoint_save(&flush->checkpoint, err) && ok;
 }
 
-bool bundle_ship(struct haul *haul, struct error *err)
+bool bundle_ship(struct flush *flush, struct error *err)
 {
-    SCOPED(survey_release) struct survey survey = {.haul = haul};
-    struct checkpoint *checkpoint = &haul->checkpoint;
+    SCOPED(survey_release) struct survey survey = {.flush = flush};
+    struct checkpoint *checkpoint = &flush->checkpoint;
     if (!survey_segment(&survey, err))
         return false;
     if (!checkpoint->has_plan)
@@ -232,12 +232,12 @@ bool bundle_ship(struct haul *haul, struct error *err)
     return checkpoint_save(checkpoint, err) && write_bundles(&survey, err);
 }
 
-bool bundle_takes(const struct haul *haul, const struct parcel *parcel)
+bool bundle_takes(const struct flush *flush, const struct parcel *parcel)
 {
-    if (!haul->file_by_route.count)
+    if (!flush->file_by_route.count)
         return false;
     SCOPED(buf_release) struct buf route = {0};
     const struct planned_file *file =
-        route_of(parcel, &route) ? map_get(&haul->file_by_route, buf_slice(&route)) : NULL;
+        route_of(parcel, &route) ? map_get(&flush->file_by_route, buf_slice(&route)) : NULL;
     return file && file->state == FILE_WRITTEN;
 }

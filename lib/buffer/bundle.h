@@ -5,7 +5,7 @@
 
 /* Plans the files and syncs the plan, unless there is one, then writes those that are still pending,
  * but for the tables that are or become blocked. */
-bool bundle_ship(struct haul *haul, struct error *err);
+bool bundle_ship(struct flush *flush, struct error *err);
 
 /* Whether the entry is in a planned file that has been written. */
-bool bundle_takes(const struct haul *haul, const struct parcel *parcel);
+bool bundle_takes(const struct flush *flush, const struct parcel *parcel);

@@ -9,7 +9,7 @@
 #include "lib/buffer/bundle.h"
 #include "lib/buffer/relay.h"
 
-enum { FIRST_RETRY_MS = 200, MOST_RETRY_MS = 15000, CHECKPOINT_EVERY_MS = 1000, READS_BEFORE_SALVAGE = 5 };
+enum { FIRST_RETRY_MS = 200, MAX_RETRY_MS = 15000, CHECKPOINT_EVERY_MS = 1000, READS_BEFORE_SALVAGE = 5 };
 
 static struct metric failures = {
     .name = "landfall_buffer_drain_failures_total",
@@ -19,7 +19,7 @@ static struct metric failures = {
 };
 
 struct drain {
-    struct haul haul;
+    struct flush flush;
     bool has_segment;
     int64_t saved_ms;
     unsigned failed_rounds; /* in a row */
@@ -31,76 +31,78 @@ struct drain {
 
 static struct trouble_source trouble_of(const struct drain *drain)
 {
-    return SINK_TROUBLE(drain->haul.sink->name, "the drain");
+    return SINK_TROUBLE(drain->flush.sink->name, "the drain");
 }
 
 static void put_down(struct drain *drain)
 {
-    struct haul *haul = &drain->haul;
-    scanner_release(&haul->scanner);
-    map_release(&haul->file_by_route);
-    checkpoint_release(&haul->checkpoint);
-    haul->file_by_route = (struct map){0};
-    haul->has_torn_tail = haul->has_singles = haul->has_moved = drain->has_segment = false;
+    struct flush *flush = &drain->flush;
+    scanner_release(&flush->scanner);
+    map_release(&flush->file_by_route);
+    checkpoint_release(&flush->checkpoint);
+    flush->file_by_route = (struct map){0};
+    flush->has_torn_tail = flush->has_singles = flush->has_moved = drain->has_segment = false;
 }
 
 /* Receipts first: a log with nothing left to deliver may be given up, and must not have the only copy of one.
  */
 static bool save_place(struct drain *drain, struct error *err)
 {
-    struct haul *haul = &drain->haul;
-    struct receipt_keeper *keeper = haul->config->receipts;
-    if (haul->has_moved &&
-        !((!keeper || keeper->save(keeper, err)) && checkpoint_save(&haul->checkpoint, err)))
+    struct flush *flush = &drain->flush;
+    struct receipt_keeper *keeper = flush->config->receipts;
+    if (flush->has_moved &&
+        !((!keeper || keeper->save(keeper, err)) && checkpoint_save(&flush->checkpoint, err)))
         return false;
-    haul->has_moved = haul->has_given_up = false;
+    flush->has_moved = flush->has_given_up = false;
     drain->saved_ms = clock_steady_ms();
     return true;
 }
 
 static bool load(struct drain *drain, const struct backlog_front *front, struct error *err)
 {
-    struct haul *haul = &drain->haul;
-    const char *folder = haul->config->folder;
+    struct flush *flush = &drain->flush;
+    const char *folder = flush->config->folder;
     put_down(drain);
-    drain->has_segment = checkpoint_load(folder, &front->segment, front->is_oldest, &haul->checkpoint, err) &&
-                         scanner_open(&haul->scanner, folder, &haul->checkpoint.segment, err);
-    if (drain->has_segment && haul->checkpoint.was_damaged) {
-        log_event(LOG_ERROR, "buffer_checkpoint_unreadable", LOG_TEXT("file", haul->checkpoint.path),
+    drain->has_segment =
+        checkpoint_load(folder, &front->segment, front->is_oldest, &flush->checkpoint, err) &&
+        scanner_open(&flush->scanner, folder, &flush->checkpoint.segment, err);
+    if (drain->has_segment && flush->checkpoint.was_damaged) {
+        log_event(LOG_ERROR, "buffer_checkpoint_unreadable", LOG_TEXT("file", flush->checkpoint.path),
                   LOG_TEXT("message", "a checkpoint is damaged, so its segment is delivered from the start"));
-        haul->has_moved = true;
+        flush->has_moved = true;
     }
     return drain->has_segment;
 }
 
 static bool pick_up(struct drain *drain, const struct backlog_front *front, struct error *err)
 {
-    struct haul *haul = &drain->haul;
+    struct flush *flush = &drain->flush;
     const struct segment *segment = &front->segment;
-    if ((!drain->has_segment || haul->checkpoint.segment.number != segment->number) &&
+    if ((!drain->has_segment || flush->checkpoint.segment.number != segment->number) &&
         !(save_place(drain, err) && load(drain, front, err)))
         return false;
-    if (!haul->checkpoint.has_plan)
-        haul->scanner.segment = haul->checkpoint.segment = *segment;
-    haul->scanner.salvages =
+    if (!flush->checkpoint.has_plan)
+        flush->scanner.segment = flush->checkpoint.segment = *segment;
+    flush->scanner.salvages =
         drain->unreadable == segment->number && drain->failed_reads >= READS_BEFORE_SALVAGE;
-    if (front->sealed || haul->scanner.fd >= 0)
+    if (front->sealed || flush->scanner.fd >= 0)
         return true;
-    backlog_hurry(haul->backlog); /* the writer still has it open, and puts it back as it seals it */
-    return fail(err, ERROR_UNAVAILABLE, "cannot open %s", haul->scanner.path);
+    backlog_hurry(flush->backlog); /* the writer still has it open, and puts it back as it seals it */
+    return fail(err, ERROR_UNAVAILABLE, "cannot open %s", flush->scanner.path);
 }
 
 /* Sends whatever is not in a written file. For a sink that keeps no files, that is everything. */
 static bool relay_rest(struct drain *drain, struct error *err)
 {
-    struct haul *haul = &drain->haul;
-    struct checkpoint *checkpoint = &haul->checkpoint;
-    for (uint64_t offset = checkpoint_floor(checkpoint, haul->blocked); offset < checkpoint->segment.size;) {
+    struct flush *flush = &drain->flush;
+    struct checkpoint *checkpoint = &flush->checkpoint;
+    for (uint64_t offset = checkpoint_floor(checkpoint, flush->blocked); offset < checkpoint->segment.size;) {
         int64_t time_ms = 0;
-        bool ok = haul_may_go_on(haul, err) && relay_some(haul, &offset, &time_ms, err);
-        backlog_advance(haul->backlog, checkpoint_floor(checkpoint, NULL),
-                        json_object_size(haul->blocked) ? 0 : time_ms);
-        bool is_due = !ok || haul->has_given_up || clock_steady_ms() - drain->saved_ms >= CHECKPOINT_EVERY_MS;
+        bool ok = flush_may_go_on(flush, err) && relay_some(flush, &offset, &time_ms, err);
+        backlog_advance(flush->backlog, checkpoint_floor(checkpoint, NULL),
+                        json_object_size(flush->blocked) ? 0 : time_ms);
+        bool is_due =
+            !ok || flush->has_given_up || clock_steady_ms() - drain->saved_ms >= CHECKPOINT_EVERY_MS;
         if ((is_due && !save_place(drain, err)) || !ok)
             return false;
     }
@@ -108,7 +110,7 @@ static bool relay_rest(struct drain *drain, struct error *err)
     json_t *offset;
     void *next;
     json_object_foreach_safe (checkpoint->behind, next, table, offset)
-        if (!haul_is_blocked(haul, table))
+        if (!flush_is_blocked(flush, table))
             json_object_del(checkpoint->behind, table);
     return true;
 }
@@ -123,67 +125,67 @@ static bool remove_file(const char *folder, const char *path, struct error *err)
 /* The seal goes first, as one that outlived its segment would tell of a loss. */
 static bool remove_segment(struct drain *drain, struct error *err)
 {
-    struct haul *haul = &drain->haul;
-    const struct backlog_config *config = haul->config;
-    SCOPED(heap_release) char *seal = segment_side_path(config->folder, &haul->scanner.segment, SEAL_ENDING);
+    struct flush *flush = &drain->flush;
+    const struct backlog_config *config = flush->config;
+    SCOPED(heap_release) char *seal = segment_side_path(config->folder, &flush->scanner.segment, SEAL_ENDING);
     SCOPED(heap_release)
-    char *own = segment_side_path(config->folder, &haul->scanner.segment, CHECKPOINT_ENDING);
+    char *own = segment_side_path(config->folder, &flush->scanner.segment, CHECKPOINT_ENDING);
     if ((config->receipts && !config->receipts->save(config->receipts, err)) ||
-        !remove_file(config->folder, seal, err) || !remove_file(config->folder, haul->scanner.path, err))
+        !remove_file(config->folder, seal, err) || !remove_file(config->folder, flush->scanner.path, err))
         return false;
     unlink(own);
     put_down(drain);
-    backlog_drop_front(haul->backlog);
-    backlog_keep_reserve(haul->backlog);
+    backlog_drop_front(flush->backlog);
+    backlog_keep_reserve(flush->backlog);
     return true;
 }
 
 /* Delivers what the tables that are not blocked have in the segment. */
 static bool ship(struct drain *drain, const struct backlog_front *front, struct error *err)
 {
-    struct haul *haul = &drain->haul;
-    const struct checkpoint *checkpoint = &haul->checkpoint;
+    struct flush *flush = &drain->flush;
+    const struct checkpoint *checkpoint = &flush->checkpoint;
     if (!pick_up(drain, front, err))
         return false;
-    bool keeps_files = haul->sink->store != NULL;
-    if (keeps_files && checkpoint_floor(checkpoint, haul->blocked) < checkpoint->segment.size &&
-        !bundle_ship(haul, err))
+    bool keeps_files = flush->sink->store != NULL;
+    if (keeps_files && checkpoint_floor(checkpoint, flush->blocked) < checkpoint->segment.size &&
+        !bundle_ship(flush, err))
         return false;
-    if ((!keeps_files || haul->has_singles || json_object_size(checkpoint->behind)) &&
+    if ((!keeps_files || flush->has_singles || json_object_size(checkpoint->behind)) &&
         !relay_rest(drain, err))
         return false;
 
     bool is_done = !json_object_size(checkpoint->behind);
-    backlog_advance(haul->backlog, is_done ? front->segment.size : checkpoint_floor(checkpoint, NULL), 0);
+    backlog_advance(flush->backlog, is_done ? front->segment.size : checkpoint_floor(checkpoint, NULL), 0);
     if (is_done && front->sealed)
         return remove_segment(drain, err);
     if (front->sealed && !save_place(drain, err))
         return false;
-    backlog_pass_front(haul->backlog, front);
+    backlog_pass_front(flush->backlog, front);
     return true;
 }
 
 static void begin_round(struct drain *drain)
 {
-    json_object_clear(drain->haul.blocked);
+    json_object_clear(drain->flush.blocked);
     drain->retry_ms = 0;
-    backlog_rewind(drain->haul.backlog);
+    backlog_rewind(drain->flush.backlog);
 }
 
 /* Returns how long to wait. */
 static int64_t report_failure(struct drain *drain, const struct error *err)
 {
-    const char *sink = drain->haul.sink->name;
+    const char *sink = drain->flush.sink->name;
     series_add(metric_series(&failures, LABELS(sink)), 1);
     log_event(LOG_WARNING, "buffer_drain_failed", LOG_TEXT("sink", sink), LOG_TEXT("message", err->message));
     if (drain->failed_rounds) /* one alone is an everyday event */
         trouble_report(trouble_of(drain), err);
-    return backoff_ms(drain->failed_rounds++, FIRST_RETRY_MS, MOST_RETRY_MS);
+    return backoff_ms(drain->failed_rounds++, FIRST_RETRY_MS, MAX_RETRY_MS);
 }
 
 static void count_failed_read(struct drain *drain)
 {
-    struct scanner *scanner = &drain->haul.scanner;
+    struct scanner *scanner = &drain->flush.scanner;
     if (!scanner->met_bad_block)
         return;
     drain->failed_reads = drain->unreadable == scanner->segment.number ? drain->failed_reads + 1 : 1;
@@ -194,27 +196,27 @@ static void count_failed_read(struct drain *drain)
 
 static void take_turn(struct drain *drain, const struct backlog_front *front)
 {
-    struct haul *haul = &drain->haul;
+    struct flush *flush = &drain->flush;
     struct error err;
     bool ok = ship(drain, front, &err);
-    if (latch_is_set(&haul->stop))
+    if (latch_is_set(&flush->stop))
         return;
-    if (ok && !json_object_size(haul->blocked)) {
+    if (ok && !json_object_size(flush->blocked)) {
         drain->failed_rounds = 0;
         trouble_clear(trouble_of(drain));
     } else if (ok && drain->retry_ms) {
         /* A drain that is never idle must still go back. */
         if (front->is_newest && clock_steady_ms() >= drain->retry_ms)
             begin_round(drain);
-    } else if (backlog_spend_reserve(haul->backlog)) {
+    } else if (backlog_spend_reserve(flush->backlog)) {
         begin_round(drain);
     } else if (ok) {
-        backlog_keep_reserve(haul->backlog);
-        drain->retry_ms = clock_steady_ms() + report_failure(drain, &haul->failure);
+        backlog_keep_reserve(flush->backlog);
+        drain->retry_ms = clock_steady_ms() + report_failure(drain, &flush->failure);
     } else {
-        backlog_keep_reserve(haul->backlog);
+        backlog_keep_reserve(flush->backlog);
         count_failed_read(drain);
-        backlog_pause(haul->backlog, report_failure(drain, &err));
+        backlog_pause(flush->backlog, report_failure(drain, &err));
         begin_round(drain);
     }
 }
@@ -222,9 +224,9 @@ static void take_turn(struct drain *drain, const struct backlog_front *front)
 static void *run_drain(void *argument)
 {
     struct drain *drain = argument;
-    struct haul *haul = &drain->haul;
+    struct flush *flush = &drain->flush;
     struct backlog_front front;
-    for (enum backlog_turn turn; (turn = backlog_await(haul->backlog, !haul->sink->store, drain->retry_ms,
+    for (enum backlog_turn turn; (turn = backlog_await(flush->backlog, !flush->sink->store, drain->retry_ms,
                                                        &front)) != TURN_DISMISSED;) {
         if (turn == TURN_RETRY)
             begin_round(drain);
@@ -242,14 +244,14 @@ struct drain *drain_start(const struct backlog_config *config, struct backlog *b
                           struct quarantine *quarantine, bool gzip)
 {
     struct drain *drain = must_alloc(sizeof *drain);
-    drain->haul = (struct haul){.config = config,
-                                .backlog = backlog,
-                                .sink = config->sink->wrapped,
-                                .quarantine = quarantine,
-                                .gzip = gzip,
-                                .window = 1,
-                                .blocked = must_have(json_object()),
-                                .scanner = SCANNER_CLOSED};
+    drain->flush = (struct flush){.config = config,
+                                  .backlog = backlog,
+                                  .sink = config->sink->wrapped,
+                                  .quarantine = quarantine,
+                                  .gzip = gzip,
+                                  .window = 1,
+                                  .blocked = must_have(json_object()),
+                                  .scanner = SCANNER_CLOSED};
     series_add(metric_series(&failures, LABELS(config->sink->name)), 0);
     drain->thread = thread_start("drain", run_drain, drain);
     return drain;
@@ -259,9 +261,9 @@ void drain_stop(struct drain *drain)
 {
     if (!drain)
         return;
-    latch_set(&drain->haul.stop);
-    backlog_dismiss(drain->haul.backlog);
+    latch_set(&drain->flush.stop);
+    backlog_dismiss(drain->flush.backlog);
     pthread_join(drain->thread, NULL);
-    json_decref(drain->haul.blocked);
+    json_decref(drain->flush.blocked);
     free(drain);
 }

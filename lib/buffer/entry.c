@@ -114,7 +114,7 @@ bool entry_read_head(const char bytes[ENTRY_HEAD_BYTES], const char *marker, str
     *out =
         (struct entry_head){le32toh(head.checksum), le32toh(head.label_bytes), le64toh(head.content_bytes)};
     return memcmp(head.marker, marker, sizeof head.marker) == 0 &&
-           le32toh(head.head_checksum) == head_checksum(&head) && out->label_bytes <= ENTRY_MOST_LABEL_BYTES;
+           le32toh(head.head_checksum) == head_checksum(&head) && out->label_bytes <= ENTRY_MAX_LABEL_BYTES;
 }
 
 static bool read_text(struct slice field, const char **out)

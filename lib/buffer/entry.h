@@ -3,7 +3,7 @@
 
 #include "lib/sink/sink.h"
 
-enum { ENTRY_MARKER_BYTES = 12, ENTRY_HEAD_BYTES = 32, ENTRY_MOST_LABEL_BYTES = 16 << 20 };
+enum { ENTRY_MARKER_BYTES = 12, ENTRY_HEAD_BYTES = 32, ENTRY_MAX_LABEL_BYTES = 16 << 20 };
 
 struct entry_head {
     uint32_t checksum; /* of the labels and the content */

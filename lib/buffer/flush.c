@@ -7,39 +7,39 @@
 
 enum { BLOCKED_BEFORE_A_PROBE = 4 };
 
-static bool deal_with_gap(struct haul *haul, const struct find *gap, struct error *err)
+static bool deal_with_gap(struct flush *flush, const struct find *gap, struct error *err)
 {
     if (gap->kind == FOUND_DAMAGE)
-        return aside_keep_damage(haul->config, &haul->scanner, gap, err);
-    if (!haul->has_torn_tail)
-        log_event(LOG_INFO, "buffer_torn_tail", LOG_TEXT("sink", haul->sink->name),
+        return aside_keep_damage(flush->config, &flush->scanner, gap, err);
+    if (!flush->has_torn_tail)
+        log_event(LOG_INFO, "buffer_torn_tail", LOG_TEXT("sink", flush->sink->name),
                   LOG_NUMBER("bytes", extent_size(gap->extent)));
-    haul->has_torn_tail = true;
+    flush->has_torn_tail = true;
     return true;
 }
 
-bool haul_next(struct haul *haul, struct find *find, struct error *err)
+bool flush_next(struct flush *flush, struct find *find, struct error *err)
 {
-    while (scanner_next(&haul->scanner, find, err)) {
+    while (scanner_next(&flush->scanner, find, err)) {
         if (find->kind == FOUND_ENTRY || find->kind == FOUND_END)
             return true;
-        if (!deal_with_gap(haul, find, err))
+        if (!deal_with_gap(flush, find, err))
             return false;
     }
     return false;
 }
 
-bool haul_give_up(struct haul *haul, const struct delivery *refused, const struct violations *violations,
-                  struct extent content, struct error *err)
+bool flush_give_up(struct flush *flush, const struct delivery *refused, const struct violations *violations,
+                   struct extent content, struct error *err)
 {
     const struct parcel *parcel = refused->parcel;
-    haul->has_given_up = true;
+    flush->has_given_up = true;
     SCOPED(heap_release)
-    char *detail = must_printf("the sink %s refused the records of request %s: %s", haul->sink->name,
+    char *detail = must_printf("the sink %s refused the records of request %s: %s", flush->sink->name,
                                parcel->origin.id.text, refused->error.message);
     /* A split, or another sink's drain, may have a reject for this request too, and each needs its own name.
      */
-    SCOPED(heap_release) char *seed = must_printf("%s %s", parcel->origin.id.text, haul->sink->name);
+    SCOPED(heap_release) char *seed = must_printf("%s %s", parcel->origin.id.text, flush->sink->name);
     struct reject reject = {
         .parcel = {.origin = {uuid_derive(parcel->origin.time_ms, slice_of(seed)), parcel->origin.time_ms,
                               parcel->origin.client},
@@ -52,11 +52,11 @@ bool haul_give_up(struct haul *haul, const struct delivery *refused, const struc
         .is_repeat = true, /* after a crash; and what was acknowledged is not the cap's to refuse */
         .detail = detail,
         .violations = violations,
-        .sinks = {(const char *[]){haul->sink->name}, 1},
+        .sinks = {(const char *[]){flush->sink->name}, 1},
     };
     /* What was on its way to the quarantine already would only come round again. */
-    if (parcel->zone == ZONE_INCOMING && quarantine_keep_now(haul->quarantine, &reject)) {
-        log_event(LOG_WARNING, "buffer_quarantined", LOG_TEXT("sink", haul->sink->name),
+    if (parcel->zone == ZONE_INCOMING && quarantine_keep_now(flush->quarantine, &reject)) {
+        log_event(LOG_WARNING, "buffer_quarantined", LOG_TEXT("sink", flush->sink->name),
                   LOG_TEXT("table", parcel->table), LOG_TEXT("id", parcel->origin.id.text),
                   LOG_TEXT("message", detail));
         return true;
@@ -66,27 +66,27 @@ bool haul_give_up(struct haul *haul, const struct delivery *refused, const struc
     if (reject.error.kind == ERROR_UNAVAILABLE)
         return fail(err, ERROR_UNAVAILABLE, "cannot quarantine what the sink refused: %s",
                     reject.error.message);
-    return aside_keep_refused(haul->config, &haul->scanner, parcel, content, detail, err);
+    return aside_keep_refused(flush->config, &flush->scanner, parcel, content, detail, err);
 }
 
-bool haul_block(struct haul *haul, const char *table, const struct error *cause, struct error *err)
+bool flush_block(struct flush *flush, const char *table, const struct error *cause, struct error *err)
 {
-    if (haul_is_blocked(haul, table))
+    if (flush_is_blocked(flush, table))
         return true;
-    json_object_set_new(haul->blocked, table, json_true());
-    size_t count = json_object_size(haul->blocked);
+    json_object_set_new(flush->blocked, table, json_true());
+    size_t count = json_object_size(flush->blocked);
     if (count == 1) {
-        haul->failure = *cause;
-        error_prefix(&haul->failure, "table %s", table);
+        flush->failure = *cause;
+        error_prefix(&flush->failure, "table %s", table);
     }
     /* In an outage each of many tables would wait out its own timeout. */
     if (count < BLOCKED_BEFORE_A_PROBE || !powerof2(count))
         return true;
     json_auto_t *details = json_object();
-    return haul_may_go_on(haul, err) && haul->sink->driver->probe(haul->sink, details, err);
+    return flush_may_go_on(flush, err) && flush->sink->driver->probe(flush->sink, details, err);
 }
 
-bool haul_may_go_on(struct haul *haul, struct error *err)
+bool flush_may_go_on(struct flush *flush, struct error *err)
 {
-    return !latch_is_set(&haul->stop) || fail(err, ERROR_BUSY, "the drain is stopping");
+    return !latch_is_set(&flush->stop) || fail(err, ERROR_BUSY, "the drain is stopping");
 }

@@ -8,7 +8,7 @@
 #include "lib/buffer/scanner.h"
 #include "lib/quarantine/quarantine.h"
 
-struct haul {
+struct flush {
     /* The same for every segment. */
     const struct backlog_config *config;
     struct backlog *backlog;
@@ -32,20 +32,20 @@ struct haul {
 };
 
 /* Like scanner_next(), but finds only entries and the end: it drops a torn tail and sets damage aside. */
-bool haul_next(struct haul *haul, struct find *find, struct error *err);
+bool flush_next(struct flush *flush, struct find *find, struct error *err);
 
 /* Quarantines an entry that the sink will never take or, failing that, sets its content aside. */
-bool haul_give_up(struct haul *haul, const struct delivery *refused, const struct violations *violations,
-                  struct extent content, struct error *err);
+bool flush_give_up(struct flush *flush, const struct delivery *refused, const struct violations *violations,
+                   struct extent content, struct error *err);
 
 /* Holds the table back for the rest of the round, which keeps its order. False, with the cause, if the whole
  * sink has failed and the others need not try. */
-bool haul_block(struct haul *haul, const char *table, const struct error *cause, struct error *err);
+bool flush_block(struct flush *flush, const char *table, const struct error *cause, struct error *err);
 
-static inline bool haul_is_blocked(const struct haul *haul, const char *table)
+static inline bool flush_is_blocked(const struct flush *flush, const char *table)
 {
-    return json_object_get(haul->blocked, table) != NULL;
+    return json_object_get(flush->blocked, table) != NULL;
 }
 
 /* False once the drain has been told to stop. */
-bool haul_may_go_on(struct haul *haul, struct error *err);
+bool flush_may_go_on(struct flush *flush, struct error *err);

@@ -5,7 +5,7 @@
 
 #include "lib/buffer/bundle.h"
 
-enum { MOST_WINDOW_PARCELS = 2048, MOST_WINDOW_BYTES = 4 << 20 };
+enum { MAX_WINDOW_PARCELS = 2048, MAX_WINDOW_BYTES = 4 << 20 };
 
 struct window {
     struct arena arena;
@@ -51,7 +51,7 @@ static void on_refused(struct delivery *delivery, size_t record, struct slice po
     violations_add(&item->violations, pointer, keyword, "%s", message);
 }
 
-static bool add_entry(struct window *window, struct haul *haul, const struct find *find, struct error *err)
+static bool add_entry(struct window *window, struct flush *flush, const struct find *find, struct error *err)
 {
     struct relayed *item = arena_alloc(&window->arena, sizeof *item);
     item->delivery = (struct delivery){.parcel = &item->parcel,
@@ -68,46 +68,46 @@ static bool add_entry(struct window *window, struct haul *haul, const struct fin
     window->last = item;
     window->count++;
     window->bytes += extent_size(find->extent);
-    if (!scanner_load(&haul->scanner, find, &window->arena, &item->parcel, err))
+    if (!scanner_load(&flush->scanner, find, &window->arena, &item->parcel, err))
         return false;
-    item->parcel.cancel = &haul->stop;
+    item->parcel.cancel = &flush->stop;
     return true;
 }
 
-static void set_behind(struct haul *haul, const char *table, uint64_t offset)
+static void set_behind(struct flush *flush, const char *table, uint64_t offset)
 {
-    json_object_set_new(haul->checkpoint.behind, table, json_integer((json_int_t)offset));
+    json_object_set_new(flush->checkpoint.behind, table, json_integer((json_int_t)offset));
 }
 
-static bool is_behind(const struct haul *haul, const char *table)
+static bool is_behind(const struct flush *flush, const char *table)
 {
-    return json_object_get(haul->checkpoint.behind, table) != NULL;
+    return json_object_get(flush->checkpoint.behind, table) != NULL;
 }
 
-static bool is_owed(const struct haul *haul, const struct find *find)
+static bool is_owed(const struct flush *flush, const struct find *find)
 {
-    const json_t *behind = json_object_get(haul->checkpoint.behind, find->parcel.table);
-    uint64_t from = behind ? (uint64_t)json_integer_value(behind) : haul->checkpoint.delivered;
-    return find->extent.start >= from && !bundle_takes(haul, &find->parcel);
+    const json_t *behind = json_object_get(flush->checkpoint.behind, find->parcel.table);
+    uint64_t from = behind ? (uint64_t)json_integer_value(behind) : flush->checkpoint.delivered;
+    return find->extent.start >= from && !bundle_takes(flush, &find->parcel);
 }
 
-static bool fill(struct window *window, struct haul *haul, struct error *err)
+static bool fill(struct window *window, struct flush *flush, struct error *err)
 {
-    while (window->count < haul->window && window->bytes < MOST_WINDOW_BYTES) {
+    while (window->count < flush->window && window->bytes < MAX_WINDOW_BYTES) {
         struct find find;
-        if (!haul_next(haul, &find, err))
+        if (!flush_next(flush, &find, err))
             return false;
         window->end = find.extent.end;
         if (find.kind == FOUND_END)
             break;
         const char *table = find.parcel.table;
-        if (!is_owed(haul, &find))
+        if (!is_owed(flush, &find))
             continue;
-        if (!haul_is_blocked(haul, table)) {
-            if (!add_entry(window, haul, &find, err))
+        if (!flush_is_blocked(flush, table)) {
+            if (!add_entry(window, flush, &find, err))
                 return false;
-        } else if (!is_behind(haul, table)) {
-            set_behind(haul, table, find.extent.start);
+        } else if (!is_behind(flush, table)) {
+            set_behind(flush, table, find.extent.start);
         }
     }
     return true;
@@ -135,40 +135,40 @@ static void send_all(struct window *window, struct sink *sink)
 }
 
 /* An entry stays owed unless this moves its table past it. False if the drain cannot go on. */
-static bool settle(struct haul *haul, const struct relayed *item, int64_t *time_ms, struct error *err)
+static bool settle(struct flush *flush, const struct relayed *item, int64_t *time_ms, struct error *err)
 {
     const struct delivery *delivery = &item->delivery;
     const char *table = item->parcel.table;
-    if (haul_is_blocked(haul, table))
+    if (flush_is_blocked(flush, table))
         return true;
     if (delivery->outcome == OUTCOME_RETRY) {
         /* What follows a failure in its table is sent again, so go one at a time until the sink is back. */
-        haul->window = 1;
-        set_behind(haul, table, item->extent.start);
-        return haul_block(haul, table, &delivery->error, err);
+        flush->window = 1;
+        set_behind(flush, table, item->extent.start);
+        return flush_block(flush, table, &delivery->error, err);
     }
     if (delivery->outcome == OUTCOME_REFUSED &&
-        !haul_give_up(haul, delivery, &item->violations, item->content, err))
+        !flush_give_up(flush, delivery, &item->violations, item->content, err))
         return false;
-    if (is_behind(haul, table))
-        set_behind(haul, table, item->extent.end);
+    if (is_behind(flush, table))
+        set_behind(flush, table, item->extent.end);
     *time_ms = item->parcel.origin.time_ms;
     return true;
 }
 
-bool relay_some(struct haul *haul, uint64_t *offset, int64_t *time_ms, struct error *err)
+bool relay_some(struct flush *flush, uint64_t *offset, int64_t *time_ms, struct error *err)
 {
     SCOPED(window_release) struct window window = {0};
-    struct checkpoint *checkpoint = &haul->checkpoint;
-    haul->scanner.offset = *offset;
-    if (!fill(&window, haul, err))
+    struct checkpoint *checkpoint = &flush->checkpoint;
+    flush->scanner.offset = *offset;
+    if (!fill(&window, flush, err))
         return false;
-    send_all(&window, haul->sink);
-    haul->has_moved = true;
-    if (window.count == haul->window)
-        haul->window = MIN(2 * haul->window, MOST_WINDOW_PARCELS);
+    send_all(&window, flush->sink);
+    flush->has_moved = true;
+    if (window.count == flush->window)
+        flush->window = MIN(2 * flush->window, MAX_WINDOW_PARCELS);
     for (const struct relayed *item = window.first; item; item = item->next) {
-        if (!settle(haul, item, time_ms, err))
+        if (!settle(flush, item, time_ms, err))
             return false;
         checkpoint->delivered = MAX(checkpoint->delivered, item->extent.end);
     }

@@ -6,4 +6,4 @@
 /* Sends one window of the entries from *offset on that are still owed and that no written file has, and moves
  * *offset and the checkpoint past it. A table that fails is blocked, and stays behind in the checkpoint.
  * Sets *time_ms to the time of the last entry that is done with. */
-bool relay_some(struct haul *haul, uint64_t *offset, int64_t *time_ms, struct error *err);
+bool relay_some(struct flush *flush, uint64_t *offset, int64_t *time_ms, struct error *err);

@@ -214,7 +214,7 @@ bool scanner_load(struct scanner *scanner, const struct find *find, struct arena
     struct extent rest = {find->labels.start, find->content.end};
     char *bytes = arena_try(arena, extent_size(rest) + BUF_PADDING);
     if (!bytes)
-        return lease_fail(arena->lease, err);
+        return reservation_fail(arena->reservation, err);
     for (struct slice piece = {0}; rest.start < rest.end; rest.start += piece.len) {
         if (!look(scanner, rest, false, &piece, err))
             return false;

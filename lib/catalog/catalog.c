@@ -23,7 +23,7 @@ void catalog_release(struct catalog **reference)
 
 static const struct table *find_folded(const struct map *map, struct slice key)
 {
-    char folded[NAME_MOST_LENGTH];
+    char folded[NAME_MAX_LENGTH];
     if (key.len > sizeof folded)
         return NULL;
     for (size_t i = 0; i < key.len; i++)

@@ -14,7 +14,7 @@ struct table_version {
     struct schema *schema; /* NULL while no good one has been seen */
 };
 
-enum { TABLE_MOST_SINKS = 8 };
+enum { TABLE_MAX_SINKS = 8 };
 
 enum on_invalid { ON_INVALID_REJECT, ON_INVALID_SPLIT };
 
@@ -22,7 +22,7 @@ struct table {
     const char *name;
     struct table_version *versions;
     size_t version_count;
-    struct sink *sinks[TABLE_MOST_SINKS]; /* the gateway's */
+    struct sink *sinks[TABLE_MAX_SINKS]; /* the gateway's */
     size_t sink_count;
 
     enum on_invalid on_invalid;

@@ -43,7 +43,7 @@ static const char *fault_in_table_name(struct slice name)
 static bool version_is_valid(const char *version)
 {
     size_t length = strlen(version);
-    return isalnum((unsigned char)version[0]) && length <= NAME_MOST_LENGTH &&
+    return isalnum((unsigned char)version[0]) && length <= NAME_MAX_LENGTH &&
            strcmp(version, CURRENT_VERSION) != 0 &&
            strspn(version, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-") == length;
 }

@@ -9,7 +9,7 @@
 #include "lib/record/reader.h"
 #include "lib/state/folder_format.h"
 
-enum { COPY_FORMAT = 1, MOST_REPLY_DEPTH = 256, MOST_HEADERS = 16 };
+enum { COPY_FORMAT = 1, MAX_REPLY_DEPTH = 256, MAX_HEADERS = 16 };
 
 struct remote_schema {
     const char *url, *ontology, *subject, *pointer;
@@ -30,16 +30,16 @@ static const struct option_spec remote_options[] = {
     {OPTION_AS("password", struct remote_schema, request.password, OPTION_STRING)},
     {OPTION_AS("ca_file", struct remote_schema, request.ca_file, OPTION_FILE)},
     {OPTION_AS("timeout", struct remote_schema, request.timeout_ms, OPTION_DURATION), .fallback = "10s",
-     .least = 1},
+     .min = 1},
     {OPTION_AS("refresh", struct remote_schema, refresh_ms, OPTION_DURATION), .fallback = "1m",
-     .least = SECOND_MS},
+     .min = SECOND_MS},
     {0},
 };
 
 static bool read_headers(struct remote_schema *remote, const struct option_scope *scope, struct error *err)
 {
-    if (json_object_size(remote->headers) > MOST_HEADERS)
-        return option_fail(scope, "headers", err, "may have at most %d entries", MOST_HEADERS);
+    if (json_object_size(remote->headers) > MAX_HEADERS)
+        return option_fail(scope, "headers", err, "may have at most %d entries", MAX_HEADERS);
     const char *name;
     json_t *value;
     json_object_foreach (remote->headers, name, value) {
@@ -149,7 +149,7 @@ static bool is_json_subject(const struct node *reply)
 static const struct node *extract(const struct remote_schema *remote, struct slice body, struct arena *arena,
                                   struct error *err)
 {
-    const struct node *reply = node_parse(arena, body, MOST_REPLY_DEPTH, err);
+    const struct node *reply = node_parse(arena, body, MAX_REPLY_DEPTH, err);
     const struct node *found = reply ? node_at(reply, slice_of(remote->pointer)) : NULL;
     if (!reply)
         error_prefix(err, "the reply is not JSON");
@@ -158,7 +158,7 @@ static const struct node *extract(const struct remote_schema *remote, struct sli
     else if (remote->subject && !is_json_subject(reply))
         error_set(err, ERROR_UNAVAILABLE, "the subject's schema is not of the type JSON");
     else if (found->type != NODE_STRING ||
-             (found = node_parse(arena, node_text(found), MOST_REPLY_DEPTH, err)))
+             (found = node_parse(arena, node_text(found), MAX_REPLY_DEPTH, err)))
         return found;
     else
         error_prefix(err, "the schema in the reply is not JSON");

@@ -7,12 +7,12 @@
 #define DEFAULT_SINK "landing"
 
 /* Parsed records count their lengths in 32 bits. */
-#define MOST_BODY_BYTES (INT64_C(2) << 30)
+#define MAX_BODY_BYTES (INT64_C(2) << 30)
 
 struct limits {
     int64_t body_bytes, depth, memory_bytes, connections;
     int64_t header_timeout_ms, body_timeout_ms, idle_timeout_ms;
-    int64_t least_body_rate;  /* bytes a second that a body must average once body_timeout has passed */
+    int64_t min_body_rate;    /* bytes a second that a body must average once body_timeout has passed */
     int64_t quarantine_bytes; /* for each client; 0 is no cap */
 };
 

@@ -29,7 +29,7 @@ static const struct option_spec options[] = {
     {TABLE_OPTION("formats", table.validation.formats, OPTION_BOOL)},
     {TABLE_OPTION("naive_times", table.validation.naive_times, OPTION_BOOL)},
     {TABLE_OPTION("key", table.key, OPTION_STRING)},
-    {TABLE_OPTION("body_bytes", table.body_bytes, OPTION_BYTES), .least = 1, .most = MOST_BODY_BYTES},
+    {TABLE_OPTION("body_bytes", table.body_bytes, OPTION_BYTES), .min = 1, .max = MAX_BODY_BYTES},
     {TABLE_OPTION("expect_every", table.expect_every_ms, OPTION_DURATION)},
     {TABLE_OPTION("reject_retention", table.reject_retention_ms, OPTION_DURATION)},
     {TABLE_OPTION("transform", transform, OPTION_OBJECT)},
@@ -39,8 +39,8 @@ static const struct option_spec options[] = {
 static bool find_sinks(struct table *table, struct strings names, const struct gateway *gateway,
                        const struct option_scope *scope, struct error *err)
 {
-    if (names.count == 0 || names.count > TABLE_MOST_SINKS)
-        return option_fail(scope, "sinks", err, "must name from 1 to %d sinks", TABLE_MOST_SINKS);
+    if (names.count == 0 || names.count > TABLE_MAX_SINKS)
+        return option_fail(scope, "sinks", err, "must name from 1 to %d sinks", TABLE_MAX_SINKS);
     for (table->sink_count = 0; table->sink_count < names.count; table->sink_count++) {
         const char *name = names.items[table->sink_count];
         struct sink *sink = gateway_sink(gateway, name);
@@ -71,7 +71,7 @@ static bool read_layer(struct table_config *config, const struct gateway *gatewa
     if (table->key && !pointer_is_valid(slice_of(table->key)))
         return option_fail(scope, "key", err, "must be a JSON Pointer, such as \"/user_id\"");
     if (table->path &&
-        (table->path[0] != '/' || strlen(table->path) > NAME_MOST_LENGTH || strpbrk(table->path, "?#% ")))
+        (table->path[0] != '/' || strlen(table->path) > NAME_MAX_LENGTH || strpbrk(table->path, "?#% ")))
         return option_fail(scope, "path", err, "must be a plain path that starts with \"/\"");
     if (!config->transform && !table->transform)
         return true;

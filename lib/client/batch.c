@@ -1,10 +1,10 @@
 #include "lib/client/batch.h"
 
-#include "lib/decode/xml_reader.h"
 #include "lib/decode/body.h"
+#include "lib/decode/xml_reader.h"
 #include "lib/record/spelling.h"
 
-enum { MOST_XML_DEPTH = 250, XML_MEMORY_BYTES = 32 << 20 };
+enum { MAX_XML_DEPTH = 250, XML_MEMORY_BYTES = 32 << 20 };
 
 struct slice batch_body(const struct batch *batch, const struct mark *first, const struct mark *end)
 {
@@ -62,7 +62,7 @@ static bool add_mark(struct pending *pending, struct mark mark, bool is_end, str
     struct batch batch = {pending->text.ptr,       (const struct mark *)pending->marks.ptr,
                           mark_count(pending) - 1, pending->by_lines,
                           pending->in_array,       pending->is_converted};
-    if (!batch.count || (!is_end && batch.count < batcher->most_records && mark.offset < batcher->most_bytes))
+    if (!batch.count || (!is_end && batch.count < batcher->max_records && mark.offset < batcher->max_bytes))
         return true;
     if (!batcher->take(batcher, &batch, err))
         return false;
@@ -177,10 +177,10 @@ static bool scan(struct scanner *scanner, struct error *err)
         scanner->previous = c;
     }
     const struct mark *start = last_mark(&scanner->pending);
-    if (text->len - start->offset > SEND_MOST_RECORD_BYTES)
+    if (text->len - start->offset > SEND_MAX_RECORD_BYTES)
         return fail(err, ERROR_TOO_LARGE,
                     "line %zu, column %zu: this record is never closed, or is over %d MiB", start->line,
-                    start->column, SEND_MOST_RECORD_BYTES >> 20);
+                    start->column, SEND_MAX_RECORD_BYTES >> 20);
     return true;
 }
 
@@ -235,15 +235,15 @@ static bool batch_xml(struct batcher *batcher, struct send_input *input, struct 
     const char *charset = input->recoder.converter ? "utf-8" : batcher->charset;
     SCOPED(pending_release)
     struct pending pending = {.batcher = batcher, .by_lines = true, .is_converted = true};
-    struct lease lease = {.budget = &(struct budget){.limit = XML_MEMORY_BYTES}};
+    struct reservation reservation = {.budget = &(struct budget){.limit = XML_MEMORY_BYTES}};
     struct converter converter = {
-        .source = {batcher->schema, MOST_XML_DEPTH, charset, &lease, read_xml, add_converted},
+        .source = {batcher->schema, MAX_XML_DEPTH, charset, &reservation, read_xml, add_converted},
         .input = input,
         .pending = &pending,
     };
     if (xml_read(&converter.source, err))
         return add_mark(&pending, (struct mark){.offset = pending.text.len}, true, err);
-    if (lease.could_never_fit)
+    if (reservation.could_never_fit)
         return fail(err, ERROR_TOO_LARGE,
                     "one record takes over %d MiB to convert; if the root wraps many records, "
                     "it must hold nothing else",

@@ -5,7 +5,7 @@
 #include "lib/client/input.h"
 #include "lib/schema/schema.h"
 
-enum { SEND_MOST_RECORD_BYTES = 24 << 20 };
+enum { SEND_MAX_RECORD_BYTES = 24 << 20 };
 
 /* Where a record starts: in the batch's text, and in the file. */
 struct mark {
@@ -30,9 +30,9 @@ struct slice batch_body(const struct batch *batch, const struct mark *first, con
 struct slice batch_record(const struct batch *batch, const struct mark *mark);
 
 struct batcher {
-    const char *charset;             /* of the file; empty if none was given */
-    const struct schema *schema;     /* says how XML and a lone array are read; may be NULL */
-    size_t most_records, most_bytes; /* a batch ends with the record that reaches either */
+    const char *charset;           /* of the file; empty if none was given */
+    const struct schema *schema;   /* says how XML and a lone array are read; may be NULL */
+    size_t max_records, max_bytes; /* a batch ends with the record that reaches either */
 
     /* False stops the reading, with its error. */
     bool (*take)(struct batcher *batcher, const struct batch *batch, struct error *err);

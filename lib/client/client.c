@@ -7,7 +7,7 @@
 #include "lib/base/uuid.h"
 #include "lib/decode/body.h"
 
-enum { LEAST_GZIP_BYTES = 1024, STATUS_CONFLICT = 409 };
+enum { MIN_GZIP_BYTES = 1024, STATUS_CONFLICT = 409 };
 
 /* The gateway is still at work on an earlier try of the same request. */
 static bool is_in_progress(struct http_hooks *hooks, const struct http_response *response)
@@ -69,7 +69,7 @@ bool send_post(const struct send_client *client, const struct send_request *requ
     if (request->declared_bytes) {
         http_add_header(&post, arena_printf(&arena, "Content-Length: %" PRId64, request->declared_bytes));
         post.timeout_ms = 30 * SECOND_MS;
-    } else if (request->body.len >= LEAST_GZIP_BYTES) {
+    } else if (request->body.len >= MIN_GZIP_BYTES) {
         if (!request->packed.len && !body_gzip(request->body, &packed, err))
             return false;
         post.body.bytes = request->packed.len ? request->packed : buf_slice(&packed);

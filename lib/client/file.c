@@ -144,7 +144,7 @@ static void mark_invalid(const struct send_job *job, const struct send_request *
 {
     SCOPED(buf_release) struct buf padded = {0};
     buf_add(&padded, request->body);
-    struct reader_options options = {.most_depth = MAX_DEPTH,
+    struct reader_options options = {.max_depth = MAX_DEPTH,
                                      .array_is_record = schema_wants_array(job->schema),
                                      .by_lines = strcmp(request->content_type, JSON_LINES) == 0};
     SCOPED(reader_release) struct reader *reader = reader_open(buf_slice(&padded), &options);

@@ -110,12 +110,12 @@ bool send_input_peek(struct send_input *input, struct slice *bytes, struct error
     return true;
 }
 
-bool send_input_read(struct send_input *input, size_t most, struct slice *bytes, struct error *err)
+bool send_input_read(struct send_input *input, size_t max, struct slice *bytes, struct error *err)
 {
     if (!send_input_peek(input, bytes, err))
         return false;
-    if (bytes->len > most)
-        bytes->len = most;
+    if (bytes->len > max)
+        bytes->len = max;
     input->ready = slice_after(input->ready, bytes->len);
     return true;
 }

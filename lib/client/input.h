@@ -32,7 +32,7 @@ bool send_input_recode(struct send_input *input, const char *charset, struct err
 
 /* Shows what comes next, which is nothing only at the end. It lasts until the next call of either. */
 bool send_input_peek(struct send_input *input, struct slice *bytes, struct error *err);
-bool send_input_read(struct send_input *input, size_t most, struct slice *bytes, struct error *err);
+bool send_input_read(struct send_input *input, size_t max, struct slice *bytes, struct error *err);
 
 /* How far into the file itself the reading is. */
 uint64_t send_input_position(const struct send_input *input);

@@ -6,7 +6,7 @@
 #include "lib/config/document.h"
 #include "lib/record/reader.h"
 
-enum { MOST_EXAMPLE_DEPTH = 256 };
+enum { MAX_EXAMPLE_DEPTH = 256 };
 
 static const struct node *nth_child(const struct node *parent, size_t index)
 {
@@ -59,7 +59,7 @@ static bool is_refused(const struct subject *subject, const struct buf *body)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct error err;
-    const struct node *record = node_parse(&arena, buf_slice(body), MOST_EXAMPLE_DEPTH, &err);
+    const struct node *record = node_parse(&arena, buf_slice(body), MAX_EXAMPLE_DEPTH, &err);
     return record && !schema_validate(subject->schema, record, &(struct validate_options){0}, NULL);
 }
 

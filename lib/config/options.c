@@ -81,11 +81,11 @@ static bool read_number(const struct option_scope *scope, const struct option_sp
     }
     if (!understood)
         return option_fail(scope, spec->name, err, "must be %s", form->expected);
-    if (*out < spec->least)
-        return option_fail(scope, spec->name, err, "must be at least %lld%s", (long long)spec->least,
+    if (*out < spec->min)
+        return option_fail(scope, spec->name, err, "must be at least %lld%s", (long long)spec->min,
                            form->unit);
-    if (spec->most && *out > spec->most)
-        return option_fail(scope, spec->name, err, "must be at most %lld%s", (long long)spec->most,
+    if (spec->max && *out > spec->max)
+        return option_fail(scope, spec->name, err, "must be at most %lld%s", (long long)spec->max,
                            form->unit);
     return true;
 }

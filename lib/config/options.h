@@ -28,7 +28,7 @@ struct option_spec {
     size_t offset;
     const char *fallback; /* as a user would write it; without one an absent key leaves the field alone */
     bool required;
-    int64_t least, most;             /* for numbers; `most` of 0 means no bound */
+    int64_t min, max;                /* for numbers; `max` of 0 means no bound */
     const char *const *choices;      /* ends at NULL */
     const struct option_spec *group; /* like every table, ends at an empty entry */
 };

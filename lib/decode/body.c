@@ -103,16 +103,16 @@ bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, 
     return true;
 }
 
-bool body_inflate(struct slice packed, enum body_encoding encoding, size_t most_bytes, struct buf *out,
+bool body_inflate(struct slice packed, enum body_encoding encoding, size_t max_bytes, struct buf *out,
                   struct error *err)
 {
     SCOPED(inflater_release) struct inflater *inflater = inflater_new(encoding);
     size_t start = out->len;
-    if (!inflater_add(inflater, &packed, most_bytes + (most_bytes < SIZE_MAX), out, err))
+    if (!inflater_add(inflater, &packed, max_bytes + (max_bytes < SIZE_MAX), out, err))
         return false;
-    if (out->len - start > most_bytes)
+    if (out->len - start > max_bytes)
         return fail(err, ERROR_TOO_LARGE, "once decompressed, the body is larger than body_bytes (%zu)",
-                    most_bytes);
+                    max_bytes);
     return inflater_finish(inflater, err);
 }
 
@@ -121,7 +121,7 @@ bool body_gzip(struct slice bytes, struct buf *out, struct error *err)
     SCOPED(deflateEnd) z_stream stream = {0};
     if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, MAX_WBITS + GZIP_WRAPPER, 8, Z_DEFAULT_STRATEGY) !=
         Z_OK)
-        return lease_fail(NULL, err);
+        return reservation_fail(NULL, err);
     while (buf_reserve(out, STEP_BYTES)) {
         size_t given = MIN(bytes.len, UINT_MAX), room = MIN(out->cap - out->len, UINT_MAX);
         stream.next_in = (const Bytef *)bytes.ptr;

@@ -16,8 +16,8 @@ bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, 
 /* The same check, for a charset that is named elsewhere. `media->kind` must be set. */
 bool media_set_charset(struct media *media, struct slice name, struct error *err);
 
-/* These append to `out`. Damaged input is ERROR_INVALID, and inflating past `most_bytes` ERROR_TOO_LARGE. */
-bool body_inflate(struct slice packed, enum body_encoding encoding, size_t most_bytes, struct buf *out,
+/* These append to `out`. Damaged input is ERROR_INVALID, and inflating past `max_bytes` ERROR_TOO_LARGE. */
+bool body_inflate(struct slice packed, enum body_encoding encoding, size_t max_bytes, struct buf *out,
                   struct error *err);
 bool body_to_utf8(struct slice text, const char *charset, struct buf *out, struct error *err);
 

@@ -53,7 +53,7 @@ static bool begin_member(struct inflater *inflater, struct slice packed, struct 
     inflater->stage = IN_MEMBER;
     int status = is_first ? inflateInit2(&inflater->stream, window_bits(inflater, packed))
                           : inflateReset(&inflater->stream);
-    return status == Z_OK || lease_fail(NULL, err);
+    return status == Z_OK || reservation_fail(NULL, err);
 }
 
 bool inflater_add(struct inflater *inflater, struct slice *packed, size_t max_bytes, struct buf *out,
@@ -78,7 +78,7 @@ bool inflater_add(struct inflater *inflater, struct slice *packed, size_t max_by
         if (status == Z_BUF_ERROR) /* it waits for more */
             break;
         if (status == Z_MEM_ERROR)
-            return lease_fail(NULL, err);
+            return reservation_fail(NULL, err);
         if (status == Z_STREAM_END)
             inflater->stage = AFTER_MEMBER;
         else if (status != Z_OK)

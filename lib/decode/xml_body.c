@@ -33,14 +33,14 @@ static bool add_record(struct xml_source *source, struct slice json, size_t line
     return buf_check(conversion->out, err);
 }
 
-bool xml_body_to_json(struct slice xml, const char *charset, const struct schema *schema, unsigned most_depth,
+bool xml_body_to_json(struct slice xml, const char *charset, const struct schema *schema, unsigned max_depth,
                       struct buf *out, struct error *err)
 {
     struct conversion conversion = {
         .source = {.schema = schema,
-                   .most_depth = most_depth,
+                   .max_depth = max_depth,
                    .charset = charset,
-                   .lease = out->lease,
+                   .reservation = out->reservation,
                    .read = read_body,
                    .emit = add_record},
         .rest = xml,

@@ -5,16 +5,16 @@
 #include <libxml/SAX2.h>
 #include <libxml/parser.h>
 
-#include "lib/decode/xml_element.h"
 #include "lib/decode/body.h"
 #include "lib/decode/recoder.h"
+#include "lib/decode/xml_element.h"
 #include "lib/record/spelling.h"
 
 #define SCHEMA_INSTANCE "http://www.w3.org/2001/XMLSchema-instance"
 
 /* libxml2 compares each attribute of an element with every other, and searches namespaces in a list.
  * Its table of names stops growing, too, so that time would rise with the square of their number. */
-enum { MOST_ATTRIBUTES = 1000, MOST_NAMES = 50000, FIELDS_PER_ATTRIBUTE = 5 };
+enum { MAX_ATTRIBUTES = 1000, MAX_NAMES = 50000, FIELDS_PER_ATTRIBUTE = 5 };
 
 struct xml_reader {
     struct xml_source *source;
@@ -59,7 +59,7 @@ static void *allocate(struct xml_reader *reader, size_t size)
 {
     void *memory = reader->failed ? NULL : arena_try(reader->depth ? &reader->tree : &reader->lasting, size);
     if (!memory && !reader->failed) {
-        lease_fail(reader->source->lease, reader->err);
+        reservation_fail(reader->source->reservation, reader->err);
         reader->failed = true;
     }
     return memory;
@@ -166,10 +166,10 @@ static void on_start(void *context, const xmlChar *name, const xmlChar *prefix, 
     if (reader->depth == 1 && !reader->failed)
         at_root_level(reader, (const char *)name);
     /* A wrapping root and a field that holds text add no depth to the JSON, which is checked again. */
-    if (reader->depth > reader->source->most_depth + 1)
-        note_failure(reader, "nested deeper than limits.depth (%u) allows", reader->source->most_depth);
-    if (attribute_count > MOST_ATTRIBUTES)
-        note_failure(reader, "an element can have at most %d attributes", MOST_ATTRIBUTES);
+    if (reader->depth > reader->source->max_depth + 1)
+        note_failure(reader, "nested deeper than limits.depth (%u) allows", reader->source->max_depth);
+    if (attribute_count > MAX_ATTRIBUTES)
+        note_failure(reader, "an element can have at most %d attributes", MAX_ATTRIBUTES);
     struct xml_element *element = reader->depth ? add_child(reader) : &reader->root;
     if (reader->failed) {
         xmlStopParser(reader->parser);
@@ -370,16 +370,16 @@ static int take_text(struct xml_reader *reader, char *into, int room)
     return reader->failed ? 0 : length;
 }
 
-static int on_read(void *context, char *into, int most)
+static int on_read(void *context, char *into, int max)
 {
     struct xml_reader *reader = context;
     /* Both of these arrays double as they grow, within a tag that has not been reported yet. */
-    if (reader->parser->maxatts > 4 * FIELDS_PER_ATTRIBUTE * MOST_ATTRIBUTES ||
-        reader->parser->nsMax > 4 * MOST_ATTRIBUTES)
-        note_failure(reader, "an element can have at most %d attributes and namespaces", MOST_ATTRIBUTES);
-    if (xmlDictSize(reader->parser->dict) > MOST_NAMES)
-        note_failure(reader, "a document can have at most %d different names", MOST_NAMES);
-    return take_text(reader, into, most);
+    if (reader->parser->maxatts > 4 * FIELDS_PER_ATTRIBUTE * MAX_ATTRIBUTES ||
+        reader->parser->nsMax > 4 * MAX_ATTRIBUTES)
+        note_failure(reader, "an element can have at most %d attributes and namespaces", MAX_ATTRIBUTES);
+    if (xmlDictSize(reader->parser->dict) > MAX_NAMES)
+        note_failure(reader, "a document can have at most %d different names", MAX_NAMES);
+    return take_text(reader, into, max);
 }
 
 /* After the root, libxml2 takes a NUL for the end of the document. */
@@ -403,7 +403,8 @@ bool xml_read(struct xml_source *source, struct error *err)
         .serror = on_error,
     };
     struct xml_reader reader = {.source = source, .err = err};
-    reader.lasting.lease = reader.tree.lease = reader.texts.lease = reader.json.lease = source->lease;
+    reader.lasting.reservation = reader.tree.reservation = reader.texts.reservation =
+        reader.json.reservation = source->reservation;
     reader.shape = source->schema ? shape_of_schema(source->schema, &reader.shapes) : NULL;
     reader.parser =
         must_have(xmlCreateIOParserCtxt(&handler, &reader, on_read, NULL, &reader, XML_CHAR_ENCODING_NONE));

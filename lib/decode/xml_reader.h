@@ -7,9 +7,9 @@
 /* A callback that returns false stops the reading, with its error. */
 struct xml_source {
     const struct schema *schema; /* NULL leaves every value a string */
-    unsigned most_depth;
+    unsigned max_depth;
     const char *charset; /* from outside the document, whose declaration it overrules; may be empty */
-    struct lease *lease; /* charged for the record in hand; may be NULL */
+    struct reservation *reservation; /* charged for the record in hand; may be NULL */
 
     /* Gives the next bytes, which must last until its next call. None is the end. The first piece must hold
      * the document's declaration whole. */

@@ -9,7 +9,7 @@
 #include "lib/gateway/watch.h"
 
 /* More workers than cores, so that a few huge bodies do not make every ordinary batch wait its turn. */
-enum { WORKERS_A_CORE = 3, WAITERS = 64, MOST_WAITING_TASKS = 8192 };
+enum { WORKERS_A_CORE = 3, WAITERS = 64, MAX_WAITING_TASKS = 8192 };
 
 struct sink *gateway_sink(const struct gateway *gateway, const char *name)
 {
@@ -81,8 +81,8 @@ static bool open_parts(struct gateway *gateway, struct reporter *reporter, struc
 {
     const struct settings *settings = gateway->settings;
     gateway->budget.limit = (size_t)settings->limits.memory_bytes;
-    gateway->workers = pool_new("worker", WORKERS_A_CORE * core_count(), MOST_WAITING_TASKS);
-    gateway->waiters = pool_new("waiter", WAITERS, MOST_WAITING_TASKS);
+    gateway->workers = pool_new("worker", WORKERS_A_CORE * core_count(), MAX_WAITING_TASKS);
+    gateway->waiters = pool_new("waiter", WAITERS, MAX_WAITING_TASKS);
     if (!open_sinks(gateway, err) || !open_quarantine(gateway, err))
         return false;
     struct guard_config guard = {settings->state, settings->trusted_proxies, settings->jwt_leeway_ms};

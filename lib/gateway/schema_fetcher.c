@@ -6,7 +6,7 @@
 #include "lib/base/log.h"
 #include "lib/catalog/remote_schema.h"
 
-enum { LOOK_EVERY_MS = 500, FIRST_RETRY_MS = 1000, MOST_DOWNLOADS = 8, MOST_WAITING = 4096 };
+enum { LOOK_EVERY_MS = 500, FIRST_RETRY_MS = 1000, MAX_DOWNLOADS = 8, MAX_WAITING = 4096 };
 
 /* One table's source. While it is busy, all but `next` and `wanted` is the worker's. */
 struct watched {
@@ -117,7 +117,7 @@ struct schema_fetcher *schema_fetcher_start(struct gateway *gateway)
 {
     struct schema_fetcher *fetcher = must_alloc(sizeof *fetcher);
     fetcher->gateway = gateway;
-    fetcher->pool = pool_new("schema-fetch", MOST_DOWNLOADS, MOST_WAITING);
+    fetcher->pool = pool_new("schema-fetch", MAX_DOWNLOADS, MAX_WAITING);
     fetcher->ticker = ticker_start("schema-timer", LOOK_EVERY_MS, look, fetcher);
     ticker_poke(fetcher->ticker);
     return fetcher;

@@ -10,7 +10,7 @@
 #include "lib/catalog/load.h"
 #include "lib/catalog/refused.h"
 
-enum { POLL_MS = 400, MOST_FOLDER_DEPTH = 8 };
+enum { POLL_MS = 400, MAX_FOLDER_DEPTH = 8 };
 
 struct fingerprints {
     uint64_t settings, schemas, policies;
@@ -58,7 +58,7 @@ static uint64_t fingerprint(const char *path, int depth)
     SCOPED(arena_release) struct arena arena = {0};
     struct strings names;
     struct error ignored;
-    if (depth == MOST_FOLDER_DEPTH || !folder_list(path, &arena, &names, &ignored))
+    if (depth == MAX_FOLDER_DEPTH || !folder_list(path, &arena, &names, &ignored))
         return 0;
     uint64_t sum = 1;
     for (size_t i = 0; i < names.count; i++)

@@ -5,7 +5,7 @@
 struct idempotency {
     struct receipt_keeper keeper;
     struct gateway *gateway;
-    struct keybook *keybook;
+    struct key_store *key_store;
     pthread_mutex_t mutex;
     struct map in_flight; /* of key digests */
 };
@@ -16,7 +16,7 @@ struct receipt_head {
     struct digest key, body;
 };
 
-static bool read_receipt(const struct parcel *parcel, struct keybook_entry *out)
+static bool read_receipt(const struct parcel *parcel, struct key_store_entry *out)
 {
     struct receipt_head head;
     struct slice receipt = parcel->receipt;
@@ -24,12 +24,12 @@ static bool read_receipt(const struct parcel *parcel, struct keybook_entry *out)
         return false;
     memcpy(&head, receipt.ptr, sizeof head);
     const char *answer = receipt.ptr + sizeof head;
-    *out = (struct keybook_entry){head.key, head.body, parcel->origin.id, parcel->origin.time_ms,
-                                  *answer ? answer : NULL};
+    *out = (struct key_store_entry){head.key, head.body, parcel->origin.id, parcel->origin.time_ms,
+                                    *answer ? answer : NULL};
     return true;
 }
 
-struct slice idempotency_receipt(const struct keybook_entry *entry, const char *answer, struct arena *arena)
+struct slice idempotency_receipt(const struct key_store_entry *entry, const char *answer, struct arena *arena)
 {
     struct receipt_head head = {entry->key, entry->body};
     struct slice text = slice_of(answer);
@@ -46,36 +46,36 @@ static struct idempotency *keys_of(struct receipt_keeper *keeper)
 
 static void note_receipt(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel)
 {
-    struct keybook_entry entry;
+    struct key_store_entry entry;
     if (read_receipt(parcel, &entry)) {
         entry.held_by = sink;
-        keybook_note(keys_of(keeper)->keybook, KEYBOOK_MERGE, &entry);
+        key_store_note(keys_of(keeper)->key_store, KEY_STORE_MERGE, &entry);
     }
 }
 
 static void forget_receipt(struct receipt_keeper *keeper, const char *sink, const struct digest *key,
                            const struct uuid *id)
 {
-    keybook_note(keys_of(keeper)->keybook, KEYBOOK_LOST,
-                 &(struct keybook_entry){.key = *key, .id = *id, .held_by = sink});
+    key_store_note(keys_of(keeper)->key_store, KEY_STORE_LOST,
+                   &(struct key_store_entry){.key = *key, .id = *id, .held_by = sink});
 }
 
 static bool save_receipts(struct receipt_keeper *keeper, struct error *err)
 {
-    return keybook_save(keys_of(keeper)->keybook, err);
+    return key_store_save(keys_of(keeper)->key_store, err);
 }
 
 struct idempotency *idempotency_open(struct gateway *gateway, struct error *err)
 {
-    struct keybook *keybook =
-        keybook_open(gateway->settings->state, gateway->settings->idempotency_ttl_ms, err);
-    if (!keybook)
+    struct key_store *key_store =
+        key_store_open(gateway->settings->state, gateway->settings->idempotency_ttl_ms, err);
+    if (!key_store)
         return NULL;
     struct idempotency *keys = must_alloc(sizeof *keys);
     keys->keeper =
         (struct receipt_keeper){.note = note_receipt, .save = save_receipts, .forget = forget_receipt};
     keys->gateway = gateway;
-    keys->keybook = keybook;
+    keys->key_store = key_store;
     for (size_t i = 0; i < gateway->sink_count; i++)
         if (gateway->sinks[i]->wrapped)
             buffer_keep_receipts(gateway->sinks[i], &keys->keeper);
@@ -90,7 +90,7 @@ void idempotency_close(struct idempotency *keys)
     for (size_t i = 0; i < keys->gateway->sink_count; i++)
         if (keys->gateway->sinks[i]->wrapped)
             buffer_stop_draining(keys->gateway->sinks[i]);
-    keybook_close(keys->keybook);
+    key_store_close(keys->key_store);
     map_release(&keys->in_flight);
     free(keys);
 }
@@ -128,7 +128,7 @@ void idempotency_release(struct idempotency *keys, const struct digest *key)
     map_remove(&keys->in_flight, digest_slice(key));
 }
 
-void idempotency_submit(struct idempotency *keys, struct keybook_job *job)
+void idempotency_submit(struct idempotency *keys, struct key_store_job *job)
 {
-    keybook_submit(keys->keybook, job);
+    key_store_submit(keys->key_store, job);
 }

@@ -19,7 +19,8 @@ bool idempotency_hold(struct idempotency *keys, struct digest *key, struct error
 void idempotency_release(struct idempotency *keys, const struct digest *key);
 
 /* For the holder of the job's key. Never blocks. */
-void idempotency_submit(struct idempotency *keys, struct keybook_job *job);
+void idempotency_submit(struct idempotency *keys, struct key_store_job *job);
 
 /* What a buffer's log keeps with the records. `answer` is NULL unless that write completes the request. */
-struct slice idempotency_receipt(const struct keybook_entry *entry, const char *answer, struct arena *arena);
+struct slice idempotency_receipt(const struct key_store_entry *entry, const char *answer,
+                                 struct arena *arena);

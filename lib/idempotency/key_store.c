@@ -16,14 +16,14 @@ static const char *const migrations[] = {
     NULL,
 };
 
-const struct db_file keybook_db = {"idempotency", migrations, DB_SALVAGED,
-                                   "a retry under a key that could not be read from it lands again"};
+const struct db_file key_store_db = {"idempotency", migrations, DB_SALVAGED,
+                                     "a retry under a key that could not be read from it lands again"};
 
 struct job_list {
-    struct keybook_job *first, *last;
+    struct key_store_job *first, *last;
 };
 
-struct keybook {
+struct key_store {
     char *folder;
     int64_t ttl_ms;
     pthread_t thread;
@@ -37,9 +37,9 @@ struct keybook {
     bool closing;
 };
 
-/* A job with no `done`, which the keybook owns. */
+/* A job with no `done`, which the key store owns. */
 struct note {
-    struct keybook_job job;
+    struct key_store_job job;
     char *answer, *held_by;
 };
 
@@ -51,14 +51,14 @@ struct transaction {
     size_t stored;
 };
 
-static void append(struct job_list *list, struct keybook_job *job)
+static void append(struct job_list *list, struct key_store_job *job)
 {
     job->next = NULL;
     *(list->first ? &list->last->next : &list->first) = job;
     list->last = job;
 }
 
-bool keybook_entry_is_held_by(const struct keybook_entry *entry, const char *sink)
+bool key_store_entry_is_held_by(const struct key_store_entry *entry, const char *sink)
 {
     for (struct slice rest = slice_of(entry->held_by), name; slice_split(&rest, ',', &name);)
         if (slice_equal(name, slice_of(sink)))
@@ -71,14 +71,14 @@ static const char *copy_text(struct arena *arena, const char *text)
     return text ? arena_text(arena, slice_of(text)) : NULL;
 }
 
-static struct digest row_key(const struct keybook_entry *entry)
+static struct digest row_key(const struct key_store_entry *entry)
 {
     struct digest both[] = {entry->key, entry->body};
     return entry->refused ? sha256((struct slice){(const char *)both, sizeof both}) : entry->key;
 }
 
 /* Looks up the entry's row, and leaves the entry alone if there is nothing. */
-static bool find(struct transaction *work, struct keybook_entry *entry, struct arena *arena, bool *found,
+static bool find(struct transaction *work, struct key_store_entry *entry, struct arena *arena, bool *found,
                  struct error *err)
 {
     struct db_rows *rows = &work->find;
@@ -97,7 +97,7 @@ static bool find(struct transaction *work, struct keybook_entry *entry, struct a
     return db_rows_check(rows, err);
 }
 
-static bool store(struct transaction *work, const struct keybook_entry *entry, struct error *err)
+static bool store(struct transaction *work, const struct key_store_entry *entry, struct error *err)
 {
     struct digest key = row_key(entry);
     db_rebind(&work->store,
@@ -110,9 +110,9 @@ static bool store(struct transaction *work, const struct keybook_entry *entry, s
 }
 
 /* A log repeats its notes after a restart, so one may be known already, expired, or of the key's last use. */
-static bool merge(struct transaction *work, const struct keybook_entry *news, struct error *err)
+static bool merge(struct transaction *work, const struct key_store_entry *news, struct error *err)
 {
-    struct keybook_entry known = *news;
+    struct key_store_entry known = *news;
     bool found;
     if (!find(work, &known, &work->arena, &found, err))
         return false;
@@ -120,7 +120,7 @@ static bool merge(struct transaction *work, const struct keybook_entry *news, st
         return news->time_ms <= work->expired_ms || known.time_ms > news->time_ms || store(work, news, err);
 
     bool adds_answer = news->answer && !known.answer;
-    bool adds_sink = news->held_by && !keybook_entry_is_held_by(&known, news->held_by);
+    bool adds_sink = news->held_by && !key_store_entry_is_held_by(&known, news->held_by);
     if (adds_answer)
         known.answer = news->answer;
     if (adds_sink)
@@ -133,7 +133,7 @@ static bool merge(struct transaction *work, const struct keybook_entry *news, st
     return !(adds_answer || adds_sink || news->plan) || store(work, &known, err);
 }
 
-static bool find_key_or_refusal(struct transaction *work, struct keybook_job *job, struct error *err)
+static bool find_key_or_refusal(struct transaction *work, struct key_store_job *job, struct error *err)
 {
     if (!find(work, &job->entry, job->arena, &job->found, err))
         return false;
@@ -145,22 +145,22 @@ static bool find_key_or_refusal(struct transaction *work, struct keybook_job *jo
     return ok;
 }
 
-static bool free_key(struct transaction *work, const struct keybook_entry *entry, struct error *err)
+static bool free_key(struct transaction *work, const struct key_store_entry *entry, struct error *err)
 {
     return db_run(work->db, "DELETE FROM keys WHERE key = ? AND body = ?",
                   DB_ARGS(DB_BLOB(digest_slice(&entry->key)), DB_BLOB(digest_slice(&entry->body))), err);
 }
 
-static bool run_job(struct transaction *work, struct keybook_job *job, struct error *err)
+static bool run_job(struct transaction *work, struct key_store_job *job, struct error *err)
 {
     switch (job->action) {
-    case KEYBOOK_FIND:
+    case KEY_STORE_FIND:
         return find_key_or_refusal(work, job, err);
-    case KEYBOOK_MERGE:
+    case KEY_STORE_MERGE:
         return (!job->entry.refused || free_key(work, &job->entry, err)) && merge(work, &job->entry, err);
-    case KEYBOOK_FORGET:
+    case KEY_STORE_FORGET:
         return free_key(work, &job->entry, err);
-    case KEYBOOK_LOST:
+    case KEY_STORE_LOST:
         return db_run(work->db,
                       "UPDATE keys SET answer = NULL,"
                       " held_by = nullif(trim(replace(',' || held_by || ',', ',' || ? || ',', ','), ','), '')"
@@ -168,12 +168,12 @@ static bool run_job(struct transaction *work, struct keybook_job *job, struct er
                       DB_ARGS(DB_TEXT(job->entry.held_by), DB_BLOB(digest_slice(&job->entry.key)),
                               DB_TEXT(job->entry.id.text)),
                       err);
-    case KEYBOOK_REPLAYED:
+    case KEY_STORE_REPLAYED:
         return db_run(
             work->db, "UPDATE keys SET answer = ? WHERE time_ms = ? AND id = ? AND answer IS NULL",
             DB_ARGS(DB_TEXT(job->entry.answer), DB_INT(job->entry.time_ms), DB_TEXT(job->entry.id.text)),
             err);
-    case KEYBOOK_WAIT:
+    case KEY_STORE_WAIT:
         break;
     }
     return true;
@@ -196,17 +196,17 @@ static void transaction_release(struct transaction *work)
     arena_release(&work->arena);
 }
 
-static bool run_jobs(struct keybook *keybook, struct keybook_job *jobs, struct error *err)
+static bool run_jobs(struct key_store *key_store, struct key_store_job *jobs, struct error *err)
 {
     SCOPED(transaction_release)
     struct transaction work = {
-        .db = keybook->db,
-        .find = db_query(keybook->db,
+        .db = key_store->db,
+        .find = db_query(key_store->db,
                          "SELECT body, id, time_ms, answer, held_by, plan FROM keys WHERE key = ?"
                          " AND max(time_ms, kept_ms) > ?",
                          NULL),
-        .store = db_query(keybook->db, "INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?, ?, ?)", NULL),
-        .expired_ms = clock_earliest_ms() - keybook->ttl_ms,
+        .store = db_query(key_store->db, "INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?, ?, ?)", NULL),
+        .expired_ms = clock_earliest_ms() - key_store->ttl_ms,
     };
     for (; jobs; jobs = jobs->next)
         if (!run_job(&work, jobs, err))
@@ -214,16 +214,16 @@ static bool run_jobs(struct keybook *keybook, struct keybook_job *jobs, struct e
     return purge_some(&work, err);
 }
 
-static bool connect_db(struct keybook *keybook, struct error *err)
+static bool connect_db(struct key_store *key_store, struct error *err)
 {
-    if (keybook->db && db_is_spoilt(keybook->db))
-        db_release(&keybook->db);
-    if (!keybook->db)
-        keybook->db = db_connect(keybook->folder, &keybook_db, err);
-    return keybook->db != NULL;
+    if (key_store->db && db_is_spoilt(key_store->db))
+        db_release(&key_store->db);
+    if (!key_store->db)
+        key_store->db = db_connect(key_store->folder, &key_store_db, err);
+    return key_store->db != NULL;
 }
 
-static void note_free(struct keybook_job *job)
+static void note_free(struct key_store_job *job)
 {
     struct note *note = CONTAINER_OF(job, struct note, job);
     free(note->answer);
@@ -231,23 +231,23 @@ static void note_free(struct keybook_job *job)
     free(note);
 }
 
-static void commit(struct keybook *keybook, struct keybook_job *jobs)
+static void commit(struct key_store *key_store, struct key_store_job *jobs)
 {
-    if (keybook->owed.first) {
-        keybook->owed.last->next = jobs;
-        jobs = keybook->owed.first;
-        keybook->owed.first = NULL;
+    if (key_store->owed.first) {
+        key_store->owed.last->next = jobs;
+        jobs = key_store->owed.first;
+        key_store->owed.first = NULL;
     }
     struct error err;
-    bool ok = connect_db(keybook, &err) && db_begin(keybook->db, &err) &&
-              db_end(keybook->db, run_jobs(keybook, jobs, &err), &err);
+    bool ok = connect_db(key_store, &err) && db_begin(key_store->db, &err) &&
+              db_end(key_store->db, run_jobs(key_store, jobs, &err), &err);
     if (!ok) {
         /* A connection that was opened on a read-only disk would stay read-only. */
-        sqlite3_close(keybook->db);
-        keybook->db = NULL;
+        sqlite3_close(key_store->db);
+        key_store->db = NULL;
         err.kind = ERROR_UNAVAILABLE;
     }
-    for (struct keybook_job *job = jobs, *next; job; job = next) {
+    for (struct key_store_job *job = jobs, *next; job; job = next) {
         next = job->next;
         job->ok = ok;
         if (!ok)
@@ -256,96 +256,97 @@ static void commit(struct keybook *keybook, struct keybook_job *jobs)
             job->done(job);
         } else if (ok) {
             note_free(job);
-            keybook->unsaved--;
+            key_store->unsaved--;
         } else {
-            append(&keybook->owed, job);
+            append(&key_store->owed, job);
         }
     }
 }
 
-static struct keybook_job *take_jobs(struct keybook *keybook)
+static struct key_store_job *take_jobs(struct key_store *key_store)
 {
-    LOCKED(&keybook->mutex);
-    while (!keybook->queue.first && !keybook->closing)
-        pthread_cond_wait(&keybook->changed, &keybook->mutex);
-    struct keybook_job *jobs = keybook->queue.first;
-    keybook->queue.first = NULL;
+    LOCKED(&key_store->mutex);
+    while (!key_store->queue.first && !key_store->closing)
+        pthread_cond_wait(&key_store->changed, &key_store->mutex);
+    struct key_store_job *jobs = key_store->queue.first;
+    key_store->queue.first = NULL;
     return jobs;
 }
 
-static void *run_keybook(void *keybook)
+static void *run_key_store(void *key_store)
 {
-    for (struct keybook_job *jobs; (jobs = take_jobs(keybook));)
-        commit(keybook, jobs);
+    for (struct key_store_job *jobs; (jobs = take_jobs(key_store));)
+        commit(key_store, jobs);
     return NULL;
 }
 
-struct keybook *keybook_open(const char *state_folder, int64_t ttl_ms, struct error *err)
+struct key_store *key_store_open(const char *state_folder, int64_t ttl_ms, struct error *err)
 {
-    struct keybook *keybook = must_alloc(sizeof *keybook);
-    keybook->folder = must_strdup(state_folder);
-    keybook->ttl_ms = ttl_ms;
-    bool is_readable = connect_db(keybook, err) || err->kind != ERROR_CONFIG;
-    keybook->thread = thread_start("idempotency", run_keybook, keybook);
+    struct key_store *key_store = must_alloc(sizeof *key_store);
+    key_store->folder = must_strdup(state_folder);
+    key_store->ttl_ms = ttl_ms;
+    bool is_readable = connect_db(key_store, err) || err->kind != ERROR_CONFIG;
+    key_store->thread = thread_start("idempotency", run_key_store, key_store);
     if (is_readable)
-        return keybook;
-    keybook_close(keybook);
+        return key_store;
+    key_store_close(key_store);
     return NULL;
 }
 
-void keybook_close(struct keybook *keybook)
+void key_store_close(struct key_store *key_store)
 {
-    if (!keybook)
+    if (!key_store)
         return;
     {
-        LOCKED(&keybook->mutex);
-        keybook->closing = true;
-        pthread_cond_signal(&keybook->changed);
+        LOCKED(&key_store->mutex);
+        key_store->closing = true;
+        pthread_cond_signal(&key_store->changed);
     }
-    pthread_join(keybook->thread, NULL);
+    pthread_join(key_store->thread, NULL);
     /* Their logs still have these, and will note them again. */
-    for (struct keybook_job *job = keybook->owed.first, *next; job; job = next) {
+    for (struct key_store_job *job = key_store->owed.first, *next; job; job = next) {
         next = job->next;
         note_free(job);
     }
-    sqlite3_close(keybook->db);
-    free(keybook->folder);
-    free(keybook);
+    sqlite3_close(key_store->db);
+    free(key_store->folder);
+    free(key_store);
 }
 
-void keybook_submit(struct keybook *keybook, struct keybook_job *job)
+void key_store_submit(struct key_store *key_store, struct key_store_job *job)
 {
-    LOCKED(&keybook->mutex);
-    append(&keybook->queue, job);
-    pthread_cond_signal(&keybook->changed);
+    LOCKED(&key_store->mutex);
+    append(&key_store->queue, job);
+    pthread_cond_signal(&key_store->changed);
 }
 
-void keybook_note(struct keybook *keybook, enum keybook_action action, const struct keybook_entry *entry)
+void key_store_note(struct key_store *key_store, enum key_store_action action,
+                    const struct key_store_entry *entry)
 {
     struct note *note = must_alloc(sizeof *note);
-    note->job = (struct keybook_job){.action = action, .entry = *entry};
+    note->job = (struct key_store_job){.action = action, .entry = *entry};
     note->job.entry.answer = note->answer = entry->answer ? must_strdup(entry->answer) : NULL;
     note->job.entry.held_by = note->held_by = entry->held_by ? must_strdup(entry->held_by) : NULL;
-    keybook->unsaved++;
-    keybook_submit(keybook, &note->job);
+    key_store->unsaved++;
+    key_store_submit(key_store, &note->job);
 }
 
 struct wait {
-    struct keybook_job job;
+    struct key_store_job job;
     struct latch over;
 };
 
-static void end_wait(struct keybook_job *job)
+static void end_wait(struct key_store_job *job)
 {
     latch_set(&CONTAINER_OF(job, struct wait, job)->over);
 }
 
-bool keybook_save(struct keybook *keybook, struct error *err)
+bool key_store_save(struct key_store *key_store, struct error *err)
 {
-    if (!keybook->unsaved)
+    if (!key_store->unsaved)
         return true;
-    struct wait wait = {.job = {.action = KEYBOOK_WAIT, .done = end_wait}};
-    keybook_submit(keybook, &wait.job);
+    struct wait wait = {.job = {.action = KEY_STORE_WAIT, .done = end_wait}};
+    key_store_submit(key_store, &wait.job);
     latch_wait(&wait.over);
     if (!wait.job.ok)
         *err = wait.job.error;

@@ -6,9 +6,9 @@
 #include "lib/base/digest.h"
 #include "lib/base/uuid.h"
 
-extern const struct db_file keybook_db;
+extern const struct db_file key_store_db;
 
-struct keybook_entry {
+struct key_store_entry {
     struct digest key, body;
     struct uuid id; /* of the first try, like the time */
     int64_t time_ms;
@@ -19,35 +19,36 @@ struct keybook_entry {
 };
 
 /* The caller owns it, and keeps all that it points to until `done`. */
-struct keybook_job {
-    enum keybook_action {
-        KEYBOOK_FIND,  /* replaces `entry` with what is remembered of its key, or else of its key and body */
-        KEYBOOK_MERGE, /* stores it, or adds its answer, its plan and its one sink to what is there */
-        KEYBOOK_FORGET,
-        KEYBOOK_LOST,     /* its one sink's log has lost it, so it has no answer either */
-        KEYBOOK_REPLAYED, /* gives its answer to the refused body that has its id and time, if one has */
-        KEYBOOK_WAIT,     /* only for the jobs before it */
+struct key_store_job {
+    enum key_store_action {
+        KEY_STORE_FIND, /* replaces `entry` with what is remembered of its key, or else of its key and body */
+        KEY_STORE_MERGE, /* stores it, or adds its answer, its plan and its one sink to what is there */
+        KEY_STORE_FORGET,
+        KEY_STORE_LOST,     /* its one sink's log has lost it, so it has no answer either */
+        KEY_STORE_REPLAYED, /* gives its answer to the refused body that has its id and time, if one has */
+        KEY_STORE_WAIT,     /* only for the jobs before it */
     } action;
-    struct keybook_entry entry;
-    struct arena *arena;                   /* for what is found */
-    void (*done)(struct keybook_job *job); /* once it is durable, or has failed; must not block */
+    struct key_store_entry entry;
+    struct arena *arena;                     /* for what is found */
+    void (*done)(struct key_store_job *job); /* once it is durable, or has failed; must not block */
 
     bool ok, found;
     struct error error;
-    struct keybook_job *next;
+    struct key_store_job *next;
 };
 
 /* Fails only for a file from a later release. A disk that fails now is tried again for each job. */
-struct keybook *keybook_open(const char *state_folder, int64_t ttl_ms, struct error *err);
-void keybook_close(struct keybook *keybook); /* finishes its jobs first; NULL is fine */
+struct key_store *key_store_open(const char *state_folder, int64_t ttl_ms, struct error *err);
+void key_store_close(struct key_store *key_store); /* finishes its jobs first; NULL is fine */
 
 /* Never blocks. A request has one job at a time, so the limit on connections bounds the queue. */
-void keybook_submit(struct keybook *keybook, struct keybook_job *job);
+void key_store_submit(struct key_store *key_store, struct key_store_job *job);
 
 /* A job on a copy, which nobody waits for. If it fails, no later job succeeds without it. */
-void keybook_note(struct keybook *keybook, enum keybook_action action, const struct keybook_entry *entry);
+void key_store_note(struct key_store *key_store, enum key_store_action action,
+                    const struct key_store_entry *entry);
 
 /* Blocks until all notes so far are durable. */
-bool keybook_save(struct keybook *keybook, struct error *err);
+bool key_store_save(struct key_store *key_store, struct error *err);
 
-bool keybook_entry_is_held_by(const struct keybook_entry *entry, const char *sink);
+bool key_store_entry_is_held_by(const struct key_store_entry *entry, const char *sink);

@@ -9,8 +9,8 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/trouble.h"
-#include "lib/ingest/answer.h"
 #include "lib/idempotency/idempotency.h"
+#include "lib/ingest/answer.h"
 #include "lib/ingest/validation.h"
 #include "lib/quarantine/claim.h"
 #include "lib/quarantine/index.h"
@@ -62,7 +62,7 @@ struct target {
 struct memory {
     struct run *run;
     struct digest key, body;
-    struct keybook_job job;
+    struct key_store_job job;
     bool holds_key;
     const char *held_by; /* the buffers whose logs took an earlier try */
     bool has_entry;      /* the store of keys has the plan, or had an earlier try */
@@ -82,11 +82,11 @@ struct run {
     struct task task;
     struct latch *caller; /* under ingest_run(), which does every stage on its own thread */
 
-    struct sift sift;
+    struct validation validation;
     bool is_unreadable;
     struct buf refusals; /* of struct refusal */
     size_t explained;    /* how many of the current sink's refusals have their text */
-    bool sifted_again;
+    bool validated_again;
 
     struct plan plan;
     struct memory *memory; /* NULL with neither a key nor a source */
@@ -170,8 +170,8 @@ static void take_id(struct ingest *ingest, struct uuid id)
     ingest->origin.time_ms = uuid_time_ms(&id);
 }
 
-static enum stage submit_key_job(struct run *run, enum keybook_action action, struct keybook_entry entry,
-                                 void (*done)(struct keybook_job *job))
+static enum stage submit_key_job(struct run *run, enum key_store_action action, struct key_store_entry entry,
+                                 void (*done)(struct key_store_job *job))
 {
     struct memory *memory = run->memory;
     entry.key = memory->key;
@@ -179,7 +179,7 @@ static enum stage submit_key_job(struct run *run, enum keybook_action action, st
     entry.id = run->ingest->origin.id;
     entry.time_ms = run->ingest->origin.time_ms;
     memory->job =
-        (struct keybook_job){.action = action, .entry = entry, .arena = run->ingest->arena, .done = done};
+        (struct key_store_job){.action = action, .entry = entry, .arena = run->ingest->arena, .done = done};
     idempotency_submit(run->ingest->keys, &memory->job);
     return SUSPENDED;
 }
@@ -189,7 +189,7 @@ static enum stage submit_key_job(struct run *run, enum keybook_action action, st
 static enum stage decode(struct run *run)
 {
     struct ingest *ingest = run->ingest;
-    run->is_unreadable = !sift_decode(&run->sift, &ingest->result.error);
+    run->is_unreadable = !validation_decode(&run->validation, &ingest->result.error);
     if (run->is_unreadable && ingest->result.error.kind != ERROR_INVALID)
         return REPLY;
     return ingest->key.len ? FIND_KEY : ingest->source ? READ_CLAIM : VALIDATE;
@@ -197,7 +197,7 @@ static enum stage decode(struct run *run)
 
 /* FIND_KEY, RECALL and READ_CLAIM: has this been tried before? */
 
-static void on_key_found(struct keybook_job *job)
+static void on_key_found(struct key_store_job *job)
 {
     resume(CONTAINER_OF(job, struct memory, job)->run, RECALL);
 }
@@ -208,9 +208,9 @@ static enum stage find_key(struct run *run)
     struct memory *memory = run->memory;
     memory->key = idempotency_key_digest(ingest->origin.client, ingest->table->name, ingest->key);
     /* Once inflated, since gzip stamps the time on its output and a retry may compress afresh. */
-    memory->body = idempotency_body_digest(ingest->version->name, run->sift.received);
+    memory->body = idempotency_body_digest(ingest->version->name, run->validation.received);
     memory->holds_key = idempotency_hold(ingest->keys, &memory->key, &ingest->result.error);
-    return memory->holds_key ? submit_key_job(run, KEYBOOK_FIND, (struct keybook_entry){0}, on_key_found)
+    return memory->holds_key ? submit_key_job(run, KEY_STORE_FIND, (struct key_store_entry){0}, on_key_found)
                              : REPLY;
 }
 
@@ -219,7 +219,7 @@ static enum stage recall(struct run *run)
     struct ingest *ingest = run->ingest;
     struct ingest_result *result = &ingest->result;
     struct memory *memory = run->memory;
-    const struct keybook_entry *entry = &memory->job.entry;
+    const struct key_store_entry *entry = &memory->job.entry;
     if (!memory->job.ok)
         return give_up(run, &memory->job.error);
     if (!memory->job.found)
@@ -282,7 +282,7 @@ static enum stage read_claim(struct run *run)
         result->repeated = run->is_final = true;
         return SETTLE_KEY;
     }
-    if (strcmp(claim.sha256, digest_to_hex(sha256(run->sift.received)).text) != 0) {
+    if (strcmp(claim.sha256, digest_to_hex(sha256(run->validation.received)).text) != 0) {
         error_set(&err, ERROR_CONFLICT, "an unfinished replay used another body, which may have landed as %s",
                   claim.id.text);
         return give_up(run, &err);
@@ -312,11 +312,11 @@ static void describe_violations(struct run *run)
 {
     struct ingest_result *result = &run->ingest->result;
     const struct violation *first = result->violations.items;
-    size_t total = run->sift.good_count + run->sift.bad_count;
+    size_t total = run->validation.good_count + run->validation.bad_count;
     fail(&result->error, ERROR_INVALID, "record %zu%s%.*s: %s", first->record,
          first->pointer.len ? " at " : "", SLICE_ARG(first->pointer), first->message);
-    if (sift_splits(&run->sift))
-        fail_within(&result->error, "%zu of %zu records were refused", run->sift.bad_count, total);
+    if (validation_splits(&run->validation))
+        fail_within(&result->error, "%zu of %zu records were refused", run->validation.bad_count, total);
 }
 
 /* The same bytes can still be other records, under another Content-Type. */
@@ -327,7 +327,8 @@ static enum stage follow_first_judgement(struct run *run)
     struct error err;
     if (!answer_read(run->plan.answer, ingest->arena, &first, &err))
         return give_up(run, &err);
-    if (run->is_unreadable || first.accepted != run->sift.good_count || first.rejected != run->sift.bad_count)
+    if (run->is_unreadable || first.accepted != run->validation.good_count ||
+        first.rejected != run->validation.bad_count)
         return refuse_key(run);
     ingest->result.violations = first.violations;
     ingest->result.error = first.error;
@@ -336,14 +337,14 @@ static enum stage follow_first_judgement(struct run *run)
 
 static enum stage validate(struct run *run)
 {
-    struct sift *sift = &run->sift;
+    struct validation *validation = &run->validation;
     struct error *err = &run->ingest->result.error;
     struct refusal *refusals = (struct refusal *)(void *)run->refusals.ptr;
     size_t count = run->refusals.len / sizeof *refusals;
     if (count)
         qsort(refusals, count, sizeof *refusals, compare_refusals);
-    if (!run->is_unreadable && !sift_records(sift, refusals, count, err)) {
-        if (sift->gave_up) {
+    if (!run->is_unreadable && !validate_records(validation, refusals, count, err)) {
+        if (validation->gave_up) {
             run->leeway = MAY_HAND_ON;
             return VALIDATE;
         }
@@ -356,9 +357,10 @@ static enum stage validate(struct run *run)
         return follow_first_judgement(run);
     if (run->is_unreadable)
         return REFUSE;
-    if (sift->bad_count)
+    if (validation->bad_count)
         describe_violations(run);
-    return sift->bad_count && !(sift_splits(sift) && sift->good_count) ? REFUSE : PREPARE;
+    return validation->bad_count && !(validation_splits(validation) && validation->good_count) ? REFUSE
+                                                                                               : PREPARE;
 }
 
 /* PREPARE: each sink that lacks the records looks them over, and stores nothing yet. */
@@ -409,8 +411,8 @@ static void add_target(struct run *run, struct sink *sink)
         pin_folder(run, destination, sink, ZONE_INCOMING);
     target->sink = sink;
     target->destination = destination;
-    target->parcel = parcel_of(ingest, ZONE_INCOMING, run->sift.good);
-    target->parcel.records = run->sift.good_count;
+    target->parcel = parcel_of(ingest, ZONE_INCOMING, run->validation.good);
+    target->parcel.records = run->validation.good_count;
     target->parcel.folder = destination->folder;
 
     struct delivery *delivery = &target->delivery;
@@ -421,7 +423,8 @@ static void add_target(struct run *run, struct sink *sink)
                                   .may_wait = run->leeway == MAY_WAIT,
                                   .refuse = note_refusal,
                                   .outcome = OUTCOME_RETRY};
-    if (memory && keybook_entry_is_held_by(&(struct keybook_entry){.held_by = memory->held_by}, sink->name)) {
+    if (memory &&
+        key_store_entry_is_held_by(&(struct key_store_entry){.held_by = memory->held_by}, sink->name)) {
         delivery->outcome = OUTCOME_BUFFERED;
     } else if (destination->progress == PROGRESS_STORED) {
         delivery->outcome = OUTCOME_ALREADY_THERE;
@@ -446,7 +449,7 @@ static enum stage prepare(struct run *run)
     struct ingest *ingest = run->ingest;
     struct error *err = &ingest->result.error;
     run->target_count = run->refusals.len = 0;
-    if (!run->sift.good_count)
+    if (!run->validation.good_count)
         return ADMIT;
     for (size_t i = 0; i < ingest->table->sink_count; i++)
         if (is_wanted_by(ingest, ingest->table->sinks[i]))
@@ -475,8 +478,8 @@ static enum stage prepare(struct run *run)
     if (!run->refusals.len)
         return ADMIT;
     /* Records that a sink refuses are rare, so they are dealt with by sifting the body once more. */
-    if (!run->sifted_again) {
-        run->sifted_again = true;
+    if (!run->validated_again) {
+        run->validated_again = true;
         return VALIDATE;
     }
     fail(err, ERROR_BUSY, "what a sink takes changed during this request");
@@ -503,9 +506,9 @@ static enum stage admit(struct run *run)
 {
     struct ingest *ingest = run->ingest;
     struct ingest_result *result = &ingest->result;
-    result->accepted = run->sift.good_count;
-    result->rejected = run->sift.bad_count;
-    result->bytes = run->sift.good.len;
+    result->accepted = run->validation.good_count;
+    result->rejected = run->validation.bad_count;
+    result->bytes = run->validation.good.len;
     run->is_final = !result->accepted;
     if (ingest->dry_run || !result->accepted)
         return conclude(run, result->rejected ? INGEST_SPLIT : INGEST_STORED);
@@ -518,7 +521,7 @@ static enum stage admit(struct run *run)
         struct ingest_result promised = *result;
         promised.verdict = INGEST_BUFFERED;
         struct slice receipt = idempotency_receipt(
-            &(struct keybook_entry){run->memory->key, run->memory->body},
+            &(struct key_store_entry){run->memory->key, run->memory->body},
             has_lone_buffer(run) ? answer_write(&promised, ingest->arena) : NULL, ingest->arena);
         EACH_TARGET(target, run)
         target->parcel.receipt = receipt;
@@ -534,7 +537,7 @@ static enum stage admit(struct run *run)
 static enum put_result put_claim(struct run *run, const char *owner, struct error *err)
 {
     struct ingest *ingest = run->ingest;
-    struct digest_hex hash = digest_to_hex(sha256(run->sift.received));
+    struct digest_hex hash = digest_to_hex(sha256(run->validation.received));
     struct claim claim = {ingest->origin.id, hash.text, owner, clock_now_ms(),
                           plan_write(&run->plan, ingest->arena)};
     return claim_write(ingest->gateway->quarantine_sink->store, run->memory->stem, &claim,
@@ -563,7 +566,7 @@ static const char *plan_text(const struct run *run)
     return text;
 }
 
-static void on_key_saved(struct keybook_job *job)
+static void on_key_saved(struct key_store_job *job)
 {
     struct memory *memory = CONTAINER_OF(job, struct memory, job);
     if (job->ok)
@@ -573,8 +576,8 @@ static void on_key_saved(struct keybook_job *job)
 
 static enum stage save_key(struct run *run)
 {
-    struct keybook_entry entry = {.plan = plan_text(run), .refused = run->memory->is_refusal};
-    return submit_key_job(run, KEYBOOK_MERGE, entry, on_key_saved);
+    struct key_store_entry entry = {.plan = plan_text(run), .refused = run->memory->is_refusal};
+    return submit_key_job(run, KEY_STORE_MERGE, entry, on_key_saved);
 }
 
 /* KEEP_REMAINDER, before anything lands, since a 207 promises that the rest was kept. */
@@ -635,10 +638,10 @@ static enum stage keep_remainder(struct run *run)
     struct ingest *ingest = run->ingest;
     struct destination *remainder = &run->plan.remainder;
     ingest->result.kept = remainder->progress == PROGRESS_STORED;
-    if (!run->sift.bad_count || ingest->result.kept)
+    if (!run->validation.bad_count || ingest->result.kept)
         return DELIVER;
     struct reject *reject =
-        new_reject(run, ZONE_BAD_RECORDS, buf_slice(&run->sift.bad), remainder, on_remainder_kept);
+        new_reject(run, ZONE_BAD_RECORDS, buf_slice(&run->validation.bad), remainder, on_remainder_kept);
     reject->is_split = true;
     reject->is_repeat = run->is_resumed && remainder->progress == PROGRESS_UNKNOWN;
     if (ingest->source)
@@ -674,7 +677,8 @@ static enum stage review(struct run *run)
 {
     struct ingest_result *result = &run->ingest->result;
     const struct target *failed = first_with(run, OUTCOME_RETRY), *refused = first_with(run, OUTCOME_REFUSED);
-    bool is_buffered = first_with(run, OUTCOME_BUFFERED), is_anywhere = is_buffered || run->sift.bad_count;
+    bool is_buffered = first_with(run, OUTCOME_BUFFERED),
+         is_anywhere = is_buffered || run->validation.bad_count;
     EACH_TARGET(target, run)
     if (target->delivery.outcome == OUTCOME_STORED || target->delivery.outcome == OUTCOME_ALREADY_THERE)
         target->destination->progress = PROGRESS_STORED;
@@ -682,9 +686,9 @@ static enum stage review(struct run *run)
         return fail_for_sink(run, failed);
     if (!refused) {
         run->is_final = true;
-        return conclude(run, run->sift.bad_count ? INGEST_SPLIT
-                             : is_buffered       ? INGEST_BUFFERED
-                                                 : INGEST_STORED);
+        return conclude(run, run->validation.bad_count ? INGEST_SPLIT
+                             : is_buffered             ? INGEST_BUFFERED
+                                                       : INGEST_STORED);
     }
 
     const char *why = refused->delivery.error.message;
@@ -724,9 +728,10 @@ static enum stage keep_for_sinks(struct run *run)
         fail_within(&result->error, "they are kept for only the sinks that refused them");
     struct destination *beside = arena_alloc(ingest->arena, sizeof *beside);
     beside->folder = run->plan.remainder.folder;
-    struct reject *reject = new_reject(run, ZONE_BAD_RECORDS, run->sift.good, beside, on_kept_for_sinks);
+    struct reject *reject =
+        new_reject(run, ZONE_BAD_RECORDS, run->validation.good, beside, on_kept_for_sinks);
     struct origin *origin = &reject->parcel.origin;
-    if (run->sift.bad_count) /* the remainder has the id */
+    if (run->validation.bad_count) /* the remainder has the id */
         origin->id = uuid_derive(origin->time_ms, slice_of(origin->id.text));
     reject->sinks.items = arena_alloc(ingest->arena, run->target_count * sizeof *reject->sinks.items);
     EACH_TARGET(target, run)
@@ -753,7 +758,7 @@ static enum stage refuse(struct run *run)
     struct ingest *ingest = run->ingest;
     struct ingest_result *result = &ingest->result;
     result->accepted = result->bytes = 0;
-    result->rejected = run->is_unreadable ? 0 : run->sift.good_count + run->sift.bad_count;
+    result->rejected = run->is_unreadable ? 0 : run->validation.good_count + run->validation.bad_count;
     if (run->is_unreadable)
         result->violations.count = 0;
     if (ingest->dry_run || ingest->source)
@@ -789,9 +794,9 @@ static enum stage keep_body(struct run *run)
     if (ingest->result.kept)
         return conclude_refusal(run);
     struct reject *reject =
-        new_reject(run, zone_of_refusal(run), run->sift.received, &run->plan.reject, on_body_kept);
+        new_reject(run, zone_of_refusal(run), run->validation.received, &run->plan.reject, on_body_kept);
     reject->content_type = ingest->content_type;
-    reject->content_encoding = run->sift.still_packed ? ingest->content_encoding : NULL;
+    reject->content_encoding = run->validation.still_packed ? ingest->content_encoding : NULL;
     reject->is_keyed = ingest->key.len > 0;
     reject->is_repeat = run->memory && run->memory->was_kept;
     quarantine_keep(ingest->gateway->quarantine, reject);
@@ -821,7 +826,7 @@ static enum stage settle_claim(struct run *run)
     return SETTLE_KEY;
 }
 
-static void on_key_settled(struct keybook_job *job)
+static void on_key_settled(struct key_store_job *job)
 {
     resume(CONTAINER_OF(job, struct memory, job)->run, REPLY);
 }
@@ -833,13 +838,13 @@ static enum stage settle_key(struct run *run)
     bool log_has_answer = run->is_final && has_lone_buffer(run) && !memory->held_by;
     if (!ingest->key.len || log_has_answer || !(run->is_final || memory->has_entry))
         return REPLY;
-    struct keybook_entry entry = {
+    struct key_store_entry entry = {
         .answer = run->is_final ? answer_write(&ingest->result, ingest->arena) : NULL,
         .plan = plan_text(run),
         .refused = memory->is_refusal,
     };
     bool frees_key = run->is_abandoned && !memory->is_refusal;
-    return submit_key_job(run, frees_key ? KEYBOOK_FORGET : KEYBOOK_MERGE, entry, on_key_settled);
+    return submit_key_job(run, frees_key ? KEY_STORE_FORGET : KEY_STORE_MERGE, entry, on_key_settled);
 }
 
 static enum stage reply(struct run *run)
@@ -883,8 +888,8 @@ static const struct {
 static void advance_in_pool(struct task *task)
 {
     struct run *run = CONTAINER_OF(task, struct run, task);
-    run->sift.patience_us = 0;
-    run->sift.gave_up = false;
+    run->validation.patience_us = 0;
+    run->validation.gave_up = false;
     advance(run);
 }
 
@@ -894,7 +899,7 @@ static enum stage hand_over(struct run *run, enum leeway needed)
     struct gateway *gateway = run->ingest->gateway;
     run->leeway = needed;
     run->task.run = advance_in_pool;
-    run->task.owner = run->ingest->arena->lease ? run->ingest->arena->lease->owner_held : NULL;
+    run->task.owner = run->ingest->arena->reservation ? run->ingest->arena->reservation->owner_held : NULL;
     if (pool_submit(needed == MAY_WAIT ? gateway->waiters : gateway->workers, &run->task))
         return SUSPENDED;
     run->leeway = MAY_HAND_ON;
@@ -917,17 +922,17 @@ static void advance(struct run *run)
 static void release_run(void *object)
 {
     struct run *run = object;
-    sift_release(&run->sift);
+    validation_release(&run->validation);
     buf_release(&run->refusals);
 }
 
 static struct run *new_run(struct ingest *ingest, enum leeway leeway)
 {
     struct run *run = arena_alloc(ingest->arena, sizeof *run);
-    run->ingest = run->sift.ingest = ingest;
+    run->ingest = run->validation.ingest = ingest;
     run->leeway = leeway;
-    run->sift.plan = &run->plan;
-    run->refusals.lease = ingest->arena->lease;
+    run->validation.plan = &run->plan;
+    run->refusals.reservation = ingest->arena->reservation;
     run->targets = arena_alloc(ingest->arena, ingest->table->sink_count * sizeof *run->targets);
     if (ingest->key.len || ingest->source) {
         run->memory = arena_alloc(ingest->arena, sizeof *run->memory);
@@ -943,7 +948,7 @@ void ingest_start(struct ingest *ingest)
 {
     bool is_quick = ingest->body.len <= MAX_BYTES_ON_LOOP && !ingest->content_encoding;
     struct run *run = new_run(ingest, is_quick ? MAY_COMPUTE : MAY_HAND_ON);
-    run->sift.patience_us = MAX_US_ON_LOOP;
+    run->validation.patience_us = MAX_US_ON_LOOP;
     advance(run);
 }
 

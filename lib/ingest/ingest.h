@@ -44,8 +44,8 @@ struct ingest {
     struct origin origin;                        /* a retry takes the id and time of its first try */
     struct slice body;                           /* followed by BUF_PADDING readable bytes */
     const char *content_type, *content_encoding; /* as in HTTP; may be NULL */
-    struct arena
-        *arena; /* holds the result and all working memory, under its lease; the pipeline's until `done` */
+    struct arena *arena; /* holds the result and all working memory, under its reservation; the pipeline's
+                            until `done` */
 
     bool dry_run;
     bool direct;          /* past any disk buffer */

@@ -4,43 +4,44 @@
 #include "lib/decode/xml_body.h"
 #include "lib/record/transform.h"
 
-static unsigned most_depth(const struct ingest *ingest)
+static unsigned max_depth(const struct ingest *ingest)
 {
     return (unsigned)ingest->gateway->settings->limits.depth;
 }
 
-bool sift_decode(struct sift *sift, struct error *err)
+bool validation_decode(struct validation *validation, struct error *err)
 {
-    const struct ingest *ingest = sift->ingest;
-    sift->inflated.lease = sift->converted.lease = sift->rewritten.lease = sift->bad.lease =
-        ingest->arena->lease;
-    sift->refused.lease = ingest->arena->lease;
-    sift->received = ingest->body;
+    const struct ingest *ingest = validation->ingest;
+    validation->inflated.reservation = validation->converted.reservation = validation->rewritten.reservation =
+        validation->bad.reservation = ingest->arena->reservation;
+    validation->refused.reservation = ingest->arena->reservation;
+    validation->received = ingest->body;
     enum body_encoding encoding;
-    if (!media_parse(ingest->content_type, &sift->media, err) ||
+    if (!media_parse(ingest->content_type, &validation->media, err) ||
         !body_encoding_parse(ingest->content_encoding, &encoding, err))
         return false;
     if (encoding != ENCODING_NONE) {
-        sift->still_packed =
-            !body_inflate(ingest->body, encoding, (size_t)ingest->table->body_bytes, &sift->inflated, err);
-        if (sift->still_packed)
+        validation->still_packed = !body_inflate(ingest->body, encoding, (size_t)ingest->table->body_bytes,
+                                                 &validation->inflated, err);
+        if (validation->still_packed)
             return false;
-        sift->received = buf_slice(&sift->inflated);
+        validation->received = buf_slice(&validation->inflated);
     }
-    sift->text = sift->received;
-    if (sift->media.kind != MEDIA_XML && !sift->media.charset[0])
+    validation->text = validation->received;
+    if (validation->media.kind != MEDIA_XML && !validation->media.charset[0])
         return true;
-    bool converted = sift->media.kind == MEDIA_XML
-                         ? xml_body_to_json(sift->received, sift->media.charset, ingest->version->schema,
-                                            most_depth(ingest), &sift->converted, err)
-                         : body_to_utf8(sift->received, sift->media.charset, &sift->converted, err);
-    sift->text = buf_slice(&sift->converted);
-    return converted && buf_check(&sift->converted, err);
+    bool converted =
+        validation->media.kind == MEDIA_XML
+            ? xml_body_to_json(validation->received, validation->media.charset, ingest->version->schema,
+                               max_depth(ingest), &validation->converted, err)
+            : body_to_utf8(validation->received, validation->media.charset, &validation->converted, err);
+    validation->text = buf_slice(&validation->converted);
+    return converted && buf_check(&validation->converted, err);
 }
 
-bool sift_splits(const struct sift *sift)
+bool validation_splits(const struct validation *validation)
 {
-    return sift->ingest->table->on_invalid == ON_INVALID_SPLIT || sift->plan->answer;
+    return validation->ingest->table->on_invalid == ON_INVALID_SPLIT || validation->plan->answer;
 }
 
 /* Records that only a sink refused have been validated and transformed once, and must not be again. */
@@ -58,41 +59,41 @@ static bool array_is_record(const struct ingest *ingest)
 }
 
 /* Whether the record is simply the next line of the text, so that `good` can grow over it with no copy. */
-static bool continues_in_place(const struct sift *sift, const struct record *record)
+static bool continues_in_place(const struct validation *validation, const struct record *record)
 {
-    size_t end = sift->good.len + record->compact.len;
-    return !sift->rewritten.len && record->compact.ptr == sift->text.ptr + sift->good.len &&
-           end < sift->text.len && sift->text.ptr[end] == '\n';
+    size_t end = validation->good.len + record->compact.len;
+    return !validation->rewritten.len && record->compact.ptr == validation->text.ptr + validation->good.len &&
+           end < validation->text.len && validation->text.ptr[end] == '\n';
 }
 
-static void add_good(struct sift *sift, const struct record *record)
+static void add_good(struct validation *validation, const struct record *record)
 {
-    const struct ingest *ingest = sift->ingest;
-    sift->good_count++;
+    const struct ingest *ingest = validation->ingest;
+    validation->good_count++;
     const struct transform *transform = is_finished_data(ingest) ? NULL : ingest->table->transform;
-    if (!transform && continues_in_place(sift, record)) {
-        sift->good.len += record->compact.len + 1;
+    if (!transform && continues_in_place(validation, record)) {
+        validation->good.len += record->compact.len + 1;
         return;
     }
-    if (!sift->rewritten.len) {
-        buf_reserve(&sift->rewritten, sift->text.len + 1);
-        buf_add(&sift->rewritten, sift->good);
+    if (!validation->rewritten.len) {
+        buf_reserve(&validation->rewritten, validation->text.len + 1);
+        buf_add(&validation->rewritten, validation->good);
     }
     if (transform)
-        transform_apply(transform, record, &ingest->origin, &sift->rewritten);
+        transform_apply(transform, record, &ingest->origin, &validation->rewritten);
     else
-        buf_add(&sift->rewritten, record->compact);
-    buf_add_char(&sift->rewritten, '\n');
+        buf_add(&validation->rewritten, record->compact);
+    buf_add_char(&validation->rewritten, '\n');
 }
 
-static void add_bad(struct sift *sift, const struct record *record)
+static void add_bad(struct validation *validation, const struct record *record)
 {
-    sift->bad_count++;
-    if (!sift_splits(sift))
+    validation->bad_count++;
+    if (!validation_splits(validation))
         return;
-    buf_add(&sift->bad, record->root ? record->compact : record->source);
-    buf_add_char(&sift->bad, '\n');
-    struct buf *bits = &sift->refused;
+    buf_add(&validation->bad, record->root ? record->compact : record->source);
+    buf_add_char(&validation->bad, '\n');
+    struct buf *bits = &validation->refused;
     while (bits->len <= record->index / 8 && !bits->failed)
         buf_add_char(bits, 0);
     if (!bits->failed)
@@ -125,41 +126,43 @@ static bool is_good(struct judge *judge, const struct node *root)
     return good;
 }
 
-bool sift_records(struct sift *sift, const struct refusal *refusals, size_t refusal_count, struct error *err)
+bool validate_records(struct validation *validation, const struct refusal *refusals, size_t refusal_count,
+                      struct error *err)
 {
-    struct ingest *ingest = sift->ingest;
+    struct ingest *ingest = validation->ingest;
     struct violations *why = &ingest->result.violations;
     struct judge judge = {ingest, why, refusals, refusal_count};
-    bool splits = sift_splits(sift);
-    sift->good = (struct slice){sift->text.ptr, 0};
-    sift->rewritten.len = sift->bad.len = sift->good_count = sift->bad_count = sift->refused.len = 0;
-    struct plan *plan = sift->plan;
+    bool splits = validation_splits(validation);
+    validation->good = (struct slice){validation->text.ptr, 0};
+    validation->rewritten.len = validation->bad.len = validation->good_count = validation->bad_count =
+        validation->refused.len = 0;
+    struct plan *plan = validation->plan;
     if (!plan->answer) {
         why->count = 0;
         plan->array_is_record = array_is_record(ingest);
-        plan->by_lines = splits && sift->media.kind == MEDIA_JSON_LINES;
+        plan->by_lines = splits && validation->media.kind == MEDIA_JSON_LINES;
     }
 
     struct reader_options options = {
-        .most_depth = most_depth(ingest),
+        .max_depth = max_depth(ingest),
         .array_is_record = plan->array_is_record,
         .by_lines = plan->by_lines,
-        .lease = ingest->arena->lease,
+        .reservation = ingest->arena->reservation,
     };
-    SCOPED(reader_release) struct reader *reader = reader_open(sift->text, &options);
+    SCOPED(reader_release) struct reader *reader = reader_open(validation->text, &options);
     struct record record;
-    int64_t deadline_us = sift->patience_us ? clock_steady_us() + sift->patience_us : 0;
+    int64_t deadline_us = validation->patience_us ? clock_steady_us() + validation->patience_us : 0;
     for (enum read_result read; (read = reader_next(reader, &record, err)) != READ_END;) {
         if (read == READ_FAILED)
             return false;
-        sift->gave_up = deadline_us && record.index && clock_steady_us() > deadline_us;
-        if (sift->gave_up)
+        validation->gave_up = deadline_us && record.index && clock_steady_us() > deadline_us;
+        if (validation->gave_up)
             return false;
         if (plan->answer) {
             if (read == READ_BAD_LINE || plan_refuses(plan, record.index))
-                add_bad(sift, &record);
+                add_bad(validation, &record);
             else
-                add_good(sift, &record);
+                add_good(validation, &record);
             continue;
         }
         size_t listed = why->count;
@@ -169,26 +172,27 @@ bool sift_records(struct sift *sift, const struct refusal *refusals, size_t refu
         /* Once a body is lost and its list of errors is full, it is read on only to see whether it is JSON.
          */
         if (read == READ_BAD_LINE || (!splits && violations_full(why)) || !is_good(&judge, record.root))
-            add_bad(sift, &record);
-        else if (splits || !sift->bad_count)
-            add_good(sift, &record);
+            add_bad(validation, &record);
+        else if (splits || !validation->bad_count)
+            add_good(validation, &record);
         else
-            sift->good_count++;
+            validation->good_count++;
         for (; listed < why->count; listed++)
             why->items[listed].line = reader_line_of(reader, record.source.ptr);
     }
-    if (sift->rewritten.len)
-        sift->good = buf_slice(&sift->rewritten);
+    if (validation->rewritten.len)
+        validation->good = buf_slice(&validation->rewritten);
     if (!plan->answer)
-        plan->refused = buf_slice(&sift->refused);
-    return buf_check(&sift->rewritten, err) && buf_check(&sift->bad, err) && buf_check(&sift->refused, err);
+        plan->refused = buf_slice(&validation->refused);
+    return buf_check(&validation->rewritten, err) && buf_check(&validation->bad, err) &&
+           buf_check(&validation->refused, err);
 }
 
-void sift_release(struct sift *sift)
+void validation_release(struct validation *validation)
 {
-    buf_release(&sift->inflated);
-    buf_release(&sift->converted);
-    buf_release(&sift->rewritten);
-    buf_release(&sift->bad);
-    buf_release(&sift->refused);
+    buf_release(&validation->inflated);
+    buf_release(&validation->converted);
+    buf_release(&validation->rewritten);
+    buf_release(&validation->bad);
+    buf_release(&validation->refused);
 }

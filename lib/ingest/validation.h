@@ -1,9 +1,9 @@
 /* The reading half of the pipeline: sorts a body's records into good and bad. It only computes. */
 #pragma once
 
+#include "lib/decode/body.h"
 #include "lib/ingest/ingest.h"
 #include "lib/ingest/plan.h"
-#include "lib/decode/body.h"
 
 /* A record that passed its schema and that a sink will not take. */
 struct refusal {
@@ -12,7 +12,7 @@ struct refusal {
     const char *keyword, *message;
 };
 
-struct sift {
+struct validation {
     struct ingest *ingest;
     struct plan *plan; /* followed if it has an answer; otherwise it is told how the body was judged */
     struct media media;
@@ -26,17 +26,18 @@ struct sift {
     struct buf refused;        /* likewise: the plan's bits */
     size_t good_count, bad_count;
 
-    int64_t patience_us; /* if not 0, sift_records() fails with `gave_up` once it has taken this long */
+    int64_t patience_us; /* if not 0, validate_records() fails with `gave_up` once it has taken this long */
     bool gave_up;
 };
 
 /* ERROR_INVALID means that the body is unreadable; other kinds are limits. */
-bool sift_decode(struct sift *sift, struct error *err);
+bool validation_decode(struct validation *validation, struct error *err);
 
 /* Fills in the result's violations too, unless it follows the plan. May run again, with `refusals` sorted by
  * place. */
-bool sift_records(struct sift *sift, const struct refusal *refusals, size_t refusal_count, struct error *err);
+bool validate_records(struct validation *validation, const struct refusal *refusals, size_t refusal_count,
+                      struct error *err);
 
-bool sift_splits(const struct sift *sift);
+bool validation_splits(const struct validation *validation);
 
-void sift_release(struct sift *sift);
+void validation_release(struct validation *validation);

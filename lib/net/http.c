@@ -15,7 +15,7 @@ void http_add_header(struct http_request *request, const char *header)
     size_t count = 0;
     while (request->headers[count])
         count++;
-    assert(count + 1 < HTTP_MOST_HEADERS);
+    assert(count + 1 < HTTP_MAX_HEADERS);
     request->headers[count] = header;
 }
 

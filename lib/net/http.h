@@ -32,13 +32,13 @@ struct http_part {
     struct content content;
 };
 
-enum { HTTP_MOST_HEADERS = 24 };
+enum { HTTP_MAX_HEADERS = 24 };
 
 struct http_request {
-    const char *method;                     /* NULL is GET */
-    const char *url;                        /* sent as it is: encode it first */
-    const char *headers[HTTP_MOST_HEADERS]; /* "Name: value"; ends at NULL */
-    const char *user, *password;            /* HTTP Basic */
+    const char *method;                    /* NULL is GET */
+    const char *url;                       /* sent as it is: encode it first */
+    const char *headers[HTTP_MAX_HEADERS]; /* "Name: value"; ends at NULL */
+    const char *user, *password;           /* HTTP Basic */
     struct content body;
     const struct http_part *parts; /* ends at an entry with no name */
 
@@ -46,7 +46,7 @@ struct http_request {
     bool direct;             /* never through a proxy */
     bool decompress;         /* ask for gzip, and undo it */
     int64_t timeout_ms;      /* for all tries together; 0 is 30 seconds */
-    size_t most_body_bytes;  /* of a reply that is kept in memory; 0 is 16 MiB */
+    size_t max_body_bytes;   /* of a reply that is kept in memory; 0 is 16 MiB */
     struct consumer *reader; /* takes a 2xx reply's body in place of response->body */
     struct latch *cancel;    /* ends the call soon after it is set; may be NULL */
 

@@ -11,8 +11,8 @@
 enum {
     POLL_MS = 100,          /* how soon a cancellation or a deadline is noticed */
     BULK_BYTES_PER_MS = 16, /* the slowest pace that keeps a bulky transfer alive */
-    DEFAULT_MOST_BODY_BYTES = 16 << 20,
-    MOST_HEADER_BYTES = 256 << 10,
+    DEFAULT_MAX_BODY_BYTES = 16 << 20,
+    MAX_HEADER_BYTES = 256 << 10,
 };
 
 /* A thread's open connections. */
@@ -102,7 +102,7 @@ static size_t take_header(char *line, size_t size, size_t count, void *context)
     if (slice_starts_with(text, SLICE("HTTP/"))) /* an interim or a proxy's reply may come first */
         response->headers.len = 0;
     buf_add(&response->headers, text);
-    return response->headers.failed || response->headers.len > MOST_HEADER_BYTES ? 0 : text.len;
+    return response->headers.failed || response->headers.len > MAX_HEADER_BYTES ? 0 : text.len;
 }
 
 /* The time that a reader takes is not the server's fault. */
@@ -120,9 +120,9 @@ static bool feed_reader(struct transfer *transfer, struct slice piece)
 static bool keep_piece(struct transfer *transfer, struct slice piece)
 {
     struct buf *body = &transfer->response->body;
-    size_t most = transfer->request->most_body_bytes ?: DEFAULT_MOST_BODY_BYTES;
-    if (piece.len > most - body->len)
-        return fail(transfer->err, ERROR_UNAVAILABLE, "the reply is larger than %zu bytes", most);
+    size_t max = transfer->request->max_body_bytes ?: DEFAULT_MAX_BODY_BYTES;
+    if (piece.len > max - body->len)
+        return fail(transfer->err, ERROR_UNAVAILABLE, "the reply is larger than %zu bytes", max);
     buf_add(body, piece);
     return buf_check(body, transfer->err);
 }
@@ -142,7 +142,7 @@ static bool set_headers(struct transfer *transfer)
     const struct http_request *request = transfer->request;
     /* Waiting for "100 Continue" costs a round trip, or a second where it is ignored. */
     transfer->headers = must_have(curl_slist_append(NULL, "Expect:"));
-    for (size_t i = 0; i < HTTP_MOST_HEADERS && request->headers[i]; i++) {
+    for (size_t i = 0; i < HTTP_MAX_HEADERS && request->headers[i]; i++) {
         const char *header = request->headers[i];
         if (strpbrk(header, "\r\n"))
             return fail(transfer->err, ERROR_UNAVAILABLE, "the value for the header %.*s holds a line break",

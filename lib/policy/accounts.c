@@ -71,7 +71,7 @@ void account_set_rate(struct account *account, struct rate rate)
     account->rate = rate;
 }
 
-bool account_take(struct account *account, int64_t day, int64_t records, int64_t most)
+bool account_take(struct account *account, int64_t day, int64_t records, int64_t max)
 {
     LOCKED(&account->mutex);
     if (day > account->tally.day)
@@ -80,7 +80,7 @@ bool account_take(struct account *account, int64_t day, int64_t records, int64_t
      * only another thread's, at midnight. */
     if (day != account->tally.day - 1)
         account->tally.day = day;
-    if (records > most - account->tally.records)
+    if (records > max - account->tally.records)
         return false;
     account->tally.records += records;
     return true;

@@ -50,8 +50,8 @@ struct last_use *accounts_last_use(struct accounts *accounts, struct digest cred
 /* A new rate starts with a full burst; the same rate changes nothing. */
 void account_set_rate(struct account *account, struct rate rate);
 
-/* Counts `records` against that day, unless they would take it past `most`. */
-bool account_take(struct account *account, int64_t day, int64_t records, int64_t most);
+/* Counts `records` against that day, unless they would take it past `max`. */
+bool account_take(struct account *account, int64_t day, int64_t records, int64_t max);
 void account_give_back(struct account *account, int64_t day, int64_t records);
 int64_t account_records(struct account *account, int64_t day);
 

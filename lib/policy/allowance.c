@@ -57,23 +57,23 @@ bool rate_take(struct caller *caller, struct instant now, struct error *err)
 
 bool quota_take(struct caller *caller, size_t records, struct instant now, struct error *err)
 {
-    int64_t most = caller->client->policy->records_per_day;
-    if (!most || !records)
+    int64_t max = caller->client->policy->records_per_day;
+    if (!max || !records)
         return true;
     caller->quota_day = quota_day(now);
-    bool taken = account_take(caller->client->account, caller->quota_day, (int64_t)records, most);
+    bool taken = account_take(caller->client->account, caller->quota_day, (int64_t)records, max);
     state_allowance(caller, now);
     if (taken)
         return true;
     caller->refusal = "quota_exceeded";
-    if ((int64_t)records > most)
+    if ((int64_t)records > max)
         return fail(err, ERROR_TOO_LARGE,
-                    "%zu records are more than this client's quota of %" PRId64 " a day", records, most);
+                    "%zu records are more than this client's quota of %" PRId64 " a day", records, max);
     caller->allowance.retry_after_s = seconds_to_midnight(now);
     return fail(err, ERROR_THROTTLED,
                 "this client's quota of %" PRId64
                 " records a day has no room for %zu more until midnight UTC",
-                most, records);
+                max, records);
 }
 
 bool guard_take_quota(struct guard *guard, struct caller *caller, size_t records, struct error *err)

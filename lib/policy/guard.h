@@ -72,8 +72,8 @@ bool guard_confirm(struct guard *guard, const struct policy_set *policies, const
 bool guard_take_quota(struct guard *guard, struct caller *caller, size_t records, struct error *err);
 void guard_return_quota(struct guard *guard, const struct caller *caller, size_t records);
 
-/* What all of an admitted client's requests hold between them, for their leases. It lasts as long as the
- * guard. */
+/* What all of an admitted client's requests hold between them, for their reservations. It lasts as long as
+ * the guard. */
 struct holdings *client_holdings(const struct client *client);
 
 /* What was kept under the name before this time was another client's. 0 if that is not known. */

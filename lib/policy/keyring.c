@@ -8,7 +8,7 @@
 #include "lib/net/http.h"
 #include "lib/policy/pace.h"
 
-enum { MOST_KEYS = 100, MOST_BYTES = 1 << 20, FETCH_TIMEOUT_MS = 5000, MOST_RETRY_WAIT_MS = 30000 };
+enum { MAX_KEYS = 100, MAX_BYTES = 1 << 20, FETCH_TIMEOUT_MS = 5000, MAX_RETRY_WAIT_MS = 30000 };
 
 enum { ASKER_BUCKETS = 4096 };
 
@@ -50,7 +50,7 @@ struct key_set *key_set_parse(struct slice text, struct error *err)
     if (!document)
         return NULL;
     const json_t *list = json_object_get(document, "keys");
-    size_t listed = json_array_size(list) < MOST_KEYS ? json_array_size(list) : MOST_KEYS;
+    size_t listed = json_array_size(list) < MAX_KEYS ? json_array_size(list) : MAX_KEYS;
     struct key_set *set = must_alloc(sizeof *set);
     set->references = 1;
     set->keys = arena_alloc(&set->arena, listed * sizeof *set->keys);
@@ -79,7 +79,7 @@ static struct key_set *download(struct key_feed *feed, struct digest *content, s
         .ca_file = feed->ca_file,
         .direct = feed->is_loopback,
         .timeout_ms = FETCH_TIMEOUT_MS,
-        .most_body_bytes = MOST_BYTES,
+        .max_body_bytes = MAX_BYTES,
         .cancel = &feed->ring->stopping,
     };
     SCOPED(http_response_release) struct http_response response = {0};
@@ -107,7 +107,7 @@ static void fetch(struct key_feed *feed)
     feed->fetched_ms = clock_steady_ms();
     pthread_cond_broadcast(&ring->fetched);
     if (!keys) {
-        feed->retry_ms = backoff_ms(feed->failures++, SECOND_MS, MOST_RETRY_WAIT_MS);
+        feed->retry_ms = backoff_ms(feed->failures++, SECOND_MS, MAX_RETRY_WAIT_MS);
         log_event(LOG_WARNING, "jwks_failed", LOG_TEXT("issuer", feed->issuer),
                   LOG_TEXT("message", err.message));
         return;

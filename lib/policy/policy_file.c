@@ -29,13 +29,13 @@ struct rate_form {
 
 static const struct option_spec rate_options[] = {
     {OPTION(struct rate_form, per_second, OPTION_JSON), .required = true},
-    {OPTION(struct rate_form, burst, OPTION_COUNT), .least = 1, .most = 1000000000},
+    {OPTION(struct rate_form, burst, OPTION_COUNT), .min = 1, .max = 1000000000},
     {0},
 };
 
 static const struct option_spec quota_options[] = {
-    {OPTION(struct policy, records_per_day, OPTION_COUNT), .required = true, .least = 1,
-     .most = INT64_C(999999999999999)}, /* the largest number that a RateLimit header holds */
+    {OPTION(struct policy, records_per_day, OPTION_COUNT), .required = true, .min = 1,
+     .max = INT64_C(999999999999999)}, /* the largest number that a RateLimit header holds */
     {0},
 };
 
@@ -117,7 +117,7 @@ unsigned grant_named(struct slice name)
     return 0;
 }
 
-static struct slice lower_case(struct slice name, char room[static NAME_MOST_LENGTH])
+static struct slice lower_case(struct slice name, char room[static NAME_MAX_LENGTH])
 {
     for (size_t i = 0; i < name.len; i++)
         room[i] = (char)tolower((unsigned char)name.ptr[i]);
@@ -128,7 +128,7 @@ static unsigned *grants_slot(struct policy *policy, struct slice table)
 {
     if (slice_equal(table, SLICE("*")))
         return &policy->wildcard_grants;
-    char room[NAME_MOST_LENGTH];
+    char room[NAME_MAX_LENGTH];
     table = lower_case(table, room);
     unsigned *bits = map_get(&policy->grants, table);
     if (!bits) {
@@ -234,7 +234,7 @@ unsigned policy_grants(const struct policy *policy, struct slice table)
 {
     if (policy->admin)
         return GRANT_WRITE | GRANT_READ | GRANT_DOWNLOAD;
-    char room[NAME_MOST_LENGTH];
+    char room[NAME_MAX_LENGTH];
     const unsigned *bits =
         table.len <= sizeof room ? map_get(&policy->grants, lower_case(table, room)) : NULL;
     return policy->wildcard_grants | (bits ? *bits : 0);

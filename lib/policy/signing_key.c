@@ -8,7 +8,7 @@
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
 
-enum { LEAST_SECRET_BYTES = 32, LEAST_RSA_BITS = 2048, MOST_RSA_BITS = 8192 };
+enum { MIN_SECRET_BYTES = 32, MIN_RSA_BITS = 2048, MAX_RSA_BITS = 8192 };
 
 /* The first of each key type is the usual one. */
 static const struct algorithm algorithms[] = {
@@ -50,8 +50,8 @@ static struct slice keep(struct arena *arena, struct slice bytes)
 bool signing_key_from_secret(struct arena *arena, struct slice secret, struct signing_key *key,
                              struct error *err)
 {
-    if (secret.len < LEAST_SECRET_BYTES)
-        return fail(err, ERROR_CONFIG, "must be at least %d bytes long", LEAST_SECRET_BYTES);
+    if (secret.len < MIN_SECRET_BYTES)
+        return fail(err, ERROR_CONFIG, "must be at least %d bytes long", MIN_SECRET_BYTES);
     if (memmem(secret.ptr, secret.len, "-----BEGIN ", strlen("-----BEGIN ")))
         return fail(err, ERROR_CONFIG, "is a PEM key, which belongs in public_key_file");
     *key = (struct signing_key){.type = KEY_SECRET, .material = keep(arena, secret)};
@@ -63,7 +63,7 @@ static bool find_type(const EVP_PKEY *public_key, enum key_type *type)
     char curve[32] = "";
     EVP_PKEY_get_group_name(public_key, curve, sizeof curve, NULL);
     int bits = EVP_PKEY_get_bits(public_key);
-    if (EVP_PKEY_is_a(public_key, "RSA") && bits >= LEAST_RSA_BITS && bits <= MOST_RSA_BITS)
+    if (EVP_PKEY_is_a(public_key, "RSA") && bits >= MIN_RSA_BITS && bits <= MAX_RSA_BITS)
         *type = KEY_RSA;
     else if (EVP_PKEY_is_a(public_key, "ED25519") || EVP_PKEY_is_a(public_key, "ED448"))
         *type = KEY_EDWARDS;
@@ -98,7 +98,7 @@ static bool adopt_public_key(struct arena *arena, EVP_PKEY *public_key, struct s
     return key->material.len ||
            fail(err, ERROR_CONFIG,
                 "must be a public key or certificate: RSA of %d to %d bits, P-256, P-384, Ed25519 or Ed448",
-                LEAST_RSA_BITS, MOST_RSA_BITS);
+                MIN_RSA_BITS, MAX_RSA_BITS);
 }
 
 bool signing_key_from_pem(struct arena *arena, struct slice pem, struct signing_key *key, struct error *err)

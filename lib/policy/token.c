@@ -40,7 +40,7 @@ static const char *read_header(struct token *token)
 const char *token_parse(struct slice text, struct token *token)
 {
     struct slice rest = text, header, claims;
-    if (text.len > TOKEN_MOST_BYTES || !slice_split(&rest, '.', &header) || !slice_split(&rest, '.', &claims))
+    if (text.len > TOKEN_MAX_BYTES || !slice_split(&rest, '.', &header) || !slice_split(&rest, '.', &claims))
         return token_malformed;
     token->text = text;
     token->signed_part = (struct slice){text.ptr, header.len + 1 + claims.len};
@@ -60,7 +60,7 @@ void token_release(struct token *token)
 }
 
 /* libjwt takes the token's word for the algorithm and skips the check for an empty key, so the caller has
- * settled both. It also copies the token onto the stack, which TOKEN_MOST_BYTES bounds. */
+ * settled both. It also copies the token onto the stack, which TOKEN_MAX_BYTES bounds. */
 static bool verify_with_libjwt(const struct token *token, const struct signing_key *key)
 {
     SCOPED(heap_release) char *text = must_printf("%.*s", SLICE_ARG(token->text));

@@ -4,7 +4,7 @@
 #include "lib/base/buf.h"
 #include "lib/policy/signing_key.h"
 
-enum { TOKEN_MOST_BYTES = 16384 };
+enum { TOKEN_MAX_BYTES = 16384 };
 
 /* Refusals are literals for the audit log. This one is for what could never be anybody's token. */
 extern const char token_malformed[];

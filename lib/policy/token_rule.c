@@ -21,7 +21,7 @@ static const struct option_spec rule_options[] = {
     {OPTION(struct rule_form, algorithms, OPTION_STRINGS)},
     {OPTION_AS("jwks_url", struct rule_form, rule.jwks.url, OPTION_STRING)},
     {OPTION_AS("jwks_refresh", struct rule_form, rule.jwks.refresh_ms, OPTION_DURATION), .fallback = "5m",
-     .least = SECOND_MS, .most = DAY_MS},
+     .min = SECOND_MS, .max = DAY_MS},
     {OPTION_AS("ca_file", struct rule_form, rule.jwks.ca_file, OPTION_FILE)},
     {OPTION(struct rule_form, public_key_file, OPTION_PATH)},
     {OPTION(struct rule_form, secret, OPTION_STRING)},

@@ -145,12 +145,12 @@ bool publisher_remove(struct publisher *publisher, const char *table_name, struc
                 "the extracts are deleted, but the portal still lists the resource: %s", note.message);
 }
 
-json_t *publisher_log(struct publisher *publisher, const char *table_name, int64_t most, struct error *err)
+json_t *publisher_log(struct publisher *publisher, const char *table_name, int64_t max, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
     struct dataset dataset = {0};
     if (!db || (table_name && !list_load(db, table_name, &arena, &dataset, err)))
         return NULL;
-    return list_attempts(db, dataset.table_name, most, err);
+    return list_attempts(db, dataset.table_name, max, err);
 }

@@ -7,7 +7,7 @@
 
 #include "lib/config/document.h"
 
-enum { NAME_MOST_CHARACTERS = 100 };
+enum { NAME_MAX_CHARACTERS = 100 };
 
 struct rule {
     const char *pattern, *expected;
@@ -63,7 +63,7 @@ static const char *lower_case(struct slice text, struct arena *arena)
 
 static const char *name_from_table(const char *table_name, struct arena *arena)
 {
-    char name[NAME_MOST_CHARACTERS];
+    char name[NAME_MAX_CHARACTERS];
     size_t length = 0;
     for (const char *c = table_name; *c && length < sizeof name; c++) {
         if (isalnum((unsigned char)*c) || *c == '_')
@@ -102,12 +102,12 @@ static bool set_columns(struct dataset *dataset, json_t *given, struct arena *ar
     bool is_list = json_is_array(given) || is_blank || json_array_size(columns) > 0;
     for (size_t i = 0; i < json_array_size(columns); i++) {
         is_list = is_list && json_is_string(json_array_get(columns, i));
-        for (size_t j = 0; j < i && i < EXTRACT_MOST_COLUMNS; j++)
+        for (size_t j = 0; j < i && i < EXTRACT_MAX_COLUMNS; j++)
             is_list = is_list && !json_equal(json_array_get(columns, i), json_array_get(columns, j));
     }
-    if (!is_list || json_array_size(columns) > EXTRACT_MOST_COLUMNS)
+    if (!is_list || json_array_size(columns) > EXTRACT_MAX_COLUMNS)
         return fail(err, ERROR_INVALID, "columns: must be a list of up to %d different names",
-                    EXTRACT_MOST_COLUMNS);
+                    EXTRACT_MAX_COLUMNS);
     dataset->columns = columns;
     return true;
 }

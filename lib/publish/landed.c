@@ -8,7 +8,7 @@
 #include "lib/schema/shape.h"
 #include "lib/sink/files.h"
 
-enum { MOST_DEPTH = 1024, PIECE_BYTES = 256 << 10 };
+enum { MAX_DEPTH = 1024, PIECE_BYTES = 256 << 10 };
 
 struct heading {
     struct slice name;
@@ -120,7 +120,7 @@ static bool each_record(struct table_scan *scan, struct slice text, record_step 
 {
     if (slice_trim(text).len == 0)
         return true;
-    struct reader_options options = {.most_depth = MOST_DEPTH, .array_is_record = true};
+    struct reader_options options = {.max_depth = MAX_DEPTH, .array_is_record = true};
     SCOPED(reader_release) struct reader *reader = reader_open(text, &options);
     struct record record;
     enum read_result result;

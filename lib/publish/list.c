@@ -198,13 +198,13 @@ json_t *attempt_to_json(const struct attempt_note *note)
                      document_text(note->message));
 }
 
-json_t *list_attempts(sqlite3 *db, const char *table_name, int64_t most, struct error *err)
+json_t *list_attempts(sqlite3 *db, const char *table_name, int64_t max, struct error *err)
 {
     SCOPED(db_rows_release)
     struct db_rows rows = db_query(db,
                                    "SELECT table_name, time_ms, outcome, row_count, message FROM attempts"
                                    " WHERE ?1 IS NULL OR table_name = ?1 ORDER BY id DESC LIMIT ?2",
-                                   DB_ARGS(DB_TEXT(table_name), DB_INT(most)));
+                                   DB_ARGS(DB_TEXT(table_name), DB_INT(max)));
     json_auto_t *attempts = json_array();
     while (db_next(&rows)) {
         struct attempt_note note = {db_text(&rows, 0), db_int(&rows, 1), db_text(&rows, 2), db_int(&rows, 3),

@@ -92,7 +92,7 @@ bool list_note_attempt(sqlite3 *db, const struct attempt_note *note, struct erro
 
 /* Ownership: the caller's. For the last two, a NULL `table_name` means all. */
 json_t *attempt_to_json(const struct attempt_note *note);
-json_t *list_attempts(sqlite3 *db, const char *table_name, int64_t most, struct error *err);
+json_t *list_attempts(sqlite3 *db, const char *table_name, int64_t max, struct error *err);
 json_t *list_datasets(sqlite3 *db, const char *table_name, struct error *err);
 
 /* Small facts that the server and commands share. list_fact() gives "" for one that is not set. */

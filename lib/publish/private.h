@@ -2,9 +2,9 @@
 #pragma once
 
 #include "lib/base/digest.h"
-#include "lib/schedule/cron.h"
-#include "lib/publish/publish.h"
 #include "lib/publish/list.h"
+#include "lib/publish/publish.h"
+#include "lib/schedule/cron.h"
 #include "lib/source/source.h"
 
 #define EXTRACTS_FOLDER "published"
@@ -12,7 +12,7 @@
 /* The column of a record that is no object. */
 #define WHOLE_RECORD SLICE("value")
 
-enum { EXTRACT_MOST_COLUMNS = 2000 };
+enum { EXTRACT_MAX_COLUMNS = 2000 };
 
 struct connection;
 

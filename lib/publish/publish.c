@@ -7,7 +7,7 @@
 #include "lib/config/document.h"
 #include "lib/schedule/scheduler.h"
 
-enum { RUNNERS = 4, MOST_WAITING = 1024, LEAST_SECRET_LENGTH = 32 };
+enum { RUNNERS = 4, MAX_WAITING = 1024, MIN_SECRET_LENGTH = 32 };
 
 /* How soon the server notices what a command has registered. */
 #define LOOK_EVERY_MS SECOND_MS
@@ -25,9 +25,9 @@ static const struct option_spec publish_options[] = {
     {OPTION(struct publish_settings, schedule, OPTION_STRING), .fallback = "0 * * * *"},
     {OPTION(struct publish_settings, link_secret, OPTION_STRING)},
     {OPTION_AS("link_lifetime", struct publish_settings, link_lifetime_ms, OPTION_DURATION), .fallback = "7d",
-     .least = 4 * LOOK_EVERY_MS, .most = 366 * DAY_MS},
+     .min = 4 * LOOK_EVERY_MS, .max = 366 * DAY_MS},
     {OPTION_AS("timeout", struct publish_settings, timeout_ms, OPTION_DURATION), .fallback = "1m",
-     .least = SECOND_MS},
+     .min = SECOND_MS},
     {OPTION(struct publish_settings, upload, OPTION_BOOL)},
     {OPTION(struct publish_settings, metadata, OPTION_CHOICE), .fallback = "extras",
      .choices = metadata_places},
@@ -51,9 +51,8 @@ static bool check_settings(const struct publish_settings *settings, const struct
         return option_fail(scope, "api_key", err, "must be one line");
     if (!settings->source != !settings->schema)
         return option_fail(scope, NULL, err, "needs both of \"source\" and \"schema\", or neither");
-    if (settings->link_secret && strlen(settings->link_secret) < LEAST_SECRET_LENGTH)
-        return option_fail(scope, "link_secret", err, "must have at least %d characters",
-                           LEAST_SECRET_LENGTH);
+    if (settings->link_secret && strlen(settings->link_secret) < MIN_SECRET_LENGTH)
+        return option_fail(scope, "link_secret", err, "must have at least %d characters", MIN_SECRET_LENGTH);
     for (size_t i = 0; i < settings->tables.count; i++)
         if (!name_is_valid(slice_of(settings->tables.items[i])))
             return option_fail(scope, "tables", err, "must name each table in full: " NAME_RULE);
@@ -257,7 +256,7 @@ bool publisher_start(struct publisher *publisher, struct error *err)
         !list_want(db, NULL, err))
         return false;
     publisher->seen = gateway_catalog(publisher->gateway);
-    publisher->runners = pool_new("publish", RUNNERS, MOST_WAITING);
+    publisher->runners = pool_new("publish", RUNNERS, MAX_WAITING);
     publisher->ticker = ticker_start("publish-due", LOOK_EVERY_MS, start_due_runs, publisher);
     publisher->scheduler = scheduler_new();
     scheduler_add(publisher->scheduler, &publisher->schedule, want_all, publisher);

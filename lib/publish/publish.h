@@ -44,7 +44,7 @@ json_t *publisher_run(struct publisher *publisher, const char *table_name, struc
 bool publisher_remove(struct publisher *publisher, const char *table_name, struct error *err);
 
 /* The latest attempts, newest first; of all datasets if `table_name` is NULL. */
-json_t *publisher_log(struct publisher *publisher, const char *table_name, int64_t most, struct error *err);
+json_t *publisher_log(struct publisher *publisher, const char *table_name, int64_t max, struct error *err);
 
 /* Appends Prometheus text. It comes from the log, and so covers the runs of commands too. */
 void publisher_export_metrics(struct publisher *publisher, struct buf *out);

@@ -39,9 +39,9 @@ static bool list_columns(json_t *columns, const struct dataset *dataset, const s
             add_column(columns, table, name);
     else
         add_column(columns, table, WHOLE_RECORD);
-    if (json_array_size(columns) > EXTRACT_MOST_COLUMNS)
+    if (json_array_size(columns) > EXTRACT_MAX_COLUMNS)
         return fail(err, ERROR_INVALID, "columns: the schema declares more than %d: choose some",
-                    EXTRACT_MOST_COLUMNS);
+                    EXTRACT_MAX_COLUMNS);
     return json_array_size(columns) ||
            fail(err, ERROR_INVALID,
                 "columns: the table has none that its schema declares and that it keeps: name some");

@@ -3,7 +3,7 @@
 #include "lib/config/document.h"
 
 /* Pinot cuts text at 512 characters unless it is given a length. */
-enum { PINOT_MOST_LENGTH = INT32_MAX };
+enum { PINOT_MAX_LENGTH = INT32_MAX };
 
 /* JSON Schema's "time" and "date-time" need a zone, so what has none gets a pattern instead. */
 static const struct {
@@ -62,7 +62,7 @@ static json_t *draft_field(struct column column)
     const char *type = drafts[column.type].pinot_type;
     json_t *field = json_pack("{s:o, s:s}", "name", document_text(column.name), "dataType", type);
     if (strcmp(type, "STRING") == 0 || column.type == VALUE_JSON || column.type == VALUE_BINARY)
-        json_object_set_new(field, "maxLength", json_integer(PINOT_MOST_LENGTH));
+        json_object_set_new(field, "maxLength", json_integer(PINOT_MAX_LENGTH));
     return field;
 }
 

@@ -1,8 +1,8 @@
 /* One member of "pulls": what is asked of which source, and how time is cut into buckets. */
 #pragma once
 
-#include "lib/schedule/cron.h"
 #include "lib/pull/time.h"
+#include "lib/schedule/cron.h"
 
 /* From start_ms up to, and not including, end_ms. */
 struct span {

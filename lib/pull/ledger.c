@@ -6,7 +6,7 @@
 #include "lib/pull/pull.h"
 #include "lib/state/db.h"
 
-enum { STATUS_MOST_LISTED = 100 };
+enum { STATUS_MAX_LISTED = 100 };
 
 static const char *const migrations[] = {
     "CREATE TABLE runs (job TEXT PRIMARY KEY, last_ms INTEGER NOT NULL, success_ms INTEGER, error TEXT);"
@@ -371,7 +371,7 @@ static bool describe_failed(struct pull_ledger *ledger, struct span ripe, json_t
     json_t *list = json_array();
     json_int_t count = 0;
     while (db_next(&rows))
-        if (count++ < STATUS_MOST_LISTED)
+        if (count++ < STATUS_MAX_LISTED)
             json_object_set_new(list_span(list, db_int(&rows, 0), db_int(&rows, 1)), "error",
                                 document_text(db_text(&rows, 2)));
     json_object_update_new(status, json_pack("{s:I, s:o}", "failed", count, "failures", list));
@@ -386,7 +386,7 @@ static bool describe_missing(struct pull_ledger *ledger, struct span ripe, json_
     json_int_t count = 0;
     for (size_t i = 0; i < gaps.count; i++) {
         count += (gaps.items[i].end_ms - gaps.items[i].start_ms) / ledger->job->bucket_ms;
-        if (i < STATUS_MOST_LISTED)
+        if (i < STATUS_MAX_LISTED)
             list_span(list, gaps.items[i].start_ms, gaps.items[i].end_ms);
     }
     free(gaps.items);

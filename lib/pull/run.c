@@ -7,11 +7,11 @@
 #include "lib/state/lock.h"
 
 /* With a sink down, going on would only copy the whole source into state/. */
-enum { MOST_UNDELIVERED_IN_A_ROW = 32 };
+enum { MAX_UNDELIVERED_IN_A_ROW = 32 };
 
 enum { SPOOL_FORMAT = 1 };
 
-struct crew {
+struct queue {
     struct pull_context context;
     struct pull_run *run;
 
@@ -27,45 +27,45 @@ struct crew {
 };
 
 struct worker {
-    struct crew *crew;
+    struct queue *queue;
     pthread_t thread;
     struct connection *connection;
     struct buf text;
     bool cannot_connect; /* why the last attempt failed */
 };
 
-static bool claim_bucket(struct crew *crew, struct span *bucket)
+static bool claim_bucket(struct queue *queue, struct span *bucket)
 {
-    LOCKED(&crew->mutex);
-    if (crew->next_span == crew->due.count || latch_is_set(crew->run->stop) ||
-        crew->undelivered_in_a_row >= MOST_UNDELIVERED_IN_A_ROW)
+    LOCKED(&queue->mutex);
+    if (queue->next_span == queue->due.count || latch_is_set(queue->run->stop) ||
+        queue->undelivered_in_a_row >= MAX_UNDELIVERED_IN_A_ROW)
         return false;
-    struct span *span = &crew->due.items[crew->next_span];
-    *bucket = (struct span){span->start_ms, span->start_ms + crew->run->job->bucket_ms};
+    struct span *span = &queue->due.items[queue->next_span];
+    *bucket = (struct span){span->start_ms, span->start_ms + queue->run->job->bucket_ms};
     span->start_ms = bucket->end_ms;
-    crew->next_span += span->start_ms >= span->end_ms;
+    queue->next_span += span->start_ms >= span->end_ms;
     return true;
 }
 
 /* A source that has answered in this run is waited for, as it may be restarting. */
 static bool connect_worker(struct worker *worker, bool last_try, struct error *err)
 {
-    struct crew *crew = worker->crew;
-    LOCKED(&crew->login_mutex);
-    if (!crew->source_is_down) {
-        worker->connection = source_connect(crew->run->job->source, crew->run->stop, &crew->login_failure);
-        crew->has_connected |= worker->connection != NULL;
-        crew->source_is_down = !worker->connection && (last_try || !crew->has_connected);
+    struct queue *queue = worker->queue;
+    LOCKED(&queue->login_mutex);
+    if (!queue->source_is_down) {
+        worker->connection = source_connect(queue->run->job->source, queue->run->stop, &queue->login_failure);
+        queue->has_connected |= worker->connection != NULL;
+        queue->source_is_down = !worker->connection && (last_try || !queue->has_connected);
     }
-    worker->cannot_connect = !worker->connection && crew->source_is_down;
+    worker->cannot_connect = !worker->connection && queue->source_is_down;
     if (!worker->connection)
-        *err = crew->login_failure;
+        *err = queue->login_failure;
     return worker->connection;
 }
 
 static bool fetch(struct worker *worker, struct bucket *bucket, bool last_try, struct error *err)
 {
-    struct pull_context *context = &worker->crew->context;
+    struct pull_context *context = &worker->queue->context;
     if (!worker->connection && !connect_worker(worker, last_try, err))
         return false;
     if (bucket->state == BUCKET_SPOOLED && !context->run->dry_run && !bucket_reopen(context, bucket, err))
@@ -80,7 +80,7 @@ static bool fetch(struct worker *worker, struct bucket *bucket, bool last_try, s
 /* Each try starts from the ledger, just as a run does after a crash. */
 static bool pull_bucket(struct worker *worker, struct bucket *bucket, struct error *err)
 {
-    struct pull_context *context = &worker->crew->context;
+    struct pull_context *context = &worker->queue->context;
     const struct pull_run *run = context->run;
     bool must_fetch = run->again || run->dry_run;
     worker->cannot_connect = false;
@@ -105,36 +105,36 @@ static bool pull_bucket(struct worker *worker, struct bucket *bucket, struct err
     }
 }
 
-static void count_bucket(struct crew *crew, const struct bucket *bucket, const struct error *failure)
+static void count_bucket(struct queue *queue, const struct bucket *bucket, const struct error *failure)
 {
-    struct pull_tally *tally = &crew->run->tally;
-    LOCKED(&crew->mutex);
+    struct pull_tally *tally = &queue->run->tally;
+    LOCKED(&queue->mutex);
     if (!failure) {
         tally->done++;
         tally->rows += bucket->rows;
         tally->rejected += bucket->rejected;
-        crew->undelivered_in_a_row = 0;
+        queue->undelivered_in_a_row = 0;
     } else {
         if (!tally->failed++)
-            crew->first_failure = *failure;
-        crew->undelivered_in_a_row += bucket->state == BUCKET_SPOOLED;
+            queue->first_failure = *failure;
+        queue->undelivered_in_a_row += bucket->state == BUCKET_SPOOLED;
     }
-    crew->run->on_bucket(crew->run, bucket->span, failure);
+    queue->run->on_bucket(queue->run, bucket->span, failure);
 }
 
 static void *work(void *argument)
 {
     struct worker *worker = argument;
-    struct crew *crew = worker->crew;
+    struct queue *queue = worker->queue;
     SCOPED(bucket_release) struct bucket bucket = {0};
-    while (claim_bucket(crew, &bucket.span)) {
+    while (claim_bucket(queue, &bucket.span)) {
         struct error why, ignored; /* the run's own note would meet the same trouble, and report it */
         if (pull_bucket(worker, &bucket, &why)) {
-            count_bucket(crew, &bucket, NULL);
-        } else if (!worker->cannot_connect && !latch_is_set(crew->run->stop)) {
-            if (!crew->run->dry_run)
-                pull_ledger_note_failure(crew->context.ledger, bucket.span, why.message, &ignored);
-            count_bucket(crew, &bucket, &why);
+            count_bucket(queue, &bucket, NULL);
+        } else if (!worker->cannot_connect && !latch_is_set(queue->run->stop)) {
+            if (!queue->run->dry_run)
+                pull_ledger_note_failure(queue->context.ledger, bucket.span, why.message, &ignored);
+            count_bucket(queue, &bucket, &why);
         }
     }
     connection_release(&worker->connection);
@@ -143,13 +143,13 @@ static void *work(void *argument)
 }
 
 /* This thread is the first worker. */
-static void work_in_parallel(struct crew *crew)
+static void work_in_parallel(struct queue *queue)
 {
-    size_t due = crew->run->tally.due, most = (size_t)crew->run->job->parallel, started = 1;
-    SCOPED(heap_release) struct worker *workers = must_alloc(most * sizeof *workers);
-    for (size_t i = 0; i < most; i++)
-        workers[i].crew = crew;
-    while (started < most && started < due &&
+    size_t due = queue->run->tally.due, max = (size_t)queue->run->job->parallel, started = 1;
+    SCOPED(heap_release) struct worker *workers = must_alloc(max * sizeof *workers);
+    for (size_t i = 0; i < max; i++)
+        workers[i].queue = queue;
+    while (started < max && started < due &&
            thread_try_start(&workers[started].thread, "pull", work, &workers[started]))
         started++;
     work(&workers[0]);
@@ -157,43 +157,43 @@ static void work_in_parallel(struct crew *crew)
         pthread_join(workers[i].thread, NULL);
 }
 
-static bool find_due(struct crew *crew, struct error *err)
+static bool find_due(struct queue *queue, struct error *err)
 {
-    struct pull_run *run = crew->run;
+    struct pull_run *run = queue->run;
     struct span ripe = pull_job_ripe(run->job, run->wanted, clock_earliest_ms());
     if (run->again) {
-        crew->due = (struct spans){must_alloc(sizeof ripe), ripe.start_ms < ripe.end_ms};
-        crew->due.items[0] = ripe;
-    } else if (!pull_ledger_gaps(crew->context.ledger, ripe, &crew->due, err)) {
+        queue->due = (struct spans){must_alloc(sizeof ripe), ripe.start_ms < ripe.end_ms};
+        queue->due.items[0] = ripe;
+    } else if (!pull_ledger_gaps(queue->context.ledger, ripe, &queue->due, err)) {
         return false;
     }
-    for (size_t i = 0; i < crew->due.count; i++)
+    for (size_t i = 0; i < queue->due.count; i++)
         run->tally.due +=
-            (size_t)((crew->due.items[i].end_ms - crew->due.items[i].start_ms) / run->job->bucket_ms);
+            (size_t)((queue->due.items[i].end_ms - queue->due.items[i].start_ms) / run->job->bucket_ms);
     return true;
 }
 
-static bool judge_run(const struct crew *crew, struct error *err)
+static bool judge_run(const struct queue *queue, struct error *err)
 {
-    const struct pull_tally *tally = &crew->run->tally;
+    const struct pull_tally *tally = &queue->run->tally;
     if (tally->done == tally->due)
         return true;
-    if (latch_is_set(crew->run->stop))
+    if (latch_is_set(queue->run->stop))
         return fail(err, ERROR_UNAVAILABLE, "stopped after %zu of %zu buckets", tally->done, tally->due);
-    if (crew->source_is_down) {
-        *err = crew->login_failure;
+    if (queue->source_is_down) {
+        *err = queue->login_failure;
         return false;
     }
     return fail(err, ERROR_INVALID, "%zu of %zu buckets failed; the first: %s", tally->failed, tally->due,
-                crew->first_failure.message);
+                queue->first_failure.message);
 }
 
 /* A wrong time_format may make every bucket empty, and none fail. */
-static bool check_emptiness(const struct crew *crew, struct error *err)
+static bool check_emptiness(const struct queue *queue, struct error *err)
 {
-    const struct pull_run *run = crew->run;
+    const struct pull_run *run = queue->run;
     bool has_rows = run->tally.rows || run->tally.rejected;
-    if (!has_rows && !pull_ledger_has_rows(crew->context.ledger, &has_rows, err))
+    if (!has_rows && !pull_ledger_has_rows(queue->context.ledger, &has_rows, err))
         return false;
     if (has_rows || !run->tally.due)
         return true;
@@ -201,9 +201,9 @@ static bool check_emptiness(const struct crew *crew, struct error *err)
     struct connection *connection = source_connect(run->job->source, run->stop, err);
     if (connection && probe_emptiness(run->job, connection, err))
         return true;
-    crew->run->tally.done = 0;
+    queue->run->tally.done = 0;
     if (!run->dry_run)
-        pull_ledger_reopen_empty(crew->context.ledger, err);
+        pull_ledger_reopen_empty(queue->context.ledger, err);
     return false;
 }
 
@@ -235,14 +235,15 @@ static bool pull_due(struct pull_run *run, struct pull_ledger *ledger, struct er
                     "pulls.%s.table: there is no table \"%s\"; `landfall pull infer %s` drafts "
                     "its schema",
                     job->name, job->table, job->name);
-    struct crew crew = {.run = run, .context = {run, table, table_version(table, NULL, err), ledger, spool}};
-    bool ok = crew.context.version && (run->dry_run || folder_format_make(spool, SPOOL_FORMAT, err)) &&
+    struct queue queue = {.run = run,
+                          .context = {run, table, table_version(table, NULL, err), ledger, spool}};
+    bool ok = queue.context.version && (run->dry_run || folder_format_make(spool, SPOOL_FORMAT, err)) &&
               pull_ledger_adopt(ledger, run->gateway->settings->pulls, run->dry_run, err) &&
-              find_due(&crew, err);
+              find_due(&queue, err);
     if (ok)
-        work_in_parallel(&crew);
-    free(crew.due.items);
-    return ok && judge_run(&crew, err) && check_emptiness(&crew, err);
+        work_in_parallel(&queue);
+    free(queue.due.items);
+    return ok && judge_run(&queue, err) && check_emptiness(&queue, err);
 }
 
 bool pull_run(struct pull_run *run, struct error *err)

@@ -60,7 +60,7 @@ static bool compile_pattern(const char *text, char *pattern)
         }
         char field = (char)(quoted ? 0 : take_field(&text));
         bool reserved = !quoted && (*text == '%' || (isalpha((unsigned char)*text) && !strchr("TZ", *text)));
-        if (length == PATTERN_MOST_BYTES - 1 || (!field && (reserved || iscntrl((unsigned char)*text))))
+        if (length == PATTERN_MAX_BYTES - 1 || (!field && (reserved || iscntrl((unsigned char)*text))))
             return false;
         pattern[length++] = (char)(field ? field : *text++);
     }

@@ -3,17 +3,17 @@
 
 #include "lib/source/source.h"
 
-enum { PATTERN_MOST_BYTES = 48 };
+enum { PATTERN_MAX_BYTES = 48 };
 
 struct time_style {
     enum { STYLE_ISO, STYLE_EPOCH, STYLE_PATTERN } kind;
     int64_t ticks_per_second; /* of an epoch count */
     const char *unit;         /* the same as Java names it */
-    char pattern[PATTERN_MOST_BYTES];
+    char pattern[PATTERN_MAX_BYTES];
 };
 
 struct bound_text {
-    char text[4 * PATTERN_MOST_BYTES];
+    char text[4 * PATTERN_MAX_BYTES];
 };
 
 /* Takes "iso", "epoch_seconds" and its kin, or a pattern in Java's letters or strftime's. */

@@ -5,7 +5,7 @@
 #include "lib/quarantine/index_private.h"
 
 /* A change that is dropped, or lost in a crash, is found again by the next refresh. */
-enum { MOST_CHANGE_BYTES = 16 << 20, WRITE_PERIOD_MS = 500, REFRESHERS = 2, MOST_WAITING_REFRESHES = 1024 };
+enum { MAX_CHANGE_BYTES = 16 << 20, WRITE_PERIOD_MS = 500, REFRESHERS = 2, MAX_WAITING_REFRESHES = 1024 };
 
 static const char *const migrations[] = {
     "CREATE TABLE rejects (stem TEXT NOT NULL UNIQUE, table_name TEXT NOT NULL, id TEXT NOT NULL,"
@@ -46,11 +46,11 @@ struct reject_index *index_open(struct sink *sink, const char *state_folder)
     struct reject_index *index = must_alloc(sizeof *index);
     index->sink = sink;
     index->state_folder = state_folder;
-    index->refreshers = pool_new("refresh", REFRESHERS, MOST_WAITING_REFRESHES);
+    index->refreshers = pool_new("refresh", REFRESHERS, MAX_WAITING_REFRESHES);
     return index;
 }
 
-bool index_charge(struct reject_index *index, const char *client, int64_t bytes, int64_t most)
+bool index_charge(struct reject_index *index, const char *client, int64_t bytes, int64_t max)
 {
     LOCKED(&index->mutex);
     if (!index->tracks_totals)
@@ -61,7 +61,7 @@ bool index_charge(struct reject_index *index, const char *client, int64_t bytes,
         memcpy(total->client, client, strlen(client) + 1);
         map_put(&index->totals, slice_of(total->client), total);
     }
-    if (bytes > 0 && bytes > most - total->bytes)
+    if (bytes > 0 && bytes > max - total->bytes)
         return false;
     total->bytes += bytes;
     return true;
@@ -273,7 +273,7 @@ static void note(struct reject_index *index, enum change_kind kind, const char *
 {
     size_t stem_size = strlen(stem) + 1;
     LOCKED(&index->mutex);
-    if (kind == CHANGE_KEPT && index->change_bytes >= MOST_CHANGE_BYTES)
+    if (kind == CHANGE_KEPT && index->change_bytes >= MAX_CHANGE_BYTES)
         return;
     struct change *change = must_alloc(sizeof *change + stem_size + reason.len);
     memcpy(change->stem, stem, stem_size);

@@ -23,8 +23,8 @@ void index_note(struct reject_index *index, const char *stem, struct slice reaso
 /* Keeps each client's total in memory from now on, and blocks to read them. */
 void index_track_totals(struct reject_index *index);
 
-/* Adds to a client's total unless that would pass `most`. Never blocks. */
-bool index_charge(struct reject_index *index, const char *client, int64_t bytes, int64_t most);
+/* Adds to a client's total unless that would pass `max`. Never blocks. */
+bool index_charge(struct reject_index *index, const char *client, int64_t bytes, int64_t max);
 
 /* The rest block. */
 
@@ -88,7 +88,7 @@ struct reject_page {
     bool more;
 };
 
-bool index_select(struct reject_index *index, const struct reject_filter *filter, size_t most,
+bool index_select(struct reject_index *index, const struct reject_filter *filter, size_t max,
                   struct arena *arena, struct reject_page *out, struct error *err);
 
 /* What rejects that have not been replayed first went wrong on, commonest first:

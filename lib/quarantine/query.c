@@ -30,7 +30,7 @@ static json_t *parse_column(const struct db_rows *rows, int column)
     return json_loadb(text.ptr, text.len, JSON_ALLOW_NUL, NULL);
 }
 
-bool index_select(struct reject_index *index, const struct reject_filter *filter, size_t most,
+bool index_select(struct reject_index *index, const struct reject_filter *filter, size_t max,
                   struct arena *arena, struct reject_page *out, struct error *err)
 {
     LOCKED(&index->db_mutex);
@@ -42,9 +42,9 @@ bool index_select(struct reject_index *index, const struct reject_filter *filter
                      "SELECT id, stem, client, replayed, reason FROM rejects INDEXED BY by_id WHERE%s"
                      "ORDER BY id %s LIMIT ?8",
                      MATCHING, filter->oldest_first ? "ASC" : "DESC");
-    SCOPED(db_rows_release) struct db_rows rows = query_matching(db, sql, filter, DB_INT(most + 1));
-    *out = (struct reject_page){arena_alloc(arena, most * sizeof *out->entries)};
-    while ((out->more = db_next(&rows)) && out->count < most) {
+    SCOPED(db_rows_release) struct db_rows rows = query_matching(db, sql, filter, DB_INT(max + 1));
+    *out = (struct reject_page){arena_alloc(arena, max * sizeof *out->entries)};
+    while ((out->more = db_next(&rows)) && out->count < max) {
         struct reject_entry *entry = &out->entries[out->count++];
         uuid_parse(db_blob(&rows, 0), &entry->id);
         entry->stem = arena_text(arena, db_blob(&rows, 1));
@@ -121,7 +121,7 @@ static json_t *newest_ids(sqlite3 *db, const struct reject_filter *filter, const
 
 json_t *index_causes(struct reject_index *index, const struct reject_filter *filter, struct error *err)
 {
-    enum { MOST_CAUSES = 20 };
+    enum { MAX_CAUSES = 20 };
     struct reject_filter all_pages = *filter;
     all_pages.past_id = NULL;
     LOCKED(&index->db_mutex);
@@ -133,7 +133,7 @@ json_t *index_causes(struct reject_index *index, const struct reject_filter *fil
         query_matching(db,
                        "SELECT cause, count(*) FROM rejects INDEXED BY by_cause WHERE" MATCHING
                        "AND replayed = 0 GROUP BY cause ORDER BY 2 DESC, 1 LIMIT ?8",
-                       &all_pages, DB_INT(MOST_CAUSES));
+                       &all_pages, DB_INT(MAX_CAUSES));
     json_auto_t *causes = json_array();
     while (db_next(&rows)) {
         json_t *cause = parse_column(&rows, 0);

@@ -127,7 +127,7 @@ bool index_refresh(struct reject_index *index, const char *table, struct error *
 struct zone_walk {
     struct reject_index *index;
     struct slice prefix; /* of the tables' folders */
-    char table[NAME_MOST_LENGTH + 1];
+    char table[NAME_MAX_LENGTH + 1];
 };
 
 static bool visit_zone(void *context, const struct store_entry *entry, struct error *err)

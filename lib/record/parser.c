@@ -8,16 +8,16 @@
 #define INLINE __attribute__((always_inline)) static inline
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
-enum { FIRST_NODES = 128, FEW_KEYS = 6, SOME_KEYS = 256, MOST_QUOTED_KEY_BYTES = 100 };
+enum { FIRST_NODES = 128, FEW_KEYS = 6, SOME_KEYS = 256, MAX_QUOTED_KEY_BYTES = 100 };
 
-void parser_open(struct parser *parser, struct slice text, unsigned most_depth, struct arena *strings)
+void parser_open(struct parser *parser, struct slice text, unsigned max_depth, struct arena *strings)
 {
     tokens_open(&parser->tokens, text);
     parser->text = text;
-    parser->most_depth = most_depth;
+    parser->max_depth = max_depth;
     parser->strings = strings;
     parser->plain_until = text.ptr;
-    parser->nodes = parser->key_table = (struct buf){.lease = strings->lease};
+    parser->nodes = parser->key_table = (struct buf){.reservation = strings->reservation};
     parser->flaw = (struct flaw){0};
 }
 
@@ -90,8 +90,8 @@ static const char *opening_quote(const struct parser *parser, const char *string
 static bool refuse_repeated_key(struct parser *parser, const struct node *member)
 {
     struct slice name = node_key(member);
-    if (name.len > MOST_QUOTED_KEY_BYTES)
-        for (name.len = MOST_QUOTED_KEY_BYTES; (name.ptr[name.len] & 0xc0) == 0x80;)
+    if (name.len > MAX_QUOTED_KEY_BYTES)
+        for (name.len = MAX_QUOTED_KEY_BYTES; (name.ptr[name.len] & 0xc0) == 0x80;)
             name.len--;
     SCOPED(buf_release) struct buf quoted = {0};
     json_quote(&quoted, name);
@@ -228,9 +228,9 @@ INLINE bool read_scalar(struct walk *walk, struct token token, struct node *node
 INLINE bool open_container(struct walk *walk, struct token token, struct node *node)
 {
     struct parser *parser = walk->parser;
-    if (UNLIKELY(++walk->depth > parser->most_depth)) {
+    if (UNLIKELY(++walk->depth > parser->max_depth)) {
         snprintf(parser->cause, sizeof parser->cause, "nested deeper than limits.depth (%u) allows",
-                 parser->most_depth);
+                 parser->max_depth);
         return refuse_at(parser, token.ptr, parser->cause);
     }
     node->type = token.first == '{' ? NODE_OBJECT : NODE_ARRAY;

@@ -11,7 +11,7 @@
 struct parser {
     struct tokens tokens;
     struct slice text;
-    unsigned most_depth;
+    unsigned max_depth;
     struct arena *strings;   /* holds the strings that had escapes; the others stay in the text */
     const char *plain_until; /* there is no backslash between the last string and this */
     struct buf nodes, key_table;
@@ -25,7 +25,7 @@ struct parser {
     char cause[256];
 };
 
-void parser_open(struct parser *parser, struct slice text, unsigned most_depth, struct arena *strings);
+void parser_open(struct parser *parser, struct slice text, unsigned max_depth, struct arena *strings);
 void parser_close(struct parser *parser);
 void parser_seek(struct parser *parser, const char *position);
 

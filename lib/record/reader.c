@@ -35,10 +35,10 @@ struct reader *reader_open(struct slice text, const struct reader_options *optio
     struct reader *reader = must_alloc(sizeof *reader);
     text = without_mark(text);
     reader->options = *options;
-    reader->strings.lease = reader->compact.lease = options->lease;
+    reader->strings.reservation = reader->compact.reservation = options->reservation;
     reader->single_lines_until = reader->counted_until = text.ptr;
     reader->counted_line = 1;
-    parser_open(&reader->parser, text, options->most_depth, &reader->strings);
+    parser_open(&reader->parser, text, options->max_depth, &reader->strings);
     return reader;
 }
 
@@ -101,7 +101,7 @@ static enum read_result report(struct reader *reader, struct error *err)
         error_set(err, ERROR_INVALID, "line %zu, column %zu: %s", reader_line_of(reader, flaw.at),
                   column_of(reader, flaw.at), flaw.cause);
     else
-        lease_fail(reader->options.lease, err);
+        reservation_fail(reader->options.reservation, err);
     return READ_FAILED;
 }
 
@@ -275,16 +275,16 @@ enum read_result reader_next(struct reader *reader, struct record *record, struc
                                      : next_in_sequence(reader, record, err);
 }
 
-const struct node *node_parse(struct arena *arena, struct slice text, unsigned most_depth, struct error *err)
+const struct node *node_parse(struct arena *arena, struct slice text, unsigned max_depth, struct error *err)
 {
     char *copy = arena_try(arena, text.len);
     if (!copy) {
-        lease_fail(arena->lease, err);
+        reservation_fail(arena->reservation, err);
         return NULL;
     }
     if (text.len)
         memcpy(copy, text.ptr, text.len);
-    struct reader_options options = {.most_depth = most_depth, .lease = arena->lease};
+    struct reader_options options = {.max_depth = max_depth, .reservation = arena->reservation};
     SCOPED(reader_release) struct reader *reader = reader_open((struct slice){copy, text.len}, &options);
     if (!check_start(reader, err))
         return NULL;

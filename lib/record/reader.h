@@ -7,10 +7,10 @@
 #include "lib/record/node.h"
 
 struct reader_options {
-    unsigned most_depth;  /* of one record */
+    unsigned max_depth;   /* of one record */
     bool array_is_record; /* otherwise, a text that is one array is a batch of its items */
     bool by_lines;        /* JSON Lines: an unreadable line is READ_BAD_LINE, and reading goes on */
-    struct lease *lease;  /* charged for the parser's memory; may be NULL */
+    struct reservation *reservation; /* charged for the parser's memory; may be NULL */
 };
 
 /* Valid until the reader's next call. */
@@ -40,4 +40,4 @@ size_t reader_line_of(struct reader *reader, const char *position);
 void reader_release(struct reader **reader);
 
 /* Parses exactly one value of any type, from any bytes, into nodes that the arena owns whole. */
-const struct node *node_parse(struct arena *arena, struct slice text, unsigned most_depth, struct error *err);
+const struct node *node_parse(struct arena *arena, struct slice text, unsigned max_depth, struct error *err);

@@ -3,7 +3,7 @@
 #include "lib/config/document.h"
 
 /* A sender chooses its keys, and so could otherwise make a reply a hundred times its body. */
-enum { MOST_POINTER_BYTES = 1024 };
+enum { MAX_POINTER_BYTES = 1024 };
 
 void violations_add(struct violations *list, struct slice pointer, const char *keyword, const char *format,
                     ...)
@@ -12,8 +12,8 @@ void violations_add(struct violations *list, struct slice pointer, const char *k
         return;
     if (!list->items)
         list->items = arena_alloc(list->arena, VIOLATIONS_LISTED * sizeof *list->items);
-    if (pointer.len > MOST_POINTER_BYTES)
-        for (pointer.len = MOST_POINTER_BYTES; (pointer.ptr[pointer.len] & 0xc0) == 0x80;)
+    if (pointer.len > MAX_POINTER_BYTES)
+        for (pointer.len = MAX_POINTER_BYTES; (pointer.ptr[pointer.len] & 0xc0) == 0x80;)
             pointer.len--;
     va_list args;
     va_start(args, format);

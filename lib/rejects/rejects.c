@@ -102,13 +102,13 @@ static json_t *describe(const struct reject_entry *entry)
     return described;
 }
 
-json_t *rejects_page(struct gateway *gateway, const struct reject_filter *filter, size_t most,
+json_t *rejects_page(struct gateway *gateway, const struct reject_filter *filter, size_t max,
                      struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct reject_index *index = quarantine_index(gateway->quarantine, err);
     struct reject_page page;
-    json_t *causes = index && index_select(index, filter, most, &arena, &page, err)
+    json_t *causes = index && index_select(index, filter, max, &arena, &page, err)
                          ? index_causes(index, filter, err)
                          : NULL;
     if (!causes)
@@ -120,7 +120,7 @@ json_t *rejects_page(struct gateway *gateway, const struct reject_filter *filter
                      page.more ? page.entries[page.count - 1].id.text : NULL);
 }
 
-json_t *rejects_show(struct gateway *gateway, const struct reject_filter *filter, size_t most_bytes,
+json_t *rejects_show(struct gateway *gateway, const struct reject_filter *filter, size_t max_bytes,
                      struct buf *body, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
@@ -130,7 +130,7 @@ json_t *rejects_show(struct gateway *gateway, const struct reject_filter *filter
         return NULL;
     bool is_empty = json_integer_value(json_object_get(entry->reason, "bytes")) == 0;
     const char *key = arena_printf(&arena, "%s" BODY_SUFFIX, entry->stem);
-    return is_empty || store_read(gateway->quarantine_sink->store, key, (struct byte_range){0, most_bytes},
+    return is_empty || store_read(gateway->quarantine_sink->store, key, (struct byte_range){0, max_bytes},
                                   body, err)
                ? describe(entry)
                : NULL;

@@ -21,12 +21,12 @@ bool rejects_each(struct gateway *gateway, const struct selection *selection, re
 
 /* {"rejects": [...], "causes": [...], "next": cursor or null}, newest first, from the index as it stands.
  * Ownership: the caller's, as for the next. NULL on failure. */
-json_t *rejects_page(struct gateway *gateway, const struct reject_filter *filter, size_t most,
+json_t *rejects_page(struct gateway *gateway, const struct reject_filter *filter, size_t max,
                      struct error *err);
 
-/* The reason for the filter's id. The start of its body, or with `most_bytes` of 0 all of it, goes to *body.
+/* The reason for the filter's id. The start of its body, or with `max_bytes` of 0 all of it, goes to *body.
  */
-json_t *rejects_show(struct gateway *gateway, const struct reject_filter *filter, size_t most_bytes,
+json_t *rejects_show(struct gateway *gateway, const struct reject_filter *filter, size_t max_bytes,
                      struct buf *body, struct error *err);
 
 /* Adds to *count as it goes, so that a failure still says how far it got. A later release's rejects

@@ -3,12 +3,12 @@
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
+#include "lib/idempotency/key_store.h"
 #include "lib/ingest/answer.h"
 #include "lib/sink/files.h"
-#include "lib/idempotency/key_store.h"
 #include "lib/state/lock.h"
 
-enum { MOST_RESULTS = 1000 };
+enum { MAX_RESULTS = 1000 };
 
 enum replay_outcome { LANDED, STILL_INVALID, ALREADY_REPLAYED, FAILED, OUTCOME_COUNT };
 
@@ -21,7 +21,7 @@ struct batch {
     size_t counts[OUTCOME_COUNT], records, rejected, done;
     json_t *results;
     int64_t last_landed_ms;
-    struct keybook *keybook; /* opened on first use */
+    struct key_store *key_store; /* opened on first use */
 };
 
 struct rerun {
@@ -125,13 +125,14 @@ static void answer_its_key(struct rerun *rerun)
     struct batch *batch = rerun->batch;
     const struct settings *settings = batch->replay->gateway->settings;
     struct error ignored;
-    if (!batch->keybook)
-        batch->keybook = keybook_open(settings->state, settings->idempotency_ttl_ms, &ignored);
-    if (batch->keybook)
-        keybook_note(batch->keybook, KEYBOOK_REPLAYED,
-                     &(struct keybook_entry){.id = rerun->entry->id,
-                                             .time_ms = uuid_time_ms(&rerun->entry->id),
-                                             .answer = answer_write(&rerun->ingest.result, &rerun->arena)});
+    if (!batch->key_store)
+        batch->key_store = key_store_open(settings->state, settings->idempotency_ttl_ms, &ignored);
+    if (batch->key_store)
+        key_store_note(
+            batch->key_store, KEY_STORE_REPLAYED,
+            &(struct key_store_entry){.id = rerun->entry->id,
+                                      .time_ms = uuid_time_ms(&rerun->entry->id),
+                                      .answer = answer_write(&rerun->ingest.result, &rerun->arena)});
 }
 
 static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)
@@ -179,14 +180,14 @@ static bool replay_one(void *context, const struct reject_entry *entry, struct e
 {
     (void)unused;
     struct batch *batch = context;
-    struct lease lease = {&batch->replay->gateway->budget};
-    struct rerun rerun = {batch, entry, .arena.lease = &lease, .body.lease = &lease};
+    struct reservation reservation = {&batch->replay->gateway->budget};
+    struct rerun rerun = {batch, entry, .arena.reservation = &reservation, .body.reservation = &reservation};
     struct error err;
     enum replay_outcome outcome = replay_body(&rerun, &err);
     batch->counts[outcome]++;
     batch->records += outcome == LANDED ? rerun.ingest.result.accepted : 0;
     batch->rejected += outcome == LANDED ? rerun.ingest.result.rejected : 0;
-    if (json_array_size(batch->results) < MOST_RESULTS)
+    if (json_array_size(batch->results) < MAX_RESULTS)
         json_array_append_new(batch->results, describe(&rerun, outcome, &err));
     arena_release(&rerun.arena);
     buf_release(&rerun.body);
@@ -218,7 +219,7 @@ json_t *replay_run(const struct replay *replay, struct error *err)
     json_auto_t *results = json_array();
     struct batch batch = {replay, replay->gateway->quarantine_sink->store, owner.text, .results = results};
     bool finished = rejects_each(replay->gateway, &replay->selection, replay_one, &batch, err);
-    keybook_close(batch.keybook);
+    key_store_close(batch.key_store);
     if (!finished)
         return NULL;
     json_t *summary = json_pack("{s:b, s:I, s:I}", "dry_run", replay->dry_run, "records",

@@ -4,8 +4,8 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
-#include "lib/rejects/rejects.h"
 #include "lib/record/transform.h"
+#include "lib/rejects/rejects.h"
 
 /* The quarantine holds in clear what a transform drops or hashes, so that is not kept for ever unasked. */
 #define HIDDEN_DATA_RETENTION_MS (30 * DAY_MS)

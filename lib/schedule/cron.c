@@ -8,9 +8,9 @@ enum { FIRST_YEAR = 1970, LAST_YEAR = 2199, SUNDAY = 0, SATURDAY = 6, LAST_WEEK 
 
 struct field {
     const char *name;
-    int least, most;
+    int min, max;
     int cycle;         /* how many different values it has; 0 if a range may not wrap round */
-    const char *words; /* three letters for each value, from `least` */
+    const char *words; /* three letters for each value, from `min` */
 };
 
 #define WEEKDAY_WORDS "SUNMONTUEWEDTHUFRISAT"
@@ -65,10 +65,10 @@ static bool parse_value(const struct field *field, struct slice text, int *out, 
     if (!slice_to_int(text, &value))
         for (int i = 0; field->words && i < field->cycle; i++)
             if (slice_equal_nocase(text, (struct slice){field->words + 3 * i, 3}))
-                value = field->least + i;
-    if (value < field->least || value > field->most)
-        return fail(err, ERROR_CONFIG, "the %s must be from %d to %d, not \"%.*s\"", field->name,
-                    field->least, field->most, SLICE_ARG(text));
+                value = field->min + i;
+    if (value < field->min || value > field->max)
+        return fail(err, ERROR_CONFIG, "the %s must be from %d to %d, not \"%.*s\"", field->name, field->min,
+                    field->max, SLICE_ARG(text));
     *out = (int)value;
     return true;
 }
@@ -76,10 +76,10 @@ static bool parse_value(const struct field *field, struct slice text, int *out, 
 /* One of "*", "a" and "a-b", with or without "/step". */
 static bool parse_range(const struct field *field, struct slice text, struct cron_set *set, struct error *err)
 {
-    int first = field->least, last = field->most, step = 1;
+    int first = field->min, last = field->max, step = 1;
     struct slice step_text, last_text;
     bool stepped = cut_at(&text, '/', &step_text);
-    if (stepped && !parse_value(&(struct field){"step", 1, field->most}, step_text, &step, err))
+    if (stepped && !parse_value(&(struct field){"step", 1, field->max}, step_text, &step, err))
         return fail_within(err, "in the %s", field->name);
     if (cut_at(&text, '-', &last_text)) {
         if (!parse_value(field, text, &first, err) || !parse_value(field, last_text, &last, err))
@@ -93,7 +93,7 @@ static bool parse_range(const struct field *field, struct slice text, struct cro
         return fail(err, ERROR_CONFIG, "a range of years must run forwards");
     last += last < first ? field->cycle : 0;
     for (int value = first; value <= last; value += step)
-        set_add(set, field->cycle ? (value - field->least) % field->cycle : value - field->least);
+        set_add(set, field->cycle ? (value - field->min) % field->cycle : value - field->min);
     return true;
 }
 
@@ -161,15 +161,15 @@ static bool parse_crontab(const struct slice *fields, struct cron *cron, struct 
            parse_list(&year_field, SLICE("*"), &cron->years, err);
 }
 
-/* Returns how many there are, which may be more than `most`. */
-static size_t split_fields(struct slice text, struct slice *fields, size_t most)
+/* Returns how many there are, which may be more than `max`. */
+static size_t split_fields(struct slice text, struct slice *fields, size_t max)
 {
     size_t count = 0;
     for (; text.len; count++) {
         struct slice field = {text.ptr, 1};
         while (field.len < text.len && !isspace((unsigned char)text.ptr[field.len]))
             field.len++;
-        if (count < most)
+        if (count < max)
             fields[count] = field;
         text = slice_trim(slice_after(text, field.len));
     }

@@ -5,7 +5,7 @@
 static struct decimal read_number(struct compiler *c, struct place at)
 {
     struct decimal value = decimal_read(node_text(at.node));
-    if (llabs(value.magnitude) > DECIMAL_MOST_MAGNITUDE)
+    if (llabs(value.magnitude) > DECIMAL_MAX_MAGNITUDE)
         compile_fail(c, at, "has an exponent of more than 16 digits");
     return value;
 }
@@ -94,14 +94,14 @@ static uint32_t read_count(const struct node *node, uint32_t fallback)
     return count < UNLIMITED ? (uint32_t)count : UNLIMITED;
 }
 
-static struct range read_range(const struct subschema *s, enum keyword_id least, enum keyword_id most)
+static struct range read_range(const struct subschema *s, enum keyword_id min, enum keyword_id max)
 {
-    return (struct range){read_count(s->keys[least], 0), read_count(s->keys[most], UNLIMITED)};
+    return (struct range){read_count(s->keys[min], 0), read_count(s->keys[max], UNLIMITED)};
 }
 
 static bool is_limited(struct range range)
 {
-    return range.least > 0 || range.most < UNLIMITED;
+    return range.min > 0 || range.max < UNLIMITED;
 }
 
 static const struct pattern *compile_pattern(struct compiler *c, struct place at, struct slice source)
@@ -164,10 +164,10 @@ static void compile_properties(struct compiler *c, const struct subschema *s, st
     static const struct node none = {.span = 1};
     const struct node *properties = s->keys[KEY_PROPERTIES] ? s->keys[KEY_PROPERTIES] : &none;
     const struct node *required = s->keys[KEY_REQUIRED] ? s->keys[KEY_REQUIRED] : &none;
-    size_t most = properties->length;
+    size_t max = properties->length;
     NODE_EACH_CHILD (name, required)
-        most += !node_member(properties, node_text(name));
-    names_reserve(&rule->properties, &c->schema->arena, most);
+        max += !node_member(properties, node_text(name));
+    names_reserve(&rule->properties, &c->schema->arena, max);
     NODE_EACH_CHILD (property, properties)
         names_add(&rule->properties, node_key(property))->rule = rule_for(c, s->resource, property);
     NODE_EACH_CHILD (name, required) {

@@ -4,13 +4,13 @@ typedef unsigned __int128 wide;
 
 static int64_t read_exponent(const char *at, const char *end)
 {
-    const int64_t most = 10 * DECIMAL_MOST_MAGNITUDE;
+    const int64_t max = 10 * DECIMAL_MAX_MAGNITUDE;
     bool negative = *at == '-';
     int64_t exponent = 0;
-    for (at += *at == '-' || *at == '+'; at < end && exponent < most; at++)
+    for (at += *at == '-' || *at == '+'; at < end && exponent < max; at++)
         exponent = exponent * 10 + (*at - '0');
-    if (exponent > most)
-        exponent = most;
+    if (exponent > max)
+        exponent = max;
     return negative ? -exponent : exponent;
 }
 
@@ -99,8 +99,8 @@ int decimal_compare(const struct decimal *a, const struct decimal *b)
 /* Division is slow, so it waits until another digit might not fit. */
 static wide append_digit(wide value, int digit, wide modulus)
 {
-    const wide most = (~(wide)0 - 9) / 10;
-    return (value > most ? value % modulus : value) * 10 + (unsigned)digit;
+    const wide max = (~(wide)0 - 9) / 10;
+    return (value > max ? value % modulus : value) * 10 + (unsigned)digit;
 }
 
 static wide digits_modulo(struct slice digits, wide modulus)

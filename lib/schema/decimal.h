@@ -6,7 +6,7 @@
 enum { DECIMAL_HEAD_DIGITS = 19, DECIMAL_DIVISOR_DIGITS = 37 };
 
 /* Exponents are cut off at ten times this, so a number within it compares exactly with any other. */
-#define DECIMAL_MOST_MAGNITUDE INT64_C(10000000000000000)
+#define DECIMAL_MAX_MAGNITUDE INT64_C(10000000000000000)
 
 /* sign * 0.DIGITS * 10^magnitude, where DIGITS neither start nor end with 0. Zero is all zeroes. */
 struct decimal {

@@ -5,7 +5,7 @@
 #include "lib/base/alloc.h"
 #include "lib/schema/format.h"
 
-enum { MOST_LABEL_BYTES = 63, MOST_HOST_BYTES = 253, MOST_UNICODE_HOST_BYTES = 4 * MOST_HOST_BYTES };
+enum { MAX_LABEL_BYTES = 63, MAX_HOST_BYTES = 253, MAX_UNICODE_HOST_BYTES = 4 * MAX_HOST_BYTES };
 
 /* False if the text does not fit, or would be cut short by a NUL. */
 static bool copy_text(char *into, size_t size, struct slice text)
@@ -37,7 +37,7 @@ bool is_ipv6(struct slice text)
 /* Registration, unlike look-up, applies every contextual rule. */
 static bool is_punycode_label(struct slice label)
 {
-    char lower[MOST_LABEL_BYTES + 1] = "";
+    char lower[MAX_LABEL_BYTES + 1] = "";
     for (size_t i = 0; i < label.len; i++)
         lower[i] = (char)(is_letter(label.ptr[i]) ? label.ptr[i] | 0x20 : label.ptr[i]);
     uint8_t *registered = NULL;
@@ -48,7 +48,7 @@ static bool is_punycode_label(struct slice label)
 
 static bool is_label(struct slice label)
 {
-    if (label.len == 0 || label.len > MOST_LABEL_BYTES || label.ptr[0] == '-' ||
+    if (label.len == 0 || label.len > MAX_LABEL_BYTES || label.ptr[0] == '-' ||
         label.ptr[label.len - 1] == '-')
         return false;
     for (size_t i = 0; i < label.len; i++)
@@ -61,7 +61,7 @@ static bool is_label(struct slice label)
 
 bool is_hostname(struct slice text)
 {
-    if (text.len == 0 || text.len > MOST_HOST_BYTES || text.ptr[text.len - 1] == '.')
+    if (text.len == 0 || text.len > MAX_HOST_BYTES || text.ptr[text.len - 1] == '.')
         return false;
     for (struct slice label; slice_split(&text, '.', &label);)
         if (!is_label(label))
@@ -71,7 +71,7 @@ bool is_hostname(struct slice text)
 
 bool is_idn_hostname(struct slice text)
 {
-    char copy[MOST_UNICODE_HOST_BYTES + 1];
+    char copy[MAX_UNICODE_HOST_BYTES + 1];
     uint8_t *ascii = NULL;
     bool valid =
         copy_text(copy, sizeof copy, text) &&

@@ -1,7 +1,7 @@
 /* What needs the whole graph of rules: refusing loops, and short cuts for the validator. */
 #include "lib/schema/compiler.h"
 
-enum { MOST_CHAINED_RULES = 500, MOST_TAG_STEPS = 64 };
+enum { MAX_CHAINED_RULES = 500, MAX_TAG_STEPS = 64 };
 enum { UNVISITED, VISITING, VISITED };
 
 static const struct rule *anchor_named(const struct dynamic_anchor *anchors, struct slice name)
@@ -16,7 +16,7 @@ static void fix_dynamic_reference(const struct compiler *c, const struct pending
 {
     struct logic_rule *logic = pending->rule->logic;
     const struct rule *root = c->schema->root;
-    for (int i = 0; root->same_as && i < MOST_CHAINED_RULES; i++)
+    for (int i = 0; root->same_as && i < MAX_CHAINED_RULES; i++)
         root = root->same_as;
     const struct rule *target = anchor_named(root->anchors, logic->dynamic_name);
     if (target) {
@@ -48,7 +48,7 @@ static bool is_loop_free(struct loop_search *search, const struct rule *rule, un
     if (!rule || !rule->logic || rule->logic->visit == VISITED)
         return true;
     struct logic_rule *logic = rule->logic;
-    if (logic->visit == VISITING || depth++ == MOST_CHAINED_RULES) {
+    if (logic->visit == VISITING || depth++ == MAX_CHAINED_RULES) {
         *search = (struct loop_search){rule, logic->visit != VISITING};
         return false;
     }
@@ -79,7 +79,7 @@ bool refuse_loops(struct compiler *c)
             continue;
         if (search.too_long)
             return compile_fail(c, pending->place, "is in a chain of more than %d references",
-                                MOST_CHAINED_RULES);
+                                MAX_CHAINED_RULES);
         return compile_fail(c, pending->place,
                             "is in a $ref loop that never moves on to a property or an item");
     }
@@ -90,7 +90,7 @@ bool refuse_loops(struct compiler *c)
 static void gather_objects(const struct rule *rule, const struct object_rule **objects, size_t *count,
                            size_t *steps)
 {
-    if (!rule || ++*steps > MOST_TAG_STEPS)
+    if (!rule || ++*steps > MAX_TAG_STEPS)
         return;
     if (rule->object)
         objects[(*count)++] = rule->object;
@@ -109,7 +109,7 @@ static const struct values *values_of(const struct name *property)
 /* The fewest values that the branch allows the property, if it lists any. */
 static const struct values *tag_values_in(const struct rule *branch, struct slice tag)
 {
-    const struct object_rule *objects[MOST_TAG_STEPS];
+    const struct object_rule *objects[MAX_TAG_STEPS];
     const struct values *fewest = NULL;
     size_t count = 0, steps = 0;
     gather_objects(branch, objects, &count, &steps);
@@ -138,7 +138,7 @@ static size_t tag_merit(const struct choice *choice, struct slice tag)
 
 static void choose_tag(struct compiler *c, struct choice *choice)
 {
-    const struct object_rule *objects[MOST_TAG_STEPS];
+    const struct object_rule *objects[MAX_TAG_STEPS];
     size_t count = 0, steps = 0, best = 0;
     for (size_t i = 0; i < choice->branches.count && count == 0; i++)
         gather_objects(choice->branches.items[i], objects, &count, &steps);

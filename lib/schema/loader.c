@@ -5,7 +5,7 @@
 #include "lib/record/reader.h"
 #include "lib/schema/compiler.h"
 
-enum { MOST_SCHEMA_DEPTH = 256, MAX_SEARCHED_FILE_BYTES = 16 << 20 };
+enum { MAX_SCHEMA_DEPTH = 256, MAX_SEARCHED_FILE_BYTES = 16 << 20 };
 
 struct schema_loader {
     const struct schema_loader_options *options;
@@ -29,7 +29,7 @@ static struct schema_file *file_parse(struct slice text, const char *path, struc
     struct schema_file *file = must_alloc(sizeof *file);
     file->holders = 1;
     file->path = arena_text(&file->arena, slice_of(path));
-    file->root = node_parse(&file->arena, text, MOST_SCHEMA_DEPTH, err);
+    file->root = node_parse(&file->arena, text, MAX_SCHEMA_DEPTH, err);
     if (file->root)
         return file;
     /* The reader's advice on these is for senders, who have headers. */

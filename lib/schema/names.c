@@ -2,13 +2,13 @@
 
 enum { FEW_NAMES = 8 };
 
-void names_reserve(struct names *names, struct arena *arena, size_t most)
+void names_reserve(struct names *names, struct arena *arena, size_t max)
 {
-    *names = (struct names){.items = arena_alloc(arena, most * sizeof *names->items)};
-    if (most <= FEW_NAMES)
+    *names = (struct names){.items = arena_alloc(arena, max * sizeof *names->items)};
+    if (max <= FEW_NAMES)
         return;
     size_t slots = 16;
-    while (slots < 2 * most)
+    while (slots < 2 * max)
         slots *= 2;
     names->slots = arena_alloc(arena, slots * sizeof *names->slots);
     names->mask = (uint32_t)(slots - 1);

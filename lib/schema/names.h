@@ -17,7 +17,7 @@ struct names {
     uint32_t count, mask;
 };
 
-void names_reserve(struct names *names, struct arena *arena, size_t most);
+void names_reserve(struct names *names, struct arena *arena, size_t max);
 
 /* Returns the name's entry, which is new unless it was added before. */
 struct name *names_add(struct names *names, struct slice text);

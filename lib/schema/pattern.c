@@ -14,8 +14,8 @@ enum {
     UNMETERED_MATCH_LIMIT = 1000000,
     BYTES_SCANNED_A_STEP = 8,
     PATTERN_BYTES_A_SHARE = 32,
-    MOST_BACKTRACK_BYTES = 64 << 20,
-    MOST_CHECKED_BYTES = 32 << 10,
+    MAX_BACKTRACK_BYTES = 64 << 20,
+    MAX_CHECKED_BYTES = 32 << 10,
 };
 
 struct pattern {
@@ -68,7 +68,7 @@ static struct matcher *matcher_of_thread(void)
     matcher->quick = must_have(pcre2_match_context_create(NULL));
     matcher->metered = must_have(pcre2_match_context_create(NULL));
     pcre2_set_match_limit(matcher->quick, SHORT_MATCH_LIMIT);
-    pcre2_set_heap_limit(matcher->metered, MOST_BACKTRACK_BYTES / 1024);
+    pcre2_set_heap_limit(matcher->metered, MAX_BACKTRACK_BYTES / 1024);
     pcre2_set_callout(matcher->metered, count_step, matcher);
     if (pthread_setspecific(matcher_key, matcher) != 0)
         abort();
@@ -140,7 +140,7 @@ static int match_with_room(const pcre2_code *code, struct slice text, struct mat
     int result = match(code, text, matcher, matcher->metered);
     if (result != PCRE2_ERROR_JIT_STACKLIMIT)
         return result;
-    pcre2_jit_stack *stack = pcre2_jit_stack_create(64 << 10, MOST_BACKTRACK_BYTES, NULL);
+    pcre2_jit_stack *stack = pcre2_jit_stack_create(64 << 10, MAX_BACKTRACK_BYTES, NULL);
     pcre2_jit_stack_assign(matcher->metered, NULL, stack);
     result = match(code, text, matcher, matcher->metered);
     pcre2_jit_stack_assign(matcher->metered, NULL, NULL);
@@ -178,7 +178,7 @@ enum pattern_result pattern_search(const struct pattern *pattern, struct slice t
 bool pattern_is_well_formed(struct slice source)
 {
     SCOPED(buf_release) struct buf translated = {0};
-    if (source.len > MOST_CHECKED_BYTES || !ecma_translate(source, ECMA_TO_CHECK_ONLY, &translated) ||
+    if (source.len > MAX_CHECKED_BYTES || !ecma_translate(source, ECMA_TO_CHECK_ONLY, &translated) ||
         translated.failed)
         return false;
     int code = 0;

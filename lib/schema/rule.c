@@ -2,7 +2,7 @@
 
 #include "lib/schema/equal.h"
 
-enum { MOST_TYPE_STEPS = 2000 };
+enum { MAX_TYPE_STEPS = 2000 };
 
 /* "number" comes before "integer", which it includes. */
 static const struct {
@@ -78,7 +78,7 @@ static unsigned types_of_any(struct rules rules, size_t *steps)
 
 static unsigned types_within(const struct rule *rule, size_t *steps)
 {
-    if (!rule || ++*steps > MOST_TYPE_STEPS)
+    if (!rule || ++*steps > MAX_TYPE_STEPS)
         return TYPE_ANY;
     unsigned types = rule->types;
     for (const struct values *values = rule->values; values; values = values->next) {

@@ -17,7 +17,7 @@ struct rules {
 };
 
 struct range {
-    uint32_t least, most;
+    uint32_t min, max;
 };
 
 /* An "enum" or a "const". */

@@ -7,7 +7,7 @@
 /* The full allowance lets every subschema see every value twice, so only work that repeats itself runs out.
  */
 enum { STEPS_A_VALUE = 256, STEPS_A_VALUE_AND_SUBSCHEMA = 2, STEPS_A_BYTE = 32 };
-enum { MOST_LISTED_BYTES = 200 };
+enum { MAX_LISTED_BYTES = 200 };
 
 bool give_up(struct run *run, const struct node *node, const char *keyword, const char *message)
 {
@@ -107,7 +107,7 @@ static size_t list_values(struct buf *list, const struct values *const *sets, si
             size_t before = list->len;
             buf_add_text(list, count++ ? ", " : "");
             node_write(list, value);
-            if (list->len > MOST_LISTED_BYTES) {
+            if (list->len > MAX_LISTED_BYTES) {
                 list->len = before;
                 buf_add_text(list, before ? " or the others that the schema gives" : "what the schema gives");
                 return before ? count : 1;

@@ -3,7 +3,7 @@
 
 enum {
     FIRST_ALLOWANCE = 100000,
-    MOST_NESTED_RULES = 2500, /* bounds the stack */
+    MAX_NESTED_RULES = 2500, /* bounds the stack */
     STACK_MARK_WORDS = 8,
 };
 
@@ -118,7 +118,7 @@ bool apply_rule(struct run *run, const struct rule *rule, const struct node *nod
         return false;
     if (!has_type(rule, node))
         return run->mode != RUN_VERDICT && fault_type(run, node, rule->types);
-    if (run->depth == MOST_NESTED_RULES)
+    if (run->depth == MAX_NESTED_RULES)
         return give_up(run, node, "limit", "is nested too deeply to check");
     run->depth++;
     bool carry_on =

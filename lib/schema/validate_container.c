@@ -27,7 +27,7 @@ static bool check_contains(struct run *run, const struct array_rule *rule, const
     size_t found = 0, index = 0;
     marks = rule->contains_evaluates ? marks : NULL;
     NODE_EACH_CHILD (item, array) {
-        if (found >= wanted.least && wanted.most == UNLIMITED && !marks)
+        if (found >= wanted.min && wanted.max == UNLIMITED && !marks)
             break;
         if (passes(run, rule->contains, item, NULL)) {
             found++;
@@ -35,14 +35,13 @@ static bool check_contains(struct run *run, const struct array_rule *rule, const
         }
         index++;
     }
-    if (found < wanted.least)
-        return fault(run, array, wanted.least == 1 ? "contains" : "minContains",
-                     "must have at least %u item%s of the kind that \"contains\" describes", wanted.least,
-                     plural(wanted.least));
-    return found <= wanted.most ||
-           fault(run, array, "maxContains",
-                 "must have at most %u item%s of the kind that \"contains\" describes", wanted.most,
-                 plural(wanted.most));
+    if (found < wanted.min)
+        return fault(run, array, wanted.min == 1 ? "contains" : "minContains",
+                     "must have at least %u item%s of the kind that \"contains\" describes", wanted.min,
+                     plural(wanted.min));
+    return found <= wanted.max || fault(run, array, "maxContains",
+                                        "must have at most %u item%s of the kind that \"contains\" describes",
+                                        wanted.max, plural(wanted.max));
 }
 
 static bool check_unique(struct run *run, const struct node *array)
@@ -61,11 +60,11 @@ static bool check_unique(struct run *run, const struct node *array)
 bool check_array(struct run *run, const struct array_rule *rule, const struct node *node, uint64_t *marks)
 {
     struct range length = rule->length;
-    if (node->length < length.least &&
-        !fault(run, node, "minItems", "must have at least %u item%s", length.least, plural(length.least)))
+    if (node->length < length.min &&
+        !fault(run, node, "minItems", "must have at least %u item%s", length.min, plural(length.min)))
         return false;
-    if (node->length > length.most &&
-        !fault(run, node, "maxItems", "must have at most %u item%s", length.most, plural(length.most)))
+    if (node->length > length.max &&
+        !fault(run, node, "maxItems", "must have at most %u item%s", length.max, plural(length.max)))
         return false;
     return spend(run, node, node->length) && check_items(run, rule, node, marks) &&
            (!rule->contains || check_contains(run, rule, node, marks)) &&
@@ -152,11 +151,11 @@ static bool check_members(struct run *run, const struct object_rule *rule, const
 bool check_object(struct run *run, const struct object_rule *rule, const struct node *node, uint64_t *marks)
 {
     struct range length = rule->length;
-    if (node->length < length.least && !fault(run, node, "minProperties", "must have at least %u propert%s",
-                                              length.least, length.least == 1 ? "y" : "ies"))
+    if (node->length < length.min && !fault(run, node, "minProperties", "must have at least %u propert%s",
+                                            length.min, length.min == 1 ? "y" : "ies"))
         return false;
-    if (node->length > length.most && !fault(run, node, "maxProperties", "must have at most %u propert%s",
-                                             length.most, length.most == 1 ? "y" : "ies"))
+    if (node->length > length.max && !fault(run, node, "maxProperties", "must have at most %u propert%s",
+                                            length.max, length.max == 1 ? "y" : "ies"))
         return false;
     return spend(run, node, node->length) && (!rule->key_rule || check_keys(run, rule->key_rule, node)) &&
            check_members(run, rule, node, marks);

@@ -5,7 +5,7 @@
 #include "lib/schema/pattern.h"
 #include "lib/schema/run.h"
 
-enum { MOST_CONTENT_DEPTH = 128 };
+enum { MAX_CONTENT_DEPTH = 128 };
 
 /* `side` is the result of a comparison that puts a value beyond the bound. */
 static inline bool is_within(const struct decimal *value, const struct bound *bound, int side)
@@ -35,18 +35,18 @@ bool check_number(struct run *run, const struct number_rule *rule, const struct 
 static bool check_length(struct run *run, struct range range, const struct node *node)
 {
     /* A character has 1 to 4 bytes, so most strings need no counting. */
-    if (node->length <= range.most && ((size_t)node->length + 3) / 4 >= range.least)
+    if (node->length <= range.max && ((size_t)node->length + 3) / 4 >= range.min)
         return true;
     if (!spend(run, node, node->length / 16))
         return false;
     size_t characters = 0;
     for (size_t i = 0; i < node->length; i++)
         characters += (node->text[i] & 0xc0) != 0x80;
-    if (characters < range.least)
-        return fault(run, node, "minLength", "must have at least %u character%s", range.least,
-                     plural(range.least));
-    return characters <= range.most ||
-           fault(run, node, "maxLength", "must have at most %u character%s", range.most, plural(range.most));
+    if (characters < range.min)
+        return fault(run, node, "minLength", "must have at least %u character%s", range.min,
+                     plural(range.min));
+    return characters <= range.max ||
+           fault(run, node, "maxLength", "must have at most %u character%s", range.max, plural(range.max));
 }
 
 /* MIME breaks base64 into lines. */
@@ -69,7 +69,7 @@ __attribute__((noinline)) static bool check_content(struct run *run, const struc
     SCOPED(arena_release) struct arena arena = {0};
     struct error err;
     struct slice content = rule->holds_base64 ? buf_slice(&decoded) : node_text(node);
-    return !rule->holds_json || node_parse(&arena, content, MOST_CONTENT_DEPTH, &err) ||
+    return !rule->holds_json || node_parse(&arena, content, MAX_CONTENT_DEPTH, &err) ||
            fault(run, node, "contentMediaType", "must hold a JSON document");
 }
 

@@ -4,10 +4,10 @@
 #include "lib/base/pool.h"
 #include "lib/sink/layout.h"
 
-enum { MOST_QUEUED = 16384, MOST_IN_GROUP = 256, MOST_GROUP_BYTES = 1 << 20 };
+enum { MAX_QUEUED = 16384, MAX_IN_GROUP = 256, MAX_GROUP_BYTES = 1 << 20 };
 
 /* When a store hangs, those queued behind its writers are told to retry rather than each waiting its turn. */
-#define MOST_QUEUED_MS (20 * SECOND_MS)
+#define MAX_QUEUED_MS (20 * SECOND_MS)
 
 struct job {
     struct delivery *delivery;
@@ -111,8 +111,8 @@ static void check_taken_name(struct store *store, struct put *put)
 /* A reason follows its body, so that whoever finds a reason can count on the body. */
 static void put_reasons(struct store *store, struct job *const *jobs, size_t count)
 {
-    struct put *puts[MOST_IN_GROUP];
-    const char *body_keys[MOST_IN_GROUP];
+    struct put *puts[MAX_IN_GROUP];
+    const char *body_keys[MAX_IN_GROUP];
     size_t reasons = 0;
     for (size_t i = 0; i < count; i++) {
         struct put *put = &jobs[i]->file;
@@ -142,11 +142,11 @@ static enum outcome outcome_of(const struct put *put)
 
 static void write_jobs(struct files_sink *files, struct job *const *jobs, size_t count)
 {
-    struct put *puts[MOST_IN_GROUP];
+    struct put *puts[MAX_IN_GROUP];
     size_t fresh = 0;
     int64_t now = clock_steady_ms();
     for (size_t i = 0; i < count; i++) {
-        if (now - jobs[i]->queued_ms < MOST_QUEUED_MS)
+        if (now - jobs[i]->queued_ms < MAX_QUEUED_MS)
             puts[fresh++] = &jobs[i]->file;
         else
             fail(&jobs[i]->file.error, ERROR_UNAVAILABLE, "the store is not keeping up");
@@ -163,12 +163,12 @@ static void write_jobs(struct files_sink *files, struct job *const *jobs, size_t
 /* Taking none retires the writer, under the same lock that lets a submit start another. */
 static size_t take_jobs(struct files_sink *files, struct job **jobs)
 {
-    size_t count = 0, bytes = 0, most = files->sink.store->driver->put_group ? MOST_IN_GROUP : 1;
+    size_t count = 0, bytes = 0, max = files->sink.store->driver->put_group ? MAX_IN_GROUP : 1;
     LOCKED(&files->mutex);
-    for (; files->first && count < most; files->first = files->first->next) {
+    for (; files->first && count < max; files->first = files->first->next) {
         const struct content *content = &files->first->file.content;
-        bytes += content->path ? MOST_GROUP_BYTES : content->bytes.len;
-        if (count && bytes > MOST_GROUP_BYTES)
+        bytes += content->path ? MAX_GROUP_BYTES : content->bytes.len;
+        if (count && bytes > MAX_GROUP_BYTES)
             break;
         jobs[count++] = files->first;
     }
@@ -180,7 +180,7 @@ static size_t take_jobs(struct files_sink *files, struct job **jobs)
 static void run_writer(struct task *task)
 {
     struct writer *writer = CONTAINER_OF(task, struct writer, task);
-    struct job *jobs[MOST_IN_GROUP];
+    struct job *jobs[MAX_IN_GROUP];
     for (size_t count; (count = take_jobs(writer->files, jobs));)
         write_jobs(writer->files, jobs, count);
     free(writer);
@@ -197,8 +197,8 @@ static bool enqueue(struct files_sink *files, struct job *job)
         else
             free(writer);
     }
-    bool is_stuck = files->first && job->queued_ms - files->first->queued_ms >= MOST_QUEUED_MS;
-    if (!files->writing || files->queued >= MOST_QUEUED || is_stuck)
+    bool is_stuck = files->first && job->queued_ms - files->first->queued_ms >= MAX_QUEUED_MS;
+    if (!files->writing || files->queued >= MAX_QUEUED || is_stuck)
         return false;
     *(files->first ? &files->last->next : &files->first) = job;
     files->last = job;

@@ -6,7 +6,7 @@
 #include "lib/base/pool.h"
 #include "lib/config/document.h"
 
-enum { MOST_WAITING = 256, HTTP_OK = 200, HTTP_BAD_REQUEST = 400, HTTP_NOT_FOUND = 404 };
+enum { MAX_WAITING = 256, HTTP_OK = 200, HTTP_BAD_REQUEST = 400, HTTP_NOT_FOUND = 404 };
 
 #define TABLE_MARK "{table}"
 #define SHORT_TIMEOUT_MS (10 * SECOND_MS)
@@ -22,8 +22,8 @@ static const struct option_spec pinot_options[] = {
     {OPTION(struct pinot_config, authorization, OPTION_STRING)},
     {OPTION(struct pinot_config, ca_file, OPTION_FILE)},
     {OPTION_AS("timeout", struct pinot_config, timeout_ms, OPTION_DURATION), .fallback = "5m",
-     .least = SECOND_MS},
-    {OPTION(struct pinot_config, uploads, OPTION_COUNT), .fallback = "2", .least = 1, .most = 64},
+     .min = SECOND_MS},
+    {OPTION(struct pinot_config, uploads, OPTION_COUNT), .fallback = "2", .min = 1, .max = 64},
     {0},
 };
 
@@ -209,7 +209,7 @@ static struct sink *pinot_open(const void *settings, const struct option_scope *
     pinot->controller.len -= slice_ends_with(pinot->controller, SLICE("/"));
     if (config->authorization)
         pinot->authorization = arena_printf(scope->arena, "Authorization: %s", config->authorization);
-    pinot->uploaders = pool_new("pinot", (size_t)config->uploads, MOST_WAITING);
+    pinot->uploaders = pool_new("pinot", (size_t)config->uploads, MAX_WAITING);
     return &pinot->sink;
 }
 

@@ -15,7 +15,7 @@ struct odbc_config {
 static const struct option_spec odbc_options[] = {
     {OPTION(struct odbc_config, connection, OPTION_STRING), .required = true},
     {OPTION_AS("timeout", struct odbc_config, timeout_ms, OPTION_DURATION), .fallback = "1h",
-     .least = SECOND_MS, .most = 7 * DAY_MS},
+     .min = SECOND_MS, .max = 7 * DAY_MS},
     {0},
 };
 

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-enum { FIRST_BATCH_ROWS = 16, MOST_BATCH_ROWS = 8192, BATCH_BYTES = 1 << 20 };
+enum { FIRST_BATCH_ROWS = 16, MAX_BATCH_ROWS = 8192, BATCH_BYTES = 1 << 20 };
 
 static const char session_settings[] =
     "SET client_encoding = 'UTF8'; SET TimeZone = 'UTC'; SET DateStyle = ISO; "
@@ -121,7 +121,7 @@ static size_t next_batch_rows(const struct odbc_cursor *cursor)
 {
     size_t rows = BATCH_BYTES / (cursor->bytes_read / cursor->rows_read + 1) + 1;
     rows = rows < cursor->batch_rows * 4 ? rows : cursor->batch_rows * 4;
-    return rows < MOST_BATCH_ROWS ? rows : MOST_BATCH_ROWS;
+    return rows < MAX_BATCH_ROWS ? rows : MAX_BATCH_ROWS;
 }
 
 static enum fetch_result postgres_fetch(struct odbc_cursor *cursor, struct error *err)

@@ -3,7 +3,7 @@
 
 #include "lib/base/encode.h"
 
-enum { FIRST_CELL_BYTES = 256, MOST_CELL_BYTES = 64 << 20 };
+enum { FIRST_CELL_BYTES = 256, MAX_CELL_BYTES = 64 << 20 };
 
 /* By the database's own name first, as drivers report the types that ODBC lacks as text. */
 static enum value_type type_of(const char *name, SQLLEN sql_type)
@@ -142,8 +142,8 @@ bool odbc_read_cell(struct odbc_connection *odbc, size_t column, struct odbc_cel
             return true;
         }
         bytes->len += room_in(cell);
-        if (bytes->len >= MOST_CELL_BYTES)
-            return fail(err, ERROR_TOO_LARGE, "a value is longer than %d MiB", MOST_CELL_BYTES >> 20);
+        if (bytes->len >= MAX_CELL_BYTES)
+            return fail(err, ERROR_TOO_LARGE, "a value is longer than %d MiB", MAX_CELL_BYTES >> 20);
     }
     return buf_check(bytes, err);
 }

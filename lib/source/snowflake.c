@@ -11,7 +11,7 @@
 #include "lib/net/http.h"
 #include "lib/record/reader.h"
 
-enum { MOST_TRIES = 5, MOST_REPLY_BYTES = 512 << 20 };
+enum { MAX_TRIES = 5, MAX_REPLY_BYTES = 512 << 20 };
 enum { HTTP_OK = 200, HTTP_STILL_RUNNING = 202, HTTP_SQL_ERROR = 422, HTTP_TOO_MANY = 429 };
 
 #define CALL_TIMEOUT_MS (5 * MINUTE_MS)
@@ -47,7 +47,7 @@ static const struct option_spec snowflake_options[] = {
     {OPTION(struct snowflake_config, url, OPTION_STRING)},
     {OPTION(struct snowflake_config, ca_file, OPTION_PATH)},
     {OPTION_AS("timeout", struct snowflake_config, timeout_ms, OPTION_DURATION), .fallback = "1h",
-     .least = SECOND_MS, .most = 7 * DAY_MS},
+     .min = SECOND_MS, .max = 7 * DAY_MS},
     {0},
 };
 
@@ -148,7 +148,7 @@ static bool call_once(struct snowflake_cursor *cursor, struct http_request reque
     request.url = url;
     request.ca_file = config->ca_file;
     request.decompress = true;
-    request.most_body_bytes = MOST_REPLY_BYTES;
+    request.max_body_bytes = MAX_REPLY_BYTES;
     if (!http_send(&request, &cursor->reply, err))
         return false;
     open_envelope(cursor);
@@ -183,7 +183,7 @@ static bool call(struct snowflake_cursor *cursor, const char *path, struct slice
             return true;
         if (cursor->running && cursor->reply.status == HTTP_TOO_MANY)
             return true;
-        if (err->kind != ERROR_UNAVAILABLE || cursor->reply.status == HTTP_SQL_ERROR || tries == MOST_TRIES ||
+        if (err->kind != ERROR_UNAVAILABLE || cursor->reply.status == HTTP_SQL_ERROR || tries == MAX_TRIES ||
             !pause_for(cursor, backoff_ms(tries - 1, 250, 10 * SECOND_MS), err))
             return false;
     }
@@ -266,7 +266,7 @@ static bool describe(struct snowflake_cursor *cursor, struct error *err)
 
 static void start_partition(struct snowflake_cursor *cursor)
 {
-    static const struct reader_options options = {.most_depth = 2};
+    static const struct reader_options options = {.max_depth = 2};
     cursor->reader = cursor->data.len ? reader_open(cursor->data, &options) : NULL;
 }
 

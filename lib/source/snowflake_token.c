@@ -10,7 +10,7 @@
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
 
-enum { TOKEN_SECONDS = 59 * 60, MOST_SIGNATURE_BYTES = 2048 };
+enum { TOKEN_SECONDS = 59 * 60, MAX_SIGNATURE_BYTES = 2048 };
 
 EVP_PKEY *snowflake_load_key(const struct snowflake_config *config, struct error *err)
 {
@@ -75,7 +75,7 @@ bool snowflake_add_token(struct buf *out, const struct snowflake_config *config,
     if (!buf_check(out, err))
         return false;
 
-    unsigned char signature[MOST_SIGNATURE_BYTES];
+    unsigned char signature[MAX_SIGNATURE_BYTES];
     size_t length = sizeof signature;
     EVP_MD_CTX *signer = must_have(EVP_MD_CTX_new());
     bool ok =

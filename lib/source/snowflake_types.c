@@ -7,7 +7,7 @@
 #include "lib/base/clock.h"
 
 #define SECOND_NS INT64_C(1000000000)
-#define MOST_SECONDS INT64_C(10000000000000) /* far past the year 9999, and safe as milliseconds */
+#define MAX_SECONDS INT64_C(10000000000000) /* far past the year 9999, and safe as milliseconds */
 
 enum { DAY_MINUTES = 24 * 60, DAY_SECONDS = DAY_MINUTES * 60 };
 
@@ -45,7 +45,7 @@ static bool read_seconds(struct slice text, int64_t *seconds, int64_t *nanos)
 {
     struct slice whole;
     if (!slice_split(&text, '.', &whole) || !slice_to_int(whole, seconds) || text.len > 9 ||
-        *seconds < -MOST_SECONDS || *seconds > MOST_SECONDS)
+        *seconds < -MAX_SECONDS || *seconds > MAX_SECONDS)
         return false;
     *nanos = 0;
     for (size_t i = 0; i < 9; i++) {
@@ -79,7 +79,7 @@ bool snowflake_spell_time(struct value *value, char room[SNOWFLAKE_TIME_BYTES])
     int64_t seconds, nanos, zone_code = DAY_MINUTES;
     if (!slice_split(&zone, ' ', &count) || !read_seconds(count, &seconds, &nanos) ||
         (zone.len && (!slice_to_int(zone, &zone_code) || zone_code < 0 || zone_code > 2 * DAY_MINUTES)) ||
-        (type == VALUE_DATE && llabs(seconds) > MOST_SECONDS / DAY_SECONDS))
+        (type == VALUE_DATE && llabs(seconds) > MAX_SECONDS / DAY_SECONDS))
         return false;
     int east = (int)zone_code - DAY_MINUTES, length = 0;
     struct tm fields = time_fields(type == VALUE_DATE ? seconds * DAY_MS : (seconds + east * 60) * SECOND_MS);

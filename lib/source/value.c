@@ -5,7 +5,7 @@
 #include "lib/record/reader.h"
 #include "lib/source/driver.h"
 
-enum { JSON_MOST_DEPTH = 128 };
+enum { JSON_MAX_DEPTH = 128 };
 
 /* Takes text of that shape off the front, where '9' stands for any digit. */
 static bool take_shape(struct slice *rest, const char *shape)
@@ -107,7 +107,7 @@ static bool standardise_json(struct slice *text, struct buf *room)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct error ignored;
-    const struct node *root = node_parse(&arena, *text, JSON_MOST_DEPTH, &ignored);
+    const struct node *root = node_parse(&arena, *text, JSON_MAX_DEPTH, &ignored);
     if (root) {
         node_write(room, root);
         *text = buf_slice(room);

@@ -19,7 +19,7 @@ struct cloud_config {
 /* clang-format off */
 #define CLOUD_OPTIONS(owner, default_timeout) \
     {OPTION_AS("ca_file", owner, cloud.ca_file, OPTION_FILE)}, \
-    {OPTION_AS("timeout", owner, cloud.timeout, OPTION_DURATION), .fallback = default_timeout, .least = 100}
+    {OPTION_AS("timeout", owner, cloud.timeout, OPTION_DURATION), .fallback = default_timeout, .min = 100}
 /* clang-format on */
 
 /* What a refusal means. */

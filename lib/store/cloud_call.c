@@ -4,8 +4,8 @@
 
 enum {
     RETRIES = 6,
-    MOST_KEY_BYTES = 1024,
-    MOST_SCOUTS = 4,
+    MAX_KEY_BYTES = 1024,
+    MAX_SCOUTS = 4,
 };
 
 #define OUTAGE_MEMORY_MS (3 * SECOND_MS)
@@ -166,7 +166,7 @@ static bool admit(struct cloud *cloud, struct admission *admission, struct error
     LOCKED(&cloud->mutex);
     if (!cloud->scouts && clock_steady_ms() - cloud->outage_seen_ms > OUTAGE_MEMORY_MS)
         cloud->is_down = false;
-    if (cloud->is_down && cloud->scouts >= MOST_SCOUTS) {
+    if (cloud->is_down && cloud->scouts >= MAX_SCOUTS) {
         *err = cloud->outage;
         return false;
     }
@@ -195,8 +195,8 @@ bool cloud_send(struct cloud_call *call, struct error *err)
     struct cloud *cloud = call->cloud;
     struct admission admission;
     call->fault = FAULT_OTHER;
-    if (strlen(cloud->prefix) + strlen(call->key) > MOST_KEY_BYTES)
-        return fail(err, ERROR_INVALID, "a file's name may have at most %d bytes", MOST_KEY_BYTES);
+    if (strlen(cloud->prefix) + strlen(call->key) > MAX_KEY_BYTES)
+        return fail(err, ERROR_INVALID, "a file's name may have at most %d bytes", MAX_KEY_BYTES);
     if (!buf_check(&call->query, err) || !admit(cloud, &admission, err))
         return false;
 

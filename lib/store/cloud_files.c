@@ -4,7 +4,7 @@
 
 #include "lib/store/cloud.h"
 
-enum { MOST_FILE_MIB = 5000 }; /* what all three take in one request */
+enum { MAX_FILE_MIB = 5000 }; /* what all three take in one request */
 
 static struct cloud *cloud_of(struct store *store)
 {
@@ -24,8 +24,8 @@ static bool measure(struct content content, uint64_t *size, struct error *err)
     if (content.path && stat(content.path, &file) != 0)
         return fail(err, ERROR_UNAVAILABLE, "cannot read %s: %m", content.path);
     *size = content.path ? (uint64_t)file.st_size : content.bytes.len;
-    return *size <= (uint64_t)MOST_FILE_MIB << 20 ||
-           fail(err, ERROR_TOO_LARGE, "a file may have at most %d MiB", MOST_FILE_MIB);
+    return *size <= (uint64_t)MAX_FILE_MIB << 20 ||
+           fail(err, ERROR_TOO_LARGE, "a file may have at most %d MiB", MAX_FILE_MIB);
 }
 
 enum fault cloud_upload(struct cloud *cloud, struct put *put)

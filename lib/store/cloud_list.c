@@ -3,7 +3,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/uuid.h"
 
-enum { MOST_PAGE_SIZE = 1000 };
+enum { MAX_PAGE_SIZE = 1000 };
 
 #define REMAINDER_LIFE_MS MINUTE_MS
 
@@ -69,7 +69,7 @@ void entries_finish(struct entries *entries, struct listing *listing, const char
 
 size_t listing_page_size(const struct listing *listing)
 {
-    return listing->most && listing->most < MOST_PAGE_SIZE ? listing->most : MOST_PAGE_SIZE;
+    return listing->max && listing->max < MAX_PAGE_SIZE ? listing->max : MAX_PAGE_SIZE;
 }
 
 static bool fail_cursor(struct error *err)
@@ -156,7 +156,7 @@ static struct remainder *take_remainder(struct tree *tree, const struct listing 
 {
     LOCKED(&tree->mutex);
     struct remainder *found = NULL;
-    for (size_t i = 0; i < TREE_MOST_REMAINDERS; i++) {
+    for (size_t i = 0; i < TREE_MAX_REMAINDERS; i++) {
         struct remainder *kept = tree->remainders[i];
         if (kept && clock_steady_ms() - kept->read_at_ms > REMAINDER_LIFE_MS)
             remainder_free(kept);
@@ -173,10 +173,10 @@ static void keep_remainder(struct tree *tree, struct remainder *remainder)
 {
     LOCKED(&tree->mutex);
     size_t slot = 0;
-    while (slot < TREE_MOST_REMAINDERS && tree->remainders[slot])
+    while (slot < TREE_MAX_REMAINDERS && tree->remainders[slot])
         slot++;
-    if (slot == TREE_MOST_REMAINDERS)
-        slot = tree->next_slot++ % TREE_MOST_REMAINDERS;
+    if (slot == TREE_MAX_REMAINDERS)
+        slot = tree->next_slot++ % TREE_MAX_REMAINDERS;
     remainder_free(tree->remainders[slot]);
     tree->remainders[slot] = remainder;
 }
@@ -223,6 +223,6 @@ bool tree_list(struct tree *tree, struct cloud *cloud, struct listing *listing, 
 
 void tree_release(struct tree *tree)
 {
-    for (size_t i = 0; i < TREE_MOST_REMAINDERS; i++)
+    for (size_t i = 0; i < TREE_MAX_REMAINDERS; i++)
         remainder_free(tree->remainders[i]);
 }

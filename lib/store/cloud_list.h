@@ -25,7 +25,7 @@ size_t listing_page_size(const struct listing *listing);
 /* Like cloud_send(), and blames a refusal that has no other cause on the cursor, if there is one. */
 bool cloud_send_listing(struct cloud_call *call, const char *cursor, struct error *err);
 
-enum { TREE_MOST_REMAINDERS = 4 };
+enum { TREE_MAX_REMAINDERS = 4 };
 
 /* Lists a service that has real folders, and whose own order is not ours. Start from {.read_level = ...};
  * end with tree_release(). Threads: any. */
@@ -35,7 +35,7 @@ struct tree {
 
     /* A folder has to be read whole to be sorted, so what a page leaves over is kept for the next. */
     pthread_mutex_t mutex;
-    struct remainder *remainders[TREE_MOST_REMAINDERS];
+    struct remainder *remainders[TREE_MAX_REMAINDERS];
     size_t next_slot;
 };
 

@@ -17,7 +17,7 @@ static const json_t *read_well_known(const struct cloud *cloud, const char *base
                             slice_ends_with(slice_of(base), SLICE("/")) ? "" : "/", name),
         .ca_file = cloud->config->ca_file,
         .timeout_ms = cloud->config->timeout / 8,
-        .most_body_bytes = 1 << 20,
+        .max_body_bytes = 1 << 20,
     };
     struct error ignored;
     return http_send(&request, &response, &ignored) && http_succeeded(&response)

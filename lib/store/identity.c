@@ -10,7 +10,7 @@ bool identity_ask(const struct cloud *cloud, struct http_request request, const 
     request.ca_file = cloud->config->ca_file;
     request.timeout_ms = cloud->config->timeout / 2; /* the caller's own request needs the rest */
     request.retries = 3;
-    request.most_body_bytes = 1 << 20;
+    request.max_body_bytes = 1 << 20;
     if (!http_send(&request, response, err))
         return false;
     if (http_succeeded(response))

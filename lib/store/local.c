@@ -216,7 +216,7 @@ static bool list_folder(struct walk *walk, const char *folder, struct error *err
     const char **keys = (const char **)(void *)found.ptr;
     size_t count = found.len / sizeof *keys;
     qsort(keys, count, sizeof *keys, compare_names);
-    for (size_t i = 0; i < count && found_count(walk) <= walk->listing->most; i++) {
+    for (size_t i = 0; i < count && found_count(walk) <= walk->listing->max; i++) {
         struct stat status = {0};
         if (slice_ends_with(slice_of(keys[i]), SLICE("/"))) {
             if (!list_folder(walk, keys[i], err))
@@ -237,7 +237,7 @@ static bool local_list(struct store *store, struct listing *listing, struct aren
         return false;
     struct walk walk = {store, listing, arena};
     bool listed = list_folder(&walk, arena_printf(arena, "%s/", listing->folder), err);
-    bool more = found_count(&walk) > listing->most;
+    bool more = found_count(&walk) > listing->max;
     listing->entries = (struct store_entry *)(void *)walk.entries.ptr;
     listing->count = found_count(&walk) - more;
     listing->cursor = more ? listing->entries[listing->count - 1].key : NULL;

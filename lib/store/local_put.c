@@ -20,7 +20,7 @@
 /* Another process may share the folder, so only a file that nobody has written to for a while is stale. */
 #define STALE_AFTER_MS (10 * MINUTE_MS)
 
-enum { LEAST_TO_SHARE_A_SYNC = 3, LARGE_FILE_BYTES = 256 << 10, MOST_REMEMBERED_FOLDERS = 4096 };
+enum { MIN_TO_SHARE_A_SYNC = 3, LARGE_FILE_BYTES = 256 << 10, MAX_REMEMBERED_FOLDERS = 4096 };
 
 struct staged {
     struct put *put;
@@ -91,7 +91,7 @@ static bool can_trust_syncfs(int fd)
 
 static bool should_share_sync(const struct group *group)
 {
-    return group->count >= LEAST_TO_SHARE_A_SYNC && group->local->lone_sync_us &&
+    return group->count >= MIN_TO_SHARE_A_SYNC && group->local->lone_sync_us &&
            clock_steady_us() >= group->local->shared_sync_from_us && can_trust_syncfs(group->staging);
 }
 
@@ -158,7 +158,7 @@ static bool make_lasting_folder(struct group *group, const char *folder, bool ag
             return false;
     }
     LOCKED(&local->mutex);
-    if (local->lasting_folders.count >= MOST_REMEMBERED_FOLDERS) {
+    if (local->lasting_folders.count >= MAX_REMEMBERED_FOLDERS) {
         map_release(&local->lasting_folders);
         arena_release(&local->folder_names);
     }

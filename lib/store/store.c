@@ -8,12 +8,12 @@
 const struct store_driver *const store_drivers[] = {&local_driver, &s3_driver, &azure_driver,
                                                     &databricks_driver, NULL};
 
-enum { MOST_KEY_BYTES = 900, USUAL_PAGE = 1000, WALKING_PAGE = 50000 };
+enum { MAX_KEY_BYTES = 900, USUAL_PAGE = 1000, WALKING_PAGE = 50000 };
 
 bool store_key_is_valid(const char *key)
 {
     struct slice rest = slice_of(key), segment;
-    if (rest.len == 0 || rest.len > MOST_KEY_BYTES || slice_ends_with(rest, SLICE("/")))
+    if (rest.len == 0 || rest.len > MAX_KEY_BYTES || slice_ends_with(rest, SLICE("/")))
         return false;
     for (const char *c = key; *c; c++)
         if ((unsigned char)*c < ' ' || *c == 0x7f || *c == '\\') /* Azure reads a backslash as a slash */
@@ -59,8 +59,8 @@ bool store_list(struct store *store, struct listing *listing, struct arena *aren
 {
     listing->entries = NULL;
     listing->count = 0;
-    if (!listing->most)
-        listing->most = USUAL_PAGE;
+    if (!listing->max)
+        listing->max = USUAL_PAGE;
     return check_key(listing->folder, err) && store->driver->list(store, listing, arena, err);
 }
 
@@ -84,7 +84,7 @@ bool store_walk_keys(struct store *store, const char *folder, store_visitor *vis
     do {
         SCOPED(arena_release) struct arena page = {0};
         listing.cursor = cursor;
-        listing.most = WALKING_PAGE;
+        listing.max = WALKING_PAGE;
         if (!store_list(store, &listing, &page, err))
             return false;
         for (size_t i = 0; i < listing.count; i++)
@@ -104,7 +104,7 @@ bool store_probe(struct store *store, struct error *err)
     struct put put = {.key = arena_printf(&arena, "_probe/%s", id.text), .content.bytes = SLICE("probe\n")};
     if (!store_put(store, &put))
         return fail(err, put.error.kind, "write failed: %s", put.error.message);
-    struct listing listing = {.folder = "_probe", .most = 1};
+    struct listing listing = {.folder = "_probe", .max = 1};
     struct error removal;
     bool listed = store_list(store, &listing, &arena, err);
     bool removed = store_remove(store, put.key, &removal);

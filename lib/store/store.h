@@ -32,7 +32,7 @@ struct store_entry {
 struct listing {
     const char *folder; /* with no final slash */
     const char *cursor; /* NULL at first; replaced with the next page's, or NULL after the last */
-    size_t most;        /* 0 is 1000. A page may be short, even empty, and not be the last. */
+    size_t max;         /* 0 is 1000. A page may be short, even empty, and not be the last. */
     bool keys_only;     /* a store may then leave sizes and times out */
 
     struct store_entry *entries; /* these and the cursor live in the arena */

@@ -4,8 +4,8 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/metrics.h"
-#include "lib/usage/figures.h"
 #include "lib/state/db.h"
+#include "lib/usage/figures.h"
 
 /* The version names a folder, "v1", in the spool and in the store, so that no release takes another's files
  * for its own. */

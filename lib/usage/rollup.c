@@ -9,9 +9,9 @@
 /* These bound the memory, and the work that an interruption wastes. */
 enum {
     PIECE_BYTES = 4 << 20,
-    BATCH_MOST_FILES = 1000,
-    BATCH_MOST_BYTES = 256 << 20,
-    BATCH_MOST_TALLIES = 100000,
+    BATCH_MAX_FILES = 1000,
+    BATCH_MAX_BYTES = 256 << 20,
+    BATCH_MAX_TALLIES = 100000,
 };
 
 struct tally {
@@ -135,7 +135,7 @@ static void count_lines(struct rollup *rollup, struct slice lines)
     if (!slice_trim(lines).len)
         return;
     SCOPED(reader_release)
-    struct reader *reader = reader_open(lines, &(struct reader_options){.most_depth = 8, .by_lines = true});
+    struct reader *reader = reader_open(lines, &(struct reader_options){.max_depth = 8, .by_lines = true});
     struct record record;
     struct error why;
     enum read_result result;
@@ -240,8 +240,8 @@ static bool visit(void *context, const struct store_entry *file, struct error *e
     char *copy = arena_text(&batch->arena, slice_of(name));
     map_put(&batch->files, slice_of(copy), copy);
     batch->bytes += sized.size;
-    bool full = batch->files.count >= BATCH_MOST_FILES || batch->bytes >= BATCH_MOST_BYTES ||
-                batch->tallies.count >= BATCH_MOST_TALLIES;
+    bool full = batch->files.count >= BATCH_MAX_FILES || batch->bytes >= BATCH_MAX_BYTES ||
+                batch->tallies.count >= BATCH_MAX_TALLIES;
     return !full || commit(rollup, 0, err);
 }
 

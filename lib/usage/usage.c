@@ -24,9 +24,9 @@ static const struct option_spec usage_options[] = {
     {OPTION(struct usage_config, sink, OPTION_STRING)},
     {OPTION(struct usage_config, path, OPTION_STRING), .fallback = "usage"},
     {OPTION_AS("flush_every", struct usage_config, flush_every_ms, OPTION_DURATION), .fallback = "10s",
-     .least = 10},
+     .min = 10},
     {OPTION_AS("rollup_every", struct usage_config, rollup_every_ms, OPTION_DURATION), .fallback = "1m",
-     .least = 10},
+     .min = 10},
     {OPTION(struct usage_config, spool_bytes, OPTION_BYTES), .fallback = "1GiB"},
     {0},
 };

@@ -11,10 +11,10 @@ enum {
     ROUND_REST_FACTOR = 2,
     /* Listing every month costs more as the years pass, so it gets about 1% of the time. */
     FULL_LISTING_REST_FACTOR = 100,
-    FULL_LISTING_MOST_REST_MS = 6 * HOUR_MS,
+    FULL_LISTING_MAX_REST_MS = 6 * HOUR_MS,
     FULL_LISTING_IS_CHEAP_MS = 250,
-    CATCH_UP_MOST_WAIT_MS = 3000,
-    CATCH_UP_MOST_WAITERS = 4,
+    CATCH_UP_MAX_WAIT_MS = 3000,
+    CATCH_UP_MAX_WAITERS = 4,
     LOCK_RETRY_MS = 50,
 };
 
@@ -36,9 +36,9 @@ struct usage_worker {
     unsigned waiters;
 };
 
-static int64_t at_most(int64_t value, int64_t most)
+static int64_t at_most(int64_t value, int64_t max)
 {
-    return value < most ? value : most;
+    return value < max ? value : max;
 }
 
 static bool roll_up_in_turn(struct usage *usage, sqlite3 *db, struct error *err)
@@ -55,7 +55,7 @@ static bool roll_up_in_turn(struct usage *usage, sqlite3 *db, struct error *err)
     int64_t took_ms = clock_steady_ms() - start_ms;
     if (took_ms > FULL_LISTING_IS_CHEAP_MS)
         worker->next_full_listing_ms =
-            start_ms + at_most(took_ms * FULL_LISTING_REST_FACTOR, FULL_LISTING_MOST_REST_MS);
+            start_ms + at_most(took_ms * FULL_LISTING_REST_FACTOR, FULL_LISTING_MAX_REST_MS);
     return true;
 }
 
@@ -146,9 +146,9 @@ void worker_stop(struct usage *usage)
 void usage_catch_up(struct usage *usage)
 {
     struct usage_worker *worker = usage->worker;
-    int64_t deadline_ms = clock_steady_ms() + CATCH_UP_MOST_WAIT_MS;
+    int64_t deadline_ms = clock_steady_ms() + CATCH_UP_MAX_WAIT_MS;
     LOCKED(&worker->mutex);
-    if (worker->waiters == CATCH_UP_MOST_WAITERS)
+    if (worker->waiters == CATCH_UP_MAX_WAITERS)
         return;
     uint64_t wanted = worker->rounds_begun + 1; /* one that is under way may have missed the latest events */
     worker->rounds_wanted = wanted;

@@ -4,7 +4,7 @@
 #include "lib/decode/body.h"
 #include "lib/record/transform.h"
 
-enum { MOST_DEPTH = 32, MOST_BYTES = 1 << 20 };
+enum { MAX_DEPTH = 32, MAX_BYTES = 1 << 20 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -18,7 +18,7 @@ static void write_reparsed(struct slice json, struct buf *out)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct error err;
-    const struct node *root = node_parse(&arena, json, MOST_DEPTH, &err);
+    const struct node *root = node_parse(&arena, json, MAX_DEPTH, &err);
     require(root);
     node_write(out, root);
 }
@@ -53,7 +53,7 @@ static void read_all(struct slice text, uint8_t choice)
     require(transform);
 
     struct reader_options options = {
-        .most_depth = MOST_DEPTH, .by_lines = choice & 1, .array_is_record = choice & 2};
+        .max_depth = MAX_DEPTH, .by_lines = choice & 1, .array_is_record = choice & 2};
     SCOPED(reader_release) struct reader *reader = reader_open(text, &options);
     struct record record;
     const char *reached = text.ptr;
@@ -74,7 +74,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     SCOPED(buf_release) struct buf text = {0};
     struct error err;
     if (data[0] & 4)
-        body_inflate(sent, data[0] & 8 ? ENCODING_GZIP : ENCODING_DEFLATE, MOST_BYTES, &text, &err);
+        body_inflate(sent, data[0] & 8 ? ENCODING_GZIP : ENCODING_DEFLATE, MAX_BYTES, &text, &err);
     else if (data[0] & 8)
         body_to_utf8(sent, "UTF-16LE", &text, &err);
     else

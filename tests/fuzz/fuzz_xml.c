@@ -2,7 +2,7 @@
 #include "lib/decode/xml_body.h"
 #include "lib/record/reader.h"
 
-enum { MOST_DEPTH = 16 };
+enum { MAX_DEPTH = 16 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -30,11 +30,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     SCOPED(buf_release) struct buf json = {0};
     struct error err;
-    if (!xml_body_to_json((struct slice){(const char *)data, size}, "", order_schema(), MOST_DEPTH, &json,
+    if (!xml_body_to_json((struct slice){(const char *)data, size}, "", order_schema(), MAX_DEPTH, &json,
                           &err))
         return 0;
     /* Each element can add a list as well as an object. */
-    struct reader_options options = {.most_depth = 4 * MOST_DEPTH};
+    struct reader_options options = {.max_depth = 4 * MAX_DEPTH};
     SCOPED(reader_release) struct reader *reader = reader_open(buf_slice(&json), &options);
     struct record record;
     for (enum read_result result; (result = reader_next(reader, &record, &err)) != READ_END;)

@@ -74,8 +74,9 @@ static void a_budget_tells_busy_from_too_large(void **state)
 {
     (void)state;
     struct budget budget = {.limit = 1000};
-    struct lease leases[] = {{&budget}, {&budget}, {&budget}};
-    struct buf first = {.lease = &leases[0]}, second = {.lease = &leases[1]}, third = {.lease = &leases[2]};
+    struct reservation reservations[] = {{&budget}, {&budget}, {&budget}};
+    struct buf first = {.reservation = &reservations[0]}, second = {.reservation = &reservations[1]},
+               third = {.reservation = &reservations[2]};
     struct error err = {0};
     assert_true(buf_reserve(&first, 800));
     assert_false(buf_reserve(&second, 800) || buf_check(&second, &err));

@@ -9,8 +9,8 @@
 #include "lib/record/reader.h"
 #include "lib/record/simd.h"
 
-static const struct reader_options usual = {.most_depth = 8};
-static const struct reader_options by_lines = {.most_depth = 8, .by_lines = true};
+static const struct reader_options usual = {.max_depth = 8};
+static const struct reader_options by_lines = {.max_depth = 8, .by_lines = true};
 
 /* Each record as it would land, each bad line in angle brackets, and a failure's message; with '|' between.
  */
@@ -73,7 +73,7 @@ static void only_a_lone_array_is_a_batch(void **state)
     expect("[[1],[]]", &usual, "[1]|[]");
     expect("[\"] [\",2]", &usual, "\"] [\"|2");
     expect("[1,2]\n[3]", &usual, "[1,2]|[3]");
-    expect("[1, 2]", &(struct reader_options){.most_depth = 1, .array_is_record = true}, "[1,2]");
+    expect("[1, 2]", &(struct reader_options){.max_depth = 1, .array_is_record = true}, "[1,2]");
 }
 
 static void numbers_and_escapes_keep_their_spelling(void **state)
@@ -176,12 +176,12 @@ static void memory_follows_the_record_and_not_the_batch(void **state)
 {
     (void)state;
     struct budget budget = {.limit = 16 * 1024};
-    struct lease lease = {.budget = &budget};
+    struct reservation reservation = {.budget = &budget};
     SCOPED(buf_release) struct buf text = {0}, out = {0};
     for (int i = 0; i < 20000; i++)
         buf_printf(&text, "%c{\"n\": \"\\n%d\"}", i ? ',' : '[', i);
     buf_add_char(&text, ']');
-    struct reader_options options = {.most_depth = 8, .lease = &lease};
+    struct reader_options options = {.max_depth = 8, .reservation = &reservation};
     transcribe(buf_slice(&text), &options, &out);
     assert_true(slice_ends_with(buf_slice(&out), SLICE("|{\"n\":\"\\n19999\"}")));
 

@@ -8,8 +8,8 @@
 #undef fail
 
 #include "lib/base/clock.h"
-#include "lib/usage/figures.h"
 #include "lib/state/db.h"
+#include "lib/usage/figures.h"
 #include "tests/unit/scratch.h"
 
 enum { SENDERS = 4, EVENTS_EACH = 15000 };

@@ -2,7 +2,7 @@
 #include "lib/schema/diff/differ.h"
 #include "lib/schema/equal.h"
 
-enum { MOST_DIFF_DEPTH = 300 };
+enum { MAX_DIFF_DEPTH = 300 };
 
 static enum risk risk_of(unsigned effect, unsigned sure, unsigned possible)
 {
@@ -271,7 +271,7 @@ void compare_rules(struct differ *d, const struct rule *before, const struct rul
         return;
     if ((has_subschemas(before) || has_subschemas(after)) && !is_new_pair(d, before, after))
         return;
-    if (d->depth == MOST_DIFF_DEPTH) {
+    if (d->depth == MAX_DIFF_DEPTH) {
         note_change(d, UNCLEAR, "is nested too deeply to compare");
         return;
     }

@@ -2,7 +2,7 @@
  * "anyOf" of the two. */
 #include "lib/schema/diff/differ.h"
 
-enum { MOST_FLATTEN_STEPS = 200 };
+enum { MAX_FLATTEN_STEPS = 200 };
 
 static struct flat_rule flatten_within(const struct rule *rule, size_t *steps);
 
@@ -86,7 +86,7 @@ static struct flat_rule flatten_within(const struct rule *rule, size_t *steps)
                              rule->number,     rule->string, rule->array,  rule->object};
     if (rule->logic)
         flat.logic = *rule->logic;
-    if (rule->logic && ++*steps < MOST_FLATTEN_STEPS) {
+    if (rule->logic && ++*steps < MAX_FLATTEN_STEPS) {
         if (fold_choice(&flat, &flat.logic.any, steps))
             flat.logic.any = (struct choice){0};
         if (fold_choice(&flat, &flat.logic.one, steps))

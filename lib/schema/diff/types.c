@@ -90,12 +90,12 @@ static const char *count_text(struct differ *d, uint32_t count)
 
 static void compare_ranges(struct differ *d, const char *noun, struct range before, struct range after)
 {
-    if (before.least != after.least)
-        note_change(d, after.least > before.least ? NARROWS : WIDENS, "min%s changed from %u to %u", noun,
-                    before.least, after.least);
-    if (before.most != after.most)
-        note_change(d, after.most < before.most ? NARROWS : WIDENS, "max%s changed from %s to %s", noun,
-                    count_text(d, before.most), count_text(d, after.most));
+    if (before.min != after.min)
+        note_change(d, after.min > before.min ? NARROWS : WIDENS, "min%s changed from %u to %u", noun,
+                    before.min, after.min);
+    if (before.max != after.max)
+        note_change(d, after.max < before.max ? NARROWS : WIDENS, "max%s changed from %s to %s", noun,
+                    count_text(d, before.max), count_text(d, after.max));
 }
 
 static void compare_flags(struct differ *d, const char *keyword, bool before, bool after)

@@ -6,7 +6,7 @@
 #include "lib/schema/rule.h"
 
 /* An object whose keys keep changing is a dictionary, keyed by dates or ids, and not a set of fields. */
-enum { MANY_KEYS = 100, KEYS_FOR_EACH_MEMBER = 4, MOST_KEYS = 5000 };
+enum { MANY_KEYS = 100, KEYS_FOR_EACH_MEMBER = 4, MAX_KEYS = 5000 };
 
 /* Any "a:b" is a URI, so only links count. */
 static bool is_link(struct slice text)
@@ -121,7 +121,7 @@ static void add_object(struct arena *arena, struct tally *tally, const struct no
     tally->widest = object->length > tally->widest ? object->length : tally->widest;
     NODE_EACH_CHILD (member, object) {
         size_t keys = tally->first ? tally->members.count : 0;
-        if (keys > MOST_KEYS || (keys > MANY_KEYS && keys > KEYS_FOR_EACH_MEMBER * tally->widest))
+        if (keys > MAX_KEYS || (keys > MANY_KEYS && keys > KEYS_FOR_EACH_MEMBER * tally->widest))
             make_dictionary(arena, tally);
         add_value(arena, member_tally(arena, tally, node_key(member)), member);
     }

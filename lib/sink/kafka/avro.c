@@ -9,7 +9,7 @@
 #include "lib/sink/kafka/avro_scalar.h"
 
 enum {
-    MOST_DEPTH = 256,
+    MAX_DEPTH = 256,
     /* Nested unions of records could otherwise try their branches for ever. */
     STEPS_A_NODE = 1000,
 };
@@ -93,7 +93,7 @@ static bool index_types(struct avro_codec *codec, avro_schema_t schema, const st
 
 static bool compile(struct avro_codec *codec, struct slice text, struct error *err)
 {
-    if (!(codec->declaration = node_parse(&codec->arena, text, MOST_DEPTH, err)))
+    if (!(codec->declaration = node_parse(&codec->arena, text, MAX_DEPTH, err)))
         return fail_within(err, "the Avro schema");
     LOCKED(&error_mutex);
     avro_schema_t schema;
@@ -281,7 +281,7 @@ static bool fill_union(struct avro_encoder *encoder, avro_value_t *value, const 
 static bool fill(struct avro_encoder *encoder, avro_value_t *value, const struct node *declaration,
                  const struct spot *spot)
 {
-    if (spot->depth > MOST_DEPTH || encoder->steps_left == 0)
+    if (spot->depth > MAX_DEPTH || encoder->steps_left == 0)
         return misfit_at(encoder, spot, "is nested too deeply to convert to Avro");
     encoder->steps_left--;
     avro_type_t type = avro_value_get_type(value);

@@ -6,7 +6,7 @@
 
 #include "lib/base/clock.h"
 
-enum { MOST_DIGITS = 1000 };
+enum { MAX_DIGITS = 1000 };
 
 #define NO_MEMORY "is too large to convert to Avro"
 
@@ -53,13 +53,13 @@ static bool scale_exactly(struct slice number, int64_t scale, struct buf *out)
         buf_add_char(out, '0');
         return has_digit;
     }
-    if (__builtin_add_overflow(scale, exponent, &scale) || scale > MOST_DIGITS)
+    if (__builtin_add_overflow(scale, exponent, &scale) || scale > MAX_DIGITS)
         return false;
     for (; scale < 0 && out->ptr[out->len - 1] == '0'; scale++)
         out->len--;
     for (; scale > 0; scale--)
         buf_add_char(out, '0');
-    return scale == 0 && out->len <= MOST_DIGITS && !out->failed;
+    return scale == 0 && out->len <= MAX_DIGITS && !out->failed;
 }
 
 /* The digits of a time's fraction that lie between milliseconds and microseconds. */

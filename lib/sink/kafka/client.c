@@ -3,7 +3,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 
-enum { SYSLOG_DEBUG = 7, PROBE_MOST_MS = 5 * SECOND_MS };
+enum { SYSLOG_DEBUG = 7, PROBE_MAX_MS = 5 * SECOND_MS };
 
 static const struct {
     const char *name, *value;
@@ -45,9 +45,9 @@ static const struct {
     {{"message.max.bytes"}, {0}, "is set by the sink's \"message_bytes\""},
 };
 
-static bool is_among(const char *text, const char *const *list, size_t most)
+static bool is_among(const char *text, const char *const *list, size_t max)
 {
-    for (size_t i = 0; i < most && list[i]; i++)
+    for (size_t i = 0; i < max && list[i]; i++)
         if (slice_equal_nocase(slice_of(text), slice_of(list[i])))
             return true;
     return false;
@@ -106,14 +106,14 @@ static void set_number(rd_kafka_conf_t *conf, const char *name, int64_t number)
     rd_kafka_conf_set(conf, name, value, NULL, 0);
 }
 
-static void cap_number(rd_kafka_conf_t *conf, const char *name, int64_t most)
+static void cap_number(rd_kafka_conf_t *conf, const char *name, int64_t max)
 {
     char value[32];
     size_t size = sizeof value;
     int64_t number;
     if (rd_kafka_conf_get(conf, name, value, &size) != RD_KAFKA_CONF_OK ||
-        !slice_to_int(slice_of(value), &number) || number > most)
-        set_number(conf, name, most);
+        !slice_to_int(slice_of(value), &number) || number > max)
+        set_number(conf, name, max);
 }
 
 /* Failures reach the log with the deliveries that they end. This is what the "debug" property asks for. */
@@ -174,7 +174,7 @@ bool kafka_probe(const struct kafka_settings *settings, json_t *details, struct 
     if (!client)
         return false;
     const struct rd_kafka_metadata *cluster;
-    int wait_ms = (int)(settings->timeout_ms < PROBE_MOST_MS ? settings->timeout_ms : PROBE_MOST_MS);
+    int wait_ms = (int)(settings->timeout_ms < PROBE_MAX_MS ? settings->timeout_ms : PROBE_MAX_MS);
     rd_kafka_resp_err_t code = rd_kafka_metadata(client, false, NULL, &cluster, wait_ms);
     if (!code) {
         json_object_set_new(details, "brokers", json_integer(cluster->broker_cnt));

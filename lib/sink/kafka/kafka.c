@@ -5,7 +5,7 @@
 
 #define TOPIC_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
-enum { TOPIC_MOST_LENGTH = 249 };
+enum { TOPIC_MAX_LENGTH = 249 };
 
 struct kafka_config {
     struct kafka_settings client;
@@ -22,9 +22,9 @@ static const struct option_spec kafka_options[] = {
     {OPTION(struct kafka_config, topic, OPTION_STRING), .fallback = "{table}"},
     {OPTION(struct kafka_config, dead_letter_topic, OPTION_STRING)},
     {OPTION_AS("timeout", struct kafka_config, client.timeout_ms, OPTION_DURATION), .fallback = "10s",
-     .least = SECOND_MS, .most = HOUR_MS},
+     .min = SECOND_MS, .max = HOUR_MS},
     {OPTION_AS("message_bytes", struct kafka_config, client.message_bytes, OPTION_BYTES),
-     .fallback = "1000000", .least = 1000, .most = 1000000000},
+     .fallback = "1000000", .min = 1000, .max = 1000000000},
     {OPTION_AS("properties", struct kafka_config, client.properties, OPTION_OBJECT)},
     {OPTION(struct kafka_config, format, OPTION_CHOICE), .fallback = "json", .choices = format_names},
     {OPTION(struct kafka_config, registry, OPTION_OBJECT)},
@@ -71,12 +71,12 @@ static bool check_topic(const char *pattern, const char *key, const struct optio
     SCOPED(buf_release) struct buf text = {0};
     const char *name =
         topic_name(pattern, &(struct parcel){.table = "t", .origin.client = "c", .version = "v"}, &text);
-    if (text.len > TOPIC_MOST_LENGTH || name[strspn(name, TOPIC_CHARACTERS)] || !name[strspn(name, ".")])
+    if (text.len > TOPIC_MAX_LENGTH || name[strspn(name, TOPIC_CHARACTERS)] || !name[strspn(name, ".")])
         return option_fail(
             scope, key, err,
             "must be up to %d letters, digits, '.', '_' and '-', and may hold {table}, {client}, "
             "{version} and {zone}",
-            TOPIC_MOST_LENGTH);
+            TOPIC_MAX_LENGTH);
     return true;
 }
 
@@ -150,9 +150,9 @@ static enum preparation kafka_prepare(struct sink *sink, struct delivery *delive
         if (found != PREPARED)
             return found;
     }
-    struct shipment *shipment = shipment_new(delivery, producer_topic(kafka->producer, name));
-    delivery->prepared = shipment;
-    return !is_good || shipment_pack(shipment, subject) ? PREPARED : PREPARATION_FAILED;
+    struct message_set *message_set = message_set_new(delivery, producer_topic(kafka->producer, name));
+    delivery->prepared = message_set;
+    return !is_good || message_set_pack(message_set, subject) ? PREPARED : PREPARATION_FAILED;
 }
 
 static void kafka_submit(struct sink *sink, struct delivery *delivery)

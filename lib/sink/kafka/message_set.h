@@ -1,12 +1,12 @@
 /* A parcel as Kafka messages: one a record, or for a dead letter as many parts as its body needs. */
 #pragma once
 
-#include "lib/sink/kafka/topic.h"
 #include "lib/sink/kafka/registry.h"
+#include "lib/sink/kafka/topic.h"
 #include "lib/sink/sink.h"
 
 /* Lives in its delivery's arena. */
-struct shipment {
+struct message_set {
     struct delivery *delivery;
     struct topic *topic;
     size_t count;    /* of messages */
@@ -21,25 +21,25 @@ struct shipment {
 
     /* The producer's own. */
     struct producer *producer;
-    struct shipment *next;
+    struct message_set *next;
     int64_t arrived_ms;
     size_t sent, reported;
     bool waiting;
-    size_t turn;     /* the producer's count of shipments, when this one began to go */
-    bool in_company; /* its batches may have held other shipments' messages */
+    size_t turn;     /* the producer's count of message sets, when this one began to go */
+    bool in_company; /* its batches may have held other message sets' messages */
     bool goes_alone; /* this time, as such a batch was refused */
     enum outcome outcome;
 };
 
-struct shipment *shipment_new(struct delivery *delivery, struct topic *topic);
+struct message_set *message_set_new(struct delivery *delivery, struct topic *topic);
 
 /* Lays out the records, and refuses those that are too large, lack a key or do not fit. `subject` is NULL for
  * plain JSON. Failure is the delivery's error. */
-bool shipment_pack(struct shipment *shipment, const struct subject *subject);
+bool message_set_pack(struct message_set *message_set, const struct subject *subject);
 
 /* Just before the first message goes, when the topic's limit is best known: cuts a dead letter into parts,
  * and fails if the topic would refuse a message. */
-bool shipment_fit(struct shipment *shipment, struct error *err);
+bool message_set_fit(struct message_set *message_set, struct error *err);
 
-/* Hands over message number `index`, uncopied. Its report will carry the shipment. */
-rd_kafka_resp_err_t shipment_produce(struct shipment *shipment, size_t index, rd_kafka_t *client);
+/* Hands over message number `index`, uncopied. Its report will carry the message set. */
+rd_kafka_resp_err_t message_set_produce(struct message_set *message_set, size_t index, rd_kafka_t *client);

@@ -6,16 +6,16 @@
 #include "lib/base/clock.h"
 #include "lib/base/map.h"
 
-enum { MOST_SHIPMENTS = 1 << 16, BUSY_TURN_MS = 50 };
+enum { MAX_MESSAGE_SETS = 1 << 16, BUSY_TURN_MS = 50 };
 
 struct line {
-    struct shipment *first, *last;
+    struct message_set *first, *last;
 };
 
 struct producer {
     struct sink *sink;
     const struct kafka_settings *settings;
-    _Atomic size_t shipments; /* taken and not yet finished */
+    _Atomic size_t message_sets; /* taken and not yet finished */
 
     pthread_mutex_t mutex;
     struct map topics;
@@ -31,65 +31,65 @@ struct producer {
     struct kafka_trouble trouble;
     size_t batch_bytes;  /* the least limit of any topic */
     size_t in_flight;    /* messages */
-    size_t turns;        /* how many shipments have begun to go */
+    size_t turns;        /* how many message sets have begun to go */
     bool keep_apart;     /* the latest of them goes alone */
     bool outworn;        /* the client is to be replaced, once its messages have been reported */
-    int64_t progress_ms; /* when a message was last persisted, or a shipment began to go alone */
+    int64_t progress_ms; /* when a message was last persisted, or a message set began to go alone */
 };
 
-static void line_add(struct line *line, struct shipment *shipment)
+static void line_add(struct line *line, struct message_set *message_set)
 {
-    shipment->next = NULL;
-    *(line->first ? &line->last->next : &line->first) = shipment;
-    line->last = shipment;
+    message_set->next = NULL;
+    *(line->first ? &line->last->next : &line->first) = message_set;
+    line->last = message_set;
 }
 
-/* A broker refuses a batch for any one message in it, so a refusal is final only for a shipment that had its
- * batches to itself. The others go again, in the order that they came. */
-static void send_again_alone(struct producer *producer, struct shipment *shipment)
+/* A broker refuses a batch for any one message in it, so a refusal is final only for a message set that had
+ * its batches to itself. The others go again, in the order that they came. */
+static void send_again_alone(struct producer *producer, struct message_set *message_set)
 {
-    shipment->goes_alone = shipment->waiting = true;
-    shipment->in_company = false;
-    shipment->sent = shipment->reported = 0;
-    shipment->outcome = OUTCOME_STORED;
-    struct shipment **link = &producer->waiting.first;
-    while (*link && ((*link)->sent || ((*link)->goes_alone && (*link)->turn < shipment->turn)))
+    message_set->goes_alone = message_set->waiting = true;
+    message_set->in_company = false;
+    message_set->sent = message_set->reported = 0;
+    message_set->outcome = OUTCOME_STORED;
+    struct message_set **link = &producer->waiting.first;
+    while (*link && ((*link)->sent || ((*link)->goes_alone && (*link)->turn < message_set->turn)))
         link = &(*link)->next;
-    shipment->next = *link;
-    *link = shipment;
-    if (!shipment->next)
-        producer->waiting.last = shipment;
+    message_set->next = *link;
+    *link = message_set;
+    if (!message_set->next)
+        producer->waiting.last = message_set;
 }
 
-static void finish_if_done(struct shipment *shipment)
+static void finish_if_done(struct message_set *message_set)
 {
-    if (shipment->waiting || shipment->reported < shipment->sent)
+    if (message_set->waiting || message_set->reported < message_set->sent)
         return;
-    struct producer *producer = shipment->producer;
-    if (shipment->outcome == OUTCOME_REFUSED && shipment->sent &&
-        (shipment->in_company || shipment->turn != producer->turns)) {
-        send_again_alone(producer, shipment);
+    struct producer *producer = message_set->producer;
+    if (message_set->outcome == OUTCOME_REFUSED && message_set->sent &&
+        (message_set->in_company || message_set->turn != producer->turns)) {
+        send_again_alone(producer, message_set);
         return;
     }
-    producer->shipments--;
-    delivery_finish(producer->sink, shipment->delivery, shipment->outcome);
+    producer->message_sets--;
+    delivery_finish(producer->sink, message_set->delivery, message_set->outcome);
 }
 
 /* Keeps the first cause, except that a retry goes before a refusal, which would be final. */
-static void note_failure(struct shipment *shipment, rd_kafka_resp_err_t code)
+static void note_failure(struct message_set *message_set, rd_kafka_resp_err_t code)
 {
-    struct topic *topic = shipment->topic;
+    struct topic *topic = message_set->topic;
     bool too_large =
         code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE || code == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE;
     bool invalid = code == RD_KAFKA_RESP_ERR_INVALID_RECORD;
-    if ((too_large || (invalid && shipment->lacks_key)) && !topic->withheld)
+    if ((too_large || (invalid && message_set->lacks_key)) && !topic->withheld)
         topic_doubt(topic); /* its settings have changed, and the next try will be judged by the new ones */
     enum outcome outcome = invalid || (too_large && topic->withheld) ? OUTCOME_REFUSED : OUTCOME_RETRY;
-    if (shipment->outcome == OUTCOME_RETRY || shipment->outcome == outcome)
+    if (message_set->outcome == OUTCOME_RETRY || message_set->outcome == outcome)
         return;
-    shipment->outcome = outcome;
-    struct error *err = &shipment->delivery->error;
-    const char *trouble = shipment->producer->trouble.text;
+    message_set->outcome = outcome;
+    struct error *err = &message_set->delivery->error;
+    const char *trouble = message_set->producer->trouble.text;
     if (!*trouble && topic->missing)
         trouble = "the cluster has no such topic";
     if (outcome == OUTCOME_RETRY)
@@ -104,18 +104,18 @@ static void note_failure(struct shipment *shipment, rd_kafka_resp_err_t code)
 static void take_report(rd_kafka_t *client, const rd_kafka_message_t *message, void *unused)
 {
     (void)client, (void)unused;
-    struct shipment *shipment = message->_private;
-    struct producer *producer = shipment->producer;
+    struct message_set *message_set = message->_private;
+    struct producer *producer = message_set->producer;
     if (rd_kafka_message_status(message) == RD_KAFKA_MSG_STATUS_PERSISTED) {
         producer->progress_ms = clock_steady_ms();
         producer->trouble.text[0] = '\0';
-        shipment->topic->missing = false;
+        message_set->topic->missing = false;
     } else {
-        note_failure(shipment, message->err ? message->err : RD_KAFKA_RESP_ERR_UNKNOWN);
+        note_failure(message_set, message->err ? message->err : RD_KAFKA_RESP_ERR_UNKNOWN);
     }
     producer->in_flight--;
-    shipment->reported++;
-    finish_if_done(shipment);
+    message_set->reported++;
+    finish_if_done(message_set);
 }
 
 static bool open_client(struct producer *producer, struct error *err)
@@ -162,7 +162,7 @@ static void serve_client(struct producer *producer)
     while (rd_kafka_poll(producer->client, 0) > 0)
         continue;
     for (rd_kafka_event_t *answer; (answer = rd_kafka_queue_poll(producer->answers, 0));) {
-        size_t limit = topic_take_answer(answer, (size_t)producer->settings->message_bytes)->most_bytes;
+        size_t limit = topic_take_answer(answer, (size_t)producer->settings->message_bytes)->max_bytes;
         rd_kafka_event_destroy(answer);
         if (limit < producer->batch_bytes) {
             producer->batch_bytes = limit;
@@ -192,61 +192,62 @@ static void ask_about_all(struct producer *producer)
         ask_about(producer, entry->value);
 }
 
-static rd_kafka_resp_err_t produce_rest(struct producer *producer, struct shipment *shipment)
+static rd_kafka_resp_err_t produce_rest(struct producer *producer, struct message_set *message_set)
 {
-    struct topic *topic = shipment->topic;
-    bool must_wait = !shipment->sent && producer->in_flight && (shipment->goes_alone || producer->keep_apart);
+    struct topic *topic = message_set->topic;
+    bool must_wait =
+        !message_set->sent && producer->in_flight && (message_set->goes_alone || producer->keep_apart);
     if (producer->outworn || must_wait)
         return RD_KAFKA_RESP_ERR__QUEUE_FULL;
-    if (!shipment->sent) {
-        shipment->turn = ++producer->turns;
-        shipment->in_company = producer->in_flight > 0;
-        producer->keep_apart = shipment->goes_alone;
-        if (shipment->goes_alone)
+    if (!message_set->sent) {
+        message_set->turn = ++producer->turns;
+        message_set->in_company = producer->in_flight > 0;
+        producer->keep_apart = message_set->goes_alone;
+        if (message_set->goes_alone)
             producer->progress_ms = clock_steady_ms();
     }
     if (!topic->handle && !(topic->handle = rd_kafka_topic_new(producer->client, topic->name, NULL)))
         return rd_kafka_last_error();
-    for (; shipment->sent < shipment->count; shipment->sent++, producer->in_flight++) {
-        rd_kafka_resp_err_t code = shipment_produce(shipment, shipment->sent, producer->client);
+    for (; message_set->sent < message_set->count; message_set->sent++, producer->in_flight++) {
+        rd_kafka_resp_err_t code = message_set_produce(message_set, message_set->sent, producer->client);
         if (code)
             return code;
     }
     return RD_KAFKA_RESP_ERR_NO_ERROR;
 }
 
-/* False if the shipment must keep its place at the head of the line. */
-static bool send_shipment(struct producer *producer, struct shipment *shipment)
+/* False if the message set must keep its place at the head of the line. */
+static bool send_message_set(struct producer *producer, struct message_set *message_set)
 {
-    struct error *err = &shipment->delivery->error;
-    if (shipment->outcome != OUTCOME_STORED)
+    struct error *err = &message_set->delivery->error;
+    if (message_set->outcome != OUTCOME_STORED)
         return true;
     if (!producer->client && !open_client(producer, err)) {
-        shipment->outcome = OUTCOME_RETRY;
+        message_set->outcome = OUTCOME_RETRY;
         return true;
     }
-    ask_about(producer, shipment->topic);
-    if (!shipment->topic->settled)
+    ask_about(producer, message_set->topic);
+    if (!message_set->topic->settled)
         return false;
-    if (shipment->sent == 0 && !shipment_fit(shipment, err)) {
-        shipment->outcome = OUTCOME_REFUSED;
+    if (message_set->sent == 0 && !message_set_fit(message_set, err)) {
+        message_set->outcome = OUTCOME_REFUSED;
         return true;
     }
-    rd_kafka_resp_err_t code = produce_rest(producer, shipment);
+    rd_kafka_resp_err_t code = produce_rest(producer, message_set);
     /* A full queue is worth waiting for as long as the brokers keep emptying it. */
     int64_t since_ms =
-        shipment->arrived_ms > producer->progress_ms ? shipment->arrived_ms : producer->progress_ms;
+        message_set->arrived_ms > producer->progress_ms ? message_set->arrived_ms : producer->progress_ms;
     if (code == RD_KAFKA_RESP_ERR__QUEUE_FULL &&
         clock_steady_ms() - since_ms < kafka_patience_ms(producer->settings))
         return false;
     if (code)
-        note_failure(shipment, code);
+        note_failure(message_set, code);
     return true;
 }
 
 static void send_waiting(struct producer *producer)
 {
-    for (struct shipment *head; (head = producer->waiting.first) && send_shipment(producer, head);) {
+    for (struct message_set *head; (head = producer->waiting.first) && send_message_set(producer, head);) {
         producer->waiting.first = head->next;
         head->waiting = false;
         finish_if_done(head);
@@ -257,11 +258,11 @@ static void send_waiting(struct producer *producer)
 static bool take_arrivals(struct producer *producer)
 {
     LOCKED(&producer->mutex);
-    for (struct shipment *shipment; (shipment = producer->arrivals.first);) {
-        producer->arrivals.first = shipment->next;
-        line_add(&producer->waiting, shipment);
+    for (struct message_set *message_set; (message_set = producer->arrivals.first);) {
+        producer->arrivals.first = message_set->next;
+        line_add(&producer->waiting, message_set);
     }
-    return !producer->stopping || producer->shipments > 0;
+    return !producer->stopping || producer->message_sets > 0;
 }
 
 static void *run(void *argument)
@@ -271,21 +272,21 @@ static void *run(void *argument)
         if (producer->client)
             serve_client(producer);
         send_waiting(producer);
-        if (producer->waiting.first || producer->shipments == 0)
+        if (producer->waiting.first || producer->message_sets == 0)
             ask_about_all(producer);
         eventfd_t rings;
         struct pollfd bell = {producer->bell, POLLIN};
-        if (poll(&bell, 1, producer->shipments ? BUSY_TURN_MS : (int)SECOND_MS) > 0)
+        if (poll(&bell, 1, producer->message_sets ? BUSY_TURN_MS : (int)SECOND_MS) > 0)
             eventfd_read(producer->bell, &rings);
     }
     close_client(producer);
     return NULL;
 }
 
-static bool enqueue(struct producer *producer, struct shipment *shipment, struct error *err)
+static bool enqueue(struct producer *producer, struct message_set *message_set, struct error *err)
 {
     LOCKED(&producer->mutex);
-    if (producer->shipments >= MOST_SHIPMENTS)
+    if (producer->message_sets >= MAX_MESSAGE_SETS)
         return fail(err, ERROR_BUSY, "too many deliveries are waiting for Kafka");
     if (producer->bell < 0)
         producer->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -295,19 +296,19 @@ static bool enqueue(struct producer *producer, struct shipment *shipment, struct
         return fail(err, ERROR_UNAVAILABLE, "cannot start the Kafka producer: %m");
     if (!producer->arrivals.first)
         eventfd_write(producer->bell, 1);
-    line_add(&producer->arrivals, shipment);
-    producer->shipments++;
+    line_add(&producer->arrivals, message_set);
+    producer->message_sets++;
     return true;
 }
 
-void producer_send(struct producer *producer, struct shipment *shipment)
+void producer_send(struct producer *producer, struct message_set *message_set)
 {
-    shipment->producer = producer;
-    shipment->arrived_ms = clock_steady_ms();
-    shipment->waiting = true;
-    shipment->outcome = OUTCOME_STORED;
-    if (!enqueue(producer, shipment, &shipment->delivery->error))
-        delivery_finish(producer->sink, shipment->delivery, OUTCOME_RETRY);
+    message_set->producer = producer;
+    message_set->arrived_ms = clock_steady_ms();
+    message_set->waiting = true;
+    message_set->outcome = OUTCOME_STORED;
+    if (!enqueue(producer, message_set, &message_set->delivery->error))
+        delivery_finish(producer->sink, message_set->delivery, OUTCOME_RETRY);
 }
 
 struct topic *producer_topic(struct producer *producer, const char *name)
@@ -317,7 +318,7 @@ struct topic *producer_topic(struct producer *producer, const char *name)
     if (!topic) {
         topic = must_alloc(sizeof *topic);
         topic->name = must_strdup(name);
-        topic->most_bytes = (size_t)producer->settings->message_bytes;
+        topic->max_bytes = (size_t)producer->settings->message_bytes;
         map_put(&producer->topics, slice_of(topic->name), topic);
     }
     return topic;

@@ -23,7 +23,7 @@ static const struct option_spec registry_settings[] = {
     {OPTION(struct registry, password, OPTION_STRING)},
     {OPTION(struct registry, ca_file, OPTION_FILE)},
     {OPTION_AS("register", struct registry, may_register, OPTION_BOOL), .fallback = "true"},
-    {OPTION_AS("refresh", struct registry, refresh_ms, OPTION_DURATION), .fallback = "1m", .least = 1},
+    {OPTION_AS("refresh", struct registry, refresh_ms, OPTION_DURATION), .fallback = "1m", .min = 1},
     {0},
 };
 

@@ -42,7 +42,7 @@ static rd_kafka_resp_err_t read_settings(rd_kafka_event_t *answer, int64_t *limi
     return *limit > 0 ? RD_KAFKA_RESP_ERR_NO_ERROR : RD_KAFKA_RESP_ERR__NOENT;
 }
 
-struct topic *topic_take_answer(rd_kafka_event_t *answer, size_t most_bytes)
+struct topic *topic_take_answer(rd_kafka_event_t *answer, size_t max_bytes)
 {
     struct topic *topic = rd_kafka_event_opaque(answer);
     int64_t limit = 0;
@@ -51,7 +51,7 @@ struct topic *topic_take_answer(rd_kafka_event_t *answer, size_t most_bytes)
     bool passing = code == RD_KAFKA_RESP_ERR__TIMED_OUT || code == RD_KAFKA_RESP_ERR__TRANSPORT ||
                    code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
     if (!code)
-        topic->most_bytes = (size_t)limit < most_bytes ? (size_t)limit : most_bytes;
+        topic->max_bytes = (size_t)limit < max_bytes ? (size_t)limit : max_bytes;
     if (!passing)
         topic->is_compacted = is_compacted;
     topic->missing = code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;

@@ -6,7 +6,7 @@
 
 struct topic {
     char *name;
-    _Atomic size_t most_bytes; /* of a batch, and so of one message. Threads: any. */
+    _Atomic size_t max_bytes;  /* of a batch, and so of one message. Threads: any. */
     _Atomic bool is_compacted; /* and so takes no message without a key. Threads: any. */
 
     /* The producer thread's own. */
@@ -21,8 +21,8 @@ struct topic {
 /* Asks for the topic's settings if that is due. The answer comes as an event on `answers`. */
 void topic_ask(struct topic *topic, rd_kafka_t *client, rd_kafka_queue_t *answers, int64_t timeout_ms);
 
-/* Applies such an event, up to `most_bytes`, and returns the topic that it is about. */
-struct topic *topic_take_answer(rd_kafka_event_t *answer, size_t most_bytes);
+/* Applies such an event, up to `max_bytes`, and returns the topic that it is about. */
+struct topic *topic_take_answer(rd_kafka_event_t *answer, size_t max_bytes);
 
 /* Makes the next message wait for a fresh answer. */
 void topic_doubt(struct topic *topic);
