@@ -32,13 +32,21 @@ static bool is_one_slip_apart(struct slice a, struct slice b)
            (a.len == 2 && b.len == 2 && a.ptr[0] == b.ptr[1] && a.ptr[1] == b.ptr[0]);
 }
 
+/* As "property" is of "properties", which is more than a slip. */
+static bool is_singular_of(struct slice a, struct slice b)
+{
+    a.len -= slice_ends_with(a, SLICE("ys"));
+    return slice_ends_with(a, SLICE("y")) && slice_ends_with(b, SLICE("ies")) && b.len == a.len + 2 &&
+           memcmp(a.ptr, b.ptr, a.len - 1) == 0;
+}
+
 bool typo_of(struct slice typed, struct slice known)
 {
     char left[LONGEST_NAME], right[LONGEST_NAME];
     struct slice a = letters(typed, left), b = letters(known, right);
     if (slice_equal(typed, known) || !a.len)
         return false;
-    return b.len < SHORTEST_WITH_SLIPS ? slice_equal(a, b) : is_one_slip_apart(a, b);
+    return b.len < SHORTEST_WITH_SLIPS ? slice_equal(a, b) : is_one_slip_apart(a, b) || is_singular_of(a, b);
 }
 
 void typo_consider(struct hint *hint, const char *known)

@@ -15,6 +15,7 @@ struct search {
     const struct transform *transform; /* a near miss of what this hides anyway does no harm */
     struct slice pointer;
     struct buf meant; /* for REACH_NEAR_MISS */
+    bool has_strayed; /* it left an object that declares its members by a name that is not among them */
 };
 
 static enum reach follow(struct search *search, struct shape *shape, struct slice rest);
@@ -92,19 +93,25 @@ static enum reach follow(struct search *search, struct shape *shape, struct slic
     }
     if (reach || !(types & TYPE_OBJECT) || shape_forbids(shape, step))
         return reach;
+    search->has_strayed |= shape_declared_key(shape, 0).ptr != NULL;
     return follow(search, shape_of_member(shape, step), rest);
 }
 
+static bool find_namesake(const struct schema *schema, struct search *search);
+
 /* A near miss in any version is a field that lands unprotected. A pointer that no version allows is a mistake
- * too, unless it `may_miss`, as one that was written for all tables may. */
+ * too, unless it `is_shared`, having been written for all tables. */
 static bool check_pointer(const struct table *table, const struct transform *transform, const char *pointer,
-                          bool may_miss, struct error *err)
+                          bool is_shared, struct error *err)
 {
+    bool may_miss = is_shared;
     for (size_t i = 0; i < table->version_count; i++) {
         SCOPED(arena_release) struct arena arena = {0};
         struct schema *schema = table->versions[i].schema;
         struct search search = {transform, slice_of(pointer)};
         enum reach reach = follow(&search, schema ? shape_of_schema(schema, &arena) : NULL, search.pointer);
+        if (reach == REACH_UNDECLARED && search.has_strayed && !is_shared && find_namesake(schema, &search))
+            reach = REACH_NEAR_MISS;
         const char *meant = arena_text(&arena, buf_slice(&search.meant));
         buf_release(&search.meant);
         if (reach == REACH_NEAR_MISS)
@@ -202,6 +209,23 @@ static bool walk_schema(struct walk *walk, const struct schema *schema)
 {
     size_t count = walk->transform ? walk->transform->rule_count : 0;
     return walk_shape(walk, shape_of_schema(schema, &walk->arena), count ? UINT64_MAX >> (64 - count) : 0, 0);
+}
+
+static bool has_no_namesake(struct walk *walk, struct shape *shape)
+{
+    struct search *search = walk->context;
+    struct slice name = slice_of(strrchr(search->pointer.ptr, '/') + 1);
+    search->meant.len = 0;
+    buf_add(&search->meant, buf_slice(&walk->pointer));
+    pointer_add_key(&search->meant, name);
+    return !shape_declares(shape, name) || transform_rules_over(search->transform, buf_slice(&search->meant));
+}
+
+/* The right name by a wrong way, as /phone, /properties/user/phone and /user[*]/phone are for /user/phone. */
+static bool find_namesake(const struct schema *schema, struct search *search)
+{
+    SCOPED(walk_release) struct walk walk = {search->transform, has_no_namesake, search};
+    return !walk_schema(&walk, schema);
 }
 
 static bool is_no_secret(struct walk *walk, struct shape *shape)

@@ -35,12 +35,11 @@ static json_t *read_known(const char *path, struct arena *arena, struct error *e
     return NULL;
 }
 
-/* Where a table and the defaults name one field, the table's rule is the one that is applied. */
-static bool is_applied(const struct transform *transform, size_t index)
+/* Or NULL. Where a table and the defaults name one field, the table's rule is the one that is applied. */
+static const struct hash_key *key_over(const struct transform *transform, const char *pointer)
 {
-    uint64_t rules = transform_rules_over(transform, slice_of(transform->rules[index].pointer));
-    rules &= transform->hashing;
-    return rules && (size_t)__builtin_ctzll(rules) == index;
+    uint64_t rules = transform_rules_over(transform, slice_of(pointer)) & transform->hashing;
+    return rules ? transform->rules[__builtin_ctzll(rules)].key : NULL;
 }
 
 bool hash_keys_check(const struct table *table, const char *state, struct error *err)
@@ -51,16 +50,16 @@ bool hash_keys_check(const struct table *table, const char *state, struct error 
     json_t *known = read_known(path_of(table, state, &arena), &arena, err);
     if (!known)
         return fail_within(err, "cannot tell whether hash_key has changed (if it has not, delete this file)");
-    for (size_t i = 0; i < table->transform->rule_count; i++) {
-        const struct transform_rule *rule = &table->transform->rules[i];
-        const char *before = document_string(known, rule->pointer);
-        if (is_applied(table->transform, i) && before[0] && strcmp(before, rule->key->fingerprint) != 0 &&
-            !rule->key->confirmed)
+    const char *pointer;
+    json_t *before;
+    json_object_foreach (known, pointer, before) {
+        const struct hash_key *key = key_over(table->transform, pointer);
+        if (key && !key->confirmed && strcmp(document_string(known, pointer), key->fingerprint) != 0)
             return fail(
                 err, ERROR_CONFIG,
                 "transform: %s was hashed with another hash_key, so new hashes would match no landed "
                 "one; put the old key back, or confirm this one with \"hash_key_fingerprint\": \"%s\"",
-                rule->pointer, rule->key->fingerprint);
+                pointer, key->fingerprint);
     }
     return true;
 }
@@ -73,8 +72,15 @@ static bool remember(const struct table *table, const char *state, struct error 
     json_auto_t *now = json_copy(known);
     for (size_t i = 0; known && i < table->transform->rule_count; i++) {
         const struct transform_rule *rule = &table->transform->rules[i];
-        if (is_applied(table->transform, i))
-            json_object_set_new(now, rule->pointer, json_string(rule->key->fingerprint));
+        if (rule->action == TRANSFORM_HASH)
+            json_object_set_new(now, rule->pointer, json_null());
+    }
+    const char *pointer;
+    json_t *before;
+    json_object_foreach (now, pointer, before) {
+        const struct hash_key *key = key_over(table->transform, pointer);
+        if (key)
+            json_object_set_new(now, pointer, json_string(key->fingerprint));
     }
     if (!known || json_equal(known, now))
         return known;

@@ -43,19 +43,20 @@ static bool has_new_hiding_word(struct slice in_use, struct slice written)
     return false;
 }
 
-/* Whether a section that is new, and is no object of "tables" or "defaults", holds a transform gone astray.
+/* How often a word for hiding stands outside the objects "tables" and "defaults", where it has gone astray.
  */
-static bool has_stray_transform(const struct refused *refused)
+static size_t count_strays(json_t *document)
 {
     SCOPED(buf_release) struct buf text = {0};
     const char *key;
     json_t *value;
-    json_object_foreach (refused->written, key, value) {
-        bool is_home = strcmp(key, "tables") == 0 || strcmp(key, "defaults") == 0;
-        if (is_home ? !json_is_object(value) : !json_object_get(refused->in_use, key))
-            document_write(&text, value);
+    json_object_foreach (document, key, value) {
+        if (json_is_object(value) && (strcmp(key, "tables") == 0 || strcmp(key, "defaults") == 0))
+            continue;
+        buf_printf(&text, " %s ", key);
+        document_write(&text, value);
     }
-    return count_word(buf_slice(&text), SLICE("drop")) || count_word(buf_slice(&text), SLICE("hash"));
+    return count_word(buf_slice(&text), SLICE("drop")) + count_word(buf_slice(&text), SLICE("hash"));
 }
 
 struct refused *refused_compare(struct slice in_use, struct slice written)
@@ -67,8 +68,9 @@ struct refused *refused_compare(struct slice in_use, struct slice written)
     struct refused *refused = must_alloc(sizeof *refused);
     refused->in_use = document_parse(in_use, "", &ignored);
     refused->written = document_parse(written, "", &ignored);
-    refused->touches_all = json_is_object(refused->written) ? has_stray_transform(refused)
-                                                            : has_new_hiding_word(in_use, buf_slice(&narrow));
+    refused->touches_all = json_is_object(refused->written)
+                               ? count_strays(refused->written) > count_strays(refused->in_use)
+                               : has_new_hiding_word(in_use, buf_slice(&narrow));
     return refused;
 }
 
@@ -90,8 +92,8 @@ static json_t *possible_transforms(json_t *document, json_t *in_use, const char 
     json_t *entry;
     json_object_foreach (json_object_get(document, "tables"), name, entry) {
         bool is_new = !json_object_get(json_object_get(in_use, "tables"), name);
-        if (slice_equal_nocase(slice_of(name), slice_of(table)) ||
-            (is_new && typo_of(slice_of(name), slice_of(table))))
+        struct slice stem = {name, strcspn(name, ".@")}; /* of a schema's file name */
+        if (slice_equal_nocase(stem, slice_of(table)) || (is_new && typo_of(stem, slice_of(table))))
             table_collect_transforms(entry, found);
     }
     return found;

@@ -21,7 +21,8 @@ static struct slice skip_comment(struct slice text)
     return slice_after(text, end ? (size_t)(end - text.ptr) + strlen(closer) : text.len);
 }
 
-/* In lower case, each between single spaces. Of the punctuation only "}" counts, as it ends a rule. */
+/* In lower case, each between single spaces. Of the punctuation only braces count, as they bound
+ * a key or a rule, so that one which has gained a member is no longer found. */
 static const char *words_of(struct arena *arena, struct slice text)
 {
     char *words = arena_alloc(arena, 3 * text.len + 3), *end = words;
@@ -37,8 +38,8 @@ static const char *words_of(struct arena *arena, struct slice text)
         bool parts = strchr(" \t\r\n,:\"'[]{}", c);
         if (parts && end[-1] != ' ')
             *end++ = ' ';
-        if (c == '}')
-            end = stpcpy(end, "} ");
+        if (c == '{' || c == '}')
+            end = stpcpy(end, c == '{' ? "{ " : "} ");
         else if (!parts)
             *end++ = (char)tolower((unsigned char)c);
     }
@@ -93,7 +94,7 @@ static bool key_remains(const struct remains *remains, const json_t *entry, cons
 {
     SCOPED(buf_release) struct buf hash = {0};
     struct slice digits = slice_of(document_string(expand_again(&remains->scope, entry), "sha256"));
-    return still_has(remains, json_object_get(entry, "sha256")) && hex_decode(&hash, slice_trim(digits)) &&
+    return still_has(remains, entry) && hex_decode(&hash, slice_trim(digits)) &&
            slice_equal(buf_slice(&hash), digest_slice(&key->hash));
 }
 
@@ -133,9 +134,19 @@ static void keep_rights(const struct remains *remains, struct policy *kept)
     }
 }
 
+static bool mentions(const struct remains *remains, struct slice name)
+{
+    for (struct slice rest = slice_of(remains->words), word; slice_split(&rest, ' ', &word);)
+        if (slice_equal(word, name) || typo_of(word, name))
+            return true;
+    return false;
+}
+
 static void keep_addresses(const struct remains *remains, const json_t *written, struct policy *kept)
 {
     const json_t *list = json_object_get(written, "allow_ips");
+    /* A list that is new cannot be read, and so allows nowhere. */
+    kept->limits_addresses = kept->whole->limits_addresses || mentions(remains, SLICE("allow_ips"));
     size_t count = json_is_array(list) ? json_array_size(list) : list != NULL;
     struct strings left = {arena_alloc(remains->scope.arena, count * sizeof *left.items), 0};
     for (size_t i = 0; i < count; i++) {
@@ -165,7 +176,6 @@ struct policy *policy_remains(struct policy *last, struct slice text)
         .version = whole->version,
         .whole = whole,
         .created_ms = whole->created_ms,
-        .limits_addresses = whole->limits_addresses,
         .rate = whole->rate,
         .records_per_day = whole->records_per_day,
     };

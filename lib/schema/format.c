@@ -66,6 +66,10 @@ const struct format *format_meant(struct slice name)
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         if (typo_same_letters(name, slice_of(formats[i].name)))
             return &formats[i];
+    /* A slip from a short name is often another tool's format: "url", "guid", "uuid4". */
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (strlen(formats[i].name) >= strlen("email") && typo_of(name, slice_of(formats[i].name)))
+            return &formats[i];
     return NULL;
 }
 

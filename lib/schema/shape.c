@@ -100,7 +100,7 @@ static void declare_members(struct shape *shape, const struct object_rule *objec
     for (size_t i = 0; i < object->properties.count; i++) {
         const struct name *name = &object->properties.items[i];
         struct slice key = name_text(name);
-        if (!name->rule || map_get(&shape->members, key))
+        if (!name->rule || !name->rule->types || map_get(&shape->members, key))
             continue;
         map_put(&shape->members, key, arena_alloc(shape->family->arena, sizeof(struct member)));
         buf_add(&shape->keys, (struct slice){(const char *)&key, sizeof key});

@@ -27,7 +27,7 @@ struct shape *shape_of_schema(const struct schema *schema, struct arena *arena);
 /* The TYPE_ bits that "type", "enum" and "const" leave. */
 unsigned shape_types(const struct shape *shape);
 
-/* Whether "properties" names this key, and not just a pattern or "additionalProperties". */
+/* Whether "properties" names this key, with a subschema that is not `false`. */
 bool shape_declares(const struct shape *shape, struct slice key);
 
 /* Those keys, in the schema's order, from index 0. Past the last, .ptr is NULL. */

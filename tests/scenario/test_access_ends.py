@@ -263,3 +263,22 @@ def test_a_folded_header_is_refused_or_unfolded_and_never_lost(gateway, lines):
     if "Key" in lines:
         gateway.acme.post("meal", b'{"id":1}', {"Idempotency-Key": "first"})
         assert gateway.landed("meal") == [{"id": 1}]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "beside", "statuses"),
+    [
+        ({"expires": "yesterday"}, {}, {}, [200, 401]),
+        ({}, {"expire": "2020-01-01T00:00:00Z"}, {}, [200, 401]),
+        ({}, {}, {"allow_ips": ["192.0.2.0/244"]}, [403, 403]),
+        ({}, {}, {"allow_ip": ["192.0.2.0/24"]}, [403, 403]),
+        ({}, {}, {"rate": "slow"}, [200, 200]),
+    ],
+)
+def test_a_limit_that_is_added_wrongly_gets_no_grace(gateway, before, after, beside, statuses):
+    kept, edited = (json.loads(key_entry(key)) for key in ("kept", "edited"))
+    gateway.write("policies/acme.json", {"keys": [kept, edited], "grants": WRITE_MEAL})
+    gateway.write(
+        "policies/acme.json", {"keys": [kept, before | edited | after], "grants": WRITE_MEAL} | beside
+    )
+    assert [post(gateway, {"X-API-Key": key}).status for key in ("kept", "edited")] == statuses

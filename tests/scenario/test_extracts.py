@@ -164,3 +164,11 @@ def test_a_dataset_of_the_first_release_is_named_by_check_and_then_made_afresh(n
         (attempt,) = json.loads(gateway.run("publish", "run", "--json").stdout)
         assert attempt["outcome"] == "updated"
         assert "only the properties" not in gateway.run("check").stderr
+
+
+def test_a_property_that_the_schema_forbids_stays_out(city):
+    city.add_table(
+        "walk", {"properties": {"email": False, "home": {"properties": {"town": {}, "no": False}}}}
+    )
+    land(city, {"email": "z@example.org", "home": {"town": "Ely", "no": 7}})
+    assert extract(city) == [["home"], ['{"town":"Ely"}']]

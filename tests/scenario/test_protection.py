@@ -66,6 +66,10 @@ DROP = '{"drop": ["/email"]}'
         ('{"tables": {"visits": {"transform": DROP}}}', [503, 200]),
         ('{"tables": {"visit": {"transform": {"drop": ["email"]}}}}', [503, 200]),
         ('{"tables": {"visit": {"transform": DROP}}, "state": "${NOT_SET_ANYWHERE}"}', [503, 200]),
+        ('{"tables": {"visit.json": {"transform": DROP}}}', [503, 200]),
+        ('{"tables": {"visit@1": {"transform": DROP}}}', [503, 200]),
+        ('{"drop": ["/email"]}', [503, 503]),
+        ('{"sinks": {"landing": {"type": "local", "transform": DROP}}}', [503, 503]),
         ('{"defaults": {"transform": DROP, "formats": 7}}', [503, 503]),
         ('{"tabels": {"visit": {"transform": DROP}}}', [503, 503]),
         ('{"tables": {"visit": {"transform": DROP,}}}', [503, 503]),
@@ -111,6 +115,9 @@ def test_the_defaults_drop_and_hash_add_to_a_tables_own(new_gateway):
         ("/stops/place", 'did you mean "/stops/*/place"?'),
         ("/stops/*/plase", 'did you mean "/stops/*/place"?'),
         ("/stops/0/plase", 'did you mean "/stops/0/place"?'),
+        ("/phone", 'did you mean "/user/phone"?'),
+        ("/properties/email", 'did you mean "/email"?'),
+        ("/stops[*]/place", 'did you mean "/stops/*/place"?'),
         ("/user/mobile", "allows no /user/mobile"),
         ("/email/domain", "allows no /email/domain"),
     ],
@@ -240,3 +247,10 @@ def test_nothing_that_the_gateway_makes_is_open_to_others(new_gateway):
     assert {".json", ".body", ".db"} <= {path.suffix for path in made}
     assert {stat.S_IMODE(path.stat().st_mode) for path in made if path.is_dir()} == {0o750}
     assert {stat.S_IMODE(path.stat().st_mode) for path in made if path.is_file()} <= {0o640, 0o600}
+
+
+def test_a_changed_hash_key_is_noticed_under_a_wider_pointer(new_gateway):
+    gateway = visits(new_gateway, table={"transform": {"hash": ["/stops/0/place"], "hash_key": KEY}}).start()
+    for key, status in (OTHER_KEY, 503), (KEY, 200):
+        gateway.configure(tables={"visit": {"transform": {"hash": ["/stops/*/place"], "hash_key": key}}})
+        assert statuses(gateway, "visit") == [status]

@@ -57,6 +57,10 @@ def refused(gateway, *values, form=("t",)):
         ({"format": "datetime"}, "date-time"),
         ({"format": "Date_Time"}, "date-time"),
         ({"format": "UUID"}, "uuid"),
+        ({"format": "emial"}, "email"),
+        ({"format": "date-tiem"}, "date-time"),
+        ({"additionalProperty": False}, "additionalProperties"),
+        ({"propertys": {"a": {}}}, "properties"),
     ],
 )
 def test_a_near_miss_breaks_the_schema(new_gateway, written, meant):
