@@ -3,11 +3,13 @@
 #include <sys/stat.h>
 
 #include "cli/command.h"
+#include "cli/upgrade.h"
 #include "lib/buffer/buffer.h"
 #include "lib/catalog/fit.h"
 #include "lib/config/document.h"
 #include "lib/gateway/health.h"
 #include "lib/publish/publish.h"
+#include "lib/pull/pull.h"
 #include "server/app.h"
 #include "server/listener.h"
 #include "server/tls.h"
@@ -119,6 +121,8 @@ static enum exit_code examine(const struct call *call, json_t *report, struct re
     name_passed_over(gateway->settings->schemas, reporter);
     name_passed_over(gateway->settings->policies, reporter);
     check_grants(gateway->guard, catalog, reporter);
+    pulls_check(app->pulls, reporter);
+    upgrade_advise(gateway, reporter);
     publisher_check(app->publisher, reporter);
     bool is_broken = reporter->errors;
     if (call_has(call, "connect"))

@@ -94,7 +94,7 @@ static enum reach follow(struct search *search, struct shape *shape, struct slic
     if (reach || !(types & TYPE_OBJECT) || shape_forbids(shape, step))
         return reach;
     search->has_strayed |= shape_declared_key(shape, 0).ptr != NULL;
-    return follow(search, shape_of_member(shape, step), rest);
+    return rest.len ? follow(search, shape_of_member(shape, step), rest) : REACH_UNDECLARED;
 }
 
 static bool find_namesake(const struct schema *schema, struct search *search);

@@ -173,6 +173,11 @@ bool pull_ledger_adopt(struct pull_ledger *ledger, json_t *pulls, bool dry_run, 
     return db_end(ledger->db, ok && !dry_run, err) || (ok && dry_run);
 }
 
+bool pull_ledger_check(sqlite3 *copy, const struct pull_job *job, json_t *pulls, struct error *err)
+{
+    return pull_ledger_adopt(&(struct pull_ledger){.db = copy, .job = job}, pulls, true, err);
+}
+
 bool pull_ledger_has_rows(struct pull_ledger *ledger, bool *has_rows, struct error *err)
 {
     LOCKED(&ledger->mutex);

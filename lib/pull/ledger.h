@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/pull/job.h"
+#include "lib/state/db.h"
 
 /* These numbers are stored. */
 enum bucket_state { BUCKET_OPEN = 0, BUCKET_SPOOLED = 1, BUCKET_DONE = 2 };
@@ -34,6 +35,9 @@ void pull_ledger_release(struct pull_ledger **ledger);
  * would skip rows or take them twice. Otherwise notes them, and reopens the buckets that were empty under
  * others. `pulls` is the member of the settings. */
 bool pull_ledger_adopt(struct pull_ledger *ledger, json_t *pulls, bool dry_run, struct error *err);
+
+/* Fails as that would. `copy` is from db_open_copy(), since the checks write. */
+bool pull_ledger_check(sqlite3 *copy, const struct pull_job *job, json_t *pulls, struct error *err);
 
 /* Whether any bucket has had a row. */
 bool pull_ledger_has_rows(struct pull_ledger *ledger, bool *has_rows, struct error *err);

@@ -95,6 +95,16 @@ struct pulls *pulls_open(struct gateway *gateway, struct error *err)
     return NULL;
 }
 
+void pulls_check(const struct pulls *pulls, struct reporter *reporter)
+{
+    const struct settings *settings = pulls->gateway->settings;
+    SCOPED(db_release) sqlite3 *copy = db_open_copy(settings->state, &pull_db);
+    struct error err;
+    for (size_t i = 0; copy && i < pulls->entry_count; i++)
+        if (!pull_ledger_check(copy, &pulls->entries[i].job, settings->pulls, &err))
+            report_error(reporter, "%s: %s", settings->scope.file, err.message);
+}
+
 void pulls_count_in(struct pulls *pulls, struct usage *usage)
 {
     pulls->usage = usage;

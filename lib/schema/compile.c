@@ -72,6 +72,23 @@ static bool is_hidden_by_ref(const struct keyword *keyword)
            keyword->id == KEY_CONTENT_MEDIA_TYPE;
 }
 
+static void note_borrowed(struct compiler *c, const struct keyword *keyword)
+{
+    struct schema_warning **last = &c->schema->borrowed;
+    while (*last && (*last)->message != keyword->name.ptr)
+        last = &(*last)->next;
+    if (!*last)
+        *last = compiler_keep(c, &(struct schema_warning){keyword->name.ptr}, sizeof **last);
+}
+
+const char *schema_borrowed_keyword(const struct schema *schema, size_t index)
+{
+    const struct schema_warning *note = schema->borrowed;
+    for (; note && index; index--)
+        note = note->next;
+    return note ? note->message : NULL;
+}
+
 /* Returns whether the subschema is a leaf, with nothing that counts but a type and a format. */
 static bool read_subschema(struct compiler *c, struct place at, struct subschema *s)
 {
@@ -105,6 +122,10 @@ static bool read_subschema(struct compiler *c, struct place at, struct subschema
                 compile_warn(c, culprit, "must be %s", wanted);
         } else {
             s->keys[keyword->id] = member;
+            if (keyword->id == KEY_OPENAPI_NULLABLE
+                    ? node_is_true(member)
+                    : keyword->role > ROLE_CORE && !keyword_is_in(keyword, dialect.draft))
+                note_borrowed(c, keyword);
             is_leaf &= keyword->role == ROLE_NOTE || keyword->id == KEY_TYPE || keyword->id == KEY_FORMAT ||
                        keyword->id == KEY_OPENAPI_NULLABLE;
         }

@@ -147,6 +147,7 @@ struct schema_warning {
 };
 
 struct schema {
+    struct schema_warning *borrowed; /* each has only a keyword's name */
     atomic_uint holders;
     struct arena arena;
     const struct rule *root;

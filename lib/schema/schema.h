@@ -48,6 +48,9 @@ static inline void schema_release(struct schema **schema)
 /* Reports again what its compilation warned of, for a command that is about to judge by it. */
 void schema_report_warnings(const struct schema *schema, struct reporter *reporter);
 
+/* The keywords that it enforces although their draft lacks them, from index 0. NULL past the last. */
+const char *schema_borrowed_keyword(const struct schema *schema, size_t index);
+
 /* The root document, parsed. */
 const struct node *schema_document(const struct schema *schema);
 

@@ -251,6 +251,25 @@ sqlite3 *db_connect(const char *folder, const struct db_file *file, struct error
     return see_to_damage(folder, known, err) ? open_migrated(path, file, &known, err) : NULL;
 }
 
+sqlite3 *db_open_read_only(const char *folder, const struct db_file *file)
+{
+    SCOPED(heap_release) char *path = must_printf("%s/%s.db", folder, file->name);
+    return open_path(path, SQLITE_OPEN_READONLY, &(struct error){0});
+}
+
+sqlite3 *db_open_copy(const char *folder, const struct db_file *file)
+{
+    struct error ignored;
+    SCOPED(db_release) sqlite3 *original = db_open_read_only(folder, file);
+    sqlite3 *copy = original ? open_path(":memory:", SQLITE_OPEN_READWRITE, &ignored) : NULL;
+    sqlite3_backup *backup = copy ? sqlite3_backup_init(copy, "main", original, "main") : NULL;
+    bool is_whole = backup && sqlite3_backup_step(backup, -1) == SQLITE_DONE;
+    sqlite3_backup_finish(backup);
+    if (!is_whole || !migrate(copy, file->migrations, &ignored))
+        db_release(&copy);
+    return copy;
+}
+
 void db_examine(const char *folder, const struct db_file *file, bool reads_it_all, struct reporter *reporter)
 {
     SCOPED(heap_release) char *path = must_printf("%s/%s.db", folder, file->name);

@@ -26,6 +26,11 @@ struct db_file {
  * Ownership: sqlite3_close() the result. */
 sqlite3 *db_connect(const char *folder, const struct db_file *file, struct error *err);
 
+/* For looking without changing anything: the file as it lies, or a migrated copy of it in memory. NULL if it
+ * is not there or cannot be used, which db_examine() reports. Ownership: sqlite3_close() the result. */
+sqlite3 *db_open_read_only(const char *folder, const struct db_file *file);
+sqlite3 *db_open_copy(const char *folder, const struct db_file *file);
+
 /* For one who keeps a connection: whether its file has been found damaged, or been replaced. */
 bool db_is_spoilt(sqlite3 *db);
 

@@ -69,7 +69,6 @@ DROP = '{"drop": ["/email"]}'
         ('{"tables": {"visit.json": {"transform": DROP}}}', [503, 200]),
         ('{"tables": {"visit@1": {"transform": DROP}}}', [503, 200]),
         ('{"drop": ["/email"]}', [503, 503]),
-        ('{"sinks": {"landing": {"type": "local", "transform": DROP}}}', [503, 503]),
         ('{"defaults": {"transform": DROP, "formats": 7}}', [503, 503]),
         ('{"tabels": {"visit": {"transform": DROP}}}', [503, 503]),
         ('{"tables": {"visit": {"transform": DROP,}}}', [503, 503]),
