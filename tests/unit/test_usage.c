@@ -12,12 +12,20 @@
 #include "lib/usage/figures.h"
 #include "tests/unit/scratch.h"
 
-enum { SENDERS = 4, EVENTS_EACH = 15000 };
+enum { SENDERS = 4, EVENTS_EACH = 15000, ON_MIXED_DAYS = 150 };
+
+/* In place of the C library's. A command syncs each event, which for this many would take minutes. */
+int fdatasync(int fildes)
+{
+    (void)fildes;
+    return 0;
+}
 
 static void *send_events(void *usage)
 {
     for (int i = 0; i < EVENTS_EACH; i++) {
-        int64_t time_ms = i % 3 * DAY_MS;
+        /* A change of day ends a file, so the changes come last, and a file can fill up before them. */
+        int64_t time_ms = i < EVENTS_EACH - ON_MIXED_DAYS ? 0 : i % 3 * DAY_MS;
         usage_record(usage,
                      &(struct usage_event){uuid_new(time_ms), time_ms, "meal", i % 2 ? "acme" : "zenith",
                                            USAGE_UPLOAD, USAGE_OK, .records = 2, .bytes = 10});
