@@ -31,7 +31,7 @@ static void print_csv(const json_t *rows, const char *const *columns)
 static bool print_figures(const struct call *call, const struct usage *usage, const struct usage_query *query,
                           struct error *err)
 {
-    SCOPED(db_release) sqlite3 *db = usage_figures_open(usage, err);
+    SCOPED(db_release) struct db *db = usage_figures_open(usage, err);
     json_auto_t *updated = db ? usage_updated(db, err) : NULL;
     json_auto_t *rows = updated ? usage_figures(db, query, err) : NULL;
     if (!rows)

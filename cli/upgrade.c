@@ -93,7 +93,7 @@ static void advise_transforms(const struct catalog *catalog, json_t *entries, st
 
 static void advise_quarantine(const struct settings *settings, struct reporter *reporter)
 {
-    SCOPED(db_release) sqlite3 *db = db_open_read_only(settings->state, &rejects_db);
+    SCOPED(db_release) struct db *db = db_open_read_only(settings->state, &rejects_db);
     if (!db || !settings->limits.quarantine_bytes)
         return;
     const char *sql = "SELECT client FROM rejects GROUP BY client HAVING sum(bytes) >= ?";
@@ -110,7 +110,7 @@ static void advise_quarantine(const struct settings *settings, struct reporter *
 static bool is_due(const char *state)
 {
     SCOPED(db_release)
-    sqlite3 *db = db_open_read_only(state, &accounts_db) ?: db_open_read_only(state, &pull_db);
+    struct db *db = db_open_read_only(state, &accounts_db) ?: db_open_read_only(state, &pull_db);
     if (!db)
         return false;
     SCOPED(db_rows_release) struct db_rows rows = db_query(db, "PRAGMA user_version", NULL);

@@ -8,14 +8,14 @@
 
 enum { PAST_DAYS = 29 };
 
-static bool add_figures(json_t *table, const char *key, sqlite3 *db, struct usage_query query,
+static bool add_figures(json_t *table, const char *key, struct db *db, struct usage_query query,
                         struct error *err)
 {
     return json_object_set_new(table, key, usage_figures(db, &query, err)) == 0;
 }
 
 static bool add_traffic(json_t *out, const struct request *request, const struct table *table, bool only_own,
-                        sqlite3 *db, struct error *err)
+                        struct db *db, struct error *err)
 {
     const struct client *caller = request->caller.client;
     struct usage_query months = {
@@ -58,7 +58,7 @@ static struct punctuality own_punctuality(const struct request *request, const s
 }
 
 static json_t *describe_table(const struct request *request, const struct table *table, unsigned grants,
-                              sqlite3 *db, struct error *err)
+                              struct db *db, struct error *err)
 {
     /* A provider sees its own traffic. A client that is there to read statistics sees the table's. */
     bool is_admin = client_is_admin(request->caller.client);
@@ -76,7 +76,7 @@ static json_t *describe_table(const struct request *request, const struct table 
     return json_incref(out);
 }
 
-static bool add_tables(struct request *request, sqlite3 *db, struct error *err)
+static bool add_tables(struct request *request, struct db *db, struct error *err)
 {
     reply_list(request, "tables");
     for (size_t i = 0; i < request->catalog->table_count; i++) {
@@ -105,7 +105,7 @@ bool handle_overview(struct request *request, struct error *err)
 {
     struct usage *usage = request->app->usage;
     usage_catch_up(usage);
-    SCOPED(db_release) sqlite3 *db = usage_figures_open(usage, err);
+    SCOPED(db_release) struct db *db = usage_figures_open(usage, err);
     json_t *updated = db ? usage_updated(db, err) : NULL;
     if (!updated)
         return false;

@@ -43,7 +43,7 @@ static bool reply_row(void *request, json_t *row, struct error *err)
 bool handle_statistics(struct request *request, struct error *err)
 {
     usage_catch_up(request->app->usage);
-    SCOPED(db_release) sqlite3 *db = usage_figures_open(request->app->usage, err);
+    SCOPED(db_release) struct db *db = usage_figures_open(request->app->usage, err);
     if (!db || !db_run(db, "BEGIN", NULL, err)) /* so that all the figures are of one moment */
         return false;
 

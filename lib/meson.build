@@ -64,7 +64,7 @@ sources += files(
   'source/snowflake.c', 'source/snowflake_token.c', 'source/snowflake_types.c', 'source/source.c',
   'source/value.c',
 
-  'state/db.c', 'state/folder_format.c', 'state/lock.c',
+  'state/db.c', 'state/folder_format.c', 'state/lock.c', 'state/sqlite.c',
 
   'store/azure.c', 'store/azure_credentials.c', 'store/azure_settings.c', 'store/azure_sign.c',
   'store/cloud_call.c', 'store/cloud_files.c', 'store/cloud_list.c', 'store/cloud_settings.c',

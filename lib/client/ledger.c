@@ -47,12 +47,12 @@ struct ledger {
     struct arena arena;
     const char *stamp;
     int lock;
-    sqlite3 *db;
+    struct db *db;
     int64_t source;
     struct buf candidates;
 
     /* The file's records. They are in a temporary database, so that memory does not grow with the file. */
-    sqlite3 *tally;
+    struct db *tally;
     struct db_rows note, match, take;
 };
 
@@ -148,9 +148,8 @@ static bool find_candidates(struct ledger *ledger, struct error *err)
 
 static bool open_tally(struct ledger *ledger, struct error *err)
 {
-    if (sqlite3_open("", &ledger->tally) != SQLITE_OK)
-        return fail(err, ERROR_UNAVAILABLE, "cannot make a temporary database");
-    if (!db_run(
+    if (!(ledger->tally = db_open_scratch(err)) ||
+        !db_run(
             ledger->tally,
             "CREATE TABLE records (print BLOB PRIMARY KEY, present INTEGER, landed INTEGER) WITHOUT ROWID",
             NULL, err) ||
@@ -190,8 +189,8 @@ void ledger_release(struct ledger **ledger)
     db_rows_release(&(*ledger)->note);
     db_rows_release(&(*ledger)->match);
     db_rows_release(&(*ledger)->take);
-    sqlite3_close((*ledger)->tally);
-    sqlite3_close((*ledger)->db);
+    db_release(&(*ledger)->tally);
+    db_release(&(*ledger)->db);
     fd_release(&(*ledger)->lock);
     buf_release(&(*ledger)->candidates);
     arena_release(&(*ledger)->arena);
@@ -212,7 +211,7 @@ static bool tally_each(struct db_rows *statement, struct slice prints, size_t *c
         db_next(statement);
         if (!db_rows_check(statement, err))
             return false;
-        *changed += (size_t)sqlite3_changes(statement->db);
+        *changed += (size_t)db_changes(statement->db);
     }
     return true;
 }
@@ -325,6 +324,12 @@ static bool forget_gone(struct ledger *ledger, struct error *err)
            db_run(ledger->db, "DELETE FROM sources WHERE id NOT IN (SELECT source FROM names)", NULL, err);
 }
 
+static int64_t last_row(struct ledger *ledger)
+{
+    SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, "SELECT last_insert_rowid()", NULL);
+    return db_next(&rows) ? db_int(&rows, 0) : 0;
+}
+
 static bool add_source(struct ledger *ledger, struct error *err)
 {
     enum { MAX_EARLIER_CONTENTS = 3 };
@@ -332,7 +337,7 @@ static bool add_source(struct ledger *ledger, struct error *err)
     if (!db_run(ledger->db, "INSERT INTO sources (table_name, used_ms) VALUES (?, ?)",
                 DB_ARGS(DB_TEXT(subject->table), DB_INT(clock_now_ms())), err))
         return false;
-    ledger->source = sqlite3_last_insert_rowid(ledger->db);
+    ledger->source = last_row(ledger);
     if (!db_run(ledger->db, "INSERT INTO names VALUES (?, ?, ?, ?, ?)",
                 DB_ARGS(DB_INT(ledger->source), DB_TEXT(subject->url), DB_TEXT(subject->path),
                         DB_INT(subject->status->st_ino), DB_TEXT(ledger->stamp)),
@@ -368,7 +373,7 @@ bool ledger_add_flight(struct ledger *ledger, struct flight *flight, struct erro
                        DB_TEXT(flight->schema_version),
                        DB_BLOB(fingerprints_slice(flight->prints, flight->count)), DB_BLOB(request->packed)),
                err);
-    flight->id = sqlite3_last_insert_rowid(ledger->db);
+    flight->id = last_row(ledger);
     return ok;
 }
 
@@ -401,7 +406,7 @@ bool ledger_next_flight(struct ledger *ledger, struct arena *arena, struct fligh
 bool ledger_settle(struct ledger *ledger, const struct flight *flight, struct slice landed, size_t unnamed,
                    struct error *err)
 {
-    sqlite3 *db = ledger->db;
+    struct db *db = ledger->db;
     if (!db_begin(db, err))
         return false;
     bool ok = landed.len ? db_run(db, "UPDATE parts SET prints = ?, key = NULL, body = NULL WHERE id = ?",

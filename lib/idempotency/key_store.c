@@ -27,7 +27,7 @@ struct key_store {
     char *folder;
     int64_t ttl_ms;
     pthread_t thread;
-    sqlite3 *db;            /* the thread's, like the next */
+    struct db *db;          /* the thread's, like the next */
     struct job_list owed;   /* notes whose commit failed */
     _Atomic size_t unsaved; /* notes */
 
@@ -44,7 +44,7 @@ struct note {
 };
 
 struct transaction {
-    sqlite3 *db;
+    struct db *db;
     struct db_rows find, store;
     struct arena arena;
     int64_t expired_ms; /* entries from this time or earlier count for nothing */
@@ -243,8 +243,7 @@ static void commit(struct key_store *key_store, struct key_store_job *jobs)
               db_end(key_store->db, run_jobs(key_store, jobs, &err), &err);
     if (!ok) {
         /* A connection that was opened on a read-only disk would stay read-only. */
-        sqlite3_close(key_store->db);
-        key_store->db = NULL;
+        db_release(&key_store->db);
         err.kind = ERROR_UNAVAILABLE;
     }
     for (struct key_store_job *job = jobs, *next; job; job = next) {
@@ -308,7 +307,7 @@ void key_store_close(struct key_store *key_store)
         next = job->next;
         note_free(job);
     }
-    sqlite3_close(key_store->db);
+    db_release(&key_store->db);
     free(key_store->folder);
     free(key_store);
 }

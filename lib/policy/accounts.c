@@ -19,7 +19,7 @@ struct accounts {
     struct map by_client, uses;
     struct arena arena;
     const char *folder;
-    sqlite3 *db; /* opened when first needed */
+    struct db *db; /* opened when first needed */
 };
 
 struct accounts *accounts_new(const char *state_folder)
@@ -31,7 +31,7 @@ struct accounts *accounts_new(const char *state_folder)
 
 void accounts_free(struct accounts *accounts)
 {
-    sqlite3_close(accounts->db);
+    db_release(&accounts->db);
     map_release(&accounts->by_client);
     map_release(&accounts->uses);
     arena_release(&accounts->arena);
@@ -197,7 +197,7 @@ static size_t collect_unsaved(struct accounts *accounts, struct unsaved **out)
     return count;
 }
 
-static bool write_unsaved(sqlite3 *db, const struct unsaved *item, struct error *err)
+static bool write_unsaved(struct db *db, const struct unsaved *item, struct error *err)
 {
     if (item->account)
         return db_run(db, "REPLACE INTO quota VALUES (?, ?, ?, ?)",

@@ -9,7 +9,7 @@
 
 json_t *publisher_datasets(struct publisher *publisher, struct error *err)
 {
-    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
     return db ? list_datasets(db, NULL, err) : NULL;
 }
 
@@ -28,7 +28,7 @@ static bool check_version(const json_t *given, int64_t current, struct error *er
 
 /* What is registered under exactly that name, or a blank. A removed dataset leaves its limits, so that what
  * was meant as an edit cannot publish it to everyone with every column. */
-static bool load_for_edit(sqlite3 *db, struct dataset *dataset, const json_t *fields, struct arena *arena,
+static bool load_for_edit(struct db *db, struct dataset *dataset, const json_t *fields, struct arena *arena,
                           struct error *err)
 {
     struct dataset saved;
@@ -49,7 +49,7 @@ static bool load_for_edit(sqlite3 *db, struct dataset *dataset, const json_t *fi
     return check_version(json_object_get(fields, "version"), is_active ? saved.version : 0, err);
 }
 
-static bool save_edit(sqlite3 *db, struct dataset dataset, json_t *fields, struct arena *arena,
+static bool save_edit(struct db *db, struct dataset dataset, json_t *fields, struct arena *arena,
                       struct error *err)
 {
     return load_for_edit(db, &dataset, fields, arena, err) && dataset_apply(&dataset, fields, arena, err) &&
@@ -57,7 +57,7 @@ static bool save_edit(sqlite3 *db, struct dataset dataset, json_t *fields, struc
 }
 
 /* A source that is away must not keep a registered dataset from going private. */
-static bool find_for_edit(struct publisher *publisher, sqlite3 *db, struct dataset *dataset,
+static bool find_for_edit(struct publisher *publisher, struct db *db, struct dataset *dataset,
                           struct arena *arena, struct error *err)
 {
     struct dataset saved;
@@ -76,7 +76,7 @@ json_t *publisher_register(struct publisher *publisher, const char *table_name, 
                            struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
-    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
     struct dataset blank = {.table_name = table_name};
     if (!db || !find_for_edit(publisher, db, &blank, &arena, err))
         return NULL;
@@ -94,7 +94,7 @@ json_t *publisher_register(struct publisher *publisher, const char *table_name, 
     return json_incref(json_array_get(saved, 0));
 }
 
-static bool load_registered(sqlite3 *db, const char *table_name, struct arena *arena, struct dataset *out,
+static bool load_registered(struct db *db, const char *table_name, struct arena *arena, struct dataset *out,
                             struct error *err)
 {
     return db && list_load(db, table_name, arena, out, err) &&
@@ -104,7 +104,7 @@ static bool load_registered(sqlite3 *db, const char *table_name, struct arena *a
 bool publisher_request(struct publisher *publisher, const char *table_name, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
-    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
     struct dataset dataset;
     return load_registered(db, table_name, &arena, &dataset, err) && list_want(db, dataset.table_name, err);
 }
@@ -129,7 +129,7 @@ json_t *publisher_run(struct publisher *publisher, const char *table_name, struc
 bool publisher_remove(struct publisher *publisher, const char *table_name, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
-    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
     struct dataset dataset;
     /* The links end now, without waiting for a run that may be in progress. */
     if (!load_registered(db, table_name, &arena, &dataset, err) ||
@@ -148,7 +148,7 @@ bool publisher_remove(struct publisher *publisher, const char *table_name, struc
 json_t *publisher_log(struct publisher *publisher, const char *table_name, int64_t max, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
-    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
     struct dataset dataset = {0};
     if (!db || (table_name && !list_load(db, table_name, &arena, &dataset, err)))
         return NULL;

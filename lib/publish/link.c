@@ -14,7 +14,7 @@ static const char *read_secret(const struct publisher *publisher, struct arena *
         fail(err, ERROR_UNAVAILABLE, "no random bytes can be had");
         return NULL;
     }
-    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
     return db && list_set_fact(db, "link_secret", digest_to_hex(random).text, false, err)
                ? list_fact(db, "link_secret", arena, err)
                : NULL;
@@ -38,7 +38,8 @@ static bool sign(struct publisher *publisher, const char *path, const char *expi
 }
 
 /* A command takes the address from the server, which alone knows the port if it was left to chance. */
-const char *link_base(const struct publisher *publisher, sqlite3 *db, struct arena *arena, struct error *err)
+const char *link_base(const struct publisher *publisher, struct db *db, struct arena *arena,
+                      struct error *err)
 {
     const struct settings *settings = publisher->gateway->settings;
     const char *base =
@@ -48,7 +49,7 @@ const char *link_base(const struct publisher *publisher, sqlite3 *db, struct are
     return base;
 }
 
-static bool sign_here(struct publisher *publisher, sqlite3 *db, const char *key, struct arena *arena,
+static bool sign_here(struct publisher *publisher, struct db *db, const char *key, struct arena *arena,
                       struct link *out, struct error *err)
 {
     /* Dated by the clock that will judge it. */
@@ -64,7 +65,7 @@ static bool sign_here(struct publisher *publisher, sqlite3 *db, const char *key,
     return true;
 }
 
-bool link_make(struct publisher *publisher, sqlite3 *db, const char *key, struct arena *arena,
+bool link_make(struct publisher *publisher, struct db *db, const char *key, struct arena *arena,
                struct link *out, struct error *err)
 {
     SCOPED(buf_release) struct buf url = {0};

@@ -44,7 +44,7 @@ const struct db_file publish_db = {"publish", migrations, DB_IRREPLACEABLE,
                                    "restore it from a backup, or move it away, delete the packages on the "
                                    "portal and register the datasets again under new names"};
 
-sqlite3 *list_open(const char *state_folder, struct error *err)
+struct db *list_open(const char *state_folder, struct error *err)
 {
     return db_connect(state_folder, &publish_db, err);
 }
@@ -84,7 +84,7 @@ static void read_dataset(const struct db_rows *row, struct arena *arena, struct 
         out->fields[i] = text_at(row, column++, arena);
 }
 
-bool list_load(sqlite3 *db, const char *table_name, struct arena *arena, struct dataset *out,
+bool list_load(struct db *db, const char *table_name, struct arena *arena, struct dataset *out,
                struct error *err)
 {
     SCOPED(db_rows_release)
@@ -97,7 +97,7 @@ bool list_load(sqlite3 *db, const char *table_name, struct arena *arena, struct 
     return (out->columns && out->sent) || fail(err, ERROR_UNAVAILABLE, "the control list's entry is damaged");
 }
 
-static bool check_name_is_free(sqlite3 *db, const struct dataset *dataset, struct error *err)
+static bool check_name_is_free(struct db *db, const struct dataset *dataset, struct error *err)
 {
     SCOPED(db_rows_release)
     struct db_rows rows = db_query(
@@ -108,7 +108,7 @@ static bool check_name_is_free(sqlite3 *db, const struct dataset *dataset, struc
     return db_rows_check(&rows, err);
 }
 
-bool list_register(sqlite3 *db, const struct dataset *dataset, struct error *err)
+bool list_register(struct db *db, const struct dataset *dataset, struct error *err)
 {
     // clang-format off
     static const char sql[] =
@@ -126,7 +126,7 @@ bool list_register(sqlite3 *db, const struct dataset *dataset, struct error *err
                   err);
 }
 
-bool list_save_progress(sqlite3 *db, const struct dataset *dataset, struct error *err)
+bool list_save_progress(struct db *db, const struct dataset *dataset, struct error *err)
 {
     SCOPED(heap_release) char *sent = json_dumps(dataset->sent, JSON_COMPACT);
     SCOPED(heap_release) char *scope = json_dumps(dataset->scope, JSON_COMPACT);
@@ -143,14 +143,14 @@ bool list_save_progress(sqlite3 *db, const struct dataset *dataset, struct error
         err);
 }
 
-bool list_want(sqlite3 *db, const char *table_name, struct error *err)
+bool list_want(struct db *db, const char *table_name, struct error *err)
 {
     return db_run(db,
                   "UPDATE datasets SET wanted = wanted + 1, retry_ms = 0 WHERE ?1 IS NULL OR table_name = ?1",
                   DB_ARGS(DB_TEXT(table_name)), err);
 }
 
-bool list_move(sqlite3 *db, const char *table_name, enum dataset_state from, enum dataset_state to,
+bool list_move(struct db *db, const char *table_name, enum dataset_state from, enum dataset_state to,
                struct error *err)
 {
     return db_run(
@@ -160,7 +160,7 @@ bool list_move(sqlite3 *db, const char *table_name, enum dataset_state from, enu
 }
 
 /* A retry that is further off than any can be was planned by a clock that was ahead. */
-json_t *list_due(sqlite3 *db, struct error *err)
+json_t *list_due(struct db *db, struct error *err)
 {
     SCOPED(db_rows_release)
     struct db_rows rows = db_query(
@@ -174,7 +174,7 @@ json_t *list_due(sqlite3 *db, struct error *err)
     return db_rows_check(&rows, err) ? json_incref(names) : NULL;
 }
 
-bool list_note_attempt(sqlite3 *db, const struct attempt_note *note, struct error *err)
+bool list_note_attempt(struct db *db, const struct attempt_note *note, struct error *err)
 {
     struct db_value table = DB_TEXT(note->table_name), outcome = DB_TEXT(note->outcome);
     return db_run(db, "INSERT INTO attempts VALUES (NULL, ?, ?, ?, ?, ?)",
@@ -198,7 +198,7 @@ json_t *attempt_to_json(const struct attempt_note *note)
                      document_text(note->message));
 }
 
-json_t *list_attempts(sqlite3 *db, const char *table_name, int64_t max, struct error *err)
+json_t *list_attempts(struct db *db, const char *table_name, int64_t max, struct error *err)
 {
     SCOPED(db_rows_release)
     struct db_rows rows = db_query(db,
@@ -237,7 +237,7 @@ static json_t *dataset_to_json(const struct dataset *dataset, json_t *last_attem
     return json;
 }
 
-json_t *list_datasets(sqlite3 *db, const char *table_name, struct error *err)
+json_t *list_datasets(struct db *db, const char *table_name, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(db_rows_release)
@@ -256,7 +256,7 @@ json_t *list_datasets(sqlite3 *db, const char *table_name, struct error *err)
     return db_rows_check(&rows, err) ? json_incref(datasets) : NULL;
 }
 
-const char *list_fact(sqlite3 *db, const char *name, struct arena *arena, struct error *err)
+const char *list_fact(struct db *db, const char *name, struct arena *arena, struct error *err)
 {
     SCOPED(db_rows_release)
     struct db_rows rows = db_query(db, "SELECT value FROM facts WHERE name = ?", DB_ARGS(DB_TEXT(name)));
@@ -264,7 +264,7 @@ const char *list_fact(sqlite3 *db, const char *name, struct arena *arena, struct
     return db_rows_check(&rows, err) ? value : NULL;
 }
 
-bool list_set_fact(sqlite3 *db, const char *name, const char *value, bool replace, struct error *err)
+bool list_set_fact(struct db *db, const char *name, const char *value, bool replace, struct error *err)
 {
     return db_run(db,
                   "INSERT INTO facts VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value WHERE ?",

@@ -70,31 +70,31 @@ struct attempt_note {
     const char *message;
 };
 
-sqlite3 *list_open(const char *state_folder, struct error *err);
+struct db *list_open(const char *state_folder, struct error *err);
 
 /* In any state. The exact name goes before one in another letter case. ERROR_NOT_FOUND if there is none. */
-bool list_load(sqlite3 *db, const char *table_name, struct arena *arena, struct dataset *out,
+bool list_load(struct db *db, const char *table_name, struct arena *arena, struct dataset *out,
                struct error *err);
 
 /* Saves what a person sets, makes the dataset active, and calls for a run. */
-bool list_register(sqlite3 *db, const struct dataset *dataset, struct error *err);
-bool list_save_progress(sqlite3 *db, const struct dataset *dataset, struct error *err);
+bool list_register(struct db *db, const struct dataset *dataset, struct error *err);
+bool list_save_progress(struct db *db, const struct dataset *dataset, struct error *err);
 
 /* Calls for a run of one dataset, or for NULL of all. */
-bool list_want(sqlite3 *db, const char *table_name, struct error *err);
-bool list_move(sqlite3 *db, const char *table_name, enum dataset_state from, enum dataset_state to,
+bool list_want(struct db *db, const char *table_name, struct error *err);
+bool list_move(struct db *db, const char *table_name, enum dataset_state from, enum dataset_state to,
                struct error *err);
 
 /* The names of the datasets that have work due. Ownership: the caller's. */
-json_t *list_due(sqlite3 *db, struct error *err);
+json_t *list_due(struct db *db, struct error *err);
 
-bool list_note_attempt(sqlite3 *db, const struct attempt_note *note, struct error *err);
+bool list_note_attempt(struct db *db, const struct attempt_note *note, struct error *err);
 
 /* Ownership: the caller's. For the last two, a NULL `table_name` means all. */
 json_t *attempt_to_json(const struct attempt_note *note);
-json_t *list_attempts(sqlite3 *db, const char *table_name, int64_t max, struct error *err);
-json_t *list_datasets(sqlite3 *db, const char *table_name, struct error *err);
+json_t *list_attempts(struct db *db, const char *table_name, int64_t max, struct error *err);
+json_t *list_datasets(struct db *db, const char *table_name, struct error *err);
 
 /* Small facts that the server and commands share. list_fact() gives "" for one that is not set. */
-const char *list_fact(sqlite3 *db, const char *name, struct arena *arena, struct error *err);
-bool list_set_fact(sqlite3 *db, const char *name, const char *value, bool replace, struct error *err);
+const char *list_fact(struct db *db, const char *name, struct arena *arena, struct error *err);
+bool list_set_fact(struct db *db, const char *name, const char *value, bool replace, struct error *err);

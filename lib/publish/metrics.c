@@ -17,7 +17,7 @@ static const struct {
      " ON id = (SELECT max(id) FROM attempts WHERE table_name = d.table_name) WHERE state != ?"},
 };
 
-static bool export_figures(sqlite3 *db, struct buf *out, struct error *err)
+static bool export_figures(struct db *db, struct buf *out, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(figures); i++) {
         const char *name = figures[i].name;
@@ -41,7 +41,7 @@ void publisher_export_metrics(struct publisher *publisher, struct buf *out)
     if (!publisher->settings.portal)
         return;
     struct error err;
-    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, &err);
+    SCOPED(db_release) struct db *db = publisher_db(publisher, &err);
     if (!db || !export_figures(db, out, &err))
         log_event(LOG_ERROR, "publish_stalled", LOG_TEXT("message", err.message));
 }

@@ -8,7 +8,7 @@
 /* One run's dealings with the portal. */
 struct portal {
     struct publisher *publisher;
-    sqlite3 *db;
+    struct db *db;
     struct dataset *dataset;
     struct arena *arena;
     json_t *package; /* as the portal last showed it; the arena's */

@@ -51,7 +51,7 @@ struct publisher {
 };
 
 /* publish.c: opens the control list, or explains that publishing is not set up. */
-sqlite3 *publisher_db(const struct publisher *publisher, struct error *err);
+struct db *publisher_db(const struct publisher *publisher, struct error *err);
 
 /* publish_fields.c: checks the fields and sets them in the dataset. */
 bool dataset_apply(struct dataset *dataset, json_t *fields, struct arena *arena, struct error *err);
@@ -79,9 +79,10 @@ struct link {
     int64_t expires_ms;
 };
 
-bool link_make(struct publisher *publisher, sqlite3 *db, const char *key, struct arena *arena,
+bool link_make(struct publisher *publisher, struct db *db, const char *key, struct arena *arena,
                struct link *out, struct error *err);
-const char *link_base(const struct publisher *publisher, sqlite3 *db, struct arena *arena, struct error *err);
+const char *link_base(const struct publisher *publisher, struct db *db, struct arena *arena,
+                      struct error *err);
 
 enum run_reason { RUN_DUE, RUN_ASKED };
 

@@ -110,7 +110,7 @@ const char *publisher_portal(const struct publisher *publisher)
     return publisher->settings.portal;
 }
 
-sqlite3 *publisher_db(const struct publisher *publisher, struct error *err)
+struct db *publisher_db(const struct publisher *publisher, struct error *err)
 {
     if (publisher->settings.portal)
         return list_open(publisher->gateway->settings->state, err);
@@ -200,7 +200,7 @@ static bool reread_allow_list(struct publisher *publisher)
 }
 
 /* What a reload takes away must not stay public until the schedule comes round. */
-static bool follow_reload(struct publisher *publisher, sqlite3 *db, struct error *err)
+static bool follow_reload(struct publisher *publisher, struct db *db, struct error *err)
 {
     SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(publisher->gateway);
     if (catalog == publisher->seen)
@@ -229,7 +229,7 @@ static bool follow_reload(struct publisher *publisher, sqlite3 *db, struct error
 static void start_due_runs(void *context)
 {
     struct error err;
-    SCOPED(db_release) sqlite3 *db = publisher_db(context, &err);
+    SCOPED(db_release) struct db *db = publisher_db(context, &err);
     json_auto_t *due = db && follow_reload(context, db, &err) ? list_due(db, &err) : NULL;
     for (size_t i = 0; i < json_array_size(due); i++)
         start_runner(context, json_string_value(json_array_get(due, i)));
@@ -241,7 +241,7 @@ static void want_all(void *context, struct latch *stop)
 {
     (void)stop;
     struct error err;
-    SCOPED(db_release) sqlite3 *db = publisher_db(context, &err);
+    SCOPED(db_release) struct db *db = publisher_db(context, &err);
     if (!db || !list_want(db, NULL, &err))
         log_failure(&err);
 }
@@ -251,7 +251,7 @@ bool publisher_start(struct publisher *publisher, struct error *err)
 {
     if (!publisher->settings.portal)
         return true;
-    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
     if (!db || !list_set_fact(db, "public_url", publisher->public_url, true, err) ||
         !list_want(db, NULL, err))
         return false;

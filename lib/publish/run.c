@@ -288,7 +288,7 @@ bool dataset_run(struct publisher *publisher, const char *table_name, enum run_r
                  struct arena *arena, struct attempt_note *out, struct error *err)
 {
     struct dataset dataset;
-    SCOPED(db_release) sqlite3 *db = publisher_db(publisher, err);
+    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
     if (!db || !list_load(db, table_name, arena, &dataset, err))
         return false;
     SCOPED(fd_release)

@@ -117,11 +117,9 @@ bool scope_covers(const json_t *scope, const json_t *earlier)
 /* The list is read as it lies, with only the columns that every version has. */
 void publisher_check(struct publisher *publisher, struct reporter *reporter)
 {
-    SCOPED(arena_release) struct arena arena = {0};
     SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(publisher->gateway);
-    SCOPED(db_release) sqlite3 *db = NULL;
-    const char *path = arena_printf(&arena, "%s/%s.db", publisher->gateway->settings->state, publish_db.name);
-    if (!publisher->settings.portal || sqlite3_open_v2(path, &db, SQLITE_OPEN_READONLY, NULL) != SQLITE_OK)
+    SCOPED(db_release) struct db *db = db_open_read_only(publisher->gateway->settings->state, &publish_db);
+    if (!publisher->settings.portal || !db)
         return;
     SCOPED(db_rows_release)
     struct db_rows rows =

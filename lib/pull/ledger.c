@@ -33,7 +33,7 @@ const struct db_file pull_db = {
 
 struct pull_ledger {
     pthread_mutex_t mutex;
-    sqlite3 *db;
+    struct db *db;
     const struct pull_job *job;
 };
 
@@ -54,7 +54,7 @@ void bucket_release(struct bucket *bucket)
 
 struct pull_ledger *pull_ledger_open(const char *state_folder, const struct pull_job *job, struct error *err)
 {
-    sqlite3 *db = db_connect(state_folder, &pull_db, err);
+    struct db *db = db_connect(state_folder, &pull_db, err);
     if (!db)
         return NULL;
     struct pull_ledger *ledger = must_alloc(sizeof *ledger);
@@ -173,7 +173,7 @@ bool pull_ledger_adopt(struct pull_ledger *ledger, json_t *pulls, bool dry_run, 
     return db_end(ledger->db, ok && !dry_run, err) || (ok && dry_run);
 }
 
-bool pull_ledger_check(sqlite3 *copy, const struct pull_job *job, json_t *pulls, struct error *err)
+bool pull_ledger_check(struct db *copy, const struct pull_job *job, json_t *pulls, struct error *err)
 {
     return pull_ledger_adopt(&(struct pull_ledger){.db = copy, .job = job}, pulls, true, err);
 }
@@ -198,14 +198,14 @@ bool pull_ledger_reopen_empty(struct pull_ledger *ledger, struct error *err)
 bool pull_ledger_forget(const char *state_folder, const char *first_name, struct error *err)
 {
     static const char *const tables[] = {"parts", "folders", "buckets", "runs", "jobs"};
-    SCOPED(db_release) sqlite3 *db = db_connect(state_folder, &pull_db, err);
+    SCOPED(db_release) struct db *db = db_connect(state_folder, &pull_db, err);
     if (!db)
         return false;
     bool ok = db_begin(db, err), found = false;
     for (size_t i = 0; ok && i < COUNT_OF(tables); i++) {
         SCOPED(heap_release) char *sql = must_printf("DELETE FROM %s WHERE job = ?", tables[i]);
         ok = db_run(db, sql, DB_ARGS(DB_TEXT(first_name)), err);
-        found |= sqlite3_changes(db) > 0;
+        found |= db_changes(db) > 0;
     }
     return db_end(db, ok, err) &&
            (found ||

@@ -37,7 +37,7 @@ void pull_ledger_release(struct pull_ledger **ledger);
 bool pull_ledger_adopt(struct pull_ledger *ledger, json_t *pulls, bool dry_run, struct error *err);
 
 /* Fails as that would. `copy` is from db_open_copy(), since the checks write. */
-bool pull_ledger_check(sqlite3 *copy, const struct pull_job *job, json_t *pulls, struct error *err);
+bool pull_ledger_check(struct db *copy, const struct pull_job *job, json_t *pulls, struct error *err);
 
 /* Whether any bucket has had a row. */
 bool pull_ledger_has_rows(struct pull_ledger *ledger, bool *has_rows, struct error *err);

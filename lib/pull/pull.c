@@ -98,7 +98,7 @@ struct pulls *pulls_open(struct gateway *gateway, struct error *err)
 void pulls_check(const struct pulls *pulls, struct reporter *reporter)
 {
     const struct settings *settings = pulls->gateway->settings;
-    SCOPED(db_release) sqlite3 *copy = db_open_copy(settings->state, &pull_db);
+    SCOPED(db_release) struct db *copy = db_open_copy(settings->state, &pull_db);
     struct error err;
     for (size_t i = 0; copy && i < pulls->entry_count; i++)
         if (!pull_ledger_check(copy, &pulls->entries[i].job, settings->pulls, &err))

@@ -120,9 +120,9 @@ static bool insert(struct reject_index *index, struct db_rows *statement, const 
                                  DB_TEXT(client), DB_INT(bytes), DB_TEXT(buf_text(&cause)),
                                  DB_BLOB(change->reason), DB_INT(kept_ms), DB_INT(!is_dated)));
     db_next(statement);
-    if (change->kind == CHANGE_FOUND && sqlite3_changes(index->db))
+    if (change->kind == CHANGE_FOUND && db_changes(index->db))
         index_charge(index, client, bytes, INT64_MAX);
-    return statement->status == SQLITE_DONE;
+    return db_rows_check(statement, &(struct error){0});
 }
 
 static bool apply(struct reject_index *index, const struct change *changes, struct error *err)
@@ -163,7 +163,7 @@ static struct change *take_changes(struct reject_index *index)
     return ordered;
 }
 
-sqlite3 *index_settle(struct reject_index *index, struct error *err)
+struct db *index_settle(struct reject_index *index, struct error *err)
 {
     struct change *changes = take_changes(index);
     if (index->db && db_is_spoilt(index->db)) {
@@ -203,7 +203,7 @@ bool index_remember_retention(struct reject_index *index, const char *table, str
     if (known.own_ms == retention.own_ms && known.hides_data == retention.hides_data)
         return true;
     LOCKED(&index->db_mutex);
-    sqlite3 *db = index_settle(index, err);
+    struct db *db = index_settle(index, err);
     return db && db_run(db, "REPLACE INTO retentions VALUES (?, ?, ?)",
                         DB_ARGS(DB_TEXT(table), DB_INT(retention.own_ms), DB_INT(retention.hides_data)), err);
 }
@@ -219,7 +219,7 @@ static void free_values(struct map *map)
 static bool read_totals(struct reject_index *index, struct error *err)
 {
     LOCKED(&index->db_mutex);
-    sqlite3 *db = index_settle(index, err);
+    struct db *db = index_settle(index, err);
     if (!db)
         return false;
     struct db_rows version = db_query(db, "PRAGMA data_version", NULL);
@@ -313,7 +313,7 @@ void index_close(struct reject_index *index)
     pool_free(index->refreshers);
     ticker_stop(index->writer);
     write_changes(index);
-    sqlite3_close(index->db);
+    db_release(&index->db);
     free_values(&index->totals);
     free_values(&index->refreshes);
     free(index);

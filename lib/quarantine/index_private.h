@@ -10,7 +10,7 @@ struct reject_index {
     const char *state_folder;
 
     pthread_mutex_t db_mutex; /* taken before `mutex` */
-    sqlite3 *db;
+    struct db *db;
     int64_t removals, totals_read_at;
 
     pthread_mutex_t mutex; /* for the rest; never held across a wait for the disk */
@@ -26,7 +26,7 @@ struct reject_index {
 };
 
 /* With `db_mutex` held: the database, with every noted change in it. */
-sqlite3 *index_settle(struct reject_index *index, struct error *err);
+struct db *index_settle(struct reject_index *index, struct error *err);
 
 /* Settles, taking the mutex itself. */
 bool index_flush(struct reject_index *index, struct error *err);

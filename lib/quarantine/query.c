@@ -8,7 +8,7 @@
     " AND (?10 = 0 OR iif(?11 AND undated AND client NOT LIKE 'pull.%', time, kept) < ?10) "
 
 /* The eighth value is the statement's own. */
-static struct db_rows query_matching(sqlite3 *db, const char *sql, const struct reject_filter *filter,
+static struct db_rows query_matching(struct db *db, const char *sql, const struct reject_filter *filter,
                                      struct db_value eighth)
 {
     /* An id narrows the range too, so that finding one does not read them all. */
@@ -34,7 +34,7 @@ bool index_select(struct reject_index *index, const struct reject_filter *filter
                   struct arena *arena, struct reject_page *out, struct error *err)
 {
     LOCKED(&index->db_mutex);
-    sqlite3 *db = index_settle(index, err);
+    struct db *db = index_settle(index, err);
     if (!db)
         return false;
     const char *sql =
@@ -66,7 +66,7 @@ bool reject_check_format(const struct reject_entry *entry, struct error *err)
 bool index_last_row(struct reject_index *index, int64_t *out, struct error *err)
 {
     LOCKED(&index->db_mutex);
-    sqlite3 *db = index_settle(index, err);
+    struct db *db = index_settle(index, err);
     if (!db)
         return false;
     SCOPED(db_rows_release) struct db_rows rows = db_query(db, "SELECT max(rowid) FROM rejects", NULL);
@@ -77,7 +77,7 @@ bool index_last_row(struct reject_index *index, int64_t *out, struct error *err)
 bool index_tables(struct reject_index *index, struct arena *arena, struct strings *out, struct error *err)
 {
     LOCKED(&index->db_mutex);
-    sqlite3 *db = index_settle(index, err);
+    struct db *db = index_settle(index, err);
     if (!db)
         return false;
     SCOPED(db_rows_release)
@@ -95,7 +95,7 @@ bool index_recall_retention(struct reject_index *index, const char *table, struc
                             struct error *err)
 {
     LOCKED(&index->db_mutex);
-    sqlite3 *db = index_settle(index, err);
+    struct db *db = index_settle(index, err);
     if (!db)
         return false;
     SCOPED(db_rows_release)
@@ -106,7 +106,7 @@ bool index_recall_retention(struct reject_index *index, const char *table, struc
     return db_rows_check(&rows, err);
 }
 
-static json_t *newest_ids(sqlite3 *db, const struct reject_filter *filter, const char *cause)
+static json_t *newest_ids(struct db *db, const struct reject_filter *filter, const char *cause)
 {
     SCOPED(db_rows_release)
     struct db_rows rows = query_matching(db,
@@ -125,7 +125,7 @@ json_t *index_causes(struct reject_index *index, const struct reject_filter *fil
     struct reject_filter all_pages = *filter;
     all_pages.past_id = NULL;
     LOCKED(&index->db_mutex);
-    sqlite3 *db = index_settle(index, err);
+    struct db *db = index_settle(index, err);
     if (!db)
         return NULL;
     SCOPED(db_rows_release)

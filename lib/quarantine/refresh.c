@@ -25,7 +25,7 @@ struct survey {
 static bool read_known(struct survey *survey, const char *table, struct error *err)
 {
     LOCKED(&survey->index->db_mutex);
-    sqlite3 *db = index_settle(survey->index, err);
+    struct db *db = index_settle(survey->index, err);
     if (!db)
         return false;
     SCOPED(db_rows_release)
@@ -161,7 +161,7 @@ static bool survey_zone(struct reject_index *index, enum zone zone, struct error
 static bool was_surveyed(struct reject_index *index, struct error *err)
 {
     LOCKED(&index->db_mutex);
-    sqlite3 *db = index_settle(index, err);
+    struct db *db = index_settle(index, err);
     if (!db)
         return false;
     SCOPED(db_rows_release) struct db_rows rows = db_query(db, "SELECT 1 FROM surveys", NULL);
@@ -175,7 +175,7 @@ bool index_survey(struct reject_index *index, bool again, struct error *err)
     if (!survey_zone(index, ZONE_BAD_FILES, err) || !survey_zone(index, ZONE_BAD_RECORDS, err))
         return false;
     LOCKED(&index->db_mutex);
-    sqlite3 *db = index_settle(index, err);
+    struct db *db = index_settle(index, err);
     return db && db_run(db, "REPLACE INTO surveys (rowid, time) VALUES (1, ?)",
                         DB_ARGS(DB_INT(clock_now_ms())), err);
 }

@@ -4,8 +4,6 @@
  * Threads: a connection serves one thread at a time. */
 #pragma once
 
-#include <sqlite3.h>
-
 #include "lib/base/error.h"
 #include "lib/base/slice.h"
 
@@ -23,16 +21,16 @@ struct db_file {
 
 /* Opens or creates the file. One from a later release is refused, with ERROR_CONFIG. Damage that any
  * connection has met is dealt with here, so after a failure close the connection and make another.
- * Ownership: sqlite3_close() the result. */
-sqlite3 *db_connect(const char *folder, const struct db_file *file, struct error *err);
+ * Ownership: db_release() the result. */
+struct db *db_connect(const char *folder, const struct db_file *file, struct error *err);
 
 /* For looking without changing anything: the file as it lies, or a migrated copy of it in memory. NULL if it
- * is not there or cannot be used, which db_examine() reports. Ownership: sqlite3_close() the result. */
-sqlite3 *db_open_read_only(const char *folder, const struct db_file *file);
-sqlite3 *db_open_copy(const char *folder, const struct db_file *file);
+ * is not there or cannot be used, which db_examine() reports. Ownership: db_release() the result. */
+struct db *db_open_read_only(const char *folder, const struct db_file *file);
+struct db *db_open_copy(const char *folder, const struct db_file *file);
 
-/* For one who keeps a connection: whether its file has been found damaged, or been replaced. */
-bool db_is_spoilt(sqlite3 *db);
+/* An empty database that ends with its connection, and spills to a temporary file. */
+struct db *db_open_scratch(struct error *err);
 
 /* Reports a file from a later release and, if `reads_it_all`, a damaged one. It writes nothing. */
 void db_examine(const char *folder, const struct db_file *file, bool reads_it_all, struct reporter *reporter);
@@ -50,35 +48,95 @@ struct db_value {
 #define DB_ARGS(...) ((const struct db_value[]){__VA_ARGS__, {.type = DB_END}})
 
 /* Runs one statement to its end. `args` is DB_ARGS(...) or NULL. */
-bool db_run(sqlite3 *db, const char *sql, const struct db_value *args, struct error *err);
+bool db_run(struct db *db, const char *sql, const struct db_value *args, struct error *err);
 
 /*  SCOPED(db_rows_release) struct db_rows rows = db_query(db, "SELECT ...", DB_ARGS(DB_TEXT(name)));
  *  while (db_next(&rows))
  *      use(db_text(&rows, 0), db_int(&rows, 1));
  *  return db_rows_check(&rows, err); */
 struct db_rows {
-    sqlite3 *db;
-    sqlite3_stmt *statement;
+    struct db *db;
+    void *statement; /* the driver's, like the next */
     int status;
 };
 
-struct db_rows db_query(sqlite3 *db, const char *sql, const struct db_value *args);
-void db_rebind(struct db_rows *rows, const struct db_value *args); /* runs it again without parsing again */
-bool db_next(struct db_rows *rows);
-bool db_rows_check(const struct db_rows *rows, struct error *err);
+/* A driver's own struct starts with this. */
+struct db {
+    const struct db_driver *driver;
+};
+
+struct db_driver {
+    void (*prepare)(struct db_rows *rows, const char *sql);
+    void (*bind)(struct db_rows *rows, const struct db_value *args);
+    bool (*next)(struct db_rows *rows);
+    bool (*check)(const struct db_rows *rows, struct error *err);
+    void (*finish)(struct db_rows *rows);
+    const char *(*text)(const struct db_rows *rows, int column);
+    struct slice (*blob)(const struct db_rows *rows, int column);
+    int64_t (*integer)(const struct db_rows *rows, int column);
+    int64_t (*changes)(struct db *db);
+    bool (*begin)(struct db *db, struct error *err);
+    bool (*end)(struct db *db, bool succeeded, struct error *err);
+    bool (*is_spoilt)(struct db *db);
+    void (*close)(struct db *db);
+};
+
+struct db_rows db_query(struct db *db, const char *sql, const struct db_value *args);
 void db_rows_release(struct db_rows *rows);
 
+/* Runs it again without parsing again. */
+static inline void db_rebind(struct db_rows *rows, const struct db_value *args)
+{
+    rows->db->driver->bind(rows, args);
+}
+
+static inline bool db_next(struct db_rows *rows)
+{
+    return rows->db->driver->next(rows);
+}
+
+static inline bool db_rows_check(const struct db_rows *rows, struct error *err)
+{
+    return rows->db->driver->check(rows, err);
+}
+
 /* Valid until the next row. db_text() is NULL for SQL NULL. */
-const char *db_text(const struct db_rows *rows, int column);
-struct slice db_blob(const struct db_rows *rows, int column);
-int64_t db_int(const struct db_rows *rows, int column);
+static inline const char *db_text(const struct db_rows *rows, int column)
+{
+    return rows->db->driver->text(rows, column);
+}
+
+static inline struct slice db_blob(const struct db_rows *rows, int column)
+{
+    return rows->db->driver->blob(rows, column);
+}
+
+static inline int64_t db_int(const struct db_rows *rows, int column)
+{
+    return rows->db->driver->integer(rows, column);
+}
 
 /* A write transaction. db_end() commits if `succeeded` and otherwise rolls back; it is true once durable. */
-bool db_begin(sqlite3 *db, struct error *err);
-bool db_end(sqlite3 *db, bool succeeded, struct error *err);
-
-static inline void db_release(sqlite3 **db)
+static inline bool db_begin(struct db *db, struct error *err)
 {
-    sqlite3_close(*db);
-    *db = NULL;
+    return db->driver->begin(db, err);
 }
+
+static inline bool db_end(struct db *db, bool succeeded, struct error *err)
+{
+    return db->driver->end(db, succeeded, err);
+}
+
+/* How many rows the last statement added, changed or deleted. */
+static inline int64_t db_changes(struct db *db)
+{
+    return db->driver->changes(db);
+}
+
+/* For one who keeps a connection: whether its file has been found damaged, or been replaced. */
+static inline bool db_is_spoilt(struct db *db)
+{
+    return db->driver->is_spoilt(db);
+}
+
+void db_release(struct db **db); /* for SCOPED(); NULL is fine */

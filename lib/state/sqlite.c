@@ -1,6 +1,6 @@
-#include "lib/state/db.h"
-
+/* The SQLite driver, and the care of its files. */
 #include <fcntl.h>
+#include <sqlite3.h>
 #include <stdio.h>
 #include <sys/file.h>
 
@@ -10,6 +10,7 @@
 #include "lib/base/metrics.h"
 #include "lib/base/thread.h"
 #include "lib/base/trouble.h"
+#include "lib/state/db.h"
 
 enum { BUSY_TIMEOUT_MS = 20000 };
 
@@ -31,13 +32,25 @@ struct known_file {
     char path[]; /* as SQLite spells it */
 };
 
+struct connection {
+    struct db db;
+    sqlite3 *handle;
+};
+
+static const struct db_driver sqlite_driver;
+
+static sqlite3 *handle(struct db *db)
+{
+    return CONTAINER_OF(db, struct connection, db)->handle;
+}
+
 static pthread_mutex_t known_mutex;
 static struct known_file *known_files;
 
 /* With `file`, it is added if it is new. */
-static struct known_file *find_known(sqlite3 *db, const struct db_file *file)
+static struct known_file *find_known(struct db *db, const struct db_file *file)
 {
-    const char *path = sqlite3_db_filename(db, "main");
+    const char *path = sqlite3_db_filename(handle(db), "main");
     LOCKED(&known_mutex);
     struct known_file *known = known_files;
     while (known && strcmp(known->path, path) != 0)
@@ -58,19 +71,19 @@ static bool fail_as_damaged(const char *path, const struct db_file *file, struct
         file->when_damaged == DB_IRREPLACEABLE ? ":" : ", and is set aside when next used:", file->advice);
 }
 
-static bool met_damage(sqlite3 *db)
+static bool met_damage(struct db *db)
 {
-    return sqlite3_errcode(db) == SQLITE_CORRUPT || sqlite3_errcode(db) == SQLITE_NOTADB;
+    return sqlite3_errcode(handle(db)) == SQLITE_CORRUPT || sqlite3_errcode(handle(db)) == SQLITE_NOTADB;
 }
 
-static struct trouble_source source_of(sqlite3 *db)
+static struct trouble_source source_of(struct db *db)
 {
-    return STATE_TROUBLE(basename(sqlite3_db_filename(db, "main")));
+    return STATE_TROUBLE(basename(sqlite3_db_filename(handle(db), "main")));
 }
 
-static bool db_fail(sqlite3 *db, struct error *err)
+static bool db_fail(struct db *db, struct error *err)
 {
-    int code = sqlite3_errcode(db);
+    int code = sqlite3_errcode(handle(db));
     struct known_file *known = met_damage(db) ? find_known(db, NULL) : NULL;
     if (known) {
         known->is_damaged = true;
@@ -78,32 +91,33 @@ static bool db_fail(sqlite3 *db, struct error *err)
         (known->file.when_damaged == DB_IRREPLACEABLE ? trouble_hold : trouble_report)(source_of(db), err);
         return false;
     }
-    fail(err, ERROR_UNAVAILABLE, "%s: %s", sqlite3_db_filename(db, "main"), sqlite3_errmsg(db));
+    fail(err, ERROR_UNAVAILABLE, "%s: %s", sqlite3_db_filename(handle(db), "main"),
+         sqlite3_errmsg(handle(db)));
     if (code == SQLITE_IOERR || code == SQLITE_FULL || code == SQLITE_READONLY || code == SQLITE_CANTOPEN)
         trouble_report(source_of(db), err);
     return false;
 }
 
-bool db_is_spoilt(sqlite3 *db)
+static bool sqlite_is_spoilt(struct db *db)
 {
     int has_moved = 0;
-    sqlite3_file_control(db, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
+    sqlite3_file_control(handle(db), "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
     const struct known_file *known = find_known(db, NULL);
     return has_moved || (known && known->is_damaged);
 }
 
-static bool run_script(sqlite3 *db, const char *sql, struct error *err)
+static bool run_script(struct db *db, const char *sql, struct error *err)
 {
-    return sqlite3_exec(db, sql, NULL, NULL, NULL) == SQLITE_OK || db_fail(db, err);
+    return sqlite3_exec(handle(db), sql, NULL, NULL, NULL) == SQLITE_OK || db_fail(db, err);
 }
 
-static bool read_version(sqlite3 *db, int64_t newest, int64_t *version, struct error *err)
+static bool read_version(struct db *db, int64_t newest, int64_t *version, struct error *err)
 {
     SCOPED(db_rows_release) struct db_rows rows = db_query(db, "PRAGMA user_version", NULL);
     *version = db_next(&rows) ? db_int(&rows, 0) : 0;
     if (*version < 0 || *version > newest)
         return fail(err, ERROR_CONFIG, "%s has format version %lld, and this release reads up to %lld",
-                    sqlite3_db_filename(db, "main"), (long long)*version, (long long)newest);
+                    sqlite3_db_filename(handle(db), "main"), (long long)*version, (long long)newest);
     return db_rows_check(&rows, err);
 }
 
@@ -115,7 +129,7 @@ static int64_t newest_version(const char *const *migrations)
     return newest;
 }
 
-static bool migrate(sqlite3 *db, const char *const *migrations, struct error *err)
+static bool migrate(struct db *db, const char *const *migrations, struct error *err)
 {
     int64_t version, newest = newest_version(migrations);
     if (!read_version(db, newest, &version, err))
@@ -131,36 +145,38 @@ static bool migrate(sqlite3 *db, const char *const *migrations, struct error *er
 }
 
 /* Reads nothing yet. */
-static sqlite3 *open_path(const char *path, int flags, struct error *err)
+static struct db *open_path(const char *path, int flags, struct error *err)
 {
-    sqlite3 *db = NULL;
-    if (sqlite3_open_v2(path, &db, flags, NULL) == SQLITE_OK &&
-        sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS) == SQLITE_OK)
+    struct connection *connection = must_alloc(sizeof *connection);
+    struct db *db = &connection->db;
+    db->driver = &sqlite_driver;
+    if (sqlite3_open_v2(path, &connection->handle, flags, NULL) == SQLITE_OK &&
+        sqlite3_busy_timeout(handle(db), BUSY_TIMEOUT_MS) == SQLITE_OK)
         return db;
-    fail(err, ERROR_UNAVAILABLE, "%s: %s", path, sqlite3_errmsg(db));
+    fail(err, ERROR_UNAVAILABLE, "%s: %s", path, sqlite3_errmsg(handle(db)));
     if (flags & SQLITE_OPEN_CREATE)
         trouble_report(STATE_TROUBLE(basename(path)), err);
-    sqlite3_close(db);
+    db_release(&db);
     return NULL;
 }
 
-static sqlite3 *open_migrated(const char *path, const struct db_file *file, struct known_file **known,
-                              struct error *err)
+static struct db *open_migrated(const char *path, const struct db_file *file, struct known_file **known,
+                                struct error *err)
 {
-    sqlite3 *db = open_path(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err);
+    struct db *db = open_path(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err);
     if (!db)
         return NULL;
     *known = find_known(db, file);
     if (run_script(db, connection_settings, err) && migrate(db, file->migrations, err))
         return db;
-    sqlite3_close(db);
+    db_release(&db);
     return NULL;
 }
 
 /* Reads it all. A disk that fails or a lock that is held proves nothing, and so is not damage. */
 static bool is_damaged(const char *path)
 {
-    SCOPED(db_release) sqlite3 *db = open_path(path, SQLITE_OPEN_READONLY, &(struct error){0});
+    SCOPED(db_release) struct db *db = open_path(path, SQLITE_OPEN_READONLY, &(struct error){0});
     if (!db)
         return false;
     SCOPED(db_rows_release) struct db_rows rows = db_query(db, "PRAGMA integrity_check(1)", NULL);
@@ -168,9 +184,9 @@ static bool is_damaged(const char *path)
 }
 
 /* From each end up to the damage. Returns how many rows that gave. */
-static int64_t salvage_table(sqlite3 *from, sqlite3 *to, const char *table)
+static int64_t salvage_table(struct db *from, struct db *to, const char *table)
 {
-    int64_t before = sqlite3_total_changes(to);
+    int64_t before = sqlite3_total_changes(handle(to));
     for (int backwards = 0; backwards <= 1; backwards++) {
         SCOPED(heap_release)
         char *select = must_printf("SELECT * FROM %s ORDER BY rowid %s", table, backwards ? "DESC" : "ASC");
@@ -188,13 +204,13 @@ static int64_t salvage_table(sqlite3 *from, sqlite3 *to, const char *table)
             db_next(&adding);
         }
     }
-    return sqlite3_total_changes(to) - before;
+    return sqlite3_total_changes(handle(to)) - before;
 }
 
-static int64_t salvage(const char *path, sqlite3 *to)
+static int64_t salvage(const char *path, struct db *to)
 {
     struct error ignored;
-    SCOPED(db_release) sqlite3 *from = open_path(path, SQLITE_OPEN_READONLY, &ignored);
+    SCOPED(db_release) struct db *from = open_path(path, SQLITE_OPEN_READONLY, &ignored);
     /* With this, SQLite reads on in a file that is shorter than its header says. */
     if (!from || !run_script(from, "PRAGMA writable_schema = ON", &ignored) || !db_begin(to, &ignored))
         return 0;
@@ -213,7 +229,7 @@ static bool replace_damaged(struct known_file *known, struct error *err)
     char *aside = must_printf("%s.damaged-%lld", known->path, (long long)clock_now_ms());
     if (rename(known->path, aside) != 0)
         return fail(err, ERROR_UNAVAILABLE, "%s is damaged, and cannot be set aside: %m", known->path);
-    SCOPED(db_release) sqlite3 *db = open_migrated(known->path, &known->file, &known, err);
+    SCOPED(db_release) struct db *db = open_migrated(known->path, &known->file, &known, err);
     int64_t rows = db && known->file.when_damaged == DB_SALVAGED ? salvage(aside, db) : 0;
     SCOPED(heap_release)
     char *message = must_printf("%s was damaged, and is set aside: %s", known->path, known->file.advice);
@@ -238,31 +254,32 @@ static bool see_to_damage(const char *folder, struct known_file *known, struct e
     return true;
 }
 
-sqlite3 *db_connect(const char *folder, const struct db_file *file, struct error *err)
+struct db *db_connect(const char *folder, const struct db_file *file, struct error *err)
 {
     if (!folder_make(folder, err))
         return NULL;
     SCOPED(heap_release) char *path = must_printf("%s/%s.db", folder, file->name);
     struct known_file *known = NULL;
-    sqlite3 *db = open_migrated(path, file, &known, err);
+    struct db *db = open_migrated(path, file, &known, err);
     if (!known || !known->is_damaged)
         return db;
-    sqlite3_close(db);
+    db_release(&db);
     return see_to_damage(folder, known, err) ? open_migrated(path, file, &known, err) : NULL;
 }
 
-sqlite3 *db_open_read_only(const char *folder, const struct db_file *file)
+struct db *db_open_read_only(const char *folder, const struct db_file *file)
 {
     SCOPED(heap_release) char *path = must_printf("%s/%s.db", folder, file->name);
     return open_path(path, SQLITE_OPEN_READONLY, &(struct error){0});
 }
 
-sqlite3 *db_open_copy(const char *folder, const struct db_file *file)
+struct db *db_open_copy(const char *folder, const struct db_file *file)
 {
     struct error ignored;
-    SCOPED(db_release) sqlite3 *original = db_open_read_only(folder, file);
-    sqlite3 *copy = original ? open_path(":memory:", SQLITE_OPEN_READWRITE, &ignored) : NULL;
-    sqlite3_backup *backup = copy ? sqlite3_backup_init(copy, "main", original, "main") : NULL;
+    SCOPED(db_release) struct db *original = db_open_read_only(folder, file);
+    struct db *copy = original ? open_path(":memory:", SQLITE_OPEN_READWRITE, &ignored) : NULL;
+    sqlite3_backup *backup =
+        copy ? sqlite3_backup_init(handle(copy), "main", handle(original), "main") : NULL;
     bool is_whole = backup && sqlite3_backup_step(backup, -1) == SQLITE_DONE;
     sqlite3_backup_finish(backup);
     if (!is_whole || !migrate(copy, file->migrations, &ignored))
@@ -270,12 +287,17 @@ sqlite3 *db_open_copy(const char *folder, const struct db_file *file)
     return copy;
 }
 
+struct db *db_open_scratch(struct error *err)
+{
+    return open_path("", SQLITE_OPEN_READWRITE, err);
+}
+
 void db_examine(const char *folder, const struct db_file *file, bool reads_it_all, struct reporter *reporter)
 {
     SCOPED(heap_release) char *path = must_printf("%s/%s.db", folder, file->name);
     struct error err;
     int64_t version;
-    SCOPED(db_release) sqlite3 *db = open_path(path, SQLITE_OPEN_READONLY, &err);
+    SCOPED(db_release) struct db *db = open_path(path, SQLITE_OPEN_READONLY, &err);
     if (db && !read_version(db, newest_version(file->migrations), &version, &err) &&
         err.kind == ERROR_CONFIG) {
         report_error(reporter, "%s", err.message);
@@ -294,7 +316,7 @@ static int bind_value(sqlite3_stmt *statement, int position, const struct db_val
     return sqlite3_bind_blob64(statement, position, value->bytes.ptr, value->bytes.len, SQLITE_TRANSIENT);
 }
 
-void db_rebind(struct db_rows *rows, const struct db_value *args)
+static void sqlite_bind(struct db_rows *rows, const struct db_value *args)
 {
     if (!rows->statement)
         return;
@@ -304,73 +326,90 @@ void db_rebind(struct db_rows *rows, const struct db_value *args)
         rows->status = bind_value(rows->statement, i + 1, &args[i]);
 }
 
-struct db_rows db_query(sqlite3 *db, const char *sql, const struct db_value *args)
+static void sqlite_prepare(struct db_rows *rows, const char *sql)
 {
-    struct db_rows rows = {.db = db};
-    rows.status = sqlite3_prepare_v2(db, sql, -1, &rows.statement, NULL);
-    db_rebind(&rows, args);
-    return rows;
+    sqlite3_stmt *statement = NULL;
+    rows->status = sqlite3_prepare_v2(handle(rows->db), sql, -1, &statement, NULL);
+    rows->statement = statement;
 }
 
-bool db_next(struct db_rows *rows)
+static bool sqlite_next(struct db_rows *rows)
 {
     if (rows->status == SQLITE_OK || rows->status == SQLITE_ROW)
         rows->status = sqlite3_step(rows->statement);
     return rows->status == SQLITE_ROW;
 }
 
-bool db_rows_check(const struct db_rows *rows, struct error *err)
+static bool sqlite_check(const struct db_rows *rows, struct error *err)
 {
     return rows->status == SQLITE_OK || rows->status == SQLITE_ROW || rows->status == SQLITE_DONE ||
            db_fail(rows->db, err);
 }
 
-void db_rows_release(struct db_rows *rows)
+static void sqlite_finish(struct db_rows *rows)
 {
     sqlite3_finalize(rows->statement);
-    rows->statement = NULL;
 }
 
-const char *db_text(const struct db_rows *rows, int column)
+static const char *sqlite_text(const struct db_rows *rows, int column)
 {
     return (const char *)sqlite3_column_text(rows->statement, column);
 }
 
-struct slice db_blob(const struct db_rows *rows, int column)
+static struct slice sqlite_blob(const struct db_rows *rows, int column)
 {
     const char *bytes = sqlite3_column_blob(rows->statement, column);
     return (struct slice){bytes ? bytes : "", (size_t)sqlite3_column_bytes(rows->statement, column)};
 }
 
-int64_t db_int(const struct db_rows *rows, int column)
+static int64_t sqlite_integer(const struct db_rows *rows, int column)
 {
     return sqlite3_column_int64(rows->statement, column);
 }
 
-bool db_run(sqlite3 *db, const char *sql, const struct db_value *args, struct error *err)
+static int64_t sqlite_changes(struct db *db)
 {
-    SCOPED(db_rows_release) struct db_rows rows = db_query(db, sql, args);
-    while (db_next(&rows))
-        continue;
-    return db_rows_check(&rows, err);
+    return sqlite3_changes(handle(db));
 }
 
-bool db_begin(sqlite3 *db, struct error *err)
+static bool sqlite_begin(struct db *db, struct error *err)
 {
     /* IMMEDIATE, because a reader that turns writer fails at once whatever the busy timeout. */
     return run_script(db, "BEGIN IMMEDIATE", err);
 }
 
-bool db_end(sqlite3 *db, bool succeeded, struct error *err)
+static bool sqlite_end(struct db *db, bool succeeded, struct error *err)
 {
     SCOPED(stall_end) struct stall stall;
-    stall_begin(&stall, source_of(db), sqlite3_db_filename(db, "main"));
+    stall_begin(&stall, source_of(db), sqlite3_db_filename(handle(db), "main"));
     if (succeeded && run_script(db, "COMMIT", err)) {
         const struct known_file *known = find_known(db, NULL);
         if (!known || !known->is_damaged)
             trouble_clear(source_of(db));
         return true;
     }
-    sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
+    sqlite3_exec(handle(db), "ROLLBACK", NULL, NULL, NULL);
     return false;
 }
+
+static void sqlite_close(struct db *db)
+{
+    sqlite3_close(handle(db));
+    free(db);
+}
+
+static const struct db_driver sqlite_driver = {
+    .prepare = sqlite_prepare,
+    .bind = sqlite_bind,
+    .next = sqlite_next,
+    .check = sqlite_check,
+    .finish = sqlite_finish,
+    .text = sqlite_text,
+    .blob = sqlite_blob,
+    .integer = sqlite_integer,
+    .changes = sqlite_changes,
+    .begin = sqlite_begin,
+    .end = sqlite_end,
+    .is_spoilt = sqlite_is_spoilt,
+    .close = sqlite_close,
+};

@@ -17,14 +17,14 @@ static const char *const migrations[] = {
 const struct db_file usage_db = {"usage", migrations, DB_REBUILT,
                                  "the figures are counted again from the events that are in the store"};
 
-sqlite3 *figures_open(const struct usage *usage, const char *name, struct error *err)
+struct db *figures_open(const struct usage *usage, const char *name, struct error *err)
 {
     struct db_file file = usage_db;
     file.name = name;
     return db_connect(usage->gateway->settings->state, &file, err);
 }
 
-sqlite3 *usage_figures_open(const struct usage *usage, struct error *err)
+struct db *usage_figures_open(const struct usage *usage, struct error *err)
 {
     return figures_open(usage, "usage", err);
 }
@@ -52,7 +52,7 @@ static json_t *read_row(const struct db_rows *rows, const struct usage_query *qu
     return row;
 }
 
-bool usage_each_row(sqlite3 *db, const struct usage_query *query, usage_row_fn *take, void *context,
+bool usage_each_row(struct db *db, const struct usage_query *query, usage_row_fn *take, void *context,
                     struct error *err)
 {
     SCOPED(heap_release)
@@ -82,13 +82,13 @@ static bool append_row(void *figures, json_t *row, struct error *err)
     return true;
 }
 
-json_t *usage_figures(sqlite3 *db, const struct usage_query *query, struct error *err)
+json_t *usage_figures(struct db *db, const struct usage_query *query, struct error *err)
 {
     json_auto_t *figures = json_array();
     return usage_each_row(db, query, append_row, figures, err) ? json_incref(figures) : NULL;
 }
 
-json_t *usage_updated(sqlite3 *db, struct error *err)
+json_t *usage_updated(struct db *db, struct error *err)
 {
     SCOPED(db_rows_release) struct db_rows rows = db_query(db, "SELECT updated_ms FROM progress", NULL);
     int64_t updated_ms = db_next(&rows) ? db_int(&rows, 0) : 0;

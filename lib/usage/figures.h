@@ -21,22 +21,22 @@ struct usage_query {
     bool by_client;
 };
 
-/* Ownership: sqlite3_close() the result. */
-struct sqlite3 *usage_figures_open(const struct usage *usage, struct error *err);
+/* Ownership: db_release() the result. */
+struct db *usage_figures_open(const struct usage *usage, struct error *err);
 
 /* A row for each period, table and perhaps client that saw traffic, newest first:
  * {"month" or "day", "table", "client"?, "uploads", "records", "bytes", "rejected", "downloads"}, and then
  * "last_delivery" if by client, and otherwise "clients". Ownership: the caller's. */
-json_t *usage_figures(struct sqlite3 *db, const struct usage_query *query, struct error *err);
+json_t *usage_figures(struct db *db, const struct usage_query *query, struct error *err);
 
 /* The same rows one at a time, for when there may be many. `take` gets the reference, and may fail the call.
  */
 typedef bool usage_row_fn(void *context, json_t *row, struct error *err);
-bool usage_each_row(struct sqlite3 *db, const struct usage_query *query, usage_row_fn *take, void *context,
+bool usage_each_row(struct db *db, const struct usage_query *query, usage_row_fn *take, void *context,
                     struct error *err);
 
 /* When the last roll-up began that ran to its end, or null. Ownership: the caller's. */
-json_t *usage_updated(struct sqlite3 *db, struct error *err);
+json_t *usage_updated(struct db *db, struct error *err);
 
 /* Replies cover this many months before the current one. */
 enum { USAGE_PAST_MONTHS = 12 };

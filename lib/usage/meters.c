@@ -146,7 +146,7 @@ void meters_watch(struct usage *usage)
 }
 
 /* So that restarts cannot hide a table to which nothing has ever come. */
-static bool save_expectations(struct usage *usage, sqlite3 *db, struct error *err)
+static bool save_expectations(struct usage *usage, struct db *db, struct error *err)
 {
     SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(usage->gateway);
     bool ok = db_begin(db, err);
@@ -160,7 +160,7 @@ static bool save_expectations(struct usage *usage, sqlite3 *db, struct error *er
     return db_end(db, ok, err);
 }
 
-bool meters_recall(struct usage *usage, sqlite3 *db, struct error *err)
+bool meters_recall(struct usage *usage, struct db *db, struct error *err)
 {
     if (!usage->config.events)
         return true; /* the totals lack the latest deliveries, and would make a punctual table overdue */

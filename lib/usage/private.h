@@ -62,7 +62,7 @@ struct usage {
 /* usage_meters.c. The first needs usage->mutex, and points the event's names at copies that last. */
 void meters_count(struct usage *usage, struct usage_event *event);
 void meters_watch(struct usage *usage); /* starts the clock of each table that has an expect_every */
-bool meters_recall(struct usage *usage, sqlite3 *db, struct error *err); /* learns from the totals */
+bool meters_recall(struct usage *usage, struct db *db, struct error *err); /* learns from the totals */
 void meters_release(struct usage *usage);
 
 /* usage_spool.c. spool_flush() empties the queue into the open file, and closes that when it is due, or at
@@ -78,10 +78,10 @@ bool events_check_version(const char *folder, struct slice name, struct error *e
 /* usage_rollup.c. The caller holds USAGE_LOCK. */
 #define USAGE_LOCK "usage"
 enum rollup_reach { ROLLUP_RECENT_DAYS, ROLLUP_EVERY_MONTH };
-bool rollup_run(struct usage *usage, sqlite3 *db, enum rollup_reach reach, struct error *err);
+bool rollup_run(struct usage *usage, struct db *db, enum rollup_reach reach, struct error *err);
 
 /* usage_figures.c */
-sqlite3 *figures_open(const struct usage *usage, const char *name, struct error *err);
+struct db *figures_open(const struct usage *usage, const char *name, struct error *err);
 
 /* usage_worker.c */
 void worker_start(struct usage *usage);

@@ -29,7 +29,7 @@ struct batch {
 
 struct rollup {
     struct usage *usage;
-    sqlite3 *db;
+    struct db *db;
     struct db_rows is_counted;
     struct batch batch;
     struct buf tally_key;
@@ -170,7 +170,7 @@ static bool count_file(struct rollup *rollup, const char *key, uint64_t size, st
     return true;
 }
 
-static bool save_files(sqlite3 *db, const struct batch *batch, struct error *err)
+static bool save_files(struct db *db, const struct batch *batch, struct error *err)
 {
     size_t position = 0;
     for (const struct map_entry *entry; (entry = map_next(&batch->files, &position));)
@@ -179,7 +179,7 @@ static bool save_files(sqlite3 *db, const struct batch *batch, struct error *err
     return true;
 }
 
-static bool save_tallies(sqlite3 *db, const struct batch *batch, struct error *err)
+static bool save_tallies(struct db *db, const struct batch *batch, struct error *err)
 {
     static const char add[] =
         "INSERT INTO totals VALUES (?, date(?, 'unixepoch'), ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
@@ -205,7 +205,7 @@ static bool save_tallies(sqlite3 *db, const struct batch *batch, struct error *e
 /* `as_of_ms` is 0 until the last batch. */
 static bool commit(struct rollup *rollup, int64_t as_of_ms, struct error *err)
 {
-    sqlite3 *db = rollup->db;
+    struct db *db = rollup->db;
     bool ok = db_begin(db, err) && save_files(db, &rollup->batch, err) &&
               save_tallies(db, &rollup->batch, err) &&
               (!as_of_ms || db_run(db, "UPDATE progress SET updated_ms = ?", DB_ARGS(DB_INT(as_of_ms)), err));
@@ -274,7 +274,7 @@ static void rollup_release(struct rollup *rollup)
     buf_release(&rollup->tally_key);
 }
 
-bool rollup_run(struct usage *usage, sqlite3 *db, enum rollup_reach reach, struct error *err)
+bool rollup_run(struct usage *usage, struct db *db, enum rollup_reach reach, struct error *err)
 {
     SCOPED(rollup_release)
     struct rollup rollup = {usage, db, db_query(db, "SELECT 1 FROM files WHERE name = ?", NULL)};

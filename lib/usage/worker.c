@@ -41,7 +41,7 @@ static int64_t at_most(int64_t value, int64_t max)
     return value < max ? value : max;
 }
 
-static bool roll_up_in_turn(struct usage *usage, sqlite3 *db, struct error *err)
+static bool roll_up_in_turn(struct usage *usage, struct db *db, struct error *err)
 {
     struct usage_worker *worker = usage->worker;
     SCOPED(fd_release) int lock = lock_take(usage->gateway->settings->state, USAGE_LOCK, err);
@@ -63,7 +63,7 @@ static bool run_round(struct usage *usage, struct error *err)
 {
     spool_flush(usage, true);
     bool ok = spool_ship(usage, err);
-    SCOPED(db_release) sqlite3 *db = usage_figures_open(usage, err);
+    SCOPED(db_release) struct db *db = usage_figures_open(usage, err);
     if (!db)
         return false;
     ok = ok && roll_up_in_turn(usage, db, err);
@@ -170,11 +170,11 @@ static int await_lock(struct usage *usage, struct error *err)
 
 static bool count_afresh(struct usage *usage, struct error *err)
 {
-    SCOPED(db_release) sqlite3 *fresh = figures_open(usage, "usage-rebuild", err);
+    SCOPED(db_release) struct db *fresh = figures_open(usage, "usage-rebuild", err);
     return fresh && rollup_run(usage, fresh, ROLLUP_EVERY_MONTH, err);
 }
 
-static bool adopt(sqlite3 *db, const char *path, struct error *err)
+static bool adopt(struct db *db, const char *path, struct error *err)
 {
     static const char *const steps[] = {
         "DELETE FROM main.files",    "INSERT INTO main.files SELECT * FROM fresh.files",
@@ -195,7 +195,7 @@ static bool remove_database(const char *path, struct error *err)
 }
 
 /* Counts into a file of its own, so that the old figures are served until the new ones are whole. */
-static bool rebuild_totals(struct usage *usage, sqlite3 *db, struct error *err)
+static bool rebuild_totals(struct usage *usage, struct db *db, struct error *err)
 {
     SCOPED(heap_release) char *path = must_printf("%s/usage-rebuild.db", usage->gateway->settings->state);
     return remove_database(path, err) && count_afresh(usage, err) && adopt(db, path, err) &&
@@ -204,7 +204,7 @@ static bool rebuild_totals(struct usage *usage, sqlite3 *db, struct error *err)
 
 static bool count(struct usage *usage, bool rebuild, bool *met_damage, struct error *err)
 {
-    SCOPED(db_release) sqlite3 *db = usage_figures_open(usage, err);
+    SCOPED(db_release) struct db *db = usage_figures_open(usage, err);
     if (db && (rebuild ? rebuild_totals(usage, db, err) : rollup_run(usage, db, ROLLUP_EVERY_MONTH, err)))
         return true;
     *met_damage = db && db_is_spoilt(db);

@@ -54,7 +54,7 @@ static void check_totals(struct gateway *gateway)
     struct error err;
     struct usage *usage = usage_open(gateway, &err);
     assert_true(usage && usage_roll_up(usage, false, &err));
-    SCOPED(db_release) sqlite3 *db = usage_figures_open(usage, &err);
+    SCOPED(db_release) struct db *db = usage_figures_open(usage, &err);
     json_auto_t *figures = usage_figures(db, &(struct usage_query){0}, &err);
     int events = SENDERS * EVENTS_EACH;
     json_auto_t *expected = json_pack("[{ss, ss, si, si, si, si, si, si}]", "month", "1970-01", "table",
