@@ -43,12 +43,17 @@ struct buffer {
 };
 
 static const struct option_spec buffer_options[] = {
-    {OPTION_AS("flush_seconds", struct buffer, config.flush_ms, OPTION_DURATION), .fallback = "10"},
-    {OPTION_AS("file_bytes", struct buffer, config.file_bytes, OPTION_BYTES), .fallback = "64MiB", .min = 1},
-    {OPTION_AS("max_bytes", struct buffer, config.max_bytes, OPTION_BYTES), .fallback = "10GiB", .min = 1},
-    {OPTION(struct buffer, gzip, OPTION_BOOL)},
+    {OPTION_AS("flush_seconds", struct buffer, config.flush_ms, OPTION_DURATION), .fallback = "10",
+     .help = "The age at which a segment of the log is closed and rolled into files."},
+    {OPTION_AS("file_bytes", struct buffer, config.file_bytes, OPTION_BYTES), .fallback = "64MiB", .min = 1,
+     .help = "The size at which it is closed sooner. At most half of `max_bytes` is used."},
+    {OPTION_AS("max_bytes", struct buffer, config.max_bytes, OPTION_BYTES), .fallback = "10GiB", .min = 1,
+     .help = "The size of the log at which requests get 503."},
+    {OPTION(struct buffer, gzip, OPTION_BOOL),
+     .help = "Writes `<id>.json.gz`. Only for sinks that keep files."},
     {0},
 };
+DESCRIBE_OPTIONS(buffer_options, "settings.sinks.*.buffer");
 
 static struct buffer *buffer_of(struct sink *sink)
 {

@@ -21,20 +21,25 @@ struct remote_schema {
 };
 
 static const struct option_spec remote_options[] = {
-    {OPTION(struct remote_schema, url, OPTION_STRING), .required = true},
-    {OPTION(struct remote_schema, ontology, OPTION_STRING)},
-    {OPTION(struct remote_schema, subject, OPTION_STRING)},
-    {OPTION(struct remote_schema, pointer, OPTION_STRING)},
-    {OPTION(struct remote_schema, headers, OPTION_OBJECT)},
-    {OPTION_AS("user", struct remote_schema, request.user, OPTION_STRING)},
-    {OPTION_AS("password", struct remote_schema, request.password, OPTION_STRING)},
-    {OPTION_AS("ca_file", struct remote_schema, request.ca_file, OPTION_FILE)},
+    {OPTION(struct remote_schema, url, OPTION_STRING), .required = true,
+     .help = "The document. With `ontology` or `subject`, the service's base address."},
+    {OPTION(struct remote_schema, ontology, OPTION_STRING), .help = "An Onesait Platform ontology."},
+    {OPTION(struct remote_schema, subject, OPTION_STRING),
+     .help = "A Schema Registry subject of the type JSON, at its latest version."},
+    {OPTION(struct remote_schema, pointer, OPTION_STRING),
+     .help = "A JSON Pointer to the schema within the document."},
+    {OPTION(struct remote_schema, headers, OPTION_OBJECT), .help = "Headers to send, such as a credential."},
+    {OPTION_AS("user", struct remote_schema, request.user, OPTION_STRING), .help = "For HTTP Basic."},
+    {OPTION_AS("password", struct remote_schema, request.password, OPTION_STRING), .help = "For HTTP Basic."},
+    {OPTION_AS("ca_file", struct remote_schema, request.ca_file, OPTION_FILE),
+     .help = "A PEM file with a private certificate authority."},
     {OPTION_AS("timeout", struct remote_schema, request.timeout_ms, OPTION_DURATION), .fallback = "10s",
-     .min = 1},
+     .min = 1, .help = "For one fetch."},
     {OPTION_AS("refresh", struct remote_schema, refresh_ms, OPTION_DURATION), .fallback = "1m",
-     .min = SECOND_MS},
+     .min = SECOND_MS, .help = "How often it is fetched again."},
     {0},
 };
+DESCRIBE_OPTIONS(remote_options, "settings.tables.*.schema");
 
 static bool read_headers(struct remote_schema *remote, const struct option_scope *scope, struct error *err)
 {

@@ -22,19 +22,31 @@ static const char *const on_invalid_names[] = {
 enum { OPTIONS_OF_ONE_TABLE = 2 }; /* the first rows make no sense as defaults */
 
 static const struct option_spec options[] = {
-    {TABLE_OPTION("path", table.path, OPTION_STRING)},
-    {TABLE_OPTION("schema", schema, OPTION_JSON)},
-    {TABLE_OPTION("sinks", sinks, OPTION_STRINGS)},
-    {TABLE_OPTION("on_invalid", table.on_invalid, OPTION_CHOICE), .choices = on_invalid_names},
-    {TABLE_OPTION("formats", table.validation.formats, OPTION_BOOL)},
-    {TABLE_OPTION("naive_times", table.validation.naive_times, OPTION_BOOL)},
-    {TABLE_OPTION("key", table.key, OPTION_STRING)},
-    {TABLE_OPTION("body_bytes", table.body_bytes, OPTION_BYTES), .min = 1, .max = MAX_BODY_BYTES},
-    {TABLE_OPTION("expect_every", table.expect_every_ms, OPTION_DURATION)},
-    {TABLE_OPTION("reject_retention", table.reject_retention_ms, OPTION_DURATION)},
-    {TABLE_OPTION("transform", transform, OPTION_OBJECT)},
+    {TABLE_OPTION("path", table.path, OPTION_STRING),
+     .help = "Another path that takes this table's POSTs, such as `/`. Not in `defaults`."},
+    {TABLE_OPTION("schema", schema, OPTION_JSON),
+     .help = "A URL to take the schema from, in place of the table's file. Not in `defaults`."},
+    {TABLE_OPTION("sinks", sinks, OPTION_STRINGS),
+     .help = "Up to 8 sinks, which must all store a request. By default `landing`, or the only sink."},
+    {TABLE_OPTION("on_invalid", table.on_invalid, OPTION_CHOICE), .choices = on_invalid_names,
+     .help = "`reject`, the default, refuses the whole request. `split` lands the good records."},
+    {TABLE_OPTION("formats", table.validation.formats, OPTION_BOOL),
+     .help = "Whether `format` is asserted. It is by default."},
+    {TABLE_OPTION("naive_times", table.validation.naive_times, OPTION_BOOL),
+     .help = "Lets a `date-time` go without an offset. Off by default."},
+    {TABLE_OPTION("key", table.key, OPTION_STRING), .help = "A JSON Pointer to the Kafka key."},
+    {TABLE_OPTION("body_bytes", table.body_bytes, OPTION_BYTES), .min = 1, .max = MAX_BODY_BYTES,
+     .help = "The largest body. By default `limits.body_bytes`."},
+    {TABLE_OPTION("expect_every", table.expect_every_ms, OPTION_DURATION),
+     .help = "How long the table may go without a delivery before it counts as late."},
+    {TABLE_OPTION("reject_retention", table.reject_retention_ms, OPTION_DURATION),
+     .help = "How long rejects are kept. By default 30 days with a `drop` or `hash`, or else for ever."},
+    {TABLE_OPTION("transform", transform, OPTION_OBJECT),
+     .help = "Fields to drop, hash or add before records land."},
     {0},
 };
+DESCRIBE_OPTIONS(options, "settings.tables.*");
+DESCRIBE_OPTIONS(options + 2, "settings.defaults");
 
 static bool find_sinks(struct table *table, struct strings names, const struct gateway *gateway,
                        const struct option_scope *scope, struct error *err)

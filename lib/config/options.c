@@ -160,6 +160,8 @@ static bool read_value(const struct option_scope *scope, const struct option_spe
         *(json_t **)out = value;
         return spec->type == OPTION_JSON || json_is_object(value) ||
                option_fail(scope, spec->name, err, "must be an object");
+    case OPTION_IGNORED:
+        return true;
     case OPTION_GROUP: {
         struct option_scope inner = option_scope_enter(scope, spec->name);
         return options_read(&inner, value, spec->group, out, err);

@@ -1,4 +1,5 @@
-/* Option tables. One table gives a JSON object's parsing, its defaults and the refusal of unknown keys. */
+/* Option tables. One table gives a JSON object's parsing, its defaults, the refusal of unknown keys, its
+ * JSON Schema and its part of docs/settings.md. */
 #pragma once
 
 #include <jansson.h>
@@ -20,6 +21,7 @@ enum option_type {
     OPTION_OBJECT,   /* json_t *, borrowed from the document; NULL when absent */
     OPTION_JSON,     /* the same, of any type */
     OPTION_GROUP,    /* a nested struct, described by `group` */
+    OPTION_IGNORED,  /* nothing: the key is allowed, and not read */
 };
 
 struct option_spec {
@@ -31,12 +33,40 @@ struct option_spec {
     int64_t min, max;                /* for numbers; `max` of 0 means no bound */
     const char *const *choices;      /* ends at NULL */
     const struct option_spec *group; /* like every table, ends at an empty entry */
+    const char *help;                /* a sentence or two of Markdown */
 };
 
 /* The start of a row: {OPTION(struct folder_config, path, OPTION_PATH), .fallback = "landing"}.
  * OPTION_AS is for a field that is not named as its key. */
 #define OPTION_AS(key, owner, field, kind) .name = (key), .type = (kind), .offset = offsetof(owner, field)
 #define OPTION(owner, field, kind) OPTION_AS(#field, owner, field, kind)
+
+#define OPTION_EDITOR_SCHEMA \
+    .name = "$schema", .type = OPTION_IGNORED, \
+    .help = "The JSON Schema for an editor to use. Landfall ignores it."
+
+struct option_table {
+    const struct option_spec *specs;
+    const char *place;
+    struct option_table *next;
+};
+
+/* Follows a table, and says where users write its keys. A place starts with "settings" or "policy". Each
+ * further step is a key, `*` for any key, `[]` for a list's items, or `=s3` for an object of that "type":
+ * "settings.sinks.*.=kafka.registry". Run scripts/reference after changing a table. */
+#define DESCRIBE_OPTIONS(specs, place) DESCRIBE_OPTIONS_AT(specs, place, __LINE__)
+#define DESCRIBE_OPTIONS_AT(specs, place, line) DESCRIBE_OPTIONS_AS(specs, place, line)
+#define DESCRIBE_OPTIONS_AS(specs, place, line) \
+    static struct option_table described_##line; \
+    __attribute__((constructor)) static void describe_##line(void) \
+    { \
+        options_describe(&described_##line); \
+    } \
+    static struct option_table described_##line = {specs, place, NULL}
+void options_describe(struct option_table *table);
+
+/* The JSON Schema of "settings" or of a "policy". Ownership: the caller's. */
+json_t *options_schema(const char *document);
 
 /* Where an object came from. */
 struct option_scope {

@@ -24,10 +24,17 @@ struct sink *gateway_default_sink(const struct gateway *gateway)
     return gateway->sink_count == 1 ? gateway->sinks[0] : gateway_sink(gateway, DEFAULT_SINK);
 }
 
+static const struct option_spec buffer_option[] = {
+    {.name = "buffer",
+     .type = OPTION_JSON,
+     .help = "Answers 202 from a log on disk, and delivers later. `true` takes the defaults."},
+    {0},
+};
+DESCRIBE_OPTIONS(buffer_option, "settings.sinks.*");
+
 static struct sink *open_sink(const struct settings *settings, const char *name, json_t *entry,
                               struct error *err)
 {
-    static const struct option_spec buffer_option[] = {{.name = "buffer", .type = OPTION_JSON}, {0}};
     struct option_scope sinks = option_scope_enter(&settings->scope, "sinks");
     struct option_scope scope = option_scope_enter(&sinks, name);
     json_t *buffer = NULL, *rest;

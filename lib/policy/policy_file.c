@@ -15,12 +15,15 @@ struct key_form {
 };
 
 static const struct option_spec key_options[] = {
-    {OPTION(struct key_form, id, OPTION_STRING), .required = true},
-    {OPTION(struct key_form, sha256, OPTION_STRING), .required = true},
-    {OPTION(struct key_form, not_before, OPTION_TIME)},
-    {OPTION(struct key_form, expires, OPTION_TIME)},
+    {OPTION(struct key_form, id, OPTION_STRING), .required = true,
+     .help = "The key's name in the log and in commands."},
+    {OPTION(struct key_form, sha256, OPTION_STRING), .required = true,
+     .help = "The key's SHA-256, as 64 hex digits."},
+    {OPTION(struct key_form, not_before, OPTION_TIME), .help = "When it starts to work."},
+    {OPTION(struct key_form, expires, OPTION_TIME), .help = "When it stops working."},
     {0},
 };
+DESCRIBE_OPTIONS(key_options, "policy.keys.[]");
 
 struct rate_form {
     json_t *per_second; /* may be a fraction */
@@ -28,16 +31,21 @@ struct rate_form {
 };
 
 static const struct option_spec rate_options[] = {
-    {OPTION(struct rate_form, per_second, OPTION_JSON), .required = true},
-    {OPTION(struct rate_form, burst, OPTION_COUNT), .min = 1, .max = 1000000000},
+    {OPTION(struct rate_form, per_second, OPTION_JSON), .required = true,
+     .help = "Requests a second. It may be a fraction."},
+    {OPTION(struct rate_form, burst, OPTION_COUNT), .min = 1, .max = 1000000000,
+     .help = "Requests in a row. By default one second's worth."},
     {0},
 };
+DESCRIBE_OPTIONS(rate_options, "policy.rate");
 
 static const struct option_spec quota_options[] = {
     {OPTION(struct policy, records_per_day, OPTION_COUNT), .required = true, .min = 1,
-     .max = INT64_C(999999999999999)}, /* the largest number that a RateLimit header holds */
+     .max = INT64_C(999999999999999),
+     .help = "Accepted records in each UTC day."}, /* the largest number that a RateLimit header holds */
     {0},
 };
+DESCRIBE_OPTIONS(quota_options, "policy.quota");
 
 struct policy_form {
     json_t *keys, *jwt, *grants, *rate, *quota;
@@ -47,16 +55,22 @@ struct policy_form {
 };
 
 static const struct option_spec policy_options[] = {
-    {OPTION(struct policy_form, keys, OPTION_JSON)},
-    {OPTION(struct policy_form, jwt, OPTION_JSON)},
-    {OPTION(struct policy_form, grants, OPTION_OBJECT)},
-    {OPTION(struct policy_form, created, OPTION_TIME)},
-    {OPTION(struct policy_form, admin, OPTION_BOOL)},
-    {OPTION(struct policy_form, allow_ips, OPTION_STRINGS)},
-    {OPTION(struct policy_form, rate, OPTION_OBJECT)},
-    {OPTION(struct policy_form, quota, OPTION_OBJECT)},
+    {OPTION(struct policy_form, keys, OPTION_JSON),
+     .help = "The client's API keys, which `landfall key` writes."},
+    {OPTION(struct policy_form, jwt, OPTION_JSON), .help = "Rules that say which tokens are this client's."},
+    {OPTION(struct policy_form, grants, OPTION_OBJECT),
+     .help = "For each table, or `*`, a list of `write`, `read` and `download`."},
+    {OPTION(struct policy_form, created, OPTION_TIME),
+     .help = "The client sees no reject from before this time."},
+    {OPTION(struct policy_form, admin, OPTION_BOOL), .help = "Allows everything."},
+    {OPTION(struct policy_form, allow_ips, OPTION_STRINGS),
+     .help = "The addresses and ranges that it may call from. An empty list allows nowhere."},
+    {OPTION(struct policy_form, rate, OPTION_OBJECT), .help = "Limits its requests."},
+    {OPTION(struct policy_form, quota, OPTION_OBJECT), .help = "Limits its records."},
+    {OPTION_EDITOR_SCHEMA},
     {0},
 };
+DESCRIBE_OPTIONS(policy_options, "policy");
 
 static bool read_key(const struct option_scope *scope, json_t *entry, struct api_key *key, struct error *err)
 {

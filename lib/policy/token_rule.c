@@ -13,20 +13,30 @@ struct rule_form {
 };
 
 static const struct option_spec rule_options[] = {
-    {OPTION_AS("id", struct rule_form, rule.id, OPTION_STRING)},
-    {OPTION_AS("issuer", struct rule_form, rule.issuer, OPTION_STRING), .required = true},
-    {OPTION_AS("audience", struct rule_form, rule.audiences, OPTION_STRINGS), .required = true},
-    {OPTION_AS("subject", struct rule_form, rule.subject, OPTION_STRING)},
-    {OPTION_AS("claims", struct rule_form, rule.claims, OPTION_OBJECT)},
-    {OPTION(struct rule_form, algorithms, OPTION_STRINGS)},
-    {OPTION_AS("jwks_url", struct rule_form, rule.jwks.url, OPTION_STRING)},
+    {OPTION_AS("id", struct rule_form, rule.id, OPTION_STRING),
+     .help = "The entry's name in the log and in `key list`. By default `jwt[0]`, `jwt[1]` and so on."},
+    {OPTION_AS("issuer", struct rule_form, rule.issuer, OPTION_STRING), .required = true,
+     .help = "`iss` must equal it exactly."},
+    {OPTION_AS("audience", struct rule_form, rule.audiences, OPTION_STRINGS), .required = true,
+     .help = "`aud` must be or hold one of these."},
+    {OPTION_AS("subject", struct rule_form, rule.subject, OPTION_STRING),
+     .help = "`sub` must equal it, unless it is `*`. An entry needs this or `claims`."},
+    {OPTION_AS("claims", struct rule_form, rule.claims, OPTION_OBJECT),
+     .help = "Each claim must be or hold the value, or every value of a list."},
+    {OPTION(struct rule_form, algorithms, OPTION_STRINGS),
+     .help = "The signatures to accept. By default the one that suits the key."},
+    {OPTION_AS("jwks_url", struct rule_form, rule.jwks.url, OPTION_STRING),
+     .help = "The issuer's key set. HTTPS, except on loopback."},
     {OPTION_AS("jwks_refresh", struct rule_form, rule.jwks.refresh_ms, OPTION_DURATION), .fallback = "5m",
-     .min = SECOND_MS, .max = DAY_MS},
-    {OPTION_AS("ca_file", struct rule_form, rule.jwks.ca_file, OPTION_FILE)},
-    {OPTION(struct rule_form, public_key_file, OPTION_PATH)},
-    {OPTION(struct rule_form, secret, OPTION_STRING)},
+     .min = SECOND_MS, .max = DAY_MS, .help = "How often the key set is fetched again."},
+    {OPTION_AS("ca_file", struct rule_form, rule.jwks.ca_file, OPTION_FILE),
+     .help = "A private certificate authority for `jwks_url`."},
+    {OPTION(struct rule_form, public_key_file, OPTION_PATH), .help = "A PEM public key or certificate."},
+    {OPTION(struct rule_form, secret, OPTION_STRING),
+     .help = "A shared secret of at least 32 bytes, used as written."},
     {0},
 };
+DESCRIBE_OPTIONS(rule_options, "policy.jwt.[]");
 
 static bool is_loopback(struct arena *arena, const struct url *url)
 {

@@ -12,14 +12,22 @@ struct transform_config {
 };
 
 static const struct option_spec transform_options[] = {
-    {OPTION(struct transform_config, drop, OPTION_STRINGS)},
-    {OPTION(struct transform_config, hash, OPTION_STRINGS)},
-    {OPTION(struct transform_config, keep, OPTION_STRINGS)},
-    {OPTION(struct transform_config, hash_key, OPTION_STRING)},
-    {OPTION(struct transform_config, hash_key_fingerprint, OPTION_STRING)},
-    {OPTION(struct transform_config, stamp, OPTION_STRING)},
+    {OPTION(struct transform_config, drop, OPTION_STRINGS),
+     .help = "JSON Pointers to remove. A step of `*` stands for every item or member."},
+    {OPTION(struct transform_config, hash, OPTION_STRINGS),
+     .help = "Pointers whose values become their HMAC-SHA256, as 64 hex digits."},
+    {OPTION(struct transform_config, keep, OPTION_STRINGS),
+     .help = "Pointers to secrets that may land as they are."},
+    {OPTION(struct transform_config, hash_key, OPTION_STRING),
+     .help = "The secret for `hash`, of at least 16 characters."},
+    {OPTION(struct transform_config, hash_key_fingerprint, OPTION_STRING),
+     .help = "Confirms a new `hash_key`."},
+    {OPTION(struct transform_config, stamp, OPTION_STRING),
+     .help = "The name of a top-level field that gets the request's `id`, `client` and `time`."},
     {0},
 };
+DESCRIBE_OPTIONS(transform_options, "settings.tables.*.transform");
+DESCRIBE_OPTIONS(transform_options, "settings.defaults.transform");
 
 static bool add_rule(struct transform *transform, struct transform_rule rule,
                      const struct option_scope *scope, struct error *err)

@@ -252,11 +252,18 @@ static const struct sink_driver files_driver = {
     .withdraw = files_withdraw,
 };
 
+static const struct option_spec layout_option[] = {
+    {.name = "layout",
+     .type = OPTION_STRING,
+     .fallback = "{zone}/{table}",
+     .help = "The folders that files land in. Only for sinks that keep files."},
+    {0},
+};
+DESCRIBE_OPTIONS(layout_option, "settings.sinks.*");
+
 struct sink *files_open(const struct store_driver *driver, json_t *settings, const struct option_scope *scope,
                         struct error *err)
 {
-    static const struct option_spec layout_option[] = {
-        {.name = "layout", .type = OPTION_STRING, .fallback = "{zone}/{table}"}, {0}};
     const char *layout;
     json_t *rest;
     void *config = arena_alloc(scope->arena, driver->config_size);

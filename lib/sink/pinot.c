@@ -17,15 +17,21 @@ struct pinot_config {
 };
 
 static const struct option_spec pinot_options[] = {
-    {OPTION(struct pinot_config, controller, OPTION_STRING), .required = true},
-    {OPTION(struct pinot_config, table, OPTION_STRING), .fallback = TABLE_MARK},
-    {OPTION(struct pinot_config, authorization, OPTION_STRING)},
-    {OPTION(struct pinot_config, ca_file, OPTION_FILE)},
+    {OPTION(struct pinot_config, controller, OPTION_STRING), .required = true,
+     .help = "The controller's URL."},
+    {OPTION(struct pinot_config, table, OPTION_STRING), .fallback = TABLE_MARK,
+     .help = "Pinot's name for the table, such as `raw_{table}`."},
+    {OPTION(struct pinot_config, authorization, OPTION_STRING),
+     .help = "The whole value of the `Authorization` header."},
+    {OPTION(struct pinot_config, ca_file, OPTION_FILE),
+     .help = "A PEM file with a private certificate authority."},
     {OPTION_AS("timeout", struct pinot_config, timeout_ms, OPTION_DURATION), .fallback = "5m",
-     .min = SECOND_MS},
-    {OPTION(struct pinot_config, uploads, OPTION_COUNT), .fallback = "2", .min = 1, .max = 64},
+     .min = SECOND_MS, .help = "For one upload, which lasts until the segment is built."},
+    {OPTION(struct pinot_config, uploads, OPTION_COUNT), .fallback = "2", .min = 1, .max = 64,
+     .help = "Uploads at once."},
     {0},
 };
+DESCRIBE_OPTIONS(pinot_options, "settings.sinks.*.=pinot");
 
 struct pinot {
     struct sink sink;

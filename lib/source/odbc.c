@@ -13,11 +13,13 @@ struct odbc_config {
 };
 
 static const struct option_spec odbc_options[] = {
-    {OPTION(struct odbc_config, connection, OPTION_STRING), .required = true},
+    {OPTION(struct odbc_config, connection, OPTION_STRING), .required = true,
+     .help = "An ODBC connection string."},
     {OPTION_AS("timeout", struct odbc_config, timeout_ms, OPTION_DURATION), .fallback = "1h",
-     .min = SECOND_MS, .max = 7 * DAY_MS},
+     .min = SECOND_MS, .max = 7 * DAY_MS, .help = "For one query."},
     {0},
 };
+DESCRIBE_OPTIONS(odbc_options, "settings.sources.*.=odbc");
 
 /* ODBC passes small numbers as pointers. */
 static SQLPOINTER as_attribute(uintptr_t number)

@@ -36,20 +36,30 @@ struct snowflake_cursor {
 };
 
 static const struct option_spec snowflake_options[] = {
-    {OPTION(struct snowflake_config, account, OPTION_STRING), .required = true},
-    {OPTION(struct snowflake_config, user, OPTION_STRING), .required = true},
-    {OPTION(struct snowflake_config, private_key_file, OPTION_PATH), .required = true},
-    {OPTION(struct snowflake_config, passphrase, OPTION_STRING)},
-    {OPTION(struct snowflake_config, warehouse, OPTION_STRING)},
-    {OPTION(struct snowflake_config, database, OPTION_STRING)},
-    {OPTION(struct snowflake_config, schema, OPTION_STRING)},
-    {OPTION(struct snowflake_config, role, OPTION_STRING)},
-    {OPTION(struct snowflake_config, url, OPTION_STRING)},
-    {OPTION(struct snowflake_config, ca_file, OPTION_PATH)},
+    {OPTION(struct snowflake_config, account, OPTION_STRING), .required = true,
+     .help = "The account identifier."},
+    {OPTION(struct snowflake_config, user, OPTION_STRING), .required = true,
+     .help = "The user to sign in as."},
+    {OPTION(struct snowflake_config, private_key_file, OPTION_PATH), .required = true,
+     .help = "An RSA key in PEM, whose public half is the user's `RSA_PUBLIC_KEY`."},
+    {OPTION(struct snowflake_config, passphrase, OPTION_STRING), .help = "For an encrypted key."},
+    {OPTION(struct snowflake_config, warehouse, OPTION_STRING),
+     .help = "Spelt as Snowflake has it, usually in upper case."},
+    {OPTION(struct snowflake_config, database, OPTION_STRING),
+     .help = "Spelt as Snowflake has it, usually in upper case."},
+    {OPTION(struct snowflake_config, schema, OPTION_STRING),
+     .help = "Spelt as Snowflake has it, usually in upper case."},
+    {OPTION(struct snowflake_config, role, OPTION_STRING),
+     .help = "Spelt as Snowflake has it, usually in upper case."},
+    {OPTION(struct snowflake_config, url, OPTION_STRING),
+     .help = "In place of `https://<account>.snowflakecomputing.com`."},
+    {OPTION(struct snowflake_config, ca_file, OPTION_PATH),
+     .help = "A PEM file with a private certificate authority."},
     {OPTION_AS("timeout", struct snowflake_config, timeout_ms, OPTION_DURATION), .fallback = "1h",
-     .min = SECOND_MS, .max = 7 * DAY_MS},
+     .min = SECOND_MS, .max = 7 * DAY_MS, .help = "For one query."},
     {0},
 };
+DESCRIBE_OPTIONS(snowflake_options, "settings.sources.*.=snowflake");
 
 static bool snowflake_check(void *settings, const struct option_scope *scope, struct error *err)
 {

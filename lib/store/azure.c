@@ -151,18 +151,24 @@ static const char *const credentials_names[] = {
 };
 
 static const struct option_spec azure_options[] = {
-    {OPTION(struct azure_config, container, OPTION_STRING), .required = true},
-    {OPTION(struct azure_config, prefix, OPTION_STRING)},
-    {OPTION(struct azure_config, account, OPTION_STRING)},
-    {OPTION(struct azure_config, endpoint, OPTION_STRING)},
-    {OPTION(struct azure_config, connection_string, OPTION_STRING)},
-    {OPTION(struct azure_config, credentials, OPTION_CHOICE), .choices = credentials_names},
-    {OPTION(struct azure_config, key, OPTION_STRING)},
-    {OPTION(struct azure_config, sas, OPTION_STRING)},
+    {OPTION(struct azure_config, container, OPTION_STRING), .required = true,
+     .help = "It must exist already."},
+    {OPTION(struct azure_config, prefix, OPTION_STRING), .help = "A folder for all of this sink's files."},
+    {OPTION(struct azure_config, account, OPTION_STRING),
+     .help = "By default from `endpoint`, or `AZURE_STORAGE_ACCOUNT`."},
+    {OPTION(struct azure_config, endpoint, OPTION_STRING),
+     .help = "The account's blob address. By default `https://<account>.blob.core.windows.net`."},
+    {OPTION(struct azure_config, connection_string, OPTION_STRING),
+     .help = "As the portal gives it, with a key or a SAS."},
+    {OPTION(struct azure_config, credentials, OPTION_CHOICE), .choices = credentials_names,
+     .help = "The kind of credentials. By default it is chosen from the settings and the environment."},
+    {OPTION(struct azure_config, key, OPTION_STRING), .help = "The account's key."},
+    {OPTION(struct azure_config, sas, OPTION_STRING), .help = "A shared access signature."},
     ENTRA_OPTIONS(struct azure_config),
     CLOUD_OPTIONS(struct azure_config, "20s"),
     {0},
 };
+DESCRIBE_OPTIONS(azure_options, "settings.sinks.*.=azure");
 
 const struct store_driver azure_driver = {
     .name = "azure",

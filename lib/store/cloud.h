@@ -18,8 +18,8 @@ struct cloud_config {
 
 /* clang-format off */
 #define CLOUD_OPTIONS(owner, default_timeout) \
-    {OPTION_AS("ca_file", owner, cloud.ca_file, OPTION_FILE)}, \
-    {OPTION_AS("timeout", owner, cloud.timeout, OPTION_DURATION), .fallback = default_timeout, .min = 100}
+    {OPTION_AS("ca_file", owner, cloud.ca_file, OPTION_FILE), .help = "A PEM file with a private certificate authority."}, \
+    {OPTION_AS("timeout", owner, cloud.timeout, OPTION_DURATION), .fallback = default_timeout, .min = 100, .help = "For one call, with all its tries."}
 /* clang-format on */
 
 /* What a refusal means. */

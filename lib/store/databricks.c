@@ -257,18 +257,26 @@ static const char *const credentials_names[] = {
     "auto", "token", "oauth", "oidc", "service_principal", "workload_identity", "managed_identity", NULL};
 
 static const struct option_spec databricks_options[] = {
-    {OPTION(struct databricks_config, host, OPTION_STRING)},
-    {OPTION(struct databricks_config, path, OPTION_STRING), .required = true},
-    {OPTION(struct databricks_config, workspace_id, OPTION_STRING)},
-    {OPTION(struct databricks_config, token, OPTION_STRING)},
-    {OPTION(struct databricks_config, credentials, OPTION_CHOICE), .choices = credentials_names},
-    {OPTION(struct databricks_config, oidc_token_file, OPTION_PATH)},
+    {OPTION(struct databricks_config, host, OPTION_STRING),
+     .help = "The workspace's address. By default `DATABRICKS_HOST`."},
+    {OPTION(struct databricks_config, path, OPTION_STRING), .required = true,
+     .help = "`/Volumes/<catalog>/<schema>/<volume>`, and perhaps a folder in it."},
+    {OPTION(struct databricks_config, workspace_id, OPTION_STRING),
+     .help = "For a host that several workspaces share."},
+    {OPTION(struct databricks_config, token, OPTION_STRING), .help = "A personal access token."},
+    {OPTION(struct databricks_config, credentials, OPTION_CHOICE), .choices = credentials_names,
+     .help = "The kind of credentials. By default it is chosen from the settings and the environment."},
+    {OPTION(struct databricks_config, oidc_token_file, OPTION_PATH),
+     .help = "A token that a federation policy accepts."},
     ENTRA_OPTIONS(struct databricks_config),
-    {OPTION(struct databricks_config, token_endpoint, OPTION_STRING)},
-    {OPTION(struct databricks_config, scope, OPTION_STRING), .fallback = "all-apis"},
+    {OPTION(struct databricks_config, token_endpoint, OPTION_STRING),
+     .help = "Where OAuth tokens come from. By default it is discovered."},
+    {OPTION(struct databricks_config, scope, OPTION_STRING), .fallback = "all-apis",
+     .help = "The scope of the OAuth token."},
     CLOUD_OPTIONS(struct databricks_config, "2m"), /* a try may be silent for a minute, as in the SDK */
     {0},
 };
+DESCRIBE_OPTIONS(databricks_options, "settings.sinks.*.=databricks");
 
 const struct store_driver databricks_driver = {
     .name = "databricks",

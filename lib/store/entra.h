@@ -16,12 +16,12 @@ struct entra {
 
 /* clang-format off */
 #define ENTRA_OPTIONS(owner) \
-    {OPTION_AS("tenant_id", owner, entra.tenant_id, OPTION_STRING)}, \
-    {OPTION_AS("client_id", owner, entra.client_id, OPTION_STRING)}, \
-    {OPTION_AS("client_secret", owner, entra.client_secret, OPTION_STRING)}, \
-    {OPTION_AS("federated_token_file", owner, entra.federated_token_file, OPTION_PATH)}, \
-    {OPTION_AS("authority", owner, entra.authority, OPTION_STRING)}, \
-    {OPTION_AS("metadata_endpoint", owner, entra.metadata_endpoint, OPTION_STRING)}
+    {OPTION_AS("tenant_id", owner, entra.tenant_id, OPTION_STRING), .help = "The Entra tenant."}, \
+    {OPTION_AS("client_id", owner, entra.client_id, OPTION_STRING), .help = "The service principal, or a user-assigned identity."}, \
+    {OPTION_AS("client_secret", owner, entra.client_secret, OPTION_STRING), .help = "The service principal's secret."}, \
+    {OPTION_AS("federated_token_file", owner, entra.federated_token_file, OPTION_PATH), .help = "The token for `workload_identity`."}, \
+    {OPTION_AS("authority", owner, entra.authority, OPTION_STRING), .help = "The address of Entra's sign-in service."}, \
+    {OPTION_AS("metadata_endpoint", owner, entra.metadata_endpoint, OPTION_STRING), .help = "Where `managed_identity` gets its token."}
 /* clang-format on */
 
 /* Completes the settings from the AZURE_* variables. */

@@ -16,9 +16,11 @@ struct local_config {
 };
 
 static const struct option_spec local_options[] = {
-    {OPTION(struct local_config, path, OPTION_PATH), .fallback = "landing"},
+    {OPTION(struct local_config, path, OPTION_PATH), .fallback = "landing",
+     .help = "The folder under which files land. All of it must be on one file system."},
     {0},
 };
+DESCRIBE_OPTIONS(local_options, "settings.sinks.*.=local");
 
 /* Not by its device, which a bind mount shares with its parent and a network mount changes at each mount. */
 static bool is_mount_point(const char *path)

@@ -255,22 +255,29 @@ static const char *const credentials_names[] = {"auto",      "keys",     "web_id
                                                 "container", "instance", NULL};
 
 static const struct option_spec s3_options[] = {
-    {OPTION(struct s3_config, bucket, OPTION_STRING), .required = true},
-    {OPTION(struct s3_config, prefix, OPTION_STRING)},
-    {OPTION(struct s3_config, region, OPTION_STRING)},
-    {OPTION(struct s3_config, endpoint, OPTION_STRING)},
-    {OPTION(struct s3_config, addressing, OPTION_CHOICE), .choices = addressing_names},
-    {OPTION(struct s3_config, credentials, OPTION_CHOICE), .choices = credentials_names},
-    {OPTION(struct s3_config, access_key_id, OPTION_STRING)},
-    {OPTION(struct s3_config, secret_access_key, OPTION_STRING)},
-    {OPTION(struct s3_config, session_token, OPTION_STRING)},
-    {OPTION(struct s3_config, role_arn, OPTION_STRING)},
-    {OPTION(struct s3_config, web_identity_token_file, OPTION_PATH)},
-    {OPTION(struct s3_config, sts_endpoint, OPTION_STRING)},
-    {OPTION(struct s3_config, metadata_endpoint, OPTION_STRING)},
+    {OPTION(struct s3_config, bucket, OPTION_STRING), .required = true, .help = "It must exist already."},
+    {OPTION(struct s3_config, prefix, OPTION_STRING), .help = "A folder for all of this sink's files."},
+    {OPTION(struct s3_config, region, OPTION_STRING),
+     .help = "By default `AWS_REGION`, `AWS_DEFAULT_REGION` or `us-east-1`."},
+    {OPTION(struct s3_config, endpoint, OPTION_STRING),
+     .help = "The address of a store that is not Amazon's, without the bucket."},
+    {OPTION(struct s3_config, addressing, OPTION_CHOICE), .choices = addressing_names,
+     .help = "Where the bucket's name goes. By default `auto`."},
+    {OPTION(struct s3_config, credentials, OPTION_CHOICE), .choices = credentials_names,
+     .help = "The kind of credentials. By default it is chosen from the settings and the environment."},
+    {OPTION(struct s3_config, access_key_id, OPTION_STRING), .help = "For `keys`."},
+    {OPTION(struct s3_config, secret_access_key, OPTION_STRING), .help = "For `keys`."},
+    {OPTION(struct s3_config, session_token, OPTION_STRING), .help = "For temporary `keys`."},
+    {OPTION(struct s3_config, role_arn, OPTION_STRING), .help = "The role that `web_identity` assumes."},
+    {OPTION(struct s3_config, web_identity_token_file, OPTION_PATH), .help = "The token for `web_identity`."},
+    {OPTION(struct s3_config, sts_endpoint, OPTION_STRING),
+     .help = "Where `web_identity` exchanges its token."},
+    {OPTION(struct s3_config, metadata_endpoint, OPTION_STRING),
+     .help = "Where `container` and `instance` credentials come from."},
     CLOUD_OPTIONS(struct s3_config, "20s"),
     {0},
 };
+DESCRIBE_OPTIONS(s3_options, "settings.sinks.*.=s3");
 
 const struct store_driver s3_driver = {
     .name = "s3",

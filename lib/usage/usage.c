@@ -20,16 +20,21 @@ const char *const usage_outcome_names[] = {[USAGE_FAILED] = "failed",
                                            [USAGE_INVALID] = "invalid"};
 
 static const struct option_spec usage_options[] = {
-    {OPTION(struct usage_config, events, OPTION_BOOL), .fallback = "true"},
-    {OPTION(struct usage_config, sink, OPTION_STRING)},
-    {OPTION(struct usage_config, path, OPTION_STRING), .fallback = "usage"},
+    {OPTION(struct usage_config, events, OPTION_BOOL), .fallback = "true",
+     .help = "`false` records no events. The metrics still move."},
+    {OPTION(struct usage_config, sink, OPTION_STRING),
+     .help = "A sink that keeps files, by default the quarantine's. Its `layout` and `buffer` are unused."},
+    {OPTION(struct usage_config, path, OPTION_STRING), .fallback = "usage",
+     .help = "The folder within that sink."},
     {OPTION_AS("flush_every", struct usage_config, flush_every_ms, OPTION_DURATION), .fallback = "10s",
-     .min = 10},
+     .min = 10, .help = "How often a busy replica writes a file."},
     {OPTION_AS("rollup_every", struct usage_config, rollup_every_ms, OPTION_DURATION), .fallback = "1m",
-     .min = 10},
-    {OPTION(struct usage_config, spool_bytes, OPTION_BYTES), .fallback = "1GiB"},
+     .min = 10, .help = "How often new events are counted when no request asks for figures."},
+    {OPTION(struct usage_config, spool_bytes, OPTION_BYTES), .fallback = "1GiB",
+     .help = "Room for events that wait for the sink, at about 180 bytes each."},
     {0},
 };
+DESCRIBE_OPTIONS(usage_options, "settings.usage");
 
 static struct store *default_store(const struct gateway *gateway)
 {

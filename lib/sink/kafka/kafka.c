@@ -18,19 +18,29 @@ struct kafka_config {
 static const char *const format_names[] = {"json", "json-schema", "avro", NULL};
 
 static const struct option_spec kafka_options[] = {
-    {OPTION_AS("brokers", struct kafka_config, client.brokers, OPTION_STRINGS), .required = true},
-    {OPTION(struct kafka_config, topic, OPTION_STRING), .fallback = "{table}"},
-    {OPTION(struct kafka_config, dead_letter_topic, OPTION_STRING)},
+    {OPTION_AS("brokers", struct kafka_config, client.brokers, OPTION_STRINGS), .required = true,
+     .help = "Each is `host:port`."},
+    {OPTION(struct kafka_config, topic, OPTION_STRING), .fallback = "{table}",
+     .help = "May hold `{table}`, `{client}`, `{version}` and `{zone}`."},
+    {OPTION(struct kafka_config, dead_letter_topic, OPTION_STRING),
+     .help = "For refused bodies, if this is the `quarantine`. By default `topic` + `.rejected`."},
     {OPTION_AS("timeout", struct kafka_config, client.timeout_ms, OPTION_DURATION), .fallback = "10s",
-     .min = SECOND_MS, .max = HOUR_MS},
+     .min = SECOND_MS, .max = HOUR_MS,
+     .help = "The wait for absent brokers before a 503. librdkafka may add a second."},
     {OPTION_AS("message_bytes", struct kafka_config, client.message_bytes, OPTION_BYTES),
-     .fallback = "1000000", .min = 1000, .max = 1000000000},
-    {OPTION_AS("properties", struct kafka_config, client.properties, OPTION_OBJECT)},
-    {OPTION(struct kafka_config, format, OPTION_CHOICE), .fallback = "json", .choices = format_names},
-    {OPTION(struct kafka_config, registry, OPTION_OBJECT)},
-    {OPTION(struct kafka_config, avro_schemas, OPTION_PATH)},
+     .fallback = "1000000", .min = 1000, .max = 1000000000,
+     .help = "The largest message. A topic's own lower limit goes before it."},
+    {OPTION_AS("properties", struct kafka_config, client.properties, OPTION_OBJECT),
+     .help = "librdkafka's settings."},
+    {OPTION(struct kafka_config, format, OPTION_CHOICE), .fallback = "json", .choices = format_names,
+     .help = "How a record is written."},
+    {OPTION(struct kafka_config, registry, OPTION_OBJECT),
+     .help = "The Schema Registry, for `json-schema` and `avro`."},
+    {OPTION(struct kafka_config, avro_schemas, OPTION_PATH),
+     .help = "A folder of `<table>.avsc`, and `<table>@<version>.avsc` where a version differs."},
     {0},
 };
+DESCRIBE_OPTIONS(kafka_options, "settings.sinks.*.=kafka");
 
 struct kafka_sink {
     struct sink sink;

@@ -18,14 +18,18 @@ struct registry {
 };
 
 static const struct option_spec registry_settings[] = {
-    {OPTION(struct registry, url, OPTION_STRING), .required = true},
-    {OPTION(struct registry, user, OPTION_STRING)},
-    {OPTION(struct registry, password, OPTION_STRING)},
-    {OPTION(struct registry, ca_file, OPTION_FILE)},
-    {OPTION_AS("register", struct registry, may_register, OPTION_BOOL), .fallback = "true"},
-    {OPTION_AS("refresh", struct registry, refresh_ms, OPTION_DURATION), .fallback = "1m", .min = 1},
+    {OPTION(struct registry, url, OPTION_STRING), .required = true, .help = "The registry's address."},
+    {OPTION(struct registry, user, OPTION_STRING), .help = "For HTTP Basic, such as an API key."},
+    {OPTION(struct registry, password, OPTION_STRING), .help = "For HTTP Basic, such as that key's secret."},
+    {OPTION(struct registry, ca_file, OPTION_FILE),
+     .help = "A PEM file with a private certificate authority."},
+    {OPTION_AS("register", struct registry, may_register, OPTION_BOOL), .fallback = "true",
+     .help = "`false` only looks the schema up."},
+    {OPTION_AS("refresh", struct registry, refresh_ms, OPTION_DURATION), .fallback = "1m", .min = 1,
+     .help = "How often an Avro schema is read again."},
     {0},
 };
+DESCRIBE_OPTIONS(registry_settings, "settings.sinks.*.=kafka.registry");
 
 /* What one version of one table uses in one topic. */
 struct binding {
