@@ -46,7 +46,7 @@ static const struct option_spec options[] = {
     {0},
 };
 DESCRIBE_OPTIONS(options, "settings.tables.*");
-DESCRIBE_OPTIONS(options + 2, "settings.defaults");
+DESCRIBE_OPTIONS(options + OPTIONS_OF_ONE_TABLE, "settings.defaults");
 
 static bool find_sinks(struct table *table, struct strings names, const struct gateway *gateway,
                        const struct option_scope *scope, struct error *err)

@@ -86,7 +86,7 @@ static void note_what_needs_a_restart(json_t *running, json_t *written)
     const char *key;
     json_t *value;
     json_object_foreach (both, key, value)
-        if (strcmp(key, "defaults") != 0 && strcmp(key, "tables") != 0 &&
+        if (strcmp(key, "defaults") != 0 && strcmp(key, "tables") != 0 && strcmp(key, "$schema") != 0 &&
             !json_equal(json_object_get(running, key), json_object_get(written, key)))
             log_event(LOG_WARNING, "restart_needed", LOG_TEXT("setting", key),
                       LOG_TEXT("message", "this setting has changed, and takes effect after a restart"));
