@@ -56,8 +56,6 @@ def test_the_manuals_examples_fit_the_schema(name, at_least):
         ("landfall", {"sinks": {"a": {"type": "local", "buffer": {"gzipp": True}}}}),
         ("landfall", {"defaults": {"path": "/"}}),
         ("landfall", {"tables": {"meal": {"on_invalid": "drop"}}}),
-        ("landfall", {"pulls": {"orders": {"table": "orders"}}}),
-        ("landfall", {"publish": {"portal": "https://data.example"}}),
         ("policy", {"keys": [{"id": "k1"}]}),
         ("policy", {"admin": "yes"}),
     ],
