@@ -15,24 +15,25 @@ enum { RUNNERS = 4, MAX_WAITING = 1024, MIN_SECRET_LENGTH = 32 };
 static const char *const metadata_places[] = {"extras", "fields", NULL};
 
 static const struct option_spec publish_options[] = {
-    {OPTION(struct publish_settings, portal, OPTION_STRING), .required = true},
-    {OPTION(struct publish_settings, api_key, OPTION_STRING), .required = true},
-    {OPTION(struct publish_settings, ca_file, OPTION_FILE)},
-    {OPTION(struct publish_settings, tables, OPTION_STRINGS)},
-    {OPTION(struct publish_settings, source, OPTION_STRING)},
-    {OPTION(struct publish_settings, schema, OPTION_STRING)},
-    {OPTION(struct publish_settings, store, OPTION_STRING)},
-    {OPTION(struct publish_settings, schedule, OPTION_STRING), .fallback = "0 * * * *"},
-    {OPTION(struct publish_settings, link_secret, OPTION_STRING)},
+    {OPTION(struct publish_settings, portal, OPTION_STRING), .required = true, .help = "CKAN's address."},
+    {OPTION(struct publish_settings, api_key, OPTION_STRING), .required = true, .help = "An API token, sent as `Authorization` and `X-CKAN-API-Key`."},
+    {OPTION(struct publish_settings, ca_file, OPTION_FILE), .help = "A PEM file with a private certificate authority."},
+    {OPTION(struct publish_settings, tables, OPTION_STRINGS), .help = "The landed tables that may be published."},
+    {OPTION(struct publish_settings, source, OPTION_STRING), .help = "A member of `sources` whose tables and views may be published."},
+    {OPTION(struct publish_settings, schema, OPTION_STRING), .help = "The one schema of `source` to offer, spelt exactly. Empty if it has no schemas."},
+    {OPTION(struct publish_settings, store, OPTION_STRING), .help = "The sink for extracts, which go under `published/`. By default the first that keeps files."},
+    {OPTION(struct publish_settings, schedule, OPTION_STRING), .fallback = "0 * * * *", .help = "When data is checked, besides at each start. Five-field or Quartz cron, in UTC."},
+    {OPTION(struct publish_settings, link_secret, OPTION_STRING), .help = "Signs the gateway's links; 32 characters or more. By default a random one in `state/`."},
     {OPTION_AS("link_lifetime", struct publish_settings, link_lifetime_ms, OPTION_DURATION), .fallback = "7d",
-     .min = 4 * LOOK_EVERY_MS, .max = 366 * DAY_MS},
+     .min = 4 * LOOK_EVERY_MS, .max = 366 * DAY_MS, .help = "Links are renewed when half of it has passed."},
     {OPTION_AS("timeout", struct publish_settings, timeout_ms, OPTION_DURATION), .fallback = "1m",
-     .min = SECOND_MS},
-    {OPTION(struct publish_settings, upload, OPTION_BOOL)},
+     .min = SECOND_MS, .help = "For one call to CKAN. An upload has an hour more."},
+    {OPTION(struct publish_settings, upload, OPTION_BOOL), .help = "Sends the file to CKAN's own store, within its `ckan.max_resource_size`."},
     {OPTION(struct publish_settings, metadata, OPTION_CHOICE), .fallback = "extras",
-     .choices = metadata_places},
+     .choices = metadata_places, .help = "`fields` is for a portal that has `accesslevel` and the like at the top level."},
     {0},
 };
+DESCRIBE_OPTIONS(publish_options, "settings.publish");
 
 static const char *without_final_slash(const char *url, struct arena *arena)
 {
