@@ -56,6 +56,7 @@ def test_the_manuals_examples_fit_the_schema(name, at_least):
         ("landfall", {"sinks": {"a": {"type": "local", "buffer": {"gzipp": True}}}}),
         ("landfall", {"defaults": {"path": "/"}}),
         ("landfall", {"tables": {"meal": {"on_invalid": "drop"}}}),
+        ("landfall", {"publish": {"portal": "https://data.example"}}),
         ("policy", {"keys": [{"id": "k1"}]}),
         ("policy", {"admin": "yes"}),
     ],
