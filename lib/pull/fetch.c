@@ -130,8 +130,9 @@ static bool take_rows(struct fetch *fetch, struct connection *connection, struct
         }
         /* Rows are spelt alike, so a few are enough to look at. */
         if (fetch->rows_taken++ % ROWS_BETWEEN_LOOKS == 0 || fetch->rows_taken < ROWS_BETWEEN_LOOKS)
-            fetch->has_sighting = fetch->has_sighting || probe_wants_row(job, rows, time_column,
-                                                                         fetch->fresh.span, &fetch->sighting);
+            fetch->has_sighting =
+                fetch->has_sighting || probe_wants_row(job, connection, rows->values[time_column],
+                                                       fetch->fresh.span, &fetch->sighting);
         rows_write_json(rows, fetch->text);
         buf_add_char(fetch->text, '\n');
         if (fetch->text->len >= (size_t)job->part_bytes && !end_part(fetch, err))

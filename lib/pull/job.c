@@ -163,6 +163,21 @@ struct rows *pull_job_query(const struct pull_job *job, struct connection *conne
                        (struct parameter){end.text, is_integer}, err);
 }
 
+struct rows *pull_job_all_times(const struct pull_job *job, struct connection *connection, struct error *err)
+{
+    static const struct parameter lowest = {"0", true}, highest = {"~", false}; /* numbers sort before text */
+    SCOPED(buf_release) struct buf sql = {0};
+    buf_add_text(&sql, "SELECT query.");
+    connection_quote(connection, &sql, job->time_column);
+    buf_add_text(&sql, " AS time, +query."); /* an expression has no declared type, and so is not respelt */
+    connection_quote(connection, &sql, job->time_column);
+    buf_add_text(&sql, " AS kept FROM ");
+    query_add_bracketed(&sql, &(struct query){job->query.sql});
+    buf_add_text(&sql, " AS query");
+    const char *text = buf_text(&sql);
+    return buf_check(&sql, err) ? run_between(job, connection, text, lowest, highest, err) : NULL;
+}
+
 struct rows *pull_job_sample(const struct pull_job *job, struct connection *connection,
                              struct parameter start, struct parameter end, size_t max_rows, struct error *err)
 {

@@ -46,7 +46,11 @@ struct bounded_query bounded_query_parse(struct arena *arena, const char *text);
 struct rows *pull_job_query(const struct pull_job *job, struct connection *connection, struct span bounds,
                             struct error *err);
 
-/* The same for the first rows only, between bounds of any form. */
+/* For a loosely typed source: the time of each row within any bounds, as a bucket reads it and as it is kept.
+ */
+struct rows *pull_job_all_times(const struct pull_job *job, struct connection *connection, struct error *err);
+
+/* The job's query for the first rows only, between bounds of any form. */
 struct rows *pull_job_sample(const struct pull_job *job, struct connection *connection,
                              struct parameter start, struct parameter end, size_t max_rows,
                              struct error *err);

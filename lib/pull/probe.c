@@ -1,9 +1,13 @@
 #include "lib/pull/probe.h"
 
+#include <ctype.h>
+
 #include "lib/base/clock.h"
 
 /* Enough to get past a few odd rows. */
 enum { SAMPLE_ROWS = 100 };
+
+enum { MAX_SPELLINGS = 64 };
 
 #define YEAR_1_MS INT64_C(-62135596800000)
 #define YEAR_1971_MS (365 * DAY_MS)
@@ -41,12 +45,12 @@ static bool find_again(const struct pull_job *job, struct connection *connection
     return result == FETCH_END && fail_as_misspelt(job, err);
 }
 
-bool probe_wants_row(const struct pull_job *job, const struct rows *rows, size_t time_column,
+bool probe_wants_row(const struct pull_job *job, const struct connection *connection, struct value time,
                      struct span bucket, struct sighting *out)
 {
-    struct value time = rows->values[time_column];
     /* These were respelt on their way here, so their text shows nothing. */
-    bool was_text = rows->is_loosely_typed && (time.type == VALUE_TIMESTAMP || time.type == VALUE_INSTANT);
+    bool was_text = connection_is_loosely_typed(connection) &&
+                    (time.type == VALUE_TIMESTAMP || time.type == VALUE_INSTANT);
     int64_t time_ms;
     if (!(was_text || time.type == VALUE_TEXT) || !time_style_read(&job->style, time, &time_ms) ||
         bound_at(&job->style, time_ms) == bucket.start_ms)
@@ -84,7 +88,7 @@ bool probe_handover(const struct pull_job *job, struct connection *connection, i
 }
 
 struct sample {
-    bool is_loosely_typed, has_misread, has_time;
+    bool has_misread, has_time;
     int64_t time_ms;
 };
 
@@ -105,7 +109,7 @@ static struct sample take_sample(const struct pull_job *job, struct connection *
     size_t column;
     if (!rows || !pull_job_find_time(job, rows, &column, &ignored))
         return (struct sample){0};
-    struct sample sample = {rows->is_loosely_typed};
+    struct sample sample = {0};
     while (!sample.has_time && rows_next(rows, &ignored) == FETCH_ROW) {
         struct value time = rows->values[column];
         sample.has_time =
@@ -118,15 +122,12 @@ static struct sample take_sample(const struct pull_job *job, struct connection *
 bool probe_emptiness(const struct pull_job *job, struct connection *connection, struct error *err)
 {
     static const struct parameter lowest = {"1", true}, highest = {"9223372036854775807", true};
-    static const struct parameter last_text = {"~", false};
     struct bound_text first = time_style_write(&job->style, YEAR_1_MS);
     struct bound_text last = time_style_write(&job->style, YEAR_9999_MS);
     struct sample sample =
         job->style.kind == STYLE_EPOCH
             ? take_sample(job, connection, lowest, highest)
             : take_sample(job, connection, (struct parameter){first.text}, (struct parameter){last.text});
-    if (sample.is_loosely_typed && !sample.has_time && !sample.has_misread)
-        sample = take_sample(job, connection, lowest, last_text); /* every number sorts before any text */
     if (!sample.has_time)
         return !sample.has_misread ||
                fail(err, ERROR_INVALID,
@@ -135,4 +136,75 @@ bool probe_emptiness(const struct pull_job *job, struct connection *connection, 
                     job->time_column);
     int64_t at_ms = bound_at(&job->style, sample.time_ms);
     return find_again(job, connection, (struct span){at_ms, at_ms + job->bucket_ms}, sample.time_ms, err);
+}
+
+/* The spellings met so far, each with a time that has it. */
+struct spellings {
+    size_t count;
+    struct spelling {
+        char shape[48]; /* the value's type, then its text with 0 for each digit */
+        int64_t time_ms;
+    } items[MAX_SPELLINGS];
+};
+
+static void note_spelling(struct spellings *seen, struct value kept, int64_t time_ms)
+{
+    struct spelling spelling = {{(char)kept.type}, time_ms};
+    for (size_t i = 0; i < kept.text.len && i + 1 < sizeof spelling.shape; i++)
+        spelling.shape[i + 1] = (char)(isdigit((unsigned char)kept.text.ptr[i]) ? '0' : kept.text.ptr[i]);
+    for (size_t i = 0; i < seen->count; i++)
+        if (memcmp(seen->items[i].shape, spelling.shape, sizeof spelling.shape) == 0)
+            return;
+    if (seen->count < MAX_SPELLINGS)
+        seen->items[seen->count++] = spelling;
+}
+
+/* Such as "n/a", 0000-00-00 and -1. */
+static bool stands_for_no_time(struct slice text)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if (text.ptr[i] >= '1' && text.ptr[i] <= '9')
+            return text.ptr[0] == '-';
+    return true;
+}
+
+/* A fault of the query itself is left for the buckets to report. */
+static bool find_spellings(const struct pull_job *job, struct connection *connection, struct spellings *seen,
+                           struct error *err)
+{
+    enum { TIME, KEPT };
+    struct span ripe = pull_job_ripe(job, (struct span){job->start_ms, INT64_MAX}, clock_earliest_ms());
+    struct error ignored;
+    SCOPED(rows_release) struct rows *rows = pull_job_all_times(job, connection, &ignored);
+    while (rows && rows_next(rows, &ignored) == FETCH_ROW) {
+        int64_t time_ms;
+        if (time_style_read(&job->style, rows->values[TIME], &time_ms) &&
+            (!time_ms || is_believable(job, time_ms))) {
+            if (time_ms >= ripe.start_ms && time_ms < ripe.end_ms)
+                note_spelling(seen, rows->values[KEPT], time_ms);
+        } else if (!stands_for_no_time(rows->values[KEPT].text)) {
+            return fail(err, ERROR_INVALID,
+                        "the time_column \"%s\" holds values that are no times in this time_format, so no "
+                        "bucket would take "
+                        "their rows; set time_format to the column's own, or have the query respell them or "
+                        "leave them out",
+                        job->time_column);
+        }
+    }
+    return true;
+}
+
+bool probe_spellings(const struct pull_job *job, struct connection *connection, struct error *err)
+{
+    /* A recursive query may count from one bound to the other, and would never reach these. */
+    if (!connection_is_loosely_typed(connection) || strcasestr(job->query.sql, "RECURSIVE"))
+        return true;
+    struct spellings seen = {0};
+    bool ok = find_spellings(job, connection, &seen, err);
+    for (size_t i = 0; ok && i < seen.count; i++) {
+        int64_t time_ms = seen.items[i].time_ms;
+        int64_t start_ms = time_ms - (time_ms - job->start_ms) % job->bucket_ms;
+        ok = find_again(job, connection, (struct span){start_ms, start_ms + job->bucket_ms}, time_ms, err);
+    }
+    return ok;
 }

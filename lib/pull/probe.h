@@ -13,7 +13,7 @@ struct sighting {
 
 /* True, with *out set, if this row can show whether the bucket's other rows were missed: its time compares
  * as text, is not spelt as a bound would be, and is not at the bucket's start. */
-bool probe_wants_row(const struct pull_job *job, const struct rows *rows, size_t time_column,
+bool probe_wants_row(const struct pull_job *job, const struct connection *connection, struct value time,
                      struct span bucket, struct sighting *out);
 
 /* Asks for that row with bounds that only just hold it. */
@@ -26,3 +26,7 @@ bool probe_handover(const struct pull_job *job, struct connection *connection, i
 
 /* For a job that has found no row yet: looks for any at all, and then whether a bucket would find it. */
 bool probe_emptiness(const struct pull_job *job, struct connection *connection, struct error *err);
+
+/* For the start of a run. Where each row may spell its time in another way, reads them all, and asks for a
+ * row of each spelling with its bucket's bounds. */
+bool probe_spellings(const struct pull_job *job, struct connection *connection, struct error *err);

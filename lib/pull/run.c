@@ -54,6 +54,9 @@ static bool connect_worker(struct worker *worker, bool last_try, struct error *e
     LOCKED(&queue->login_mutex);
     if (!queue->source_is_down) {
         worker->connection = source_connect(queue->run->job->source, queue->run->stop, &queue->login_failure);
+        if (worker->connection && !queue->has_connected &&
+            !probe_spellings(queue->run->job, worker->connection, &queue->login_failure))
+            connection_release(&worker->connection);
         queue->has_connected |= worker->connection != NULL;
         queue->source_is_down = !worker->connection && (last_try || !queue->has_connected);
     }

@@ -17,6 +17,7 @@ struct connection {
     struct latch *cancel;
     char product[96];
     char quote; /* around identifiers */
+    bool is_loosely_typed;
 };
 
 struct cursor {

@@ -45,6 +45,7 @@ static bool sqlite_open(struct odbc_connection *odbc, struct error *err)
         return fail_as_sqlite_says(odbc, err);
     sqlite3_progress_handler(odbc->sqlite, STEPS_BETWEEN_LOOKS, must_give_up, odbc);
     sqlite3_busy_handler(odbc->sqlite, wait_for_lock, odbc);
+    odbc->base.is_loosely_typed = true;
     return true;
 }
 
@@ -109,7 +110,6 @@ static bool sqlite_execute(struct odbc_cursor *cursor, const struct query *query
 
     int count = sqlite3_column_count(cursor->sqlite);
     odbc_set_width(cursor, (size_t)count);
-    cursor->base.rows.is_loosely_typed = true;
     for (int i = 0; i < count; i++)
         cursor->base.columns[i] =
             (struct column){arena_text(&cursor->base.arena, slice_of(sqlite3_column_name(cursor->sqlite, i))),

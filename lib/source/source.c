@@ -116,6 +116,11 @@ const char *connection_product(const struct connection *connection)
     return connection->product;
 }
 
+bool connection_is_loosely_typed(const struct connection *connection)
+{
+    return connection->is_loosely_typed;
+}
+
 void connection_quote(const struct connection *connection, struct buf *sql, const char *identifier)
 {
     buf_add_char(sql, connection->quote);

@@ -54,7 +54,6 @@ struct rows {
     const struct column *columns; /* no two have one name */
     size_t column_count;
     const struct value *values; /* of the current row; valid until the next */
-    bool is_loosely_typed;      /* a time is kept as text or a number, and compares as one */
 };
 
 enum fetch_result { FETCH_ROW, FETCH_END, FETCH_FAILED };
@@ -71,6 +70,9 @@ void connection_release(struct connection **connection);
 
 /* Such as "PostgreSQL 15.8". */
 const char *connection_product(const struct connection *connection);
+
+/* Whether a time is kept as text or a number, in any spelling from row to row, and compares as one. */
+bool connection_is_loosely_typed(const struct connection *connection);
 
 struct relation {
     const char *schema; /* "" in a database that has none */

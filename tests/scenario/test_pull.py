@@ -177,13 +177,32 @@ def test_each_time_format_takes_every_row_once(shop, time_format, spelling):
         ({"query": "SELECT qyt FROM orders WHERE at BETWEEN $START AND $END"}, "no such column: qyt"),
         ({"time_column": "when"}, '"when" is not among the query\'s columns: id, at, qty, note'),
         ({"time_column": "note"}, '"note" holds a value that is no time'),
-        ({"time_column": "id"}, '"id" is outside $START to $END'),
+        (
+            {"query": "SELECT at - 999999 AS at FROM orders WHERE at BETWEEN $START AND $END"},
+            '"at" is outside $START to $END',
+        ),
         ({"query": "SELECT NULL AS at WHERE $START < $END"}, '"at" is NULL'),
-        ({"query": "SELECT * FROM orders WHERE at > $START AND at <= $END"}, "at $END but not at $START"),
+        (
+            {"query": "SELECT * FROM orders WHERE id AND at > $START AND at <= $END"},
+            "at $END but not at $START",
+        ),
         (
             {"query": "SELECT $START AS at, 'plain text' || x'ff' || 'and more' AS junk WHERE $END"},
             '"junk" holds text that is not',
         ),
+    ],
+)
+def test_a_query_that_would_lose_rows_says_why_and_moves_no_checkpoint(shop, settings, complaint):
+    change_job(shop, **settings)
+    assert complaint in failed_pull(shop, 2)
+    assert status(shop).items() >= {"done": 0, "failed": 2}.items() and shop.landed("orders") == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"time_column": "id"}, 'the time_column "id" holds values that are no times'),
+        ({"query": "SELECT * FROM orders WHERE at > $START AND at <= $END"}, "write BETWEEN or >= $START"),
         (
             {
                 "query": "SELECT date(at, 'unixepoch') AS d FROM orders WHERE d BETWEEN $START AND $END",
@@ -194,10 +213,10 @@ def test_each_time_format_takes_every_row_once(shop, time_format, spelling):
         ),
     ],
 )
-def test_a_query_that_would_lose_rows_says_why_and_moves_no_checkpoint(shop, settings, complaint):
+def test_a_fault_that_the_times_show_stops_the_run_before_any_bucket(shop, settings, complaint):
     change_job(shop, **settings)
     assert complaint in failed_pull(shop, 2)
-    assert status(shop).items() >= {"done": 0, "failed": 2}.items() and shop.landed("orders") == []
+    assert status(shop).items() >= {"done": 0, "failed": 0}.items() and shop.landed("orders") == []
 
 
 @pytest.mark.parametrize(

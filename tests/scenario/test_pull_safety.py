@@ -63,6 +63,43 @@ def test_a_wrong_time_format_is_named_and_once_mended_all_rows_land(
     assert ids(shop.landed("orders")) == list(range(48))
 
 
+@pytest.mark.parametrize("rows", ["id >= 24", "id = 30"], ids=["from then on", "one row"])
+@pytest.mark.parametrize(
+    ("usual", "time_format", "odd"),
+    [
+        (spelt("%Y-%m-%dT%H:%M:%SZ"), "iso", spelt("%Y/%m/%d %H:%M:%S")),
+        (spelt("%Y-%m-%dT%H:%M:%SZ"), "iso", spelt("%Y-%m-%d %H:%M:%S")),
+        (spelt("%Y-%m-%dT%H:%M:%SZ"), "iso", "at"),
+        ("at", "epoch_seconds", "at * 1000"),
+        ("at", "epoch_seconds", spelt("%Y-%m-%dT%H:%M:%SZ")),
+        ("at * 1000", "epoch_millis", "at"),
+    ],
+)
+def test_a_spelling_that_comes_later_stops_the_job_until_it_is_mended(
+    shop, db, usual, time_format, odd, rows
+):
+    def write(spelling, where):
+        db.run(f"UPDATE orders SET at = (SELECT {spelling} FROM old WHERE old.id = orders.id) WHERE {where}")
+
+    respell(db, usual, "DATETIME")
+    change_job(shop, time_format=time_format)
+    pull(shop, 1)
+    write(odd, rows)
+    assert "time_format" in failed_pull(shop, 2)
+    write(usual, rows)
+    pull(shop, 2)
+    assert ids(shop.landed("orders")) == list(range(48))
+
+
+def test_rows_with_no_time_and_sums_by_bucket_do_not_stop_a_job(shop, db):
+    db.run("INSERT INTO orders (id, at) VALUES (-1, 'n/a'), (-2, 0), (-3, -1), (-4, NULL), (-5, '')")
+    pull(shop, 1)
+    within = "FROM orders WHERE at >= $START AND at < $END"
+    change_job(shop, query=f"SELECT date($START, 'unixepoch') AS at, sum(id) AS id {within}")
+    pull(shop, 2)
+    assert ids(shop.landed("orders")) == [*range(24), sum(range(24, 48))]
+
+
 def test_rows_that_all_sort_before_the_first_bucket_are_noticed(shop, db):
     db.run("DELETE FROM orders WHERE id >= 24")
     respell(db, spelt("%Y-%m-%d %H:%M:%S"))
