@@ -256,6 +256,25 @@ static bool wraps_items(const struct xml_element *element, struct shape *item)
     return first->first || !has_text(first) || shape_types(item) & TYPE_SCALAR;
 }
 
+static bool any_wraps_items(const struct xml_element *first, struct shape *item)
+{
+    for (const struct xml_element *each = first; each; each = each->next_alike)
+        if (holds_items(each, item) && wraps_items(each, item))
+            return true;
+    return false;
+}
+
+/* A wrapper that repeats, as a list of lists. */
+static void write_lists(struct writer *writer, struct xml_element *first, struct shape *shape)
+{
+    struct shape *item = shape_of_item(shape, 0);
+    for (struct xml_element *each = first; each; each = each->next_alike) {
+        buf_add_char(writer->out, each == first ? '[' : ',');
+        write_element(writer, each, wraps_items(each, item) ? shape : item);
+    }
+    buf_add_char(writer->out, ']');
+}
+
 static void write_object(struct writer *writer, struct xml_element *element, struct shape *shape);
 
 static void write_member(struct writer *writer, struct xml_element *first, struct shape *shape)
@@ -266,6 +285,8 @@ static void write_member(struct writer *writer, struct xml_element *first, struc
         write_element(writer, first, shape);
     else if (!first->next_alike && holds_items(first, item))
         write_object(writer, first, NULL); /* to be refused: as one item, those in it would go unchecked */
+    else if (must_be_list && !(shape_types(item) & TYPE_ARRAY) && any_wraps_items(first, item))
+        write_lists(writer, first, shape); /* likewise */
     else
         write_repeats(writer, first, shape);
 }

@@ -119,6 +119,7 @@ def test_a_wrapping_roots_attributes_land_in_each_record(acme):
         ('<lines count="2"><line><n>1</n></line><line><n>10</n></line></lines>', "/lines/1/n", "at most 9"),
         ('<lines by="me"><line><n>10</n></line></lines>', "/lines/0/n", "at most 9"),
         ("<lines><line><n>10</n></line><total>1</total></lines>", "/lines", "an array"),
+        ("<lines><n>1</n></lines><lines><line><n>10</n></line></lines>", "/lines/1", "not an array"),
         ('<rate currency="EUR">9.90</rate>', "/rate", "currency"),
         ('<tag lang="en"><t>red</t></tag>', "/tag/0", "lang"),
     ],
