@@ -26,10 +26,15 @@ static void print_warning(struct reporter *reporter, bool is_error, const char *
     print_line(stderr, "%s: %s", is_error ? "error" : "warning", message);
 }
 
+void print_warnings_of(const struct schema *schema)
+{
+    schema_report_warnings(schema, &(struct reporter){.report = print_warning});
+}
+
 void print_schema_warnings(const struct table_version *version)
 {
     if (version && version->schema)
-        schema_report_warnings(version->schema, &(struct reporter){.report = print_warning});
+        print_warnings_of(version->schema);
 }
 
 struct schema *call_schema(struct call *call, const struct settings *settings, const char *path,

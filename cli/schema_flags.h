@@ -19,3 +19,4 @@ void print_violations(const char *file, const struct violations *list);
 
 /* For a command that is about to judge records by a table's schema. NULL is fine. */
 void print_schema_warnings(const struct table_version *version);
+void print_warnings_of(const struct schema *schema); /* not NULL */

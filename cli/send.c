@@ -1,5 +1,6 @@
 #include <ctype.h>
 
+#include "cli/schema_flags.h"
 #include "cli/send_simulate.h"
 #include "lib/client/file.h"
 #include "lib/decode/body.h"
@@ -144,6 +145,8 @@ static bool read_job(struct call *call, struct send_job *job, struct error *err)
                                              : SEND_IF_SURE;
     if (!(job->schema = send_get_schema(job->client, job->table, &call->arena, err)))
         return false;
+    if (job->client->dry_run)
+        print_warnings_of(job->schema);
     json_auto_t *overview = send_get_tables(job->client, err);
     job->sender = arena_text(&call->arena, slice_of(json_string_value(json_object_get(overview, "client"))));
     return overview;

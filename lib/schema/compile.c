@@ -38,31 +38,60 @@ static bool tries_to_check(const struct node *member, const struct keyword *keyw
     return keyword && keyword_matters(keyword);
 }
 
+static bool looks_like_schema(const struct node *node, enum schema_draft draft)
+{
+    if (node->type == NODE_OBJECT) {
+        NODE_EACH_CHILD (member, node) {
+            const struct keyword *keyword = keyword_of(member, draft);
+            if (keyword && keyword_matters(keyword))
+                return true;
+        }
+    }
+    return false;
+}
+
 /* To JSON Schema, any object is a schema: an OpenAPI document, a registry's reply, a sample record. */
 static void refuse_other_documents(struct compiler *c, struct place at)
 {
-    const struct node *stranger = NULL;
+    enum schema_draft draft = at.resource->dialect.draft;
+    const struct node *stranger = NULL, *stray_schema = NULL;
+    bool is_root = at.node == c->schema->document, wants_object = false, has_definitions = false;
     NODE_EACH_CHILD (member, at.node) {
-        const struct keyword *keyword = keyword_of(member, at.resource->dialect.draft);
-        if (tries_to_check(member, keyword))
+        const struct keyword *keyword = keyword_of(member, draft);
+        /* Any record passes that, so it shows nothing. */
+        if (is_root && keyword == &keywords[KEY_TYPE] && member->type == NODE_STRING &&
+            slice_equal(node_text(member), SLICE("object"))) {
+            wants_object = true;
+        } else if (tries_to_check(member, keyword)) {
             return;
-        if (!keyword && !stranger && member != root_identifier(at.node) &&
-            !keyword_is_foreign_note(node_key(member)))
-            stranger = member;
+        } else if (keyword == &keywords[KEY_DEFS] || keyword == &keywords[KEY_DEFINITIONS]) {
+            has_definitions |= member->type == NODE_OBJECT && member->length;
+        } else if (!keyword && member != root_identifier(at.node) &&
+                   !keyword_is_foreign_note(node_key(member))) {
+            stranger = stranger ?: member;
+            stray_schema = stray_schema ?: looks_like_schema(member, draft) ? member : NULL;
+        }
     }
     const char *advice =
         c->options->mapped_files_only
             ? "Is \"pointer\" right?"
             : "To use a schema inside it, move it to a sub-folder and refer to that part, as in "
               "{\"$ref\": \"api/openapi.json#/components/schemas/Order\"}";
-    if (stranger)
+    if (stranger && !wants_object)
         compile_fail(
             c, at,
             "is not a JSON Schema, and would accept anything: \"%.*s\" is no keyword, and it has none "
             "that checks anything. %s",
             SLICE_ARG(node_key(stranger)), advice);
-    else if (node_member(at.node, keywords[KEY_DEFS].name) ||
-             node_member(at.node, keywords[KEY_DEFINITIONS].name))
+    else if (stray_schema)
+        compile_fail(c, at, "would accept anything: \"%.*s\" is no keyword. Fields go under \"properties\"",
+                     SLICE_ARG(node_key(stray_schema)));
+    else if (has_definitions && is_root)
+        compile_fail(
+            c, at,
+            "has only definitions, and would accept anything. Add a \"$ref\" to one of them, or move "
+            "a shared file to a sub-folder, where it makes no table");
+    else if (has_definitions)
         compile_warn(c, at, "has only definitions, so it accepts anything; add a \"$ref\" to one of them");
 }
 

@@ -228,6 +228,10 @@ static struct schema *compile(struct schema_loader *loader, struct schema_file *
     }
     if (!c.failed)
         link_rules(&c);
+    /* The same fault as a file that is no schema, one step away. */
+    if (!c.failed && schema->references && schema->warnings && schema_checks_nothing(schema))
+        compile_fail(&c, (struct place){c.root, schema->document}, "would accept anything, as %s",
+                     schema->warnings->message);
     if (c.failed) {
         schema_unref(schema);
         return NULL;

@@ -152,14 +152,34 @@ def test_a_table_enforces_a_later_keyword_in_a_file_of_another_draft(new_gateway
         {"subject": "orders-value", "version": 1, "id": 7, "schema": json.dumps(CITY)},
         {"id": 7, "title": "a sample record"},
         {"name": "orders", "format": "csv", "fields": [{"name": "city"}]},
+        DRAFT_7 | {"definitions": {"Order": CITY}},
+        {"type": "object", "$defs": {"Order": CITY}},
+        {"type": "object", "city": {"type": "string"}},
+        {"type": "object", "name": "orders", "schema": CITY},
+        {"$ref": "common/all.json"},
+        {"$ref": "common/all.json#/definitions"},
     ],
 )
 def test_a_document_that_is_no_schema_does_not_load(new_gateway, document):
-    assert "would accept anything" in check(table(new_gateway, document), code=2)
+    files = {"common/all": {"definitions": {"Order": CITY}}}
+    assert "would accept anything" in check(table(new_gateway, document, **files), code=2)
+
+
+def test_a_shared_file_beside_the_tables_serves_them_and_takes_no_record(new_gateway):
+    shared = {"definitions": {"Place": CITY}}
+    gateway = table(new_gateway, field({"$ref": "shared.json#/definitions/Place"}), shared=shared)
+    admin = gateway.add_client("admin", grants={"*": ["write"]})
+    gateway.start()
+    assert [admin.post("t", {"v": value}).status for value in ({"city": 1}, {})] == [200, 422]
+    assert admin.post("shared", {}).status == 503
 
 
 def test_a_schema_may_accept_anything_on_purpose_or_be_part_of_a_document(new_gateway):
-    for schema in ({}, DRAFT_7 | {"id": "raw", "title": "Anything", "x-owner": "data"}):
+    for schema in (
+        {},
+        DRAFT_7 | {"id": "raw", "title": "Anything", "x-owner": "data"},
+        IGLU | {"type": "object", "definitions": {}},
+    ):
         table(new_gateway, schema).run("validate", "t", "-", stdin="{}")
     files = {"api/openapi": {"openapi": "3.0.3", "components": {"schemas": {"Order": field(CITY)}}}}
     gateway = table(new_gateway, {"$ref": "api/openapi.json#/components/schemas/Order"}, **files)
@@ -179,11 +199,14 @@ def test_every_command_that_judges_by_a_schema_warns_of_what_it_ignores(new_gate
     source = SQLite(tmp_path / "shop.db").with_hourly_orders(days=1).source
     gateway = add_job(new_gateway(), source, schema, time_format="epoch_seconds")
     gateway.add_table("other")
+    sender = gateway.add_client("sender", grants={"orders": ["write"]})
+    gateway.start()
     gateway.write("new.json", field({}))
     record, warning = '{"id":1,"v":"long"}', '/properties/v/maxLength: is ignored beside "$ref"'
 
     for command in (
         "validate orders -",
+        f"send orders - --dry-run --url {gateway.url} --key {sender.key}",
         "pull run orders --to 2026-01-02",
         "rejects replay orders --all",
         "schema diff new.json --against orders",
