@@ -77,7 +77,7 @@ def with_a_private_ca(url):
         "registry": sink("kafka", kafka),
         "schema": ("landfall.json", {"tables": {"meal": {"schema": {"url": url} | ca}}}),
         "publish": ("landfall.json", {"publish": {"portal": url, "api_key": "key", "tables": ["meal"]} | ca}),
-        "jwt": ("policies/acme.json", {"jwt": [rule | ca]}),
+        "jwt": ("policies/acme.json", {"jwt": [rule | {"subject": "acme"} | ca]}),
     }
 
 
@@ -98,9 +98,9 @@ def test_check_fails_on_a_ca_file_that_cannot_be_read(new_gateway, tmp_path, pla
 
 def test_check_warns_without_failing(new_gateway):
     gateway = new_gateway()
-    gateway.add_table("meal", {"requried": ["id"]}, transform={"drop": ["/name"]})
+    gateway.add_table("meal", {"type": "object", "units": "kcal"}, transform={"drop": ["/name"]})
     warnings = gateway.run("check").stderr
-    assert "requried" in warnings and "reject_retention" not in warnings
+    assert 'unknown keyword "units"' in warnings and "reject_retention" not in warnings
 
 
 def test_paths_and_secrets_are_relative_to_the_settings(new_gateway, tmp_path):

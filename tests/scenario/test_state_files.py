@@ -28,7 +28,9 @@ def damage(path, how):
 
 def old_state(gateway, name):
     (gateway.folder / "state").mkdir(exist_ok=True)
-    return gateway.folder / shutil.copy(ROOT / f"tests/fixtures/v0.1/state/{name}.db", gateway.folder / "state")
+    return gateway.folder / shutil.copy(
+        ROOT / f"tests/fixtures/v0.1/state/{name}.db", gateway.folder / "state"
+    )
 
 
 @pytest.mark.parametrize("name", REPLACEABLE + IRREPLACEABLE)
@@ -42,8 +44,11 @@ def test_a_database_of_a_later_release_is_refused_by_name(new_gateway, name):
 
 def test_check_changes_no_database(new_gateway):
     gateway = meal_gateway(new_gateway)
-    before = {path: path.read_bytes() for path in (old_state(gateway, n) for n in REPLACEABLE + IRREPLACEABLE)}
-    assert gateway.run("check").stderr == ""
+    before = {
+        path: path.read_bytes() for path in (old_state(gateway, n) for n in REPLACEABLE + IRREPLACEABLE)
+    }
+    (said,) = gateway.run("check").stderr.splitlines()
+    assert said.startswith("warning: upgrade: new files are closed")
     assert {path: path.read_bytes() for path in (gateway.folder / "state").iterdir()} == before
 
 
@@ -73,7 +78,9 @@ def test_damaged_databases_are_set_aside_and_the_gateway_goes_on(gateway, how):
     assert gateway.acme.post("meal", {"id": 2}, keyed(2)).headers["Idempotent-Replayed"]
     listed = wait_for(lambda: gateway.acme.get("/api/meal/rejects").json.get("rejects"), "the list")
     assert [each["id"] for each in listed] == [reject]
-    wait_for(lambda: gateway.admin.get("/api/meal/statistics").json.get("months", [{}])[0].get("uploads") == 2)
+    wait_for(
+        lambda: gateway.admin.get("/api/meal/statistics").json.get("months", [{}])[0].get("uploads") == 2
+    )
     wait_for(lambda: len(gateway.events("state_replaced")) == len(REPLACEABLE), "an error for each")
     assert gateway.admin.get("/api/check").status == 200
     metrics = scrape(gateway.admin)
