@@ -10,6 +10,10 @@
 
 enum { MAX_QUEUED = 1 << 16, SPARE_DISK_BYTES = 256 << 10, FAILURE_SHOWS_MS = 10000 };
 
+/* One entry that cannot be delivered keeps its whole segment on disk. So the last tenth of max_bytes is kept
+ * from tables that are failing, and while there are any, several segments must fit in it. */
+enum { KEPT_SHARE = 10, SEGMENTS_IN_KEPT_SHARE = 4 };
+
 struct held_segment {
     struct backlog_front front;
     uint64_t delivered;
@@ -34,6 +38,7 @@ struct backlog {
     uint64_t seen;                       /* how much of an open front the drain has been through */
     uint64_t disk_bytes, promised_bytes; /* in the segments, and on their way there */
     uint64_t largest_segment;
+    json_t *failing; /* its keys are the tables that the drain cannot deliver */
     bool seal_wanted, closing;
     bool drain_is_eager, hurried, dismissed;
     int64_t failing_until_ms; /* on the steady clock, so that an idle log does not look broken for ever */
@@ -79,15 +84,16 @@ static void want_seal(struct backlog *backlog)
     }
 }
 
-static bool check_room(const struct backlog *backlog, struct error *err)
+static bool check_room(const struct backlog *backlog, bool is_failing, struct error *err)
 {
     const struct backlog_config *config = backlog->config;
     int64_t due_ms = backlog->commit_due_ms;
     if (due_ms && clock_steady_ms() >= due_ms)
         return fail(err, ERROR_UNAVAILABLE, "the disk that holds %s does not answer", config->folder);
-    if (backlog->disk_bytes + backlog->promised_bytes >= (uint64_t)config->max_bytes)
-        return fail(err, ERROR_BUSY, "the disk buffer is full (max_bytes is %lld)",
-                    (long long)config->max_bytes);
+    int64_t room = config->max_bytes - (int64_t)(backlog->disk_bytes + backlog->promised_bytes);
+    if (room <= (is_failing ? config->max_bytes / KEPT_SHARE : 0))
+        return fail(err, ERROR_BUSY, "the disk buffer is full%s (max_bytes is %lld)",
+                    room > 0 ? " for tables that cannot be delivered" : "", (long long)config->max_bytes);
     return backlog->queued < MAX_QUEUED ||
            fail(err, ERROR_BUSY, "too many requests wait for the disk buffer");
 }
@@ -186,11 +192,18 @@ static void commit(struct backlog *backlog, struct delivery *group, uint64_t byt
     }
 }
 
+/* With at least two segments under max_bytes, one can fill while another drains. */
+static uint64_t max_segment_bytes(struct backlog *backlog)
+{
+    LOCKED(&backlog->mutex);
+    int64_t segments = json_object_size(backlog->failing) ? KEPT_SHARE * SEGMENTS_IN_KEPT_SHARE : 2;
+    return (uint64_t)MIN(backlog->config->file_bytes, backlog->config->max_bytes / segments);
+}
+
 /* Commits as many as fit one segment, and returns the rest. */
 static struct delivery *commit_some(struct backlog *backlog, struct delivery *first)
 {
-    /* With at least two segments under max_bytes, one can fill while another drains. */
-    uint64_t max = (uint64_t)MIN(backlog->config->file_bytes, backlog->config->max_bytes / 2);
+    uint64_t max = max_segment_bytes(backlog);
     uint64_t bytes = entry_size(first->parcel);
     if (backlog->appender.fd >= 0 && backlog->appender.segment.size + bytes > max)
         seal(backlog);
@@ -243,6 +256,7 @@ struct backlog *backlog_start(const struct backlog_config *config, struct segmen
     struct backlog *backlog = must_alloc(sizeof *backlog);
     backlog->config = config;
     backlog->appender = (struct appender){.folder = config->folder, .fd = -1, .seal.fd = -1};
+    backlog->failing = must_have(json_object());
     backlog->reserve.folder = config->folder;
     for (size_t i = 0; i < found.count; i++) {
         const struct segment *segment = &found.items[i];
@@ -271,6 +285,7 @@ void backlog_close(struct backlog *backlog)
     backlog_rewind(backlog);
     while (backlog->oldest)
         backlog_drop_front(backlog);
+    json_decref(backlog->failing);
     free(backlog);
 }
 
@@ -279,7 +294,8 @@ static bool enqueue(struct backlog *backlog, struct delivery *delivery)
     uint64_t bytes = entry_size(delivery->parcel);
     delivery->next = NULL;
     LOCKED(&backlog->mutex);
-    if (!check_room(backlog, &delivery->error))
+    bool is_failing = json_object_get(backlog->failing, delivery->parcel->table) != NULL;
+    if (!check_room(backlog, is_failing, &delivery->error))
         return false;
     *(backlog->queue ? &backlog->queue_last->next : &backlog->queue) = delivery;
     backlog->queue_last = delivery;
@@ -306,7 +322,8 @@ struct backlog_status backlog_status(struct backlog *backlog)
             status.age_ms = MAX(status.age_ms, now - held->waiting_since_ms);
     }
     status.error = backlog->failure;
-    status.accepting = clock_steady_ms() >= backlog->failing_until_ms && check_room(backlog, &status.error);
+    status.accepting = clock_steady_ms() >= backlog->failing_until_ms &&
+                       check_room(backlog, json_object_size(backlog->failing) > 0, &status.error);
     return status;
 }
 
@@ -380,6 +397,14 @@ void backlog_pass_front(struct backlog *backlog, const struct backlog_front *fro
     backlog->seen = front->sealed ? 0 : front->segment.size;
     if (front->sealed)
         backlog->passed = *front_link(backlog);
+}
+
+void backlog_set_failing(struct backlog *backlog, json_t *tables, bool only_these)
+{
+    LOCKED(&backlog->mutex);
+    if (only_these)
+        json_object_clear(backlog->failing);
+    json_object_update(backlog->failing, tables);
 }
 
 void backlog_rewind(struct backlog *backlog)

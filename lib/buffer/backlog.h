@@ -60,6 +60,10 @@ void backlog_drop_front(struct backlog *backlog);
 void backlog_pass_front(struct backlog *backlog, const struct backlog_front *front);
 void backlog_rewind(struct backlog *backlog);
 
+/* Names, as the keys of an object, tables that cannot be delivered. They are refused before the log is quite
+ * full, so that the others still have room. */
+void backlog_set_failing(struct backlog *backlog, json_t *tables, bool only_these);
+
 /* Frees the room that is held for the drain, if the disk is short of it; and takes that room back. */
 bool backlog_spend_reserve(struct backlog *backlog);
 void backlog_keep_reserve(struct backlog *backlog);

@@ -172,6 +172,13 @@ static void begin_round(struct drain *drain)
     backlog_rewind(drain->flush.backlog);
 }
 
+/* A round that went through the whole log has tried every table. */
+static void finish_round(struct drain *drain)
+{
+    backlog_set_failing(drain->flush.backlog, drain->flush.blocked, true);
+    begin_round(drain);
+}
+
 /* Returns how long to wait. */
 static int64_t report_failure(struct drain *drain, const struct error *err)
 {
@@ -203,11 +210,12 @@ static void take_turn(struct drain *drain, const struct backlog_front *front)
         return;
     if (ok && !json_object_size(flush->blocked)) {
         drain->failed_rounds = 0;
+        backlog_set_failing(flush->backlog, flush->blocked, true);
         trouble_clear(trouble_of(drain));
     } else if (ok && drain->retry_ms) {
         /* A drain that is never idle must still go back. */
         if (front->is_newest && clock_steady_ms() >= drain->retry_ms)
-            begin_round(drain);
+            finish_round(drain);
     } else if (backlog_spend_reserve(flush->backlog)) {
         begin_round(drain);
     } else if (ok) {
@@ -229,7 +237,7 @@ static void *run_drain(void *argument)
     for (enum backlog_turn turn; (turn = backlog_await(flush->backlog, !flush->sink->store, drain->retry_ms,
                                                        &front)) != TURN_DISMISSED;) {
         if (turn == TURN_RETRY)
-            begin_round(drain);
+            finish_round(drain);
         else
             take_turn(drain, &front);
     }

@@ -74,6 +74,7 @@ bool flush_block(struct flush *flush, const char *table, const struct error *cau
     if (flush_is_blocked(flush, table))
         return true;
     json_object_set_new(flush->blocked, table, json_true());
+    backlog_set_failing(flush->backlog, flush->blocked, false);
     size_t count = json_object_size(flush->blocked);
     if (count == 1) {
         flush->failure = *cause;

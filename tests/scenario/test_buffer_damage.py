@@ -191,6 +191,29 @@ def test_a_table_that_is_stuck_holds_up_no_other_and_loses_nothing(new_gateway):
     assert left <= {"checkpoint.json", "hurry"}
 
 
+def test_a_table_that_is_stuck_cannot_fill_the_buffer_for_the_others(new_gateway):
+    gateway = meal_gateway(new_gateway, PROMPT | {"max_bytes": 40_000})
+    gateway.add_table("snack")
+    outage = Outage(gateway.folder / "landing/incoming/snack")
+
+    def snack(number):
+        return gateway.acme.post("snack", {"id": number, "item": "x" * 1500}).status
+
+    assert gateway.start() and snack(0) == 202
+    wait_for(lambda: gateway.events("buffer_drain_failed"))
+    taken = [0]
+    for number in range(1, 40):
+        if snack(number) == 202:
+            taken.append(number)
+        post(gateway, number)
+        wait_for(lambda number=number: number in landed_ids(gateway), "the other table", timeout=20)
+    assert 15 < len(taken) < 25
+
+    outage.end()
+    assert drained_ids(gateway, "snack") == taken
+    assert snack(40) == 202
+
+
 def test_check_names_a_backlog_that_would_stop_the_start(new_gateway):
     gateway = stopped_with_segments(new_gateway, [1])
     checkpoint = segments(gateway)[0].with_name("checkpoint.json")
