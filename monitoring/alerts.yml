@@ -48,7 +48,7 @@ groups:
         annotations:
           summary: "Data has waited over 15 minutes in the buffer of {{ $labels.sink }}."
 
-      # A counter may first appear at 1, which increase() does not see. Hence the `unless` in these three.
+      # A counter may first appear at 1, which increase() does not see. Hence the `unless` in these five.
       - alert: LandfallBufferSetAside
         expr: |
           increase(landfall_buffer_set_aside_bytes_total[1h]) > 0
@@ -72,6 +72,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Usage events were dropped, so the statistics are too low."
+
+      - alert: LandfallRejectsNotKept
+        expr: |
+          increase(landfall_rejects_not_kept_total[1h]) > 0
+            or (landfall_rejects_not_kept_total > 0 unless landfall_rejects_not_kept_total offset 1h)
+        labels: {severity: warning}
+        annotations:
+          summary: "Refused bodies were not kept, as the quarantine met its {{ $labels.limit }} limit."
+
+      - alert: LandfallStateReplaced
+        expr: |
+          increase(landfall_state_files_replaced_total[1h]) > 0
+            or (landfall_state_files_replaced_total > 0 unless landfall_state_files_replaced_total offset 1h)
+        labels: {severity: warning}
+        annotations:
+          summary: "The database {{ $labels.file }} was damaged, and has been replaced."
 
       - alert: LandfallUsageStalled
         expr: increase(landfall_usage_failures_total[10m]) > 0

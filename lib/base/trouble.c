@@ -5,8 +5,6 @@
 #include "lib/base/clock.h"
 #include "lib/base/thread.h"
 
-#define LAPSE_MS (5 * MINUTE_MS)
-
 enum { SLOW_DISK_BYTES_A_MS = 5000 };
 
 struct trouble {
@@ -87,7 +85,7 @@ void trouble_clear_before(enum trouble_part part, const char *name, int64_t stea
 {
     LOCKED(&mutex);
     for (struct trouble **link = &troubles; *link;) {
-        if (is_of(*link, part, name) && (*link)->reported_ms < steady_ms)
+        if ((name ? is_of(*link, part, name) : (*link)->part == part) && (*link)->reported_ms < steady_ms)
             drop(link);
         else
             link = &(*link)->next;
@@ -108,13 +106,11 @@ void trouble_each(trouble_visitor *visit, void *context)
     }
     for (struct trouble **link = &troubles; *link;) {
         struct trouble *trouble = *link;
-        if (trouble->reported_ms < now - LAPSE_MS) {
+        if (visit(context, (struct trouble_source){trouble->part, trouble->name, trouble->item},
+                  trouble->error.message))
+            link = &trouble->next;
+        else
             drop(link);
-            continue;
-        }
-        visit(context, (struct trouble_source){trouble->part, trouble->name, trouble->item},
-              trouble->error.message);
-        link = &trouble->next;
     }
 }
 

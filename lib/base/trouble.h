@@ -18,20 +18,22 @@ struct trouble_source {
 #define SINK_TROUBLE(name, item) ((struct trouble_source){TROUBLE_SINK, (name), (item)})
 #define STATE_TROUBLE(name) ((struct trouble_source){TROUBLE_STATE, (name)})
 
-/* A write failed. That stands until it is cleared, or for five minutes if nobody tries again. */
+/* A write failed. That stands until it is cleared, since time alone mends nothing. */
 void trouble_report(struct trouble_source source, const struct error *err);
 
-/* The same, for damage that waiting does not mend: it stands until it is cleared. */
+/* The same, for damage that the end of an outage does not mend: trouble_clear_before() leaves it. */
 void trouble_hold(struct trouble_source source, const struct error *err);
 
 /* A write worked. While nothing is wrong this is one atomic load. */
 void trouble_clear(struct trouble_source source);
 
-/* Clears what trouble_report() was told of this part and name before that time on the steady clock. */
+/* Clears what trouble_report() was told of this part and name before that time on the steady clock. A
+ * NULL name is any. */
 void trouble_clear_before(enum trouble_part part, const char *name, int64_t steady_ms);
 
-/* Visits what stands, oldest first, under a lock: the visitor must not call into this module. */
-typedef void trouble_visitor(void *context, struct trouble_source source, const char *message);
+/* Visits what stands, oldest first, under a lock: the visitor must not call into this module. It returns
+ * false for what no longer matters, which is then cleared. */
+typedef bool trouble_visitor(void *context, struct trouble_source source, const char *message);
 void trouble_each(trouble_visitor *visit, void *context);
 
 /* A disk that hangs returns no error to report, so calls that could hang are watched:

@@ -7,6 +7,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
+#include "lib/base/name.h"
 #include "lib/base/trouble.h"
 #include "lib/config/document.h"
 
@@ -122,27 +123,52 @@ static json_t *probe_sinks(struct health *health)
     return sinks;
 }
 
-/* Keeps the first message for each part and name. */
-static void gather_trouble(void *troubles, struct trouble_source source, const char *message)
+/* Whether it is about a table that no longer goes to that sink, so that no write could ever clear it. */
+static bool is_obsolete(const struct catalog *catalog, struct trouble_source source)
 {
-    json_t *part = json_object_get(troubles, part_names[source.part]);
+    if (source.part != TROUBLE_SINK || !name_is_valid(slice_of(source.item)))
+        return false;
+    for (enum zone zone = ZONE_BAD_FILES; zone <= ZONE_BAD_RECORDS; zone++)
+        if (strcmp(source.item, zone_names[zone]) == 0)
+            return false;
+    const struct table *table = catalog_table(catalog, slice_of(source.item));
+    for (size_t i = 0; table && i < table->sink_count; i++)
+        if (strcmp(table->sinks[i]->name, source.name) == 0)
+            return false;
+    return true;
+}
+
+struct gathering {
+    const struct catalog *catalog;
+    json_t *troubles;
+};
+
+/* Keeps the first message for each part and name. */
+static bool gather_trouble(void *context, struct trouble_source source, const char *message)
+{
+    const struct gathering *gathering = context;
+    if (is_obsolete(gathering->catalog, source))
+        return false;
+    json_t *part = json_object_get(gathering->troubles, part_names[source.part]);
     SCOPED(heap_release) char *text = source.item ? must_printf("%s: %s", source.item, message) : NULL;
     if (!json_object_get(part, source.name))
         json_object_set_new(part, source.name, document_text(text ? text : message));
+    return true;
 }
 
 /* {"sink": {name: message}, "state": {name: message}} */
-static json_t *list_troubles(void)
+static json_t *list_troubles(struct gateway *gateway)
 {
+    SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(gateway);
     json_t *troubles = must_have(json_pack("{s:{}, s:{}}", "sink", "state"));
-    trouble_each(gather_trouble, troubles);
+    trouble_each(gather_trouble, &(struct gathering){catalog, troubles});
     return troubles;
 }
 
 json_t *health_report(struct health *health)
 {
     json_t *sinks = probe_sinks(health), *state = json_array(), *sink, *message;
-    json_auto_t *troubles = list_troubles();
+    json_auto_t *troubles = list_troubles(health->gateway);
     const char *name;
     json_object_foreach (json_object_get(troubles, "state"), name, message)
         json_array_append_new(state, json_pack("{s:s, s:O}", "name", name, "error", message));
@@ -203,9 +229,12 @@ static void probe_state(void *context)
 {
     struct health *health = context;
     struct error err;
-    health->state_probe_due_ms = clock_steady_ms() + STALL_MS;
+    int64_t began_ms = clock_steady_ms();
+    health->state_probe_due_ms = began_ms + STALL_MS;
     bool writable = write_state(health->gateway->settings->state, &err);
     health->state_probe_due_ms = INT64_MAX;
+    if (writable && !health->can_write_state) /* as for a sink whose outage is over */
+        trouble_clear_before(TROUBLE_STATE, NULL, began_ms);
     if (writable)
         trouble_clear(STATE_FOLDER);
     else
@@ -234,7 +263,7 @@ static void show_changes(json_t *these, const json_t *those, bool is_failing)
 static void watch_troubles(void *context)
 {
     struct health *health = context;
-    json_t *troubles = list_troubles();
+    json_t *troubles = list_troubles(health->gateway);
     show_changes(troubles, health->shown, true);
     show_changes(health->shown, troubles, false);
     json_decref(health->shown);

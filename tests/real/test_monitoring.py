@@ -33,6 +33,8 @@ ALERTS = {
     "BufferSetAside": {"landfall_buffer_set_aside_bytes_total": ("0x60", "_x50 9x10")},
     "ReloadFailed": {"landfall_reload_failures_total": ("1x60", "_x55 1x5")},
     "UsageEventsLost": {"landfall_usage_events_lost_total": ("0x60", "0x50 7x10")},
+    "RejectsNotKept": {"landfall_rejects_not_kept_total": ("0x60", "_x50 1x10")},
+    "StateReplaced": {"landfall_state_files_replaced_total": ("0x60", "_x50 1x10")},
     "UsageStalled": {"landfall_usage_failures_total": ("0x50 1x10", "0+1x60")},
     "DeliveryOverdue": {
         'landfall_table_overdue{instance="a"}': ("1x60", "1x60"),

@@ -42,6 +42,16 @@ def test_a_table_that_cannot_land_fails_the_check_though_the_probe_and_other_tab
     await_gauge(gateway, "sink", "landing", 0)
 
 
+def test_a_table_that_cannot_land_stops_failing_the_check_once_it_is_removed(new_gateway):
+    gateway = meal_gateway(new_gateway)
+    gateway.add_table("snack")
+    Outage(gateway.folder / "landing/incoming/snack")
+    assert gateway.start().acme.post("snack", {"id": 1}).status == 503
+    assert "incoming/snack" in failing_report(gateway)["sinks"][0]["error"]
+    (gateway.folder / "schemas/snack.json").unlink()
+    await_green(gateway)
+
+
 def test_the_end_of_an_outage_that_the_probe_saw_needs_no_write_to_show(new_gateway):
     gateway = meal_gateway(new_gateway)
     outage = Outage(gateway.folder / "landing")
