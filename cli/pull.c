@@ -170,6 +170,8 @@ static bool run_job(struct session *session, struct error *err)
     if ((!run->dry_run && !gateway_prepare_to_land(session->gateway, err)) ||
         !(run->usage = usage_open(session->gateway, err)))
         return false;
+    if (!run->dry_run)
+        quarantine_start(session->gateway->quarantine);
     SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(session->gateway);
     const struct table *table = catalog_table(catalog, slice_of(run->job->table));
     print_schema_warnings(table ? table_version(table, NULL, err) : NULL);

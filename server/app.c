@@ -51,6 +51,8 @@ void app_examine_state(const struct gateway *gateway, bool reads_it_all, struct 
                                                   &pull_db,     &rejects_db,   &usage_db};
     for (size_t i = 0; i < COUNT_OF(files); i++)
         db_examine(gateway->settings->state, files[i], reads_it_all, reporter);
+    if (reads_it_all)
+        index_examine_totals(gateway->settings->state, gateway->settings->limits.quarantine_bytes, reporter);
 }
 
 struct refusal {

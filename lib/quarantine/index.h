@@ -38,6 +38,12 @@ bool index_exists(const struct reject_index *index);
  * for an index that has not been through this: a new one, or one that has replaced a damaged one. */
 bool index_survey(struct reject_index *index, bool again, struct error *err);
 
+/* When it last did that; INT64_MAX if it never has. */
+bool index_survey_time(struct reject_index *index, int64_t *out_ms, struct error *err);
+
+/* Warns of each client whose rejects have reached the cap. It writes nothing. */
+void index_examine_totals(const char *state_folder, int64_t max_bytes, struct reporter *reporter);
+
 /* The tables that have rejects, sorted. */
 bool index_tables(struct reject_index *index, struct arena *arena, struct strings *out, struct error *err);
 

@@ -74,6 +74,34 @@ bool index_last_row(struct reject_index *index, int64_t *out, struct error *err)
     return db_rows_check(&rows, err);
 }
 
+bool index_survey_time(struct reject_index *index, int64_t *out_ms, struct error *err)
+{
+    LOCKED(&index->db_mutex);
+    struct db *db = index_settle(index, err);
+    if (!db)
+        return false;
+    SCOPED(db_rows_release) struct db_rows rows = db_query(db, "SELECT time FROM surveys", NULL);
+    *out_ms = db_next(&rows) ? db_int(&rows, 0) : INT64_MAX;
+    return db_rows_check(&rows, err);
+}
+
+void index_examine_totals(const char *state_folder, int64_t max_bytes, struct reporter *reporter)
+{
+    SCOPED(db_release) struct db *db = max_bytes ? db_open_read_only(state_folder, &rejects_db) : NULL;
+    if (!db)
+        return;
+    SCOPED(db_rows_release)
+    struct db_rows rows =
+        db_query(db, "SELECT client, sum(bytes) FROM rejects GROUP BY client HAVING sum(bytes) >= ?",
+                 DB_ARGS(DB_INT(max_bytes)));
+    while (db_next(&rows))
+        report_warning(reporter,
+                       "client %s has %lld bytes of rejects, and limits.quarantine_bytes is %lld, so no more "
+                       "are kept: run `landfall rejects purge TABLE --client %s`, or raise the limit",
+                       db_text(&rows, 0), (long long)db_int(&rows, 1), (long long)max_bytes,
+                       db_text(&rows, 0));
+}
+
 bool index_tables(struct reject_index *index, struct arena *arena, struct strings *out, struct error *err)
 {
     LOCKED(&index->db_mutex);

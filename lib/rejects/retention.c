@@ -6,6 +6,7 @@
 #include "lib/base/log.h"
 #include "lib/record/transform.h"
 #include "lib/rejects/rejects.h"
+#include "lib/sink/files.h"
 
 /* The quarantine holds in clear what a transform drops or hashes, so that is not kept for ever unasked. */
 #define HIDDEN_DATA_RETENTION_MS (30 * DAY_MS)
@@ -45,6 +46,69 @@ static void report(struct retention *retention, const char *table, const struct 
                   LOG_TEXT("message", err->message));
 }
 
+/* A walk that deletes old bodies whose reasons a crash kept from being written. No index has those. */
+struct sweep {
+    struct retention *retention;
+    int64_t before_ms;
+    size_t *count;
+    struct buf body; /* the key of the last one met, until its reason is */
+};
+
+static bool remove_stray(struct sweep *sweep, struct error *err)
+{
+    struct store *store = sweep->retention->gateway->quarantine_sink->store;
+    const char *key = buf_text(&sweep->body);
+    struct store_entry body;
+    if (!sweep->body.len)
+        return true;
+    if (!store_stat(store, key, &body, err))
+        return err->kind == ERROR_NOT_FOUND;
+    if (body.modified_ms >= sweep->before_ms)
+        return true;
+    if (!store_remove(store, key, err))
+        return false;
+    ++*sweep->count;
+    return true;
+}
+
+/* Keys come in order, so a body is followed by its own files before any other body. */
+static bool sweep_file(void *context, const struct store_entry *entry, struct error *err)
+{
+    struct sweep *sweep = context;
+    struct slice key = slice_of(entry->key);
+    if (latch_is_set(&sweep->retention->stop))
+        return fail(err, ERROR_BUSY, "the gateway is stopping");
+    if (slice_ends_with(key, SLICE(BODY_SUFFIX))) {
+        if (!remove_stray(sweep, err))
+            return false;
+        sweep->body.len = 0;
+        buf_add(&sweep->body, key);
+    } else if (sweep->body.len && slice_ends_with(key, SLICE(REASON_SUFFIX)) &&
+               slice_starts_with(key,
+                                 (struct slice){sweep->body.ptr, sweep->body.len - strlen(BODY_SUFFIX)})) {
+        sweep->body.len = 0;
+    }
+    return buf_check(&sweep->body, err);
+}
+
+/* Such a body has an hour for its reason to come, and ages from the upgrade if it was there before. */
+static bool sweep_strays(struct retention *retention, const char *table, int64_t before_ms, size_t *count,
+                         struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct sink *sink = retention->gateway->quarantine_sink;
+    int64_t surveyed_ms;
+    bool ok = index_survey_time(retention->index, &surveyed_ms, err);
+    for (enum zone zone = ZONE_BAD_FILES; ok && surveyed_ms < before_ms && zone <= ZONE_BAD_RECORDS; zone++) {
+        struct sweep sweep = {retention, MIN(before_ms, clock_earliest_ms() - HOUR_MS), count};
+        ok = store_walk_keys(sink->store, files_table_folder(sink, zone, table, &arena), sweep_file, &sweep,
+                             err) &&
+             remove_stray(&sweep, err);
+        buf_release(&sweep.body);
+    }
+    return ok;
+}
+
 static void expire(struct retention *retention, const char *table, int64_t lifetime_ms, bool trusts_time)
 {
     if (!lifetime_ms)
@@ -57,6 +121,8 @@ static void expire(struct retention *retention, const char *table, int64_t lifet
     size_t purged = 0;
     struct error err;
     if (!rejects_purge(retention->gateway, &old, false, &purged, &err))
+        report(retention, table, &err);
+    if (!sweep_strays(retention, table, old.filter.kept_before_ms, &purged, &err))
         report(retention, table, &err);
     if (purged)
         log_event(LOG_INFO, "rejects_expired", LOG_TEXT("table", table), LOG_NUMBER("count", purged));

@@ -10,7 +10,7 @@ import pytest
 from support.clock import clock_of
 from support.disk import FaultyDisk, meal_gateway
 from support.gateway import ROOT, Client, wait_for
-from support.pulls import SQLite, add_job
+from support.pulls import SQLite, add_job, failed_pull, pull
 from support.usage import scrape
 
 BAD = {"id": "x", "email": "z@example.org"}
@@ -93,6 +93,55 @@ def test_a_backfills_rejects_age_from_when_they_were_kept(new_gateway, tmp_path)
     clock.set("2026-05-02T00:00:00Z")
     await_a_whole_pass(gateway.start())
     assert kept(gateway, "orders") == 0
+
+
+def test_a_body_whose_reason_a_crash_never_wrote_expires_too(new_gateway):
+    gateway = with_canary(meal_gateway(new_gateway, table=DROP))
+    clock = clock_of(gateway)
+    gateway.env["NO_FAKE_STAT"] = "1"
+    ids = [gateway.start().acme.post("meal", BAD).json["id"]]
+    ids += [gateway.acme.post("meal", BAD).json["id"] for _ in range(2)]
+    await_a_whole_pass(gateway)
+    gateway.stop()
+    for path in gateway.files("bad_records", "meal"):
+        if path.name in (f"{ids[0]}.reason.json", f"{ids[2]}.reason.json"):
+            path.unlink()
+    clock.shift(29.9)
+    await_a_whole_pass(gateway.start())
+    assert len(gateway.files("bad_records", "meal")) == 4
+    young = gateway.acme.post("meal", BAD).json["id"]
+    restart(gateway, clock, 30.1)
+    await_a_whole_pass(gateway)
+    assert {path.name for path in gateway.files("bad_records", "meal")} == {
+        f"{young}.body",
+        f"{young}.reason.json",
+    }
+
+
+def test_a_pull_from_the_command_line_is_held_to_the_cap_and_the_disk_floor(new_gateway, tmp_path):
+    gateway = meal_gateway(new_gateway, limits={"quarantine_bytes": 100})
+    source = SQLite(tmp_path / "wh.db").with_hourly_orders(1)
+    add_job(gateway, source.source, {"properties": {"id": {"minimum": 1}}}, time_format="epoch_seconds")
+    gateway.configure(tables={"orders": {"on_invalid": "split"}})
+    assert "quarantine_bytes" in failed_pull(gateway, 1)
+    gateway.configure(limits={})
+    disk = FaultyDisk(gateway)
+    disk.on("space", "*", "999/10000")
+    assert "nearly full" in failed_pull(gateway, 1)
+    assert kept(gateway, "orders") == 0
+    disk.mend()
+    assert pull(gateway, 1)["rejected"] == kept(gateway, "orders") == 1
+    assert sorted(row["id"] for row in gateway.landed("orders")) == list(range(1, 24))
+
+
+def test_check_names_a_client_that_is_past_the_cap(gateway):
+    gateway.acme.post("meal", "{" * 2000)
+    gateway.stop()
+    assert "quarantine_bytes" not in gateway.run("check").stderr
+    gateway.configure(limits={"quarantine_bytes": 1000})
+    assert "client acme has" in gateway.run("check").stderr
+    gateway.run("rejects", "purge", "meal", "--client", "acme")
+    assert "quarantine_bytes" not in gateway.run("check").stderr
 
 
 def delete_meal(gateway, loses_index=False):
