@@ -13,21 +13,32 @@ struct job_settings {
 #define JOB_OPTION(key, field, kind) OPTION_AS(key, struct job_settings, job.field, kind)
 
 static const struct option_spec job_options[] = {
-    {JOB_OPTION("table", table, OPTION_STRING), .required = true},
-    {JOB_OPTION("source", source_name, OPTION_STRING), .required = true},
-    {OPTION(struct job_settings, query, OPTION_STRING), .required = true},
-    {JOB_OPTION("time_column", time_column, OPTION_STRING), .required = true},
-    {OPTION(struct job_settings, time_format, OPTION_STRING), .fallback = "iso"},
-    {JOB_OPTION("start", start_ms, OPTION_TIME), .required = true},
-    {JOB_OPTION("bucket", bucket_ms, OPTION_DURATION), .fallback = "1d", .min = SECOND_MS},
-    {JOB_OPTION("delay", delay_ms, OPTION_DURATION), .fallback = "15m"},
-    {JOB_OPTION("parallel", parallel, OPTION_COUNT), .fallback = "1", .min = 1, .max = 64},
-    {JOB_OPTION("retries", retries, OPTION_COUNT), .fallback = "4", .max = 100},
-    {JOB_OPTION("part_bytes", part_bytes, OPTION_BYTES), .fallback = "8MiB", .min = 1024, .max = 1 << 30},
-    {JOB_OPTION("renamed_from", first_name, OPTION_STRING)},
-    {JOB_OPTION("schedule", schedule, OPTION_STRING)},
+    {JOB_OPTION("table", table, OPTION_STRING), .required = true, .help = "The table that the rows go to."},
+    {JOB_OPTION("source", source_name, OPTION_STRING), .required = true,
+     .help = "The member of `sources` that they come from."},
+    {OPTION(struct job_settings, query, OPTION_STRING), .required = true,
+     .help = "One `SELECT` that holds `$START` and `$END`."},
+    {JOB_OPTION("time_column", time_column, OPTION_STRING), .required = true,
+     .help = "The result's column that the query filters on, in any letter case."},
+    {OPTION(struct job_settings, time_format, OPTION_STRING), .fallback = "iso",
+     .help = "How the bounds are written."},
+    {JOB_OPTION("start", start_ms, OPTION_TIME), .required = true, .help = "Where the first bucket starts."},
+    {JOB_OPTION("bucket", bucket_ms, OPTION_DURATION), .fallback = "1d", .min = SECOND_MS,
+     .help = "Each bucket's length. Buckets are in UTC, and ignore daylight saving."},
+    {JOB_OPTION("delay", delay_ms, OPTION_DURATION), .fallback = "15m",
+     .help = "How long after its end a bucket counts as complete, to allow for late rows."},
+    {JOB_OPTION("parallel", parallel, OPTION_COUNT), .fallback = "1", .min = 1, .max = 64,
+     .help = "Buckets at once, each with its own connection."},
+    {JOB_OPTION("retries", retries, OPTION_COUNT), .fallback = "4", .max = 100,
+     .help = "Further tries for a bucket after a lost connection or a sink's failure."},
+    {JOB_OPTION("part_bytes", part_bytes, OPTION_BYTES), .fallback = "8MiB", .min = 1024, .max = 1 << 30,
+     .help = "A bucket is cut into parts of about this size. Each becomes one file or segment."},
+    {JOB_OPTION("renamed_from", first_name, OPTION_STRING),
+     .help = "The job's first name, whose checkpoints it carries on."},
+    {JOB_OPTION("schedule", schedule, OPTION_STRING), .help = "When `serve` runs the job."},
     {0},
 };
+DESCRIBE_OPTIONS(job_options, "settings.pulls.*");
 
 /* The length of the bound that `text` starts with, bare or in quotes of its own, or else 0. */
 static size_t bound_length(const char *text, const char *bound)

@@ -57,6 +57,7 @@ def test_the_manuals_examples_fit_the_schema(name, at_least):
         ("landfall", {"defaults": {"path": "/"}}),
         ("landfall", {"tables": {"meal": {"on_invalid": "drop"}}}),
         ("landfall", {"publish": {"portal": "https://data.example"}}),
+        ("landfall", {"pulls": {"orders": {"table": "orders"}}}),
         ("policy", {"keys": [{"id": "k1"}]}),
         ("policy", {"admin": "yes"}),
     ],
