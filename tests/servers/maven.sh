@@ -11,5 +11,7 @@ maven_fetch() {
         done
         echo '</dependencies></project>'
     } >"${home:?}/pom.xml"
-    mvn -q -B -f "$home/pom.xml" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$home/lib"
+    # Two runs of Maven at once can spoil its local repository.
+    flock "${cache:?}/maven.lock" \
+        mvn -q -B -f "$home/pom.xml" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$home/lib"
 }
