@@ -4,10 +4,8 @@
 #include "cli/schema_flags.h"
 #include "lib/catalog/fit.h"
 #include "lib/config/document.h"
-#include "lib/decode/body.h"
-#include "lib/record/reader.h"
 #include "lib/schema/diff/diff.h"
-#include "lib/sink/files.h"
+#include "lib/sink/landed.h"
 
 static const char *const risk_names[] = {[RISK_NO] = "no", [RISK_UNKNOWN] = "unknown", [RISK_YES] = "yes"};
 
@@ -16,10 +14,9 @@ struct trial {
     const struct schema *schema;
     const struct catalog *catalog;
     const struct table *table; /* NULL if the schemas are of no table */
-    struct store *store;
-    unsigned max_depth;
+    struct landed_reader landed;
     bool prints;
-    size_t files, records, refused;
+    size_t records, refused;
     json_t *errors; /* the first few */
 };
 
@@ -39,51 +36,27 @@ static void note_refusal(struct trial *trial, const char *key, const struct viol
         print_violations(key, list);
 }
 
-static bool try_text(struct trial *trial, const char *key, struct slice text, struct error *err)
+static bool try_record(struct landed_reader *landed, const struct record *record, struct error *err)
 {
-    const struct reader_options options = {.max_depth = trial->max_depth, .array_is_record = true};
-    SCOPED(reader_release) struct reader *reader = reader_open(text, &options);
-    struct record record;
-    enum read_result result;
-    for (; (result = reader_next(reader, &record, err)) == READ_RECORD; trial->records++) {
-        SCOPED(arena_release) struct arena arena = {0};
-        struct violations list = {.arena = &arena, .record = record.index};
-        bool explains = json_array_size(trial->errors) < VIOLATIONS_LISTED;
-        if (schema_validate(trial->schema, record.root, &trial->table->validation, explains ? &list : NULL))
-            continue;
-        for (size_t i = 0; i < list.count; i++)
-            list.items[i].line = reader_line_of(reader, record.source.ptr);
-        note_refusal(trial, key, &list);
-    }
-    return result == READ_END;
-}
-
-static bool try_file(void *context, const struct store_entry *entry, struct error *err)
-{
-    struct trial *trial = context;
-    SCOPED(buf_release) struct buf stored = {0};
-    SCOPED(buf_release) struct buf inflated = {0};
-    bool is_packed = slice_ends_with(slice_of(entry->key), SLICE(".json.gz"));
-    /* Downstream jobs leave markers of their own here, and may take a file away at any time. */
-    if (!is_packed && !slice_ends_with(slice_of(entry->key), SLICE(".json")))
+    (void)err;
+    struct trial *trial = CONTAINER_OF(landed, struct trial, landed);
+    if (record->index == 0)
+        progress_show("Trying landed files", landed->files + 1, 0);
+    trial->records++;
+    SCOPED(arena_release) struct arena arena = {0};
+    struct violations list = {.arena = &arena, .record = record->index};
+    bool explains = json_array_size(trial->errors) < VIOLATIONS_LISTED;
+    if (schema_validate(trial->schema, record->root, &trial->table->validation, explains ? &list : NULL))
         return true;
-    if (!store_read(trial->store, entry->key, (struct byte_range){0}, &stored, err))
-        return err->kind == ERROR_NOT_FOUND;
-    progress_show("Trying landed files", ++trial->files, 0);
-    if (is_packed && !body_inflate(buf_slice(&stored), ENCODING_GZIP, SIZE_MAX / 4, &inflated, err))
-        return fail_within(err, "%s", entry->key);
-    const struct buf *text = is_packed ? &inflated : &stored;
-    return text->len == 0 || try_text(trial, entry->key, buf_slice(text), err) ||
-           fail_within(err, "%s", entry->key);
+    for (size_t i = 0; i < list.count; i++)
+        list.items[i].line = reader_line_of(landed->lines, record->source.ptr);
+    note_refusal(trial, landed->key, &list);
+    return true;
 }
 
-static bool try_landed(struct call *call, struct trial *trial, struct error *err)
+static bool try_landed(struct trial *trial, struct error *err)
 {
-    struct sink *sink = table_file_sink(trial->table);
-    trial->store = sink->store;
-    bool done = store_walk_keys(sink->store,
-                                files_table_folder(sink, ZONE_INCOMING, trial->table->name, &call->arena),
-                                try_file, trial, err);
+    bool done = landed_read_table(&trial->landed, table_file_sink(trial->table), trial->table->name, err);
     progress_end();
     if (done && trial->prints)
         print_line(stdout, "The new schema refuses %zu of the %zu records that have landed in %s.",
@@ -157,14 +130,14 @@ static enum exit_code compare(struct call *call, const struct schema *before, st
     else if (trial->prints)
         print_line(stdout, "The schemas have no differences that bear on a record.");
     struct error err;
-    if (tries_landed && !try_landed(call, trial, &err))
+    if (tries_landed && !try_landed(trial, &err))
         return call_failed(&err);
     breaks |= trial->refused > 0;
     if (!trial->prints) {
         json_t *report = json_pack("{s:b, s:O}", "breaking", breaks, "changes", rows);
         if (tries_landed)
             json_object_set_new(report, "landed",
-                                json_pack("{s:I, s:I, s:I, s:O}", "files", (json_int_t)trial->files,
+                                json_pack("{s:I, s:I, s:I, s:O}", "files", (json_int_t)trial->landed.files,
                                           "records", (json_int_t)trial->records, "refused",
                                           (json_int_t)trial->refused, "errors", errors));
         print_json(report);
@@ -229,9 +202,9 @@ static enum exit_code run_diff(struct call *call)
     SCOPED(schema_release) struct schema *after = before ? call_schema(call, settings, new_path, &err) : NULL;
     if (!after)
         return call_failed(&err);
-    return compare(
-        call, before,
-        &(struct trial){after, catalog, table, .max_depth = settings ? (unsigned)settings->limits.depth : 0});
+    struct landed_reader landed = {try_record, settings ? (unsigned)settings->limits.depth : 0,
+                                   .skips_missing = true};
+    return compare(call, before, &(struct trial){after, catalog, table, landed});
 }
 
 static const struct flag diff_flags[] = {

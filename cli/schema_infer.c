@@ -63,7 +63,7 @@ static bool sample_file(struct sampler *sampler, const char *path, struct error 
 
 static bool infer(struct call *call, struct buf *out, struct error *err)
 {
-    struct media media = {.kind = MEDIA_XML}; /* for which even "utf-8" says something */
+    struct media media;
     if (!media_set_charset(&media, slice_of(call_value(call, "charset")), err)) {
         err->kind = ERROR_CONFIG;
         return false;

@@ -131,7 +131,7 @@ static bool read_job(struct call *call, struct send_job *job, struct error *err)
     if (call_has(call, "again") && call_has(call, "resume"))
         return fail(err, ERROR_CONFIG, "give --again or --resume, not both");
     int64_t records = BATCH_RECORDS;
-    struct media media = {.kind = MEDIA_XML}; /* for which even "utf-8" says something */
+    struct media media;
     if (!call_int(call, "batch", 1, MAX_BATCH_RECORDS, &records, err) ||
         !media_set_charset(&media, slice_of(call_value(call, "charset")), err)) {
         err->kind = ERROR_CONFIG;

@@ -2,7 +2,6 @@
 
 #include "cli/schema_flags.h"
 #include "lib/base/clock.h"
-#include "lib/client/batch.h"
 #include "lib/config/document.h"
 #include "lib/decode/body.h"
 #include "lib/ingest/ingest.h"
@@ -34,7 +33,7 @@ static bool is_packed(const char *path)
 
 static const char *content_type_of(const char *path, const char *charset, struct arena *arena)
 {
-    const char *type = content_type_of_file(path);
+    const char *type = body_format_of_file(path)->content_type;
     return charset ? arena_printf(arena, "%s; charset=%s", type, charset) : type;
 }
 

@@ -5,6 +5,7 @@
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
 #include "lib/sink/files.h"
+#include "lib/table/format.h"
 #include "lib/usage/usage.h"
 
 enum { DEFAULT_PAGE = 100, LARGEST_PAGE = 1000 };
@@ -151,17 +152,17 @@ bool handle_file(struct request *request, struct error *err)
         return err->kind != ERROR_UNAVAILABLE &&
                no_such_file(request, err); /* the store's words hold a path */
 
+    const struct file_format *format = file_format_of(key);
     struct download *download = arena_alloc(&request->arena, sizeof *download);
     *download = (struct download){
         .stream = {.size = file.size, .read = read_download, .end = end_download},
         .request = request,
         .store = incoming.store,
         .key = key,
-        .is_json_lines = slice_ends_with(slice_of(key), SLICE(".json")),
+        .is_json_lines = format == &jsonl_format,
     };
     request->reply.status = 200;
-    request->reply.content_type =
-        download->is_json_lines ? "application/x-ndjson" : "application/octet-stream";
+    request->reply.content_type = format ? format->content_type : "application/octet-stream";
     request->reply.stream = &download->stream;
     reply_header(request, "Content-Disposition", attachment(request, key));
     return true;

@@ -15,7 +15,7 @@ sources += files(
 
   'config/document.c', 'config/options.c', 'config/secrets.c',
 
-  'decode/body.c', 'decode/inflater.c', 'decode/recoder.c', 'decode/xml_body.c', 'decode/xml_element.c',
+  'decode/body.c', 'decode/compression.c', 'decode/recoder.c', 'decode/xml_element.c',
   'decode/xml_reader.c',
 
   'gateway/gateway.c', 'gateway/health.c', 'gateway/schema_fetcher.c', 'gateway/watch.c',
@@ -59,7 +59,7 @@ sources += files(
 
   'schema/infer/infer.c',
 
-  'sink/files.c', 'sink/layout.c', 'sink/pinot.c', 'sink/sink.c',
+  'sink/files.c', 'sink/landed.c', 'sink/layout.c', 'sink/pinot.c', 'sink/sink.c',
 
   'source/snowflake.c', 'source/snowflake_token.c', 'source/snowflake_types.c', 'source/source.c',
   'source/value.c',
@@ -71,6 +71,8 @@ sources += files(
   'store/credential.c', 'store/databricks.c', 'store/databricks_credentials.c', 'store/entra.c',
   'store/identity.c', 'store/local.c', 'store/local_put.c', 'store/reply.c', 'store/s3.c',
   'store/s3_credentials.c', 'store/sigv4.c', 'store/store.c',
+
+  'table/format.c', 'table/jsonl.c',
 
   'usage/figures.c', 'usage/meters.c', 'usage/rollup.c', 'usage/spool.c', 'usage/usage.c', 'usage/worker.c',
 )

@@ -1,10 +1,11 @@
 #include "lib/buffer/bundle.h"
 
-#include <zlib.h>
+#include <stdio.h>
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
 #include "lib/sink/files.h"
+#include "lib/table/format.h"
 
 enum { MAX_BYTES_IN_MEMORY = 512 << 10, SPOOL_BUFFER_BYTES = 128 << 10, SPARSE_SHARE = 16 };
 
@@ -63,14 +64,19 @@ static void map_routes(struct map *map, const json_t *routes, void *value)
         map_put(map, slice_of(json_string_value(json_array_get(routes, i))), value);
 }
 
+static const struct file_format *format_for(bool gzip)
+{
+    return gzip ? &jsonl_gzip_format : &jsonl_format;
+}
+
 /* A file is named for the time of its first entry, and the rest of the name follows from the segment. */
 static struct planned_file plan_file(struct flush *flush, const char *folder, int64_t time_ms)
 {
     struct arena *arena = &flush->checkpoint.arena;
     const char *seed = arena_printf(arena, "%s %s", flush->checkpoint.segment.id.text, folder);
     return (struct planned_file){
-        .key = arena_printf(arena, "%s/%s.json%s", folder, uuid_derive(time_ms, slice_of(seed)).text,
-                            flush->gzip ? ".gz" : ""),
+        .key = arena_printf(arena, "%s/%s%s", folder, uuid_derive(time_ms, slice_of(seed)).text,
+                            format_for(flush->gzip)->suffix),
         .gzip = flush->gzip,
         .routes = document_keep(arena, must_have(json_array())),
     };
@@ -135,9 +141,17 @@ static void adopt_plan(struct checkpoint *checkpoint, const struct survey *surve
         checkpoint->files[checkpoint->file_count++] = bundle->file;
 }
 
-static bool copy_bundle(struct scanner *scanner, const struct bundle *bundle, struct consumer *to,
-                        struct error *err)
+struct bundle_source {
+    struct file_source lines;
+    struct scanner *scanner;
+    const struct bundle *bundle;
+};
+
+static bool copy_bundle(struct file_source *lines, struct consumer *to, struct error *err)
 {
+    const struct bundle_source *source = CONTAINER_OF(lines, struct bundle_source, lines);
+    struct scanner *scanner = source->scanner;
+    const struct bundle *bundle = source->bundle;
     const struct extent *extents = (const void *)bundle->extents.ptr;
     bool ok = true;
     scanner->sparse = bundle->bytes < scanner->segment.size / SPARSE_SHARE;
@@ -150,7 +164,7 @@ static bool copy_bundle(struct scanner *scanner, const struct bundle *bundle, st
 struct spool {
     struct consumer consumer;
     const char *path;
-    gzFile file;
+    FILE *file;
 };
 
 static bool fail_to_spool(const struct spool *spool, struct error *err)
@@ -161,19 +175,20 @@ static bool fail_to_spool(const struct spool *spool, struct error *err)
 static bool spool_piece(struct consumer *consumer, struct slice piece, struct error *err)
 {
     struct spool *spool = CONTAINER_OF(consumer, struct spool, consumer);
-    return gzwrite(spool->file, piece.ptr, (unsigned)piece.len) > 0 || fail_to_spool(spool, err);
+    return fwrite(piece.ptr, 1, piece.len, spool->file) == piece.len || fail_to_spool(spool, err);
 }
 
 /* The spool needs no sync: after a crash it is made again from the log. */
-static bool spool_bundle(struct scanner *scanner, const struct bundle *bundle, const char *path,
+static bool spool_bundle(const struct file_format *format, struct file_source *lines, const char *path,
                          struct error *err)
 {
-    struct spool spool = {{spool_piece}, path, gzopen(path, bundle->file.gzip ? "we" : "weT")};
+    SCOPED(heap_release) char *buffer = must_alloc(SPOOL_BUFFER_BYTES);
+    struct spool spool = {{spool_piece}, path, fopen(path, "we")};
     if (!spool.file)
         return fail_to_spool(&spool, err);
-    gzbuffer(spool.file, SPOOL_BUFFER_BYTES);
-    bool ok = copy_bundle(scanner, bundle, &spool.consumer, err);
-    bool closed = gzclose(spool.file) == Z_OK;
+    setbuffer(spool.file, buffer, SPOOL_BUFFER_BYTES);
+    bool ok = format->write(lines, &spool.consumer, err);
+    bool closed = fclose(spool.file) == 0;
     return ok && (closed || fail_to_spool(&spool, err));
 }
 
@@ -186,8 +201,10 @@ static bool write_bundle(struct flush *flush, const struct bundle *bundle, enum 
     SCOPED(heap_release) char *path = needs_spool ? must_printf("%s/spool", flush->config->folder) : NULL;
     SCOPED(buf_release) struct buf bytes = {0};
     struct collector collector = collector_for(&bytes);
-    bool assembled = path ? spool_bundle(&flush->scanner, bundle, path, err)
-                          : copy_bundle(&flush->scanner, bundle, &collector.consumer, err);
+    const struct file_format *format = format_for(bundle->file.gzip);
+    struct bundle_source source = {{copy_bundle}, &flush->scanner, bundle};
+    bool assembled = path ? spool_bundle(format, &source.lines, path, err)
+                          : format->write(&source.lines, &collector.consumer, err);
     struct put put = {.key = bundle->file.key, .content = {buf_slice(&bytes), path}};
     bool stored = assembled && store_put(flush->sink->store, &put);
     if (path)

@@ -1,10 +1,9 @@
 #include "lib/client/batch.h"
 
 #include "lib/decode/body.h"
-#include "lib/decode/xml_reader.h"
 #include "lib/record/spelling.h"
 
-enum { MAX_XML_DEPTH = 250, XML_MEMORY_BYTES = 32 << 20 };
+enum { MAX_CONVERTED_DEPTH = 250, CONVERSION_BYTES = 32 << 20 };
 
 struct slice batch_body(const struct batch *batch, const struct mark *first, const struct mark *end)
 {
@@ -210,17 +209,17 @@ static bool batch_json(struct batcher *batcher, struct send_input *input, bool b
 }
 
 struct converter {
-    struct xml_source source;
+    struct body_source source;
     struct send_input *input;
     struct pending *pending;
 };
 
-static bool read_xml(struct xml_source *source, struct slice *bytes, struct error *err)
+static bool read_input(struct body_source *source, struct slice *bytes, struct error *err)
 {
     return send_input_read(CONTAINER_OF(source, struct converter, source)->input, SIZE_MAX, bytes, err);
 }
 
-static bool add_converted(struct xml_source *source, struct slice json, size_t line, struct error *err)
+static bool add_converted(struct body_source *source, struct slice json, size_t line, struct error *err)
 {
     struct pending *pending = CONTAINER_OF(source, struct converter, source)->pending;
     if (!add_mark(pending, (struct mark){.offset = pending->text.len, .line = line}, false, err))
@@ -230,58 +229,45 @@ static bool add_converted(struct xml_source *source, struct slice json, size_t l
     return true;
 }
 
-static bool batch_xml(struct batcher *batcher, struct send_input *input, struct error *err)
+static bool batch_converted(struct batcher *batcher, const struct body_format *format,
+                            struct send_input *input, struct error *err)
 {
     const char *charset = input->recoder.converter ? "utf-8" : batcher->charset;
     SCOPED(pending_release)
     struct pending pending = {.batcher = batcher, .by_lines = true, .is_converted = true};
-    struct reservation reservation = {.budget = &(struct budget){.limit = XML_MEMORY_BYTES}};
+    struct reservation reservation = {.budget = &(struct budget){.limit = CONVERSION_BYTES}};
     struct converter converter = {
-        .source = {batcher->schema, MAX_XML_DEPTH, charset, &reservation, read_xml, add_converted},
+        .source = {batcher->schema, MAX_CONVERTED_DEPTH, charset, &reservation, read_input, add_converted},
         .input = input,
         .pending = &pending,
     };
-    if (xml_read(&converter.source, err))
+    if (format->convert(&converter.source, err))
         return add_mark(&pending, (struct mark){.offset = pending.text.len}, true, err);
     if (reservation.could_never_fit)
         return fail(err, ERROR_TOO_LARGE,
                     "one record takes over %d MiB to convert; if the root wraps many records, "
                     "it must hold nothing else",
-                    XML_MEMORY_BYTES >> 20);
+                    CONVERSION_BYTES >> 20);
     return false;
-}
-
-static bool has_ending(const char *name, const char *ending)
-{
-    for (const char *found = name; (found = strcasestr(found, ending)); found++)
-        if (!found[strlen(ending)] || strcasecmp(found + strlen(ending), ".gz") == 0)
-            return true;
-    return false;
-}
-
-const char *content_type_of_file(const char *name)
-{
-    if (has_ending(name, ".jsonl") || has_ending(name, ".ndjson"))
-        return "application/x-ndjson";
-    return has_ending(name, ".xml") ? "application/xml" : "application/json";
 }
 
 bool batcher_run(struct batcher *batcher, struct send_input *input, const char *name, struct error *err)
 {
     struct slice head;
-    struct media media;
-    if (!media_parse(content_type_of_file(name), &media, err) ||
-        !media_set_charset(&media, slice_of(batcher->charset), err) ||
-        (media.charset[0] && media.kind != MEDIA_XML && !send_input_recode(input, media.charset, err)) ||
+    struct media media = {body_format_of_file(name)};
+    if (!media_set_charset(&media, slice_of(batcher->charset), err) ||
+        (media_needs_recoding(&media) && !send_input_recode(input, media.charset, err)) ||
         !send_input_peek(input, &head, err))
         return false;
     size_t mark_length = slice_starts_with(head, BYTE_ORDER_MARK) ? BYTE_ORDER_MARK.len : 0;
     head = slice_after(head, mark_length);
-    if (media.kind == MEDIA_XML || slice_starts_with(slice_trim(head), SLICE("<")))
-        return batch_xml(batcher, input, err);
+    if (!media.format->convert && slice_starts_with(slice_trim(head), SLICE("<")))
+        media.format = &xml_format;
+    if (media.format->convert)
+        return batch_converted(batcher, media.format, input, err);
     const char *mistake = text_mistake(head);
     if (mistake)
         return fail(err, ERROR_INVALID, "%s%s", mistake, strstr(mistake, "charset") ? " with --charset" : "");
     return send_input_read(input, mark_length, &head, err) &&
-           batch_json(batcher, input, media.kind == MEDIA_JSON_LINES, err);
+           batch_json(batcher, input, media.format->by_lines, err);
 }

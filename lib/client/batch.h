@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/client/input.h"
-#include "lib/schema/schema.h"
+#include "lib/decode/body.h"
 
 enum { SEND_MAX_RECORD_BYTES = 24 << 20 };
 
@@ -38,8 +38,10 @@ struct batcher {
     bool (*take)(struct batcher *batcher, const struct batch *batch, struct error *err);
 };
 
-/* The Content-Type that a file's ending stands for, with or without a ".gz" after it. */
-const char *content_type_of_file(const char *name);
+static inline const char *content_type_of_file(const char *name)
+{
+    return body_format_of_file(name)->content_type;
+}
 
-/* `name` tells XML and JSON Lines by its ending; otherwise the text itself does. */
+/* `name` tells the format by its ending; otherwise the text itself does. */
 bool batcher_run(struct batcher *batcher, struct send_input *input, const char *name, struct error *err);

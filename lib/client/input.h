@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "lib/decode/inflater.h"
+#include "lib/decode/compression.h"
 #include "lib/decode/recoder.h"
 
 /* Start from {0}; end with send_input_close(). */

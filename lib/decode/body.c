@@ -1,47 +1,58 @@
 #include "lib/decode/body.h"
 
 #include <ctype.h>
-#include <limits.h>
-#include <stdio.h>
-#include <sys/param.h>
-
-#define ZLIB_CONST
-#include <zlib.h>
 
 #include "lib/decode/recoder.h"
 
-enum { STEP_BYTES = 16 * 1024, GZIP_WRAPPER = 16 };
+enum { PIECE_BYTES = 16 * 1024 };
 
-static bool ends_with_nocase(struct slice text, const char *suffix)
+static const struct body_format json_format = {.content_type = "application/json"};
+static const struct body_format json_lines_format = {
+    .content_type = "application/x-ndjson",
+    .type_endings = "ndjson jsonl jsonlines json-lines ldjson",
+    .file_endings = ".jsonl .ndjson",
+    .by_lines = true,
+};
+static const struct body_format *const formats[] = {&json_format, &json_lines_format, &xml_format};
+
+static bool ends_with_any(struct slice text, const char *endings)
 {
-    size_t length = strlen(suffix);
-    return text.len >= length && slice_equal_nocase(slice_after(text, text.len - length), slice_of(suffix));
+    for (struct slice rest = slice_of(endings), ending; slice_split(&rest, ' ', &ending);)
+        if (text.len >= ending.len && slice_equal_nocase(slice_after(text, text.len - ending.len), ending))
+            return true;
+    return false;
 }
 
-static bool ends_with_any(struct slice text, const char *const *suffixes)
+const struct body_format *body_format_of_file(const char *name)
 {
-    while (*suffixes && !ends_with_nocase(text, *suffixes))
-        suffixes++;
-    return *suffixes;
+    struct slice text = slice_of(name);
+    text.len -= ends_with_any(text, ".gz") ? strlen(".gz") : 0;
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (ends_with_any(text, formats[i]->file_endings))
+            return formats[i];
+    return &json_format;
 }
 
 bool media_set_charset(struct media *media, struct slice name, struct error *err)
 {
     media->charset[0] = '\0';
-    if (!name.len || (media->kind != MEDIA_XML && slice_equal_nocase(name, SLICE("utf-8"))))
+    if (!name.len)
         return true;
     bool is_name = name.len < sizeof media->charset && isalnum((unsigned char)name.ptr[0]);
     for (size_t i = 0; i < name.len && is_name; i++)
         is_name = isalnum((unsigned char)name.ptr[i]) || (name.ptr[i] && strchr("-_.:", name.ptr[i]));
     if (!is_name)
         return fail(err, ERROR_UNSUPPORTED, "the charset's name is malformed");
-    snprintf(media->charset, sizeof media->charset, "%.*s", SLICE_ARG(name));
-    if (media->kind != MEDIA_XML && charset_is_utf8(media->charset)) {
-        media->charset[0] = '\0';
+    *(char *)mempcpy(media->charset, name.ptr, name.len) = '\0';
+    if (charset_is_utf8(media->charset))
         return true;
-    }
     SCOPED(recoder_close) struct recoder recoder = {0};
     return recoder_open(&recoder, media->charset, SLICE(""), err);
+}
+
+bool media_needs_recoding(const struct media *media)
+{
+    return !media->format->convert && media->charset[0] && !charset_is_utf8(media->charset);
 }
 
 static struct slice unquoted(struct slice value)
@@ -52,9 +63,7 @@ static struct slice unquoted(struct slice value)
 
 bool media_parse(const char *content_type, struct media *out, struct error *err)
 {
-    static const char *const xml[] = {"/xml", "+xml", NULL};
-    static const char *const lines[] = {"ndjson", "jsonl", "jsonlines", "json-lines", "ldjson", NULL};
-    *out = (struct media){.kind = MEDIA_JSON};
+    *out = (struct media){&json_format};
     struct slice rest = slice_of(content_type), type, parameter;
     if (slice_equal(rest, SLICE("application/json")) || !slice_split(&rest, ';', &type))
         return true;
@@ -63,9 +72,9 @@ bool media_parse(const char *content_type, struct media *out, struct error *err)
         return fail(
             err, ERROR_UNSUPPORTED,
             "a multipart upload cannot be read; send the file as the body, as curl --data-binary does");
-    out->kind = ends_with_any(type, xml)     ? MEDIA_XML
-                : ends_with_any(type, lines) ? MEDIA_JSON_LINES
-                                             : MEDIA_JSON;
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (ends_with_any(type, formats[i]->type_endings))
+            out->format = formats[i];
     while (slice_split(&rest, ';', &parameter)) {
         struct slice name;
         if (slice_split(&parameter, '=', &name) && slice_equal_nocase(slice_trim(name), SLICE("charset")))
@@ -74,71 +83,55 @@ bool media_parse(const char *content_type, struct media *out, struct error *err)
     return true;
 }
 
-static bool is_among(struct slice name, const char *const *names)
-{
-    while (*names && !slice_equal_nocase(name, slice_of(*names)))
-        names++;
-    return *names;
-}
+struct conversion {
+    struct body_source source;
+    struct slice rest;
+    struct buf *out;
+    size_t line, records;
+};
 
-bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, struct error *err)
+static bool read_body(struct body_source *source, struct slice *bytes, struct error *err)
 {
-    /* Some webhooks put their charset in this header. */
-    static const char *const plain[] = {"", "identity", "none", "utf-8", "utf8", NULL};
-    static const char *const gzip[] = {"gzip", "x-gzip", NULL};
-    static const char *const unread[] = {"zstd", "br", "snappy", "lz4", "compress", NULL};
-    *out = ENCODING_NONE;
-    for (struct slice rest = slice_of(content_encoding), name; slice_split(&rest, ',', &name);) {
-        name = slice_trim(name);
-        if (is_among(name, plain))
-            continue;
-        if (is_among(name, unread))
-            return fail(err, ERROR_UNSUPPORTED,
-                        "Content-Encoding %.*s cannot be read; use gzip, deflate or none", SLICE_ARG(name));
-        if (*out != ENCODING_NONE || (!is_among(name, gzip) && !slice_equal_nocase(name, SLICE("deflate"))))
-            return fail(err, ERROR_UNSUPPORTED,
-                        "Content-Encoding must be gzip, deflate or absent; a charset goes in Content-Type");
-        *out = is_among(name, gzip) ? ENCODING_GZIP : ENCODING_DEFLATE;
-    }
+    (void)err;
+    struct conversion *conversion = CONTAINER_OF(source, struct conversion, source);
+    *bytes = conversion->rest;
+    if (bytes->len > PIECE_BYTES)
+        bytes->len = PIECE_BYTES;
+    conversion->rest = slice_after(conversion->rest, bytes->len);
     return true;
 }
 
-bool body_inflate(struct slice packed, enum body_encoding encoding, size_t max_bytes, struct buf *out,
-                  struct error *err)
+static bool add_record(struct body_source *source, struct slice json, size_t line, struct error *err)
 {
-    SCOPED(inflater_release) struct inflater *inflater = inflater_new(encoding);
-    size_t start = out->len;
-    if (!inflater_add(inflater, &packed, max_bytes + (max_bytes < SIZE_MAX), out, err))
-        return false;
-    if (out->len - start > max_bytes)
-        return fail(err, ERROR_TOO_LARGE, "once decompressed, the body is larger than body_bytes (%zu)",
-                    max_bytes);
-    return inflater_finish(inflater, err);
+    struct conversion *conversion = CONTAINER_OF(source, struct conversion, source);
+    if (conversion->records++ && line == conversion->line)
+        buf_add_char(conversion->out, ' ');
+    for (; conversion->line < line; conversion->line++)
+        buf_add_char(conversion->out, '\n');
+    buf_add(conversion->out, json);
+    return buf_check(conversion->out, err);
 }
 
-bool body_gzip(struct slice bytes, struct buf *out, struct error *err)
+bool body_to_json(const struct media *media, const struct schema *schema, unsigned max_depth,
+                  struct slice *text, struct buf *room, struct error *err)
 {
-    SCOPED(deflateEnd) z_stream stream = {0};
-    if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, MAX_WBITS + GZIP_WRAPPER, 8, Z_DEFAULT_STRATEGY) !=
-        Z_OK)
-        return reservation_fail(NULL, err);
-    while (buf_reserve(out, STEP_BYTES)) {
-        size_t given = MIN(bytes.len, UINT_MAX), room = MIN(out->cap - out->len, UINT_MAX);
-        stream.next_in = (const Bytef *)bytes.ptr;
-        stream.avail_in = (uInt)given;
-        stream.next_out = (Bytef *)out->ptr + out->len;
-        stream.avail_out = (uInt)room;
-        int status = deflate(&stream, given == bytes.len ? Z_FINISH : Z_NO_FLUSH);
-        bytes = slice_after(bytes, given - stream.avail_in);
-        out->len += room - stream.avail_out;
-        if (status == Z_STREAM_END)
-            return true;
+    if (media->format->convert) {
+        struct conversion conversion = {
+            {schema, max_depth, media->charset, room->reservation, read_body, add_record},
+            *text,
+            room,
+            .line = 1};
+        if (!media->format->convert(&conversion.source, err))
+            return false;
+        buf_add_text(room, conversion.records ? "\n" : "[]");
+    } else if (media_needs_recoding(media)) {
+        SCOPED(recoder_close) struct recoder recoder = {0};
+        if (!recoder_open(&recoder, media->charset, *text, err) ||
+            !recoder_add(&recoder, *text, true, room, err))
+            return false;
+    } else {
+        return true;
     }
-    return buf_check(out, err);
-}
-
-bool body_to_utf8(struct slice text, const char *charset, struct buf *out, struct error *err)
-{
-    SCOPED(recoder_close) struct recoder recoder = {0};
-    return recoder_open(&recoder, charset, text, err) && recoder_add(&recoder, text, true, out, err);
+    *text = buf_slice(room);
+    return buf_check(room, err);
 }

@@ -1,25 +1,55 @@
-/* From the bytes that were sent to UTF-8 text. */
+/* Body formats: from the bytes that were sent to JSON records, each with its place. Threads: any. */
 #pragma once
 
-#include "lib/decode/inflater.h"
+#include "lib/decode/compression.h"
+#include "lib/schema/schema.h"
 
-struct media {
-    enum { MEDIA_JSON, MEDIA_JSON_LINES, MEDIA_XML } kind;
-    char charset[48]; /* empty if none is declared, and for JSON in UTF-8 */
+/* What a format reads from and emits to. A callback that returns false stops it, with that error. */
+struct body_source {
+    const struct schema *schema; /* decides the types; NULL leaves every value a string */
+    unsigned max_depth;
+    const char *charset; /* from outside the body, whose own declaration it overrules; may be empty */
+    struct reservation *reservation; /* charged for the record in hand; may be NULL */
+
+    /* Gives the next bytes, which must last until its next call. None is the end. The first piece must hold
+     * any declaration whole. */
+    bool (*read)(struct body_source *source, struct slice *bytes, struct error *err);
+    /* Takes one record as compact JSON, with the line on which it starts. */
+    bool (*emit)(struct body_source *source, struct slice json, size_t line, struct error *err);
 };
 
-/* Both read a header's value, which may be NULL, and fail with ERROR_UNSUPPORTED: for multipart bodies,
- * for an unknown charset or for an unknown encoding. Every other type that is not XML is taken as JSON. */
-bool media_parse(const char *content_type, struct media *out, struct error *err);
-bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, struct error *err);
+struct body_format {
+    const char *content_type; /* that its files are sent under */
+    const char *type_endings; /* of the media types that mean it, with spaces between */
+    const char *file_endings; /* likewise */
+    bool by_lines;            /* a line that cannot be read spoils no other */
 
-/* The same check, for a charset that is named elsewhere. `media->kind` must be set. */
+    /* Emits each record, in memory that follows the largest. What cannot be read is ERROR_INVALID, with the
+     * line, the column and the cause. NULL for JSON, which lib/record/reader.h reads where it lies. */
+    bool (*convert)(struct body_source *source, struct error *err);
+};
+
+extern const struct body_format xml_format;
+
+struct media {
+    const struct body_format *format;
+    char charset[48]; /* empty if none is declared */
+};
+
+/* Reads a Content-Type, which may be NULL. A multipart body or an unknown charset is ERROR_UNSUPPORTED.
+ * A type that no format claims is JSON. */
+bool media_parse(const char *content_type, struct media *out, struct error *err);
+
+/* The same check, for a charset that is named elsewhere. */
 bool media_set_charset(struct media *media, struct slice name, struct error *err);
 
-/* These append to `out`. Damaged input is ERROR_INVALID, and inflating past `max_bytes` ERROR_TOO_LARGE. */
-bool body_inflate(struct slice packed, enum body_encoding encoding, size_t max_bytes, struct buf *out,
-                  struct error *err);
-bool body_to_utf8(struct slice text, const char *charset, struct buf *out, struct error *err);
+/* Whether it is JSON in a charset other than UTF-8. A format that converts does its own recoding. */
+bool media_needs_recoding(const struct media *media);
 
-/* Appends one gzip member. Members may be joined to make one file. */
-bool body_gzip(struct slice bytes, struct buf *out, struct error *err);
+/* By the name's ending, with or without a ".gz" after it; JSON if no format claims that. */
+const struct body_format *body_format_of_file(const char *name);
+
+/* Gives a whole body as UTF-8 JSON: *text stays as it is, or comes to lie in `room`. Each record is on the
+ * line where it started, so that later errors point into the body; a conversion that finds none is "[]". */
+bool body_to_json(const struct media *media, const struct schema *schema, unsigned max_depth,
+                  struct slice *text, struct buf *room, struct error *err);

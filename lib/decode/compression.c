@@ -1,4 +1,4 @@
-#include "lib/decode/inflater.h"
+#include "lib/decode/compression.h"
 
 #include <limits.h>
 #include <sys/param.h>
@@ -92,4 +92,75 @@ bool inflater_finish(const struct inflater *inflater, struct error *err)
 {
     return inflater->stage == AFTER_MEMBER ||
            fail(err, ERROR_INVALID, "the %s data is cut off", name_of(inflater));
+}
+
+static bool is_among(struct slice name, const char *const *names)
+{
+    while (*names && !slice_equal_nocase(name, slice_of(*names)))
+        names++;
+    return *names;
+}
+
+bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, struct error *err)
+{
+    /* Some webhooks put their charset in this header. */
+    static const char *const plain[] = {"", "identity", "none", "utf-8", "utf8", NULL};
+    static const char *const gzip[] = {"gzip", "x-gzip", NULL};
+    static const char *const unread[] = {"zstd", "br", "snappy", "lz4", "compress", NULL};
+    *out = ENCODING_NONE;
+    for (struct slice rest = slice_of(content_encoding), name; slice_split(&rest, ',', &name);) {
+        name = slice_trim(name);
+        if (is_among(name, plain))
+            continue;
+        if (is_among(name, unread))
+            return fail(err, ERROR_UNSUPPORTED,
+                        "Content-Encoding %.*s cannot be read; use gzip, deflate or none", SLICE_ARG(name));
+        if (*out != ENCODING_NONE || (!is_among(name, gzip) && !slice_equal_nocase(name, SLICE("deflate"))))
+            return fail(err, ERROR_UNSUPPORTED,
+                        "Content-Encoding must be gzip, deflate or absent; a charset goes in Content-Type");
+        *out = is_among(name, gzip) ? ENCODING_GZIP : ENCODING_DEFLATE;
+    }
+    return true;
+}
+
+bool body_inflate(struct slice packed, enum body_encoding encoding, size_t max_bytes, struct buf *out,
+                  struct error *err)
+{
+    SCOPED(inflater_release) struct inflater *inflater = inflater_new(encoding);
+    size_t start = out->len;
+    if (!inflater_add(inflater, &packed, max_bytes + (max_bytes < SIZE_MAX), out, err))
+        return false;
+    if (out->len - start > max_bytes)
+        return fail(err, ERROR_TOO_LARGE, "once decompressed, the body is larger than body_bytes (%zu)",
+                    max_bytes);
+    return inflater_finish(inflater, err);
+}
+
+bool gzip_begin(z_stream *stream, int level, struct error *err)
+{
+    return deflateInit2(stream, level, Z_DEFLATED, MAX_WBITS + GZIP_WRAPPER, 8, Z_DEFAULT_STRATEGY) == Z_OK ||
+           reservation_fail(NULL, err);
+}
+
+bool gzip_add(z_stream *stream, struct slice bytes, bool is_last, struct buf *out, struct error *err)
+{
+    while ((bytes.len || is_last) && buf_reserve(out, STEP_BYTES)) {
+        size_t given = MIN(bytes.len, UINT_MAX), room = MIN(out->cap - out->len, UINT_MAX);
+        stream->next_in = (const Bytef *)bytes.ptr;
+        stream->avail_in = (uInt)given;
+        stream->next_out = (Bytef *)out->ptr + out->len;
+        stream->avail_out = (uInt)room;
+        int status = deflate(stream, is_last && given == bytes.len ? Z_FINISH : Z_NO_FLUSH);
+        bytes = slice_after(bytes, given - stream->avail_in);
+        out->len += room - stream->avail_out;
+        if (status == Z_STREAM_END)
+            break;
+    }
+    return buf_check(out, err);
+}
+
+bool body_gzip(struct slice bytes, struct buf *out, struct error *err)
+{
+    SCOPED(deflateEnd) z_stream stream = {0};
+    return gzip_begin(&stream, Z_BEST_SPEED, err) && gzip_add(&stream, bytes, true, out, err);
 }

@@ -97,7 +97,7 @@ static bool converter_starts_with(const char *label, struct slice start)
 
 bool charset_is_utf8(const char *label)
 {
-    return converter_starts_with(label, SLICE("UTF-8"));
+    return strcasecmp(label, "utf-8") == 0 || converter_starts_with(label, SLICE("UTF-8"));
 }
 
 bool charset_is_utf16(const char *label)
@@ -105,24 +105,12 @@ bool charset_is_utf16(const char *label)
     return converter_starts_with(label, SLICE("UTF-16"));
 }
 
-static size_t find_mark(struct slice text)
-{
-    size_t i = 0;
-    while (i < COUNT_OF(marks) && !slice_starts_with(text, marks[i].bytes))
-        i++;
-    return i;
-}
-
-const char *charset_of_mark(struct slice text)
-{
-    size_t mark = find_mark(text);
-    return mark < COUNT_OF(marks) ? marks[mark].label : NULL;
-}
-
 bool recoder_open(struct recoder *recoder, const char *label, struct slice head, struct error *err)
 {
     *recoder = (struct recoder){.label = label, .line = 1, .column = 1};
-    size_t mark = find_mark(head);
+    size_t mark = 0;
+    while (mark < COUNT_OF(marks) && !slice_starts_with(head, marks[mark].bytes))
+        mark++;
     if (mark < COUNT_OF(marks)) {
         recoder->label = marks[mark].label;
         recoder->mark_bytes = marks[mark].bytes.len;

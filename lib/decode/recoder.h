@@ -18,9 +18,6 @@ struct recoder {
 bool charset_is_utf8(const char *label);
 bool charset_is_utf16(const char *label);
 
-/* The charset that a byte-order mark at the start of `text` declares, or NULL. */
-const char *charset_of_mark(struct slice text);
-
 /* `head` is how the text starts: a byte-order mark there overrules the label, which is borrowed.
  * An unknown label is ERROR_UNSUPPORTED. */
 bool recoder_open(struct recoder *recoder, const char *label, struct slice head, struct error *err);

@@ -1,5 +1,4 @@
-#include "lib/decode/xml_reader.h"
-
+/* XML as a body format. */
 #include <pthread.h>
 
 #include <libxml/SAX2.h>
@@ -17,7 +16,7 @@
 enum { MAX_ATTRIBUTES = 1000, MAX_NAMES = 50000, FIELDS_PER_ATTRIBUTE = 5 };
 
 struct xml_reader {
-    struct xml_source *source;
+    struct body_source *source;
     xmlParserCtxt *parser;
     struct error *err;
     bool failed;
@@ -388,7 +387,7 @@ static bool stopped_short(const xmlParserInput *input)
     return input && input->cur < input->end;
 }
 
-bool xml_read(struct xml_source *source, struct error *err)
+static bool xml_read(struct body_source *source, struct error *err)
 {
     static pthread_once_t started = PTHREAD_ONCE_INIT;
     pthread_once(&started, xmlInitParser);
@@ -428,3 +427,8 @@ bool xml_read(struct xml_source *source, struct error *err)
     buf_release(&reader.json);
     return !reader.failed;
 }
+
+const struct body_format xml_format = {.content_type = "application/xml",
+                                       .type_endings = "/xml +xml",
+                                       .file_endings = ".xml",
+                                       .convert = xml_read};

@@ -1,7 +1,6 @@
 #include "lib/ingest/validation.h"
 
 #include "lib/base/clock.h"
-#include "lib/decode/xml_body.h"
 #include "lib/record/transform.h"
 
 static unsigned max_depth(const struct ingest *ingest)
@@ -28,15 +27,8 @@ bool validation_decode(struct validation *validation, struct error *err)
         validation->received = buf_slice(&validation->inflated);
     }
     validation->text = validation->received;
-    if (validation->media.kind != MEDIA_XML && !validation->media.charset[0])
-        return true;
-    bool converted =
-        validation->media.kind == MEDIA_XML
-            ? xml_body_to_json(validation->received, validation->media.charset, ingest->version->schema,
-                               max_depth(ingest), &validation->converted, err)
-            : body_to_utf8(validation->received, validation->media.charset, &validation->converted, err);
-    validation->text = buf_slice(&validation->converted);
-    return converted && buf_check(&validation->converted, err);
+    return body_to_json(&validation->media, ingest->version->schema, max_depth(ingest), &validation->text,
+                        &validation->converted, err);
 }
 
 bool validation_splits(const struct validation *validation)
@@ -140,7 +132,7 @@ bool validate_records(struct validation *validation, const struct refusal *refus
     if (!plan->answer) {
         why->count = 0;
         plan->array_is_record = array_is_record(ingest);
-        plan->by_lines = splits && validation->media.kind == MEDIA_JSON_LINES;
+        plan->by_lines = splits && validation->media.format->by_lines;
     }
 
     struct reader_options options = {

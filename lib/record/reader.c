@@ -37,7 +37,7 @@ struct reader *reader_open(struct slice text, const struct reader_options *optio
     reader->options = *options;
     reader->strings.reservation = reader->compact.reservation = options->reservation;
     reader->single_lines_until = reader->counted_until = text.ptr;
-    reader->counted_line = 1;
+    reader->counted_line = options->lines_before + 1;
     parser_open(&reader->parser, text, options->max_depth, &reader->strings);
     return reader;
 }
@@ -255,7 +255,7 @@ static bool check_start(struct reader *reader, struct error *err)
     const char *mistake = NULL;
     if ((*first != '{' && *first != '[') || (text.len > 1 && !text.ptr[1]))
         mistake = text_mistake(text);
-    return !mistake || fail(err, ERROR_INVALID, "line 1, column 1: %s", mistake);
+    return !mistake || fail(err, ERROR_INVALID, "line %zu, column 1: %s", reader->counted_line, mistake);
 }
 
 enum read_result reader_next(struct reader *reader, struct record *record, struct error *err)

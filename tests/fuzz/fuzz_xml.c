@@ -1,5 +1,5 @@
 /* Any bytes as an XML body. Whatever is converted must be well-formed JSON. */
-#include "lib/decode/xml_body.h"
+#include "lib/decode/body.h"
 #include "lib/record/reader.h"
 
 enum { MAX_DEPTH = 16 };
@@ -30,8 +30,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     SCOPED(buf_release) struct buf json = {0};
     struct error err;
-    if (!xml_body_to_json((struct slice){(const char *)data, size}, "", order_schema(), MAX_DEPTH, &json,
-                          &err))
+    struct slice text = {(const char *)data, size};
+    if (!body_to_json(&(struct media){&xml_format}, order_schema(), MAX_DEPTH, &text, &json, &err))
         return 0;
     /* Each element can add a list as well as an object. */
     struct reader_options options = {.max_depth = 4 * MAX_DEPTH};

@@ -1,0 +1,61 @@
+#include "lib/sink/landed.h"
+
+#include <assert.h>
+
+#include "lib/sink/files.h"
+#include "lib/table/format.h"
+
+struct walk {
+    struct landed_reader *landed;
+    struct store *store;
+    struct file_source file;
+    struct consumer runs;
+    size_t lines, records; /* in the file's earlier runs */
+};
+
+static bool copy_file(struct file_source *file, struct consumer *to, struct error *err)
+{
+    struct walk *walk = CONTAINER_OF(file, struct walk, file);
+    return store_get(walk->store, walk->landed->key, (struct byte_range){0}, to, err);
+}
+
+static bool take_run(struct consumer *runs, struct slice run, struct error *err)
+{
+    struct walk *walk = CONTAINER_OF(runs, struct walk, runs);
+    struct landed_reader *landed = walk->landed;
+    struct reader_options options = {landed->max_depth, .array_is_record = true, .lines_before = walk->lines};
+    SCOPED(reader_release) struct reader *reader = landed->lines = reader_open(run, &options);
+    struct record record;
+    enum read_result result;
+    while ((result = reader_next(reader, &record, err)) == READ_RECORD) {
+        record.index = walk->records++;
+        if (!landed->take(landed, &record, err))
+            return false;
+    }
+    walk->lines = reader_line_of(reader, run.ptr + run.len) - 1;
+    return result == READ_END;
+}
+
+static bool take_file(void *context, const struct store_entry *entry, struct error *err)
+{
+    struct walk *walk = context;
+    const struct file_format *format = file_format_of(entry->key);
+    if (!format)
+        return true;
+    walk->landed->key = entry->key;
+    walk->lines = walk->records = 0;
+    if (!format->read(&walk->file, &walk->runs, err))
+        return (err->kind == ERROR_NOT_FOUND && walk->landed->skips_missing) ||
+               fail_within(err, "%s", entry->key);
+    walk->landed->files++;
+    return true;
+}
+
+bool landed_read_table(struct landed_reader *landed, struct sink *sink, const char *table, struct error *err)
+{
+    assert(sink->store);
+    SCOPED(arena_release) struct arena arena = {0};
+    struct walk walk = {landed, sink->store, {copy_file}, {take_run}};
+    const char *folder = files_table_folder(sink, ZONE_INCOMING, table, &arena);
+    return store_walk_keys(sink->store, folder, take_file, &walk, err);
+}

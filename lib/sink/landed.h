@@ -1,0 +1,19 @@
+/* The one reader of landed files, whatever their format. It blocks. Threads: one at a time for a reader. */
+#pragma once
+
+#include "lib/record/reader.h"
+#include "lib/sink/sink.h"
+
+struct landed_reader {
+    /* False stops the reading, with its error, which gets the file's name in front. */
+    bool (*take)(struct landed_reader *landed, const struct record *record, struct error *err);
+    unsigned max_depth;
+    bool skips_missing; /* a file that was listed, and that a downstream job has since taken away */
+
+    size_t files;         /* read to their end so far */
+    const char *key;      /* within take(), the file at hand */
+    struct reader *lines; /* within take(), for reader_line_of() */
+};
+
+/* Every record in the table's incoming folder, in the order of the files' names. The sink has a store. */
+bool landed_read_table(struct landed_reader *landed, struct sink *sink, const char *table, struct error *err);
