@@ -333,10 +333,22 @@ static void sqlite_prepare(struct db_rows *rows, const char *sql)
     rows->statement = statement;
 }
 
+static void note_written(struct db *db)
+{
+    const struct known_file *known = find_known(db, NULL);
+    if (!known || !known->is_damaged)
+        trouble_clear(source_of(db));
+}
+
 static bool sqlite_next(struct db_rows *rows)
 {
-    if (rows->status == SQLITE_OK || rows->status == SQLITE_ROW)
-        rows->status = sqlite3_step(rows->statement);
+    if (rows->status != SQLITE_OK && rows->status != SQLITE_ROW)
+        return false;
+    rows->status = sqlite3_step(rows->statement);
+    sqlite3 *connection = handle(rows->db);
+    if (rows->status == SQLITE_DONE && sqlite3_get_autocommit(connection) &&
+        !sqlite3_stmt_readonly(rows->statement) && sqlite3_changes(connection))
+        note_written(rows->db);
     return rows->status == SQLITE_ROW;
 }
 
@@ -383,9 +395,7 @@ static bool sqlite_end(struct db *db, bool succeeded, struct error *err)
     SCOPED(stall_end) struct stall stall;
     stall_begin(&stall, source_of(db), sqlite3_db_filename(handle(db), "main"));
     if (succeeded && run_script(db, "COMMIT", err)) {
-        const struct known_file *known = find_known(db, NULL);
-        if (!known || !known->is_damaged)
-            trouble_clear(source_of(db));
+        note_written(db);
         return true;
     }
     sqlite3_exec(handle(db), "ROLLBACK", NULL, NULL, NULL);
