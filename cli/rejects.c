@@ -1,9 +1,12 @@
 /* landfall rejects */
+#include <signal.h>
+
 #include "cli/schema_flags.h"
 #include "lib/base/clock.h"
 #include "lib/base/name.h"
 #include "lib/client/batch.h"
 #include "lib/rejects/replay.h"
+#include "lib/usage/usage.h"
 
 #define FILTER_FLAGS \
     {"client", "NAME", "Only this client's."}, \
@@ -195,6 +198,23 @@ static enum exit_code run_show(struct call *call)
     return EXIT_OK;
 }
 
+static struct latch stop;
+
+static void note_signal(int number)
+{
+    (void)number;
+    stop.is_set = true; /* latch_set() locks, which a handler may not; every wait on it has a deadline */
+}
+
+/* The first SIGTERM or SIGINT stops the work between two rejects, and a second ends the process. */
+static struct latch *stop_on_signal(void)
+{
+    struct sigaction action = {.sa_handler = note_signal, .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGINT, &action, NULL);
+    return &stop;
+}
+
 static bool require_selection(const struct call *call, const struct selection *selection, const char *why,
                               struct error *err)
 {
@@ -245,8 +265,9 @@ static enum exit_code run_replay(struct call *call)
         !require_selection(call, &scene.selection, "a provider may have sent the same data again already",
                            &err))
         return call_failed(&err);
+    struct usage *usage;
+    scene.selection.cancel = stop_on_signal();
     struct replay replay = {scene.gateway,
-                            NULL,
                             scene.table,
                             scene.selection,
                             call_value(call, "schema-version"),
@@ -254,12 +275,12 @@ static enum exit_code run_replay(struct call *call)
                             .progress = show_progress};
     if (!read_corrected(call, &replay, &corrected, &err) ||
         (!replay.dry_run && !gateway_prepare_to_land(scene.gateway, &err)) ||
-        !(replay.usage = usage_open(scene.gateway, &err)))
+        !(usage = usage_open(scene.gateway, &err)))
         return call_failed(&err);
     for (size_t i = 0; i < scene.table->version_count; i++)
         print_schema_warnings(&scene.table->versions[i]);
     json_auto_t *summary = replay_run(&replay, &err);
-    usage_close(replay.usage);
+    usage_close(usage);
     progress_end();
     if (!summary)
         return call_failed(&err);
@@ -282,6 +303,7 @@ static enum exit_code run_purge(struct call *call)
     if (!set_scene(&scene, call, &err) ||
         !require_selection(call, &scene.selection, "what is purged is gone for good", &err))
         return call_failed(&err);
+    scene.selection.cancel = stop_on_signal();
     if (!rejects_purge(scene.gateway, &scene.selection, dry_run, &purged, &err)) {
         if (purged)
             fail_within(&err, "stopped after %zu", purged);

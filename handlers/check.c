@@ -22,7 +22,7 @@ bool handle_alive(struct request *request, struct error *err)
 
 bool handle_ready(struct request *request, struct error *err)
 {
-    if (request->app->stopping)
+    if (latch_is_set(&request->app->stopping))
         return fail(err, ERROR_BUSY, "this replica is stopping");
     if (!health_can_write_state(request->app->health))
         return fail(err, ERROR_BUSY, "this replica cannot write its state folder");

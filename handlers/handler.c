@@ -1,25 +1,18 @@
 #include "handlers/handler.h"
 
 #include <assert.h>
-#include <strings.h>
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
 
 const char *request_header(const struct request *request, const char *name)
 {
-    for (size_t i = 0; i < request->headers.count; i++)
-        if (strcasecmp(request->headers.items[i].name, name) == 0)
-            return request->headers.items[i].value;
-    return NULL;
+    return fields_find(request->headers, name, strcasecmp);
 }
 
 const char *request_query(const struct request *request, const char *name)
 {
-    for (size_t i = 0; i < request->query.count; i++)
-        if (strcmp(request->query.items[i].name, name) == 0)
-            return request->query.items[i].value;
-    return NULL;
+    return fields_find(request->query, name, strcmp);
 }
 
 bool request_query_bool(const struct request *request, const char *name, bool *out, struct error *err)
@@ -62,6 +55,7 @@ json_t *request_json(struct request *request, struct error *err)
 
 void request_defer(struct request *request, handler_fn *next, void *state)
 {
+    assert(request->route->lane == LANE_LOOP);
     request->resume_with = next;
     request->handler_state = state;
 }

@@ -20,12 +20,19 @@ struct request;
 /* Either sets the reply or defers it, and returns true; or returns false, and *err becomes the problem. */
 typedef bool handler_fn(struct request *request, struct error *err);
 
+/* Where a handler runs. Each kind has threads of its own, so a store that hangs holds up only the last. */
+enum lane {
+    LANE_LOOP,  /* it never waits */
+    LANE_QUICK, /* it may wait for a moment, as for the state's disk */
+    LANE_SLOW,  /* it waits for a store or a network, or works through a backlog */
+};
+
 struct route {
     const char *method;
     const char *path; /* may hold {table}, and one of {name} for a segment or {name...} for the rest */
     enum access access;
     handler_fn *handle;
-    bool blocks; /* waits for a disk or a network, and so runs off the loop */
+    enum lane lane;
     const char *summary;
     const char *parameters; /* those that the query takes, between spaces; a near miss of one is refused */
 };
@@ -35,21 +42,13 @@ struct app {
     struct gateway *gateway;
     const struct route *routes; /* ends at an empty row */
     const char *public_url;     /* the setting, or else the address in use; no final slash */
-    _Atomic bool stopping;
+    struct latch stopping; /* set by SIGTERM; it cancels long work */
+    struct pool *slow_lane;
     struct health *health;
     struct idempotency *idempotency;
     struct usage *usage;
     struct pulls *pulls;
     struct publisher *publisher;
-};
-
-struct field {
-    const char *name, *value;
-};
-
-struct fields {
-    struct field *items;
-    size_t count;
 };
 
 /* A body that is too large to hold. The reply pulls from it, off the loop, as fast as the client reads. */
@@ -114,7 +113,7 @@ bool request_query_time(const struct request *request, const char *name, int64_t
 json_t *request_json(struct request *request, struct error *err);
 
 /* Holds the reply back until request_resume() is called, once and from any thread, even before the handler
- * has returned. `next` then runs on the loop, as a handler. Not for routes that block. */
+ * has returned. `next` then runs on the loop, as a handler. Only for LANE_LOOP. */
 void request_defer(struct request *request, handler_fn *next, void *state);
 void request_resume(struct request *request);
 

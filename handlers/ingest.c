@@ -2,7 +2,6 @@
 #include "lib/ingest/ingest.h"
 #include "handlers/handlers.h"
 #include "handlers/problem.h"
-#include "lib/usage/usage.h"
 
 enum { MAX_KEY_BYTES = 255 };
 
@@ -67,7 +66,7 @@ static void account(struct request *request, const struct upload *upload)
         guard_return_quota(ingest->gateway->guard, &request->caller,
                            upload->quota_taken - ingest->result.accepted);
     if (!ingest->result.repeated && !ingest->result.key_reused)
-        usage_record_ingest(request->app->usage, ingest, USAGE_UPLOAD);
+        ingest_report(ingest, VIA_UPLOAD);
 }
 
 static bool answer(struct request *request, struct error *err)

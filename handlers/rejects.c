@@ -97,7 +97,7 @@ bool handle_purge(struct request *request, struct error *err)
 {
     static const char *const known[] = {"id", "client", "since", "until", "replayed", "all", "dry_run", NULL};
     const char *id = request_query(request, "id");
-    struct selection selection = {.ids = {&id, id != NULL}};
+    struct selection selection = {.ids = {&id, id != NULL}, .cancel = &request->app->stopping};
     bool all = false, dry_run = false;
     size_t purged = 0;
     return check_query(request, known, err) && read_filter(request, &selection.filter, err) &&
@@ -127,8 +127,8 @@ static const struct option_spec replay_options[] = {
 
 bool handle_replay(struct request *request, struct error *err)
 {
-    struct replay_order order = {{request->app->gateway, request->app->usage, request->table,
-                                  .selection.filter.table = request->table->name}};
+    struct replay_order order = {{request->app->gateway, request->table,
+                                  .selection = {.filter.table = request->table->name, .cancel = &request->app->stopping}}};
     json_t *body = request_json(request, err);
     if (!body ||
         !options_read(&(struct option_scope){&request->arena, "body"}, body, replay_options, &order, err)) {

@@ -1,22 +1,23 @@
 #include "server/exchange.h"
 
-#include "handlers/problem.h"
+#include <stdio.h>
+
 #include "lib/base/clock.h"
 #include "lib/base/trouble.h"
-#include "server/access_log.h"
-#include "server/credential.h"
-#include "server/head.h"
+#include "lib/base/log.h"
+#include "lib/base/metrics.h"
 #include "server/respond.h"
 #include "server/router.h"
 
-enum { GIVE_UP_AFTER_MS = STALL_MS + 5000 };
+enum { GIVE_UP_AFTER_MS = STALL_MS + 5000, STREAM_FETCH_BYTES = 2 << 20 };
 
 static const struct limits *limits_of(const struct connection *connection)
 {
     return &connection->site->app->gateway->settings->limits;
 }
 
-void exchange_await_client(struct exchange *exchange, uint64_t bytes)
+/* Sets the deadline by which a client must have sent, or read, that much of a body. */
+static void await_client(struct exchange *exchange, uint64_t bytes)
 {
     const struct limits *limits = limits_of(exchange->connection);
     int64_t now = clock_steady_ms();
@@ -29,44 +30,89 @@ void exchange_await_client(struct exchange *exchange, uint64_t bytes)
     exchange->connection->deadline_ms = earned + limits->body_timeout_ms;
 }
 
-bool exchange_fail_too_large(const struct exchange *exchange, struct error *err)
-{
-    return fail(err, ERROR_TOO_LARGE, "the body is larger than the limit of %llu bytes (body_bytes)",
-                (unsigned long long)exchange->max_bytes);
-}
-
 static void wake(struct request *request)
 {
     struct exchange *exchange = CONTAINER_OF(request, struct exchange, request);
-    struct loop *loop = exchange->connection->loop;
-    if (loop_is_current(loop) && exchange->in_handler)
+    if (connection_is_on_this_thread(exchange->connection) && exchange->in_handler)
         exchange->woke_early = true;
     else
-        loop_wake(loop, exchange);
-}
-
-static void suspend(struct exchange *exchange)
-{
-    exchange->connection->deadline_ms = 0;
-    MHD_suspend_connection(exchange->connection->mhd);
+        connection_resume(exchange->connection);
 }
 
 static void run_off_loop(struct task *task)
 {
     struct exchange *exchange = CONTAINER_OF(task, struct exchange, task);
     exchange->work(exchange);
-    loop_wake(exchange->connection->loop, exchange);
+    connection_resume(exchange->connection);
 }
 
-bool exchange_go_off_loop(struct exchange *exchange, void (*work)(struct exchange *exchange))
+/* Suspends the connection, runs `work` on a thread that may block, and resumes. False if the queue is full. */
+static bool go_off_loop(struct exchange *exchange, enum lane lane, void (*work)(struct exchange *exchange))
 {
+    const struct app *app = exchange->request.app;
     exchange->work = work;
     exchange->task.run = run_off_loop;
     exchange->task.owner = &router_holdings(exchange)->memory; /* as its reservation has it */
-    if (!pool_submit(exchange->request.app->gateway->waiters, &exchange->task))
+    if (!pool_submit(lane == LANE_SLOW ? app->slow_lane : app->gateway->waiters, &exchange->task))
         return false;
-    suspend(exchange);
+    connection_suspend(exchange->connection);
     return true;
+}
+
+static void fetch_chunk(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    struct stream *stream = request->reply.stream;
+    struct error err;
+    fail(&err, ERROR_UNAVAILABLE, "the file ended early");
+    uint64_t left = stream->size - exchange->chunk_offset;
+    exchange->stream_failed =
+        !stream->read(stream, exchange->chunk_offset, left < STREAM_FETCH_BYTES ? left : STREAM_FETCH_BYTES,
+                      &exchange->chunk, &err) ||
+        !exchange->chunk.len;
+    if (exchange->stream_failed)
+        request->cause = arena_text(&request->arena, slice_of(err.message));
+}
+
+static ssize_t read_stream(struct exchange *exchange, uint64_t offset, char *into, size_t room)
+{
+    if (exchange->stream_failed)
+        return -1;
+    struct error err;
+    if (!router_confirm(exchange, &err)) {
+        exchange->request.cause = "the caller's access ended during the download";
+        exchange->stream_failed = true;
+        return -1;
+    }
+    size_t sent = offset - exchange->chunk_offset;
+    if (sent == exchange->chunk.len) {
+        exchange->chunk_offset = offset;
+        exchange->chunk.len = 0;
+        return go_off_loop(exchange, LANE_SLOW, fetch_chunk) ? 0 : -1;
+    }
+    size_t size = exchange->chunk.len - sent < room ? exchange->chunk.len - sent : room;
+    memcpy(into, exchange->chunk.ptr + sent, size);
+    await_client(exchange, offset + size);
+    return (ssize_t)size;
+}
+
+static bool respond(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    struct reply *reply = &request->reply;
+    struct error err;
+    if (!buf_check(&reply->body, &err)) {
+        buf_release(&reply->body);
+        reply->body.reservation = NULL;
+        reply_error(request, &err);
+    }
+    respond_add_headers(request);
+    if (latch_is_set(&request->app->stopping))
+        reply_header(request, "Connection", "close");
+    exchange->phase = PHASE_REPLYING;
+    exchange->chunk.reservation = &request->reservation;
+    await_client(exchange, reply->body.len);
+    return connection_reply(exchange->connection, reply);
 }
 
 static void reply_too_busy(struct request *request)
@@ -74,17 +120,12 @@ static void reply_too_busy(struct request *request)
     reply_problem(request, PROBLEM_UNAVAILABLE, "too many requests are waiting their turn", NULL);
 }
 
-static struct exchange *new_exchange(struct MHD_Connection *mhd, const char *method)
+static struct exchange *new_exchange(struct connection *connection, const char *method)
 {
-    struct connection *connection =
-        MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     struct exchange *exchange = connection->exchange = must_alloc(sizeof *exchange);
-    connection->is_fresh = false;
     exchange->connection = connection;
-    exchange->method = method;
     exchange->is_head = strcmp(method, "HEAD") == 0;
     exchange->started_us = exchange->judged_us = clock_steady_us();
-    exchange->attempt.peer = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
 
     struct request *request = &exchange->request;
     request->app = connection->site->app;
@@ -103,25 +144,7 @@ static void admit_waiting(struct exchange *exchange)
     router_admit(exchange);
 }
 
-/* False if the connection has been suspended. A refusal is left in the reply. */
-static bool examine_head(struct exchange *exchange, const char *url, const char *version)
-{
-    struct request *request = &exchange->request;
-    struct error err;
-    if (!head_read(exchange, version, &err))
-        return reply_error(request, &err);
-    if (!router_match(exchange, url))
-        return true;
-    credential_find(request, &exchange->attempt);
-    if (router_admit(exchange) != ADMISSION_MUST_WAIT)
-        return true;
-    if (exchange_go_off_loop(exchange, admit_waiting))
-        return false;
-    reply_too_busy(request);
-    return true;
-}
-
-static enum MHD_Result begin_body(struct exchange *exchange)
+static bool begin_body(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
     exchange->phase = PHASE_BODY;
@@ -132,27 +155,42 @@ static enum MHD_Result begin_body(struct exchange *exchange)
         connection_linger(exchange->connection);
         return respond(exchange);
     }
-    exchange_await_client(exchange, 0);
-    return MHD_YES;
+    await_client(exchange, 0);
+    return true;
 }
 
-static enum MHD_Result take_body(struct exchange *exchange, struct slice piece)
+static bool begin(struct connection *connection, const struct request_line *line)
+{
+    struct exchange *exchange = new_exchange(connection, line->method);
+    struct request *request = &exchange->request;
+    if (!router_match(exchange, line))
+        return begin_body(exchange);
+    exchange->attempt = (struct attempt){request->headers, request->query, connection->peer};
+    attempt_read(&exchange->attempt, &request->arena);
+    if (router_admit(exchange) == ADMISSION_MUST_WAIT) {
+        if (go_off_loop(exchange, LANE_QUICK, admit_waiting))
+            return true;
+        reply_too_busy(request);
+    }
+    return begin_body(exchange);
+}
+
+static bool take_body(struct exchange *exchange, struct slice piece)
 {
     struct request *request = &exchange->request;
     struct error err;
     exchange->received_bytes += piece.len;
-    if (exchange->received_bytes > exchange->max_bytes) {
-        exchange_fail_too_large(exchange, &err);
-    } else if (router_confirm(exchange, &err)) {
+    if (router_check_size(exchange, exchange->received_bytes, &err) && router_confirm(exchange, &err)) {
         buf_add(&request->body, piece);
-        exchange_await_client(exchange, exchange->received_bytes);
+        await_client(exchange, exchange->received_bytes);
         if (buf_check(&request->body, &err))
-            return MHD_YES;
+            return true;
     }
     reply_error(request, &err);
-    respond_out_of_turn(exchange);
+    respond_out_of_turn(exchange->connection, request);
+    exchange->phase = PHASE_REPLYING;
     connection_linger(exchange->connection);
-    return MHD_NO;
+    return false;
 }
 
 static void call(struct exchange *exchange, handler_fn *handler)
@@ -173,7 +211,7 @@ static void call_route(struct exchange *exchange)
     call(exchange, exchange->request.route->handle);
 }
 
-static enum MHD_Result handle(struct exchange *exchange)
+static bool handle(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
     struct error err;
@@ -182,95 +220,142 @@ static enum MHD_Result handle(struct exchange *exchange)
     if (exchange->phase == PHASE_BODY && !request->reply.status) {
         exchange->phase = PHASE_HANDLING;
         /* The reply to a change is small, and must go out whatever memory is left. */
-        if (strcmp(request->route->method, "GET") == 0 && (request->route->blocks || request->caller.client))
+        if (strcmp(request->route->method, "GET") == 0 && (request->route->lane != LANE_LOOP || request->caller.client))
             request->reply.body.reservation = &request->reservation;
-        if (!request->route->blocks)
+        if (request->route->lane == LANE_LOOP)
             request->resume_with = request->route->handle;
-        else if (exchange_go_off_loop(exchange, call_route))
-            return MHD_YES;
+        else if (go_off_loop(exchange, request->route->lane, call_route))
+            return true;
         else
             reply_too_busy(request);
     }
-    exchange->connection->waiting_since_ms = 0;
+    exchange->waiting_since_ms = 0;
     while (request->resume_with) {
         exchange->woke_early = false;
         exchange->in_handler = true;
         call(exchange, request->resume_with);
         exchange->in_handler = false;
         if (request->resume_with && !exchange->woke_early) {
-            exchange->connection->waiting_since_ms = exchange->was_given_up ? 0 : clock_steady_ms();
-            suspend(exchange);
-            return MHD_YES;
+            exchange->waiting_since_ms = exchange->was_given_up ? 0 : clock_steady_ms();
+            connection_suspend(exchange->connection);
+            return true;
         }
     }
     if (exchange->was_given_up) {
         request->reply.status = 503; /* for the access log */
-        return MHD_NO;
+        return false;
     }
     exchange->clients_turn_ms = 0;
     return respond(exchange);
 }
 
-enum MHD_Result exchange_step(void *unused, struct MHD_Connection *mhd, const char *url, const char *method,
-                              const char *version, const char *data, size_t *data_size, void **state)
+static bool step(struct exchange *exchange, struct slice piece)
 {
-    (void)unused;
-    struct exchange *exchange = *state;
-    if (!exchange) {
-        *state = exchange = new_exchange(mhd, method);
-        if (!examine_head(exchange, url, version))
-            return MHD_YES;
-    }
     if (exchange->phase == PHASE_HEAD)
         return begin_body(exchange);
     if (exchange->phase == PHASE_REPLYING)
-        return MHD_NO; /* it has been told that it was too slow */
-    struct slice piece = {data, *data_size};
-    *data_size = 0;
+        return false; /* it has been told that it was too slow */
     return piece.len ? take_body(exchange, piece) : handle(exchange);
 }
 
-void exchange_time_out(struct connection *connection)
+/* Answers 503 for a request that has waited long while a disk hangs. A call to a disk cannot be cancelled,
+ * so the exchange itself lives on until its work returns. */
+static void give_up_if_stalled(struct exchange *exchange, int64_t now_ms)
+{
+    if (!exchange->waiting_since_ms || now_ms - exchange->waiting_since_ms < GIVE_UP_AFTER_MS || !stall_any())
+        return;
+    exchange->waiting_since_ms = 0;
+    exchange->was_given_up = true;
+    respond_without_request(exchange->connection, PROBLEM_UNAVAILABLE, "the storage does not answer, and may yet take this request");
+    shutdown(exchange->connection->fd, SHUT_WR);
+}
+
+static void tick(struct connection *connection, int64_t now_ms, bool is_late)
 {
     struct exchange *exchange = connection->exchange;
-    if (!exchange && connection->is_fresh)
-        respond_to_silent_connection(connection);
-    if (!exchange || exchange->phase != PHASE_BODY)
+    if (exchange)
+        give_up_if_stalled(exchange, now_ms);
+    if (is_late && connection->is_fresh && !connection->site->tls) /* where the handshake may not have ended */
+        respond_without_request(connection, PROBLEM_TOO_SLOW, "the headers did not arrive within limits.header_timeout");
+    if (!is_late || !exchange || exchange->phase != PHASE_BODY)
         return;
     reply_problem(&exchange->request, PROBLEM_TOO_SLOW,
                   "the body arrived too slowly for limits.body_timeout and limits.body_rate", NULL);
-    respond_out_of_turn(exchange);
+    respond_out_of_turn(connection, &exchange->request);
+    exchange->phase = PHASE_REPLYING;
 }
 
-void exchange_give_up(struct connection *connection, int64_t now_ms)
+/* For a client that left before any reply, as nginx has it. */
+enum { STATUS_CLIENT_LEFT = 499 };
+
+static struct metric requests = {
+    .name = "landfall_requests_total",
+    .help = "HTTP requests, by route and status.",
+    .type = METRIC_COUNTER,
+    .labels = {"route", "status"},
+};
+
+static struct metric durations = {
+    .name = "landfall_request_duration_seconds",
+    .help = "Time from a request's headers to the end of its reply.",
+    .type = METRIC_HISTOGRAM,
+    .labels = {"route"},
+};
+
+static void count(const char *route, unsigned status, int64_t duration_us)
 {
-    if (!connection->waiting_since_ms || now_ms - connection->waiting_since_ms < GIVE_UP_AFTER_MS ||
-        !stall_any())
-        return;
-    connection->waiting_since_ms = 0;
-    connection->exchange->was_given_up = true;
-    respond_to_stalled_connection(connection);
+    /* A loop mostly answers the same thing again, so it keeps the series that it last used. */
+    static _Thread_local struct {
+        const char *route;
+        unsigned status;
+        struct series *requests, *durations;
+    } last;
+    if (route != last.route || status != last.status) {
+        char digits[12];
+        snprintf(digits, sizeof digits, "%u", status);
+        last = (typeof(last)){route, status, metric_series(&requests, LABELS(route, digits)),
+                              metric_series(&durations, LABELS(route))};
+    }
+    series_add(last.requests, 1);
+    series_observe_us(last.durations, duration_us);
 }
 
-void exchange_end(void *unused, struct MHD_Connection *mhd, void **state, enum MHD_RequestTerminationCode how)
+/* The route's pattern is logged and never the URL, which may hold a key. */
+static void access_log(const struct exchange *exchange)
 {
-    (void)unused, (void)mhd;
-    struct exchange *exchange = *state;
-    if (!exchange)
-        return;
-    *state = NULL;
+    const struct request *request = &exchange->request;
+    const struct caller *caller = &request->caller;
+    const char *route = request->route ? request->route->path : "none";
+    unsigned status = request->reply.status ? request->reply.status : STATUS_CLIENT_LEFT;
+    int64_t duration_us = clock_steady_us() - exchange->started_us;
+    count(route, status, duration_us);
+    log_event(status >= 500   ? LOG_ERROR
+              : status >= 400 ? LOG_WARNING
+                              : LOG_INFO,
+              "request", LOG_TEXT("id", request->id.text),
+              LOG_TEXT("method", request->route ? request->route->method : NULL), LOG_TEXT("route", route),
+              LOG_TEXT("table", request->table ? request->table->name : NULL), LOG_NUMBER("status", status),
+              LOG_TEXT("client", caller->client ? client_name(caller->client) : NULL),
+              LOG_TEXT("key_id", caller->key_id),
+              LOG_TEXT("address", caller->address[0] ? caller->address : NULL),
+              LOG_NUMBER("bytes", exchange->received_bytes), LOG_NUMBER("accepted", request->accepted),
+              LOG_NUMBER("rejected", request->rejected), LOG_NUMBER("duration_us", duration_us),
+              LOG_TEXT("refusal", caller->refusal), LOG_TEXT("cause", request->cause));
+}
+
+static void end(struct exchange *exchange, bool whole)
+{
     struct request *request = &exchange->request;
     struct connection *connection = exchange->connection;
     struct stream *stream = request->reply.stream;
     if (stream && stream->end && !exchange->is_head)
-        stream->end(stream, how == MHD_REQUEST_TERMINATED_COMPLETED_OK && !exchange->stream_failed);
+        stream->end(stream, whole && !exchange->stream_failed);
     access_log(exchange);
 
     /* The library closes a silent connection first; this is for one that sends its next headers by drips. */
     connection->deadline_ms =
         clock_steady_ms() + limits_of(connection)->idle_timeout_ms + limits_of(connection)->header_timeout_ms;
     connection->exchange = NULL;
-    connection->waiting_since_ms = 0;
     seat_release(&connection->seat);
     arena_release(&request->arena);
     buf_release(&request->body);
@@ -279,3 +364,5 @@ void exchange_end(void *unused, struct MHD_Connection *mhd, void **state, enum M
     catalog_release(&request->catalog);
     free(exchange);
 }
+
+const struct http_events exchange_events = {.begin = begin, .step = step, .read_stream = read_stream, .end = end, .tick = tick};

@@ -12,6 +12,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
+#include "server/exchange.h"
 #include "server/respond.h"
 
 /* Descriptors that connections may not take, so that those who are connected can still be served. */
@@ -26,7 +27,7 @@ struct listener {
     const struct site *site;
     struct loop **loops;
     size_t loop_count;
-    struct crowd crowd;
+    struct seats seats;
     pthread_t thread;
     bool accepting;
     int64_t next_complaint_ms;
@@ -105,8 +106,11 @@ bool listener_is_loopback(const struct listener *listener)
 
 static void turn_away(struct listener *listener, int fd, const char *why)
 {
-    if (!listener->site->tls)
-        respond_to_unwanted_connection(fd, why);
+    if (!listener->site->tls) {
+        respond_without_request(&(struct connection){listener->site, .fd = fd}, PROBLEM_UNAVAILABLE, why);
+        shutdown(fd, SHUT_WR);
+        recv(fd, NULL, INT32_MAX, MSG_TRUNC | MSG_DONTWAIT); /* unread input would turn the close into a reset */
+    }
     close(fd);
     int64_t now = clock_steady_ms();
     if (now >= listener->next_complaint_ms) {
@@ -128,42 +132,42 @@ static size_t count_connections(const struct listener *listener)
 static bool make_room(struct listener *listener)
 {
     enum { MAX_WAIT_MS = 1000 };
-    struct crowd *crowd = &listener->crowd;
-    size_t limit = crowd->requests.limit;
-    size_t max_lag = limit / 4 < CROWD_MAX_LEAVING ? limit / 4 : CROWD_MAX_LEAVING - 1;
+    struct seats *seats = &listener->seats;
+    size_t limit = seats->requests.limit;
+    size_t max_lag = limit / 4 < SEATS_MAX_LEAVING ? limit / 4 : SEATS_MAX_LEAVING - 1;
     for (int waited_ms = 0; waited_ms < MAX_WAIT_MS; waited_ms++) {
         size_t count = count_connections(listener);
         if (count < limit)
             return true;
-        if (count <= crowd->seated + max_lag)
-            return crowd_displace(crowd);
+        if (count <= seats->seated + max_lag)
+            return seats_displace(seats);
         poll(NULL, 0, 1);
     }
     return false;
 }
 
 /* To the least busy loop. Left to the kernel, a few long-lived clients often all land on one. */
-static void deal(struct listener *listener, const struct newcomer *newcomer)
+static void deal(struct listener *listener, const struct arrival *arrival)
 {
     if (!make_room(listener)) {
-        turn_away(listener, newcomer->fd, "there are as many connections as limits.connections allows");
+        turn_away(listener, arrival->fd, "there are as many connections as limits.connections allows");
         return;
     }
     struct loop *idlest = listener->loops[0];
     for (size_t i = 1; i < listener->loop_count; i++)
         if (loop_connections(listener->loops[i]) < loop_connections(idlest))
             idlest = listener->loops[i];
-    loop_adopt(idlest, newcomer);
+    loop_adopt(idlest, arrival);
 }
 
 /* False when nobody is waiting, or nothing can be done for them now. */
 static bool accept_one(struct listener *listener)
 {
-    struct newcomer newcomer = {.address_length = sizeof newcomer.address};
-    newcomer.fd = accept4(listener->fd, (struct sockaddr *)&newcomer.address, &newcomer.address_length,
+    struct arrival arrival = {.address_length = sizeof arrival.address};
+    arrival.fd = accept4(listener->fd, (struct sockaddr *)&arrival.address, &arrival.address_length,
                           SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (newcomer.fd >= 0) {
-        deal(listener, &newcomer);
+    if (arrival.fd >= 0) {
+        deal(listener, &arrival);
         return true;
     }
     if (errno != EMFILE && errno != ENFILE)
@@ -211,11 +215,11 @@ static size_t allow_connections(size_t wanted)
 bool listener_start(struct listener *listener, const struct site *site, size_t count, struct error *err)
 {
     listener->site = site;
-    listener->crowd.requests.limit =
+    listener->seats.requests.limit =
         allow_connections((size_t)site->app->gateway->settings->limits.connections);
     listener->loops = must_alloc(count * sizeof(struct loop *));
     for (; listener->loop_count < count; listener->loop_count++)
-        if (!(listener->loops[listener->loop_count] = loop_start(site, &listener->crowd, err)))
+        if (!(listener->loops[listener->loop_count] = loop_start(site, &exchange_events, &listener->seats, err)))
             return false;
     listener->thread = thread_start("accept", accept_all, listener);
     listener->accepting = true;

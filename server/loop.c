@@ -1,17 +1,20 @@
 /* libmicrohttpd's own polling thread stalls when exactly 128 events are ready, so the waiting is done here.
  */
+#include "server/loop.h"
+
 #include <errno.h>
 #include <fcntl.h>
+#include <microhttpd.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
 #include "lib/base/clock.h"
-#include "server/exchange.h"
 #include "server/tls.h"
 
 enum {
     SWEEP_MS = 100, /* how often deadlines are looked at */
+    STREAM_SEND_BYTES = 64 << 10,
     MAX_LINGERING = 64,
     LINGER_MS = 30000,
     LAST_CALL_MS = 250,   /* once stopping, for requests that are already on the wire */
@@ -22,7 +25,8 @@ enum { WATCH_DAEMON, WATCH_WAKE, WATCH_LINGERING };
 
 struct loop {
     const struct site *site;
-    struct crowd *crowd;
+    const struct http_events *events;
+    struct seats *seats;
     struct MHD_Daemon *daemon;
     pthread_t thread;
     int wake_fd;
@@ -30,8 +34,8 @@ struct loop {
     _Atomic int64_t stopping_since_ms;
 
     pthread_mutex_t mutex; /* for these two, which other threads add to */
-    struct exchange *woken;
-    struct buf newcomers;
+    struct connection *woken;
+    struct buf arrivals;
     atomic_bool has_mail;
 
     struct connection *connections;
@@ -43,9 +47,9 @@ struct loop {
 
 static _Thread_local const struct loop *current_loop;
 
-bool loop_is_current(const struct loop *loop)
+bool connection_is_on_this_thread(const struct connection *connection)
 {
-    return loop == current_loop;
+    return connection->loop == current_loop;
 }
 
 /* With the mutex held, so that the loop cannot end in between. One ring serves all that piles up. */
@@ -55,20 +59,27 @@ static void ring(struct loop *loop)
         eventfd_write(loop->wake_fd, 1);
 }
 
-void loop_wake(struct loop *loop, struct exchange *exchange)
+void connection_suspend(struct connection *connection)
 {
+    connection->deadline_ms = 0;
+    MHD_suspend_connection(connection->mhd);
+}
+
+void connection_resume(struct connection *connection)
+{
+    struct loop *loop = connection->loop;
     LOCKED(&loop->mutex);
-    exchange->next_woken = loop->woken;
-    loop->woken = exchange;
+    connection->next_woken = loop->woken;
+    loop->woken = connection;
     ring(loop);
 }
 
-void loop_adopt(struct loop *loop, const struct newcomer *newcomer)
+void loop_adopt(struct loop *loop, const struct arrival *arrival)
 {
     LOCKED(&loop->mutex);
-    buf_add(&loop->newcomers, (struct slice){(const char *)newcomer, sizeof *newcomer});
-    if (loop->newcomers.failed)
-        close(newcomer->fd);
+    buf_add(&loop->arrivals, (struct slice){(const char *)arrival, sizeof *arrival});
+    if (loop->arrivals.failed)
+        close(arrival->fd);
     else
         loop->connection_count++;
     ring(loop);
@@ -79,15 +90,10 @@ size_t loop_connections(const struct loop *loop)
     return loop->connection_count;
 }
 
-int connection_fd(const struct connection *connection)
-{
-    return MHD_get_connection_info(connection->mhd, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-}
-
 void connection_linger(struct connection *connection)
 {
     if (connection->lingering_fd < 0)
-        connection->lingering_fd = fcntl(connection_fd(connection), F_DUPFD_CLOEXEC, 0);
+        connection->lingering_fd = fcntl(connection->fd, F_DUPFD_CLOEXEC, 0);
 }
 
 static void start_lingering(struct loop *loop, int fd)
@@ -126,14 +132,14 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **stat
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
         *state = connection = must_alloc(sizeof *connection);
         *connection = (struct connection){
-            loop, loop->site, mhd, .next = loop->connections, .is_fresh = true, .lingering_fd = -1};
+.site = loop->site, .peer = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
+.fd = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd, .is_fresh = true, .loop = loop, .mhd = mhd, .next = loop->connections, .lingering_fd = -1};
         connection->deadline_ms =
             clock_steady_ms() + loop->site->app->gateway->settings->limits.header_timeout_ms;
         if (connection->next)
             connection->next->previous = connection;
         loop->connections = connection;
-        seat_enter(&connection->seat, loop->crowd, connection_fd(connection),
-                   MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);
+        seat_enter(&connection->seat, loop->seats, connection->fd, connection->peer);
         loop->connection_count++;
         return;
     }
@@ -147,25 +153,122 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **stat
     free(connection);
 }
 
+static enum MHD_Result on_request(void *context, struct MHD_Connection *mhd, const char *url, const char *method,
+                                  const char *version, const char *data, size_t *data_size, void **state)
+{
+    const struct loop *loop = context;
+    struct connection *connection = *state;
+    if (connection) {
+        struct slice piece = {data, *data_size};
+        *data_size = 0;
+        return loop->events->step(connection->exchange, piece) ? MHD_YES : MHD_NO;
+    }
+    *state = connection = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    connection->is_fresh = false;
+    struct request_line line = {method, url, strcmp(version, MHD_HTTP_VERSION_1_0) == 0};
+    return loop->events->begin(connection, &line) ? MHD_YES : MHD_NO;
+}
+
+static void on_request_end(void *context, struct MHD_Connection *mhd, void **state, enum MHD_RequestTerminationCode how)
+{
+    (void)mhd;
+    const struct loop *loop = context;
+    const struct connection *connection = *state;
+    *state = NULL;
+    if (connection)
+        loop->events->end(connection->exchange, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+}
+
+static const char no_value[] = "";
+
+static enum MHD_Result add_field(void *context, enum MHD_ValueKind kind, const char *name, const char *value)
+{
+    (void)kind;
+    struct fields *fields = context;
+    fields->items[fields->count++] = (struct field){name, value ? value : no_value};
+    return MHD_YES;
+}
+
+static struct fields read_fields(struct connection *connection, struct arena *arena, enum MHD_ValueKind kind)
+{
+    int count = MHD_get_connection_values(connection->mhd, kind, NULL, NULL);
+    struct fields fields = {0};
+    if (count > 0) {
+        fields.items = arena_alloc(arena, (size_t)count * sizeof *fields.items);
+        MHD_get_connection_values(connection->mhd, kind, add_field, &fields);
+    }
+    return fields;
+}
+
+bool connection_read_head(struct connection *connection, struct request *request, struct error *err)
+{
+    request->headers = read_fields(connection, &request->arena, MHD_HEADER_KIND);
+    request->query = read_fields(connection, &request->arena, MHD_GET_ARGUMENT_KIND);
+    /* Older versions of the library add a folded line to the name, and so move it past the value. */
+    for (size_t i = 0; i < request->headers.count; i++) {
+        const struct field *header = &request->headers.items[i];
+        if (header->value != no_value && (uintptr_t)header->value < (uintptr_t)header->name)
+            return fail(err, ERROR_INVALID, "a header is folded over several lines; send each on one");
+    }
+    return true;
+}
+
+static ssize_t on_stream(void *context, uint64_t offset, char *into, size_t room)
+{
+    const struct connection *connection = context;
+    ssize_t size = connection->loop->events->read_stream(connection->exchange, offset, into, room);
+    return size < 0 ? MHD_CONTENT_READER_END_WITH_ERROR : size;
+}
+
+bool connection_reply(struct connection *connection, const struct reply *reply)
+{
+    struct MHD_Response *response =
+        reply->stream ? MHD_create_response_from_callback(reply->stream->size, STREAM_SEND_BYTES, on_stream, connection, NULL)
+            : MHD_create_response_from_buffer(reply->body.len, reply->body.ptr, MHD_RESPMEM_PERSISTENT);
+    if (!response)
+        return false;
+    for (size_t i = 0; i < reply->header_count; i++)
+        MHD_add_response_header(response, reply->headers[i].name, reply->headers[i].value);
+    bool queued = MHD_queue_response(connection->mhd, reply->status, response) == MHD_YES;
+    MHD_destroy_response(response);
+    return queued;
+}
+
+/* The reply is small and nothing is queued before it, so one write that does not wait takes it whole. */
+void connection_write(const struct connection *connection, struct slice text)
+{
+    if (connection->site->tls)
+        gnutls_record_send(
+            MHD_get_connection_info(connection->mhd, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session,
+            text.ptr, text.len);
+    else
+        send(connection->fd, text.ptr, text.len, MSG_DONTWAIT);
+}
+
+const char *status_phrase(unsigned status)
+{
+    return MHD_get_reason_phrase_for(status);
+}
+
 static void read_mail(struct loop *loop)
 {
-    SCOPED(buf_release) struct buf arrivals = {0};
-    struct exchange *woken;
+    SCOPED(buf_release) struct buf mail = {0};
+    struct connection *woken;
     {
         LOCKED(&loop->mutex);
         eventfd_read(loop->wake_fd, &(eventfd_t){0});
         loop->has_mail = false;
         woken = loop->woken;
-        arrivals = loop->newcomers;
+        mail = loop->arrivals;
         loop->woken = NULL;
-        loop->newcomers = (struct buf){0};
+        loop->arrivals = (struct buf){0};
     }
     for (; woken; woken = woken->next_woken)
-        MHD_resume_connection(woken->connection->mhd);
-    const struct newcomer *newcomers = (const struct newcomer *)(void *)arrivals.ptr;
-    for (size_t i = 0; i < arrivals.len / sizeof *newcomers; i++) {
-        MHD_add_connection(loop->daemon, newcomers[i].fd, (const struct sockaddr *)&newcomers[i].address,
-                           newcomers[i].address_length);
+        MHD_resume_connection(woken->mhd);
+    const struct arrival *arrivals = (const struct arrival *)(void *)mail.ptr;
+    for (size_t i = 0; i < mail.len / sizeof *arrivals; i++) {
+        MHD_add_connection(loop->daemon, arrivals[i].fd, (const struct sockaddr *)&arrivals[i].address,
+                           arrivals[i].address_length);
         loop->connection_count--; /* on_connection() has counted it, if it was taken */
     }
 }
@@ -177,11 +280,11 @@ static void cut_off_slow_clients(struct loop *loop, int64_t now)
     bool out_of_time = stopping_since && now > stopping_since + LAST_BYTE_MS;
     loop->next_sweep_ms = now + SWEEP_MS;
     for (struct connection *connection = loop->connections; connection; connection = connection->next) {
-        exchange_give_up(connection, now);
-        if (connection->deadline_ms && (now >= connection->deadline_ms || out_of_time)) {
-            exchange_time_out(connection);
+        bool is_late = connection->deadline_ms && (now >= connection->deadline_ms || out_of_time);
+        loop->events->tick(connection, now, is_late);
+        if (is_late) {
             connection->deadline_ms = 0;
-            shutdown(connection_fd(connection), SHUT_RDWR);
+            shutdown(connection->fd, SHUT_RDWR);
         }
     }
 }
@@ -233,25 +336,27 @@ static size_t leave_escaped(void *context, struct MHD_Connection *mhd, char *tex
     return strlen(text);
 }
 
-struct loop *loop_start(const struct site *site, struct crowd *crowd, struct error *err)
+struct loop *loop_start(const struct site *site, const struct http_events *events, struct seats *seats, struct error *err)
 {
     const struct limits *limits = &site->app->gateway->settings->limits;
-    static const struct MHD_OptionItem no_options[] = {{MHD_OPTION_END, 0, NULL}};
+    const struct MHD_OptionItem tls_options[] = {{site->tls ? MHD_OPTION_HTTPS_PRIORITIES : MHD_OPTION_END, 0, TLS_PRIORITIES},
+        {MHD_OPTION_HTTPS_CERT_CALLBACK2, 0, (void *)tls_supply_pair}, {MHD_OPTION_END}};
     struct loop *loop = must_alloc(sizeof *loop);
     loop->site = site;
-    loop->crowd = crowd;
+    loop->events = events;
+    loop->seats = seats;
     loop->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     // clang-format off
     loop->daemon = loop->wake_fd < 0 ? NULL : MHD_start_daemon(
         MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_NO_LISTEN_SOCKET | (site->tls ? MHD_USE_TLS : 0),
-        0, NULL, NULL, exchange_step, NULL,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)limits->connections + CROWD_MAX_LEAVING,
+        0, NULL, NULL, on_request, loop,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)limits->connections + SEATS_MAX_LEAVING,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)(limits->idle_timeout_ms / SECOND_MS),
-        MHD_OPTION_NOTIFY_COMPLETED, exchange_end, NULL,
+        MHD_OPTION_NOTIFY_COMPLETED, on_request_end, loop,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, loop,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_escaped, NULL,
         MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
-        MHD_OPTION_ARRAY, site->tls ? tls_daemon_options(site->tls) : no_options,
+        MHD_OPTION_ARRAY, tls_options,
         MHD_OPTION_END);
     // clang-format on
     if (!loop->daemon) {
@@ -281,6 +386,6 @@ void loop_join(struct loop *loop)
     MHD_stop_daemon(loop->daemon);
     for (size_t i = WATCH_WAKE; i < loop->watched_count; i++)
         close(loop->watched[i].fd);
-    buf_release(&loop->newcomers);
+    buf_release(&loop->arrivals);
     free(loop);
 }

@@ -1,4 +1,4 @@
 sources += files(
-  'access_log.c', 'app.c', 'credential.c', 'crowd.c', 'exchange.c', 'head.c', 'listener.c', 'loop.c',
-  'respond.c', 'router.c', 'routes.c', 'tls.c',
+  'app.c', 'exchange.c', 'listener.c', 'loop.c',
+  'respond.c', 'router.c', 'routes.c', 'seats.c', 'tls.c',
 )

@@ -1,16 +1,13 @@
-/* Sends the reply that a request holds. */
+/* What every reply says, and the replies that cannot wait for the end of a request. */
 #pragma once
 
-#include "server/exchange.h"
+#include "handlers/problem.h"
+#include "server/loop.h"
 
-enum MHD_Result respond(struct exchange *exchange);
+void respond_add_headers(struct request *request);
 
-/* libmicrohttpd cannot answer in the middle of a body, so this writes past it. The connection must close. */
-void respond_out_of_turn(struct exchange *exchange);
+/* Sends the request's reply in the middle of its body. The connection must close. */
+void respond_out_of_turn(const struct connection *connection, struct request *request);
 
-/* A 503 in the same way, for a request that another thread still has. */
-void respond_to_stalled_connection(struct connection *connection);
-
-/* The same for a connection with no request. The first is a 408; the second is a 503, on a bare socket. */
-void respond_to_silent_connection(struct connection *connection);
-void respond_to_unwanted_connection(int fd, const char *why);
+/* The same for a connection that has no request, or whose request another thread still has. */
+void respond_without_request(const struct connection *connection, enum problem problem, const char *detail);

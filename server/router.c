@@ -4,7 +4,7 @@
 #include "handlers/problem.h"
 #include "lib/base/clock.h"
 #include "lib/base/typo.h"
-#include "server/head.h"
+#include "lib/base/encode.h"
 
 /* For the routes that take settings rather than records. */
 enum { MAX_OTHER_BODY_BYTES = 1 << 20 };
@@ -15,6 +15,77 @@ enum { CONFIRM_EVERY_US = 100000, READMIT_AFTER_US = 1000 };
 struct match {
     struct slice table, name; /* still encoded */
 };
+
+/* Percent-decodes into the arena. NULL if the text is malformed or holds a NUL. */
+static const char *url_decode(struct arena *arena, struct slice text)
+{
+    if (!memchr(text.ptr, '%', text.len))
+        return arena_text(arena, text);
+    SCOPED(buf_release) struct buf decoded = {0};
+    if (!percent_decode(&decoded, text) || strlen(buf_text(&decoded)) != decoded.len)
+        return NULL;
+    return arena_text(arena, buf_slice(&decoded));
+}
+
+static bool tidy_headers(struct request *request, struct error *err)
+{
+    static const char *const single[] = {
+        "Host",         "Authorization",    "Content-Length", "Transfer-Encoding",
+        "Content-Type", "Content-Encoding", "Idempotency-Key"};
+    bool seen[COUNT_OF(single)] = {0};
+    for (size_t at = 0; at < request->headers.count; at++) {
+        struct field *header = &request->headers.items[at];
+        if (!header->name[0] || strpbrk(header->name, " \t\r"))
+            return fail(err, ERROR_INVALID, "a header's name is empty or holds a space");
+        struct slice value = slice_trim(slice_of(header->value));
+        if (value.ptr[value.len] || value.ptr != header->value)
+            header->value = arena_text(&request->arena, value);
+        for (size_t i = 0; i < COUNT_OF(single); i++) {
+            if ((header->name[0] & ~0x20) != single[i][0] || strcasecmp(header->name, single[i]) != 0)
+                continue;
+            if (seen[i])
+                return fail(err, ERROR_INVALID, "the %s header is repeated", single[i]);
+            seen[i] = true;
+        }
+    }
+    return true;
+}
+
+/* Refuses what a proxy in front might frame differently, which the library lets through. */
+static bool read_framing(struct exchange *exchange, bool is_old, struct error *err)
+{
+    const struct request *request = &exchange->request;
+    const char *length = request_header(request, "Content-Length"),
+               *coding = request_header(request, "Transfer-Encoding");
+    int64_t declared = 0;
+    if (!is_old && !request_header(request, "Host"))
+        return fail(err, ERROR_INVALID, "the Host header is missing");
+    if (length && coding)
+        return fail(err, ERROR_INVALID, "Content-Length and Transfer-Encoding cannot both be given");
+    if (coding && (is_old || strcasecmp(coding, "chunked") != 0))
+        return fail(err, ERROR_INVALID,
+                    "the only Transfer-Encoding is chunked; name compression in Content-Encoding");
+    if (length && (!*length || length[strspn(length, "0123456789")]))
+        return fail(err, ERROR_INVALID, "Content-Length is not a number");
+    exchange->declared_bytes =
+        !length || slice_to_int(slice_of(length), &declared) ? (uint64_t)declared : UINT64_MAX;
+    exchange->has_body = coding || exchange->declared_bytes;
+    return true;
+}
+
+static bool decode_query(struct request *request, struct error *err)
+{
+    for (size_t i = 0; i < request->query.count; i++) {
+        struct field *field = &request->query.items[i];
+        field->name = url_decode(&request->arena, slice_of(field->name));
+        field->value = url_decode(&request->arena, slice_of(field->value));
+        if (!field->name || !field->value) {
+            request->query.count = 0;
+            return fail(err, ERROR_INVALID, "the query holds a malformed %%-escape or a NUL");
+        }
+    }
+    return true;
+}
 
 /* Empty segments are passed over: a base URL that ends in a slash gives "//api/meal". */
 static bool next_segment(struct slice *path, struct slice *segment)
@@ -99,15 +170,20 @@ static void refuse_method(struct request *request, const struct route *first)
                   NULL);
 }
 
-bool router_match(struct exchange *exchange, const char *url)
+bool router_match(struct exchange *exchange, const struct request_line *line)
 {
     struct request *request = &exchange->request;
-    struct slice path = path_of(url);
+    struct error err;
+    exchange->has_body = true; /* until the framing is known to be sound, the connection cannot go on */
+    if (!connection_read_head(exchange->connection, request, &err) || !tidy_headers(request, &err) ||
+        !read_framing(exchange, line->is_http_1_0, &err) || !decode_query(request, &err))
+        return !reply_error(request, &err);
+    struct slice path = path_of(line->url);
     struct match match = {0};
     const struct route *first = first_fit(exchange->connection->site->routes, path, &match);
-    request->route = with_method(first, exchange->method);
+    request->route = with_method(first, line->method);
     bool names_a_table = request->route && catalog_table(request->catalog, match.table);
-    if (!names_a_table && strcmp(exchange->method, "POST") == 0 && match_alias(exchange, path))
+    if (!names_a_table && strcmp(line->method, "POST") == 0 && match_alias(exchange, path))
         return true;
     if (!request->route) {
         if (first)
@@ -117,8 +193,8 @@ bool router_match(struct exchange *exchange, const char *url)
                           "there is no such route; records go to POST /api/{table}", NULL);
         return false;
     }
-    const char *table = head_decode(&request->arena, match.table);
-    request->name = head_decode(&request->arena, match.name);
+    const char *table = url_decode(&request->arena, match.table);
+    request->name = url_decode(&request->arena, match.name);
     exchange->table_name = slice_of(table);
     if (!table || !request->name)
         reply_problem(request, PROBLEM_BAD_REQUEST, "the path holds a malformed %-escape or a NUL", NULL);
@@ -154,14 +230,20 @@ static bool check_rights(const struct exchange *exchange, const struct catalog *
     return fail(err, ERROR_DENIED, "this client has no \"%s\" grant on that table", needs[access].name);
 }
 
+bool router_check_size(const struct exchange *exchange, uint64_t bytes, struct error *err)
+{
+    return bytes <= exchange->max_bytes || fail(err, ERROR_TOO_LARGE, "the body is larger than the limit of %llu bytes (body_bytes)",
+                (unsigned long long)exchange->max_bytes);
+}
+
 static bool check_declared_size(struct exchange *exchange, struct error *err)
 {
     const struct request *request = &exchange->request;
     exchange->max_bytes = request->route->handle == handle_ingest ? (uint64_t)request->table->body_bytes
                           : request->caller.client                ? MAX_OTHER_BODY_BYTES
                                                                   : 0;
-    if (exchange->declared_bytes > exchange->max_bytes)
-        return exchange_fail_too_large(exchange, err);
+    if (!router_check_size(exchange, exchange->declared_bytes, err))
+        return false;
     if (exchange->declared_bytes > request->reservation.budget->limit)
         return reservation_fail(&(struct reservation){request->reservation.budget, .could_never_fit = true},
                                 err);
@@ -207,7 +289,7 @@ struct holdings *router_holdings(const struct exchange *exchange)
     return caller->client ? client_holdings(caller->client) : &strangers;
 }
 
-/* What is public and answered at once holds nothing, so that a crowd of strangers cannot fail /healthz. */
+/* What is public and answered at once holds nothing, so that a flood of strangers cannot fail /healthz. */
 static bool take_share(struct exchange *exchange, struct error *err)
 {
     struct request *request = &exchange->request;
@@ -216,7 +298,7 @@ static bool take_share(struct exchange *exchange, struct error *err)
     if (request->caller.client && !seat->is_known)
         seat->is_known = true;
     reservation_assign(&request->reservation, &holdings->memory);
-    return (!request->caller.client && !request->route->blocks) ||
+    return (!request->caller.client && request->route->lane == LANE_LOOP) ||
            seat_hold(seat, &holdings->connections, err);
 }
 
@@ -225,7 +307,7 @@ enum admission router_admit(struct exchange *exchange)
     struct request *request = &exchange->request;
     enum access access = request->route->access;
     bool anonymous =
-        access == ACCESS_PUBLIC || (access == ACCESS_OPTIONAL && exchange->attempt.kind == CREDENTIAL_NONE);
+        access == ACCESS_PUBLIC || (access == ACCESS_OPTIONAL && !exchange->attempt.has_credential);
     struct error err;
     enum admission admission = ADMITTED;
     if (!anonymous)

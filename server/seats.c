@@ -1,4 +1,4 @@
-#include "server/crowd.h"
+#include "server/seats.h"
 
 #include <stdatomic.h>
 
@@ -10,26 +10,26 @@ enum { SEAT_BUSY = -1, SEAT_LOST = -2 };
 /* A new connection gets this long to show its credential, unless its address has many that have not. */
 enum { INTRODUCTION_MS = 1000, MAX_INTRODUCTIONS = 8, NETWORK_BUCKETS = 4096 };
 
-void seat_enter(struct seat *seat, struct crowd *crowd, int fd, const struct sockaddr *peer)
+void seat_enter(struct seat *seat, struct seats *seats, int fd, const struct sockaddr *peer)
 {
     struct address address = address_of_caller(peer, SLICE(""), &(struct networks){0});
     *seat = (struct seat){
-        .crowd = crowd, .fd = fd, .network = address_hash(&address), .idle_since_ms = clock_steady_ms()};
-    LOCKED(&crowd->mutex);
-    seat->next = crowd->seats;
+        .seats = seats, .fd = fd, .network = address_hash(&address), .idle_since_ms = clock_steady_ms()};
+    LOCKED(&seats->mutex);
+    seat->next = seats->first;
     if (seat->next)
         seat->next->previous = seat;
-    crowd->seats = seat;
-    crowd->seated++;
+    seats->first = seat;
+    seats->seated++;
 }
 
 void seat_leave(struct seat *seat)
 {
-    LOCKED(&seat->crowd->mutex);
-    *(seat->previous ? &seat->previous->next : &seat->crowd->seats) = seat->next;
+    LOCKED(&seat->seats->mutex);
+    *(seat->previous ? &seat->previous->next : &seat->seats->first) = seat->next;
     if (seat->next)
         seat->next->previous = seat->previous;
-    seat->crowd->seated -= seat->idle_since_ms != SEAT_LOST;
+    seat->seats->seated -= seat->idle_since_ms != SEAT_LOST;
 }
 
 static bool change_state(struct seat *seat, int64_t from, int64_t to)
@@ -39,7 +39,7 @@ static bool change_state(struct seat *seat, int64_t from, int64_t to)
 
 bool seat_hold(struct seat *seat, size_t *owner_held, struct error *err)
 {
-    seat->request = (struct reservation){&seat->crowd->requests, .owner_held = owner_held};
+    seat->request = (struct reservation){&seat->seats->requests, .owner_held = owner_held};
     if (!reservation_grow(&seat->request, 1))
         return fail(err, ERROR_BUSY, "this caller's requests in flight hold its share of limits.connections");
     return change_state(seat, seat->idle_since_ms, SEAT_BUSY) ||
@@ -62,18 +62,18 @@ static size_t rank(const struct seat *seat, int64_t idle_ms, size_t strangers_at
                                                                                   : 0;
 }
 
-bool crowd_displace(struct crowd *crowd)
+bool seats_displace(struct seats *seats)
 {
     uint32_t strangers[NETWORK_BUCKETS] = {0};
     int64_t now = clock_steady_ms();
-    LOCKED(&crowd->mutex);
-    for (const struct seat *seat = crowd->seats; seat; seat = seat->next)
+    LOCKED(&seats->mutex);
+    for (const struct seat *seat = seats->first; seat; seat = seat->next)
         strangers[seat->network % NETWORK_BUCKETS] += !seat->is_known && seat->idle_since_ms >= 0;
     for (;;) {
         struct seat *chosen = NULL;
         size_t chosen_rank = 1;
         int64_t chosen_since = INT64_MAX;
-        for (struct seat *seat = crowd->seats; seat; seat = seat->next) {
+        for (struct seat *seat = seats->first; seat; seat = seat->next) {
             int64_t since = seat->idle_since_ms;
             size_t its_rank =
                 since < 0 ? 0 : rank(seat, now - since, strangers[seat->network % NETWORK_BUCKETS]);
@@ -87,7 +87,7 @@ bool crowd_displace(struct crowd *crowd)
             return false;
         /* Unless a request has begun on it meanwhile. Its loop sees the end of the input, and closes it. */
         if (change_state(chosen, chosen_since, SEAT_LOST)) {
-            crowd->seated--;
+            seats->seated--;
             shutdown(chosen->fd, SHUT_RDWR);
             return true;
         }

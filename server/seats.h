@@ -9,19 +9,19 @@
 #include "lib/base/thread.h"
 
 /* Displaced connections take a moment to close, so this many may be open beyond the limit. */
-enum { CROWD_MAX_LEAVING = 32 };
+enum { SEATS_MAX_LEAVING = 32 };
 
 /* Start from {.requests.limit = the limit on connections}. */
-struct crowd {
+struct seats {
     struct budget requests;
     pthread_mutex_t mutex;
-    struct seat *seats;
+    struct seat *first;
     _Atomic size_t seated; /* of those, the ones that have not been displaced */
 };
 
 /* One connection's place. Its loop makes every call that takes it. */
 struct seat {
-    struct crowd *crowd;
+    struct seats *seats;
     struct seat *previous, *next;
     int fd;
     uint64_t network;
@@ -31,7 +31,7 @@ struct seat {
 };
 
 /* `fd` must stay open until seat_leave(). */
-void seat_enter(struct seat *seat, struct crowd *crowd, int fd, const struct sockaddr *peer);
+void seat_enter(struct seat *seat, struct seats *seats, int fd, const struct sockaddr *peer);
 void seat_leave(struct seat *seat);
 
 /* Keeps the connection for one request, which is counted in *owner_held. Fails with ERROR_BUSY if that owner
@@ -40,4 +40,4 @@ bool seat_hold(struct seat *seat, size_t *owner_held, struct error *err);
 void seat_release(struct seat *seat); /* at the end of every request, held or not */
 
 /* Shuts down the connection that will be missed least. False if none can be spared. */
-bool crowd_displace(struct crowd *crowd);
+bool seats_displace(struct seats *seats);

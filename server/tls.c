@@ -9,12 +9,8 @@
 
 enum { WATCH_PERIOD_MS = 500 };
 
-/* TLS 1.2 and later, and only key exchanges with forward secrecy. */
-static char priorities[] = "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2:-RSA:%SERVER_PRECEDENCE";
-
 struct tls {
     char *certificate_path, *key_path;
-    struct MHD_OptionItem options[3];
     struct ticker *watcher;
     struct digest version; /* of the files in use */
     unsigned failures;     /* in a row */
@@ -98,7 +94,7 @@ static int copy_key(gnutls_certificate_credentials_t pair, gnutls_privkey_t *key
 }
 
 /* Each handshake owns a copy, so a reload can free the pair while handshakes are under way. */
-static int supply_pair(gnutls_session_t session, const struct gnutls_cert_retr_st *request,
+int tls_supply_pair(gnutls_session_t session, const struct gnutls_cert_retr_st *request,
                        gnutls_pcert_st **chain, unsigned *chain_length, gnutls_ocsp_data_st **ocsp,
                        unsigned *ocsp_length, gnutls_privkey_t *key, unsigned *flags)
 {
@@ -121,9 +117,6 @@ struct tls *tls_open(const struct tls_settings *settings, struct error *err)
     *tls = (struct tls){
         .certificate_path = must_strdup(settings->certificate),
         .key_path = must_strdup(settings->key),
-        .options = {{MHD_OPTION_HTTPS_PRIORITIES, 0, priorities},
-                    {MHD_OPTION_HTTPS_CERT_CALLBACK2, 0, (void *)supply_pair},
-                    {MHD_OPTION_END}},
     };
     bool changed;
     if (load_if_changed(tls, &changed, err))
@@ -161,9 +154,4 @@ void tls_close(struct tls *tls)
     free(tls->certificate_path);
     free(tls->key_path);
     free(tls);
-}
-
-const struct MHD_OptionItem *tls_daemon_options(struct tls *tls)
-{
-    return tls->options;
 }

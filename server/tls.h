@@ -1,7 +1,7 @@
 /* The server's certificate and key, which may be replaced while it runs. A process has one at a time. */
 #pragma once
 
-#include <microhttpd.h>
+#include <gnutls/abstract.h>
 
 #include "lib/catalog/settings.h"
 
@@ -14,5 +14,8 @@ void tls_watch(struct tls *tls);
 /* After the daemons have stopped. NULL is fine. */
 void tls_close(struct tls *tls);
 
-/* For MHD_OPTION_ARRAY, with MHD_USE_TLS. */
-const struct MHD_OptionItem *tls_daemon_options(struct tls *tls);
+/* TLS 1.2 and later, and only key exchanges with forward secrecy. */
+#define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2:-RSA:%SERVER_PRECEDENCE"
+
+/* Gives a handshake the pair that is in use. */
+gnutls_certificate_retrieve_function2 tls_supply_pair;

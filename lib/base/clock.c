@@ -4,7 +4,6 @@
 #include <stdatomic.h>
 #include <sys/param.h>
 
-#include "lib/base/log.h"
 #include "lib/base/thread.h"
 
 /* Less than this is the ordinary work of a time service. */
@@ -17,6 +16,8 @@ static struct {
     pthread_mutex_t mutex; /* for changing those, and for the next */
     int64_t stepped_at_ms; /* since boot */
 } steps;
+
+void (*clock_on_step)(int64_t by_ms);
 
 static int64_t read_us(clockid_t clock)
 {
@@ -51,7 +52,8 @@ static struct clock_reading read_in_doubt(void)
     LOCKED(&steps.mutex);
     int64_t boot_ms = since_boot_ms(), wall_ms = clock_now_ms(), origin_ms = wall_ms - boot_ms;
     if (is_step(steps.wall_origin_ms, origin_ms)) {
-        log_event(LOG_WARNING, "clock_stepped", LOG_NUMBER("by_ms", origin_ms - steps.wall_origin_ms));
+        if (clock_on_step)
+            clock_on_step(origin_ms - steps.wall_origin_ms);
         steps.wall_origin_ms = origin_ms;
         steps.stepped_at_ms = boot_ms;
     }

@@ -22,6 +22,9 @@ struct clock_reading {
 
 struct clock_reading clock_read(void);
 
+/* Hears of each step. The log sets it, before main(). */
+extern void (*clock_on_step)(int64_t by_ms);
+
 /* The earlier and the later of the two. Date what is kept by the latest, and delete it, or call a period
  * over, by the earliest: then no step in either direction does that too soon. Access ends by the latest. */
 int64_t clock_earliest_ms(void);

@@ -92,6 +92,16 @@ static void flush(void *unused)
     fd_write(STDERR_FILENO, buf_slice(&lines));
 }
 
+static void log_step(int64_t by_ms)
+{
+    log_event(LOG_WARNING, "clock_stepped", LOG_NUMBER("by_ms", by_ms));
+}
+
+__attribute__((constructor)) static void watch_the_clock(void)
+{
+    clock_on_step = log_step;
+}
+
 void log_start(void)
 {
     metric_series(&dropped_lines, NULL);

@@ -1,7 +1,7 @@
 /* Writes groups of parcels to the end of one segment. Threads: one at a time; calls block. */
 #pragma once
 
-#include "lib/buffer/seal.h"
+#include "lib/buffer/segment.h"
 
 /* Start from {.folder = ..., .fd = -1, .seal.fd = -1}; end with appender_close(). */
 struct appender {

@@ -7,7 +7,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
-#include "lib/buffer/seal.h"
+#include "lib/buffer/segment.h"
 
 static struct metric set_aside_bytes = {
     .name = "landfall_buffer_set_aside_bytes_total",

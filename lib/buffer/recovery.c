@@ -3,7 +3,7 @@
 #include "lib/base/log.h"
 #include "lib/buffer/aside.h"
 #include "lib/buffer/checkpoint.h"
-#include "lib/buffer/seal.h"
+#include "lib/buffer/segment.h"
 
 /* So that memory does not grow with the backlog. */
 enum { RECEIPTS_A_SAVE = 4096 };

@@ -55,7 +55,7 @@ static void consider_file(struct builder *builder, const char *file_name)
     if (stem.len < strlen(".json") || strcasecmp(file_name + stem.len - strlen(".json"), ".json") != 0)
         return;
     stem.len -= strlen(".json");
-    const char *path = path_join(arena, builder->load->gateway->settings->schemas, file_name);
+    const char *path = path_join(arena, builder->load->base.settings->schemas, file_name);
     char *table = arena_text(arena, stem), *version = strchr(table, '@');
     if (version)
         *version++ = '\0';
@@ -116,7 +116,7 @@ static bool consider_settings(struct builder *builder, struct error *err)
         if (!has_current && json_object_get(entry, "transform") && !json_object_get(entry, "schema") &&
             !builder->load->settings_in_use)
             return option_fail(&scope, name, err, "has a transform, but there is no %s/%s.json%s",
-                               builder->load->gateway->settings->schemas, name, hint.text);
+                               builder->load->base.settings->schemas, name, hint.text);
         if (!has_current)
             add_candidate(builder, (struct candidate){name, CURRENT_VERSION});
     }
@@ -163,7 +163,7 @@ static struct schema *load_schema(struct builder *builder, const struct table *t
         for (size_t i = 0; i < builder->count; i++)
             typo_consider(&hint, builder->candidates[i].table);
         report_error(load->reporter, "%s: tables.%s: there is no %s/%s.json%s", load->settings->scope.file,
-                     table->name, load->gateway->settings->schemas, table->name, hint.text);
+                     table->name, load->base.settings->schemas, table->name, hint.text);
         schema_unref(last_good);
         return NULL;
     }
@@ -237,12 +237,12 @@ static bool add_table(struct builder *builder, const struct candidate *candidate
         ambiguous = strcmp(candidates[i].table, table->name) != 0;
         if (ambiguous)
             report_error(load->reporter, "%s: the names %s and %s differ only in letter case",
-                         load->gateway->settings->schemas, table->name, candidates[i].table);
+                         load->base.settings->schemas, table->name, candidates[i].table);
     }
     const struct table *before = load->previous ? catalog_table(load->previous, slice_of(table->name)) : NULL;
     if (ambiguous && before)
         table->name = arena_text(&catalog->arena, slice_of(before->name));
-    if (!table_configure(table, load->gateway, load->settings, &catalog->arena, err))
+    if (!table_configure(table, load, &catalog->arena, err))
         return false;
     if (!table->sink_count) {
         fail(err, ERROR_CONFIG, "%s: tables.%s.sinks: name this table's sinks here or in \"defaults\"",
@@ -265,7 +265,7 @@ static bool add_table(struct builder *builder, const struct candidate *candidate
     }
     struct error misfit;
     if (stop_if_refused(builder, table, before) &&
-        !(table_check_fit(table, &misfit) && hash_keys_check(table, load->gateway->settings->state, &misfit)))
+        !(table_check_fit(table, &misfit) && hash_keys_check(table, load->base.settings->state, &misfit)))
         stop_table(builder, table, misfit.message);
     return index_table(builder, table, err);
 }
@@ -275,14 +275,14 @@ static bool add_tables(struct builder *builder, struct error *err)
     const struct load *load = builder->load;
     struct arena *arena = &builder->catalog->arena;
     struct strings names = {0};
-    builder->folder_failed = !folder_list(load->gateway->settings->schemas, arena, &names, err);
+    builder->folder_failed = !folder_list(load->base.settings->schemas, arena, &names, err);
     if (builder->folder_failed) {
         report_error(load->reporter, "%s", err->message);
         consider_previous_tables(builder);
     }
     for (size_t i = 0; i < names.count; i++)
         consider_file(builder, names.items[i]);
-    if (!table_read_defaults(builder->catalog, load->gateway, load->settings, err) ||
+    if (!table_read_defaults(builder->catalog, load, err) ||
         !consider_settings(builder, err))
         return false;
     if (!builder->count)
@@ -305,12 +305,12 @@ static void add_policies(struct catalog *catalog, const struct load *load)
     struct policy_set *previous = load->previous ? load->previous->policies : NULL;
     catalog->policies = load->keep_policies
                             ? policy_set_ref(previous)
-                            : policy_set_load(load->gateway->settings->policies, previous, load->reporter);
+                            : policy_set_load(load->base.settings->policies, previous, load->reporter);
 }
 
 struct catalog *catalog_load(const struct load *load, struct error *err)
 {
-    const struct settings *fixed = load->gateway->settings;
+    const struct settings *fixed = load->base.settings;
     struct schema_loader_options options = {
         .mappings = fixed->mappings, .mapping_count = fixed->mapping_count, .warnings = load->reporter};
     struct catalog *catalog = catalog_ref(must_alloc(sizeof *catalog));

@@ -1,10 +1,19 @@
 /* Builds a snapshot from the gateway's folder. */
 #pragma once
 
-#include "lib/gateway/gateway.h"
+#include "lib/catalog/catalog.h"
+#include "lib/catalog/settings.h"
+
+/* What stays as it was at the start, whatever a reload finds. */
+struct load_base {
+    const struct settings *settings;
+    struct sink *const *sinks;
+    size_t sink_count;
+    struct sink *default_sink; /* may be NULL */
+};
 
 struct load {
-    const struct gateway *gateway;
+    struct load_base base;
     const struct settings *settings;  /* the source of "defaults" and "tables" */
     struct catalog *previous;         /* the source of last good versions; may be NULL */
     bool keep_schemas, keep_policies; /* they are known not to have changed since `previous` */

@@ -2,7 +2,9 @@
  * that file, so that a restart works while the source is down. */
 #pragma once
 
-#include "lib/gateway/gateway.h"
+#include "lib/base/thread.h"
+#include "lib/catalog/catalog.h"
+#include "lib/catalog/settings.h"
 
 /* Reads a table's "schema" setting into the scope's arena. Touches no file or network. */
 const struct remote_schema *remote_schema_read(json_t *settings, const struct option_scope *scope,
@@ -21,7 +23,3 @@ int64_t remote_schema_period_ms(const struct remote_schema *remote);
 
 /* Differs between tables, and whenever the setting changes. */
 const char *remote_schema_identity(const struct remote_schema *remote);
-
-/* Refreshes the copies of whichever tables are in the catalog, in the background. NULL is fine to stop. */
-struct schema_fetcher *schema_fetcher_start(struct gateway *gateway);
-void schema_fetcher_stop(struct schema_fetcher *fetcher);

@@ -7,6 +7,15 @@
 #include "lib/policy/guard.h"
 #include "lib/quarantine/quarantine.h"
 
+struct ingest;
+enum via { VIA_UPLOAD, VIA_PULL, VIA_REPLAY };
+
+/* Hears of each finished delivery. It must not block. Threads: any. */
+struct delivery_observer {
+    void (*finished)(void *context, const struct ingest *ingest, enum via via);
+    void *context;
+};
+
 /* All of this stays fixed from open to close, and may be used from any thread. */
 struct gateway {
     struct settings *settings; /* as at the start: only the catalog follows later changes */
@@ -18,6 +27,7 @@ struct gateway {
     struct budget budget;
     struct pool *workers; /* one a core, for work that only computes */
     struct pool *waiters; /* for work that waits on a disk or a network */
+    struct delivery_observer observer; /* optional; set before the first delivery */
 
     /* The gateway's own. */
     pthread_mutex_t catalog_mutex;
@@ -49,3 +59,7 @@ struct sink *gateway_sink(const struct gateway *gateway, const char *name);
 
 /* Where data goes when the settings do not say: the sink named "landing", or else the only one, or NULL. */
 struct sink *gateway_default_sink(const struct gateway *gateway);
+
+/* Refreshes the copies of the catalog's remote schemas, in the background. NULL is fine to stop. */
+struct schema_fetcher *schema_fetcher_start(struct gateway *gateway);
+void schema_fetcher_stop(struct schema_fetcher *fetcher);

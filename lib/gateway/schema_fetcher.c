@@ -5,6 +5,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/catalog/remote_schema.h"
+#include "lib/gateway/gateway.h"
 
 enum { LOOK_EVERY_MS = 500, FIRST_RETRY_MS = 1000, MAX_DOWNLOADS = 8, MAX_WAITING = 4096 };
 

@@ -1,10 +1,13 @@
 #include "lib/idempotency/idempotency.h"
 
 #include "lib/buffer/buffer.h"
+#include "lib/base/map.h"
+#include "lib/base/thread.h"
 
 struct idempotency {
     struct receipt_keeper keeper;
-    struct gateway *gateway;
+    struct sink *const *sinks;
+    size_t sink_count;
     struct key_store *key_store;
     pthread_mutex_t mutex;
     struct map in_flight; /* of key digests */
@@ -65,20 +68,21 @@ static bool save_receipts(struct receipt_keeper *keeper, struct error *err)
     return key_store_save(keys_of(keeper)->key_store, err);
 }
 
-struct idempotency *idempotency_open(struct gateway *gateway, struct error *err)
+struct idempotency *idempotency_open(const char *state_folder, int64_t ttl_ms, struct sink *const *sinks, size_t sink_count, struct error *err)
 {
     struct key_store *key_store =
-        key_store_open(gateway->settings->state, gateway->settings->idempotency_ttl_ms, err);
+        key_store_open(state_folder, ttl_ms, err);
     if (!key_store)
         return NULL;
     struct idempotency *keys = must_alloc(sizeof *keys);
     keys->keeper =
         (struct receipt_keeper){.note = note_receipt, .save = save_receipts, .forget = forget_receipt};
-    keys->gateway = gateway;
+    keys->sinks = sinks;
+    keys->sink_count = sink_count;
     keys->key_store = key_store;
-    for (size_t i = 0; i < gateway->sink_count; i++)
-        if (gateway->sinks[i]->wrapped)
-            buffer_keep_receipts(gateway->sinks[i], &keys->keeper);
+    for (size_t i = 0; i < sink_count; i++)
+        if (sinks[i]->wrapped)
+            buffer_keep_receipts(sinks[i], &keys->keeper);
     return keys;
 }
 
@@ -87,9 +91,9 @@ void idempotency_close(struct idempotency *keys)
     if (!keys)
         return;
     /* A drain must not let go of a receipt that nobody keeps. */
-    for (size_t i = 0; i < keys->gateway->sink_count; i++)
-        if (keys->gateway->sinks[i]->wrapped)
-            buffer_stop_draining(keys->gateway->sinks[i]);
+    for (size_t i = 0; i < keys->sink_count; i++)
+        if (keys->sinks[i]->wrapped)
+            buffer_stop_draining(keys->sinks[i]);
     key_store_close(keys->key_store);
     map_release(&keys->in_flight);
     free(keys);

@@ -1,13 +1,13 @@
 /* Idempotency-Key: all that the pipeline and the buffers know of the store of keys. Threads: any. */
 #pragma once
 
-#include "lib/gateway/gateway.h"
 #include "lib/idempotency/key_store.h"
+#include "lib/sink/sink.h"
 
-/* Call it before gateway_start(), so that it sees the keys in the buffers' logs. */
-struct idempotency *idempotency_open(struct gateway *gateway, struct error *err);
+/* Call it before the sinks' buffers start, so that it sees the keys in their logs. */
+struct idempotency *idempotency_open(const char *state_folder, int64_t ttl_ms, struct sink *const *sinks, size_t sink_count, struct error *err);
 
-/* Call it once no request is in flight, and before the gateway closes. NULL is fine. */
+/* Call it once no request is in flight, and before the sinks close. NULL is fine. */
 void idempotency_close(struct idempotency *keys);
 
 /* A key belongs to one client and one table, and a body to one version of the schema. */

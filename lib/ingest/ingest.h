@@ -71,3 +71,11 @@ void ingest_start(struct ingest *ingest);
 
 /* For callers that may block, who need not set `done`. Does its work on this thread. */
 void ingest_run(struct ingest *ingest);
+
+/* Tells the gateway's observer of a finished run that counts as a delivery. A dry run never does. */
+static inline void ingest_report(const struct ingest *ingest, enum via via)
+{
+    const struct delivery_observer *observer = &ingest->gateway->observer;
+    if (observer->finished && !ingest->dry_run)
+        observer->finished(observer->context, ingest, via);
+}

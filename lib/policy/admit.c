@@ -2,6 +2,10 @@
 #include "lib/policy/guard_private.h"
 #include "lib/policy/token.h"
 
+/* The first row that finds a credential judges the request. */
+static const struct authenticator *const authenticators[] = {&jwt_authenticator, &key_authenticator};
+_Static_assert(COUNT_OF(authenticators) <= MAX_AUTHENTICATORS, "an attempt has no room for them all");
+
 enum { KEYS_RETRY_AFTER_S = 5 };
 
 static const struct rate failure_rate = {.interval_ns = SECOND_NS, .burst = 60};
@@ -11,32 +15,33 @@ static struct pace *failures_from(struct guard *guard, const struct address *add
     return &guard->failures[address_hash(address) % FAILURE_BUCKETS];
 }
 
-static struct verdict judge_key(const struct policy_set *policies, struct slice secret, int64_t now_ms)
+void attempt_read(struct attempt *attempt, struct arena *arena)
 {
-    /* The time taken tells a guesser nothing: only hashes are compared, and only after the map's own keyed
-     * hash of them has matched. */
-    struct digest hash = sha256(secret);
-    const struct key_holder *holder = map_get(&policies->by_key, digest_slice(&hash));
-    if (!holder || holder->contested)
-        return (struct verdict){.refusal = holder ? "contested_credential" : "unknown_key"};
-    const struct api_key *key = holder->key;
-    return (struct verdict){
-        .client = holder->client,
-        .key_id = key->id,
-        .use = holder->client->uses[key - holder->client->policy->keys],
-        .refusal = now_ms >= key->expires_ms     ? "key_expired"
-                   : now_ms < key->not_before_ms ? "key_not_yet_valid"
-                                                 : NULL,
-    };
+    for (size_t i = 0; i < COUNT_OF(authenticators); i++) {
+        attempt->credentials[i] = authenticators[i]->find(attempt, arena);
+        attempt->has_credential |= attempt->credentials[i].len != 0;
+    }
+    const char *hops = NULL;
+    for (size_t i = 0; i < attempt->headers.count; i++) {
+        const struct field *field = &attempt->headers.items[i];
+        if (strcasecmp(field->name, "X-Forwarded-For") == 0)
+            hops = hops ? arena_printf(arena, "%s,%s", hops, field->value) : field->value;
+    }
+    attempt->forwarded_for = slice_of(hops);
 }
 
-/* A proxy in front may add a token of its own, which says nothing about the caller. */
-static struct slice deciding_key(const struct policy_set *policies, const struct attempt *attempt)
+static struct verdict authenticate(struct login login)
 {
-    if (attempt->kind == CREDENTIAL_KEY)
-        return attempt->secret;
-    return attempt->spare_key.len && !token_is_for(policies, attempt->secret) ? attempt->spare_key
-                                                                              : SLICE("");
+    const struct authenticator *chosen = NULL;
+    for (size_t i = 0; i < COUNT_OF(authenticators); i++) {
+        if (!login.attempt->credentials[i].len)
+            continue;
+        if (chosen && !(chosen->is_foreign && chosen->is_foreign(login.policies, login.credential)))
+            break;
+        chosen = authenticators[i];
+        login.credential = login.attempt->credentials[i];
+    }
+    return chosen ? chosen->judge(&login) : (struct verdict){.refusal = "no_credential"};
 }
 
 /* Every failed login reads the same, so that it says nothing of what exists. */
@@ -79,7 +84,7 @@ enum admission guard_admit_at(struct guard *guard, const struct policy_set *poli
     *caller = (struct caller){0};
     struct address address = address_of_caller(attempt->peer, attempt->forwarded_for, &guard->proxies);
     address_format(&address, caller->address);
-    if (attempt->kind == CREDENTIAL_NONE || attempt->secret.len == 0) {
+    if (!attempt->has_credential) {
         caller->refusal = "no_credential";
         fail(err, ERROR_UNAUTHENTICATED, "send an API key in X-API-Key, or a token in Authorization: Bearer");
         return ADMISSION_REFUSED;
@@ -87,10 +92,7 @@ enum admission guard_admit_at(struct guard *guard, const struct policy_set *poli
     struct pace *failures = failures_from(guard, &address);
     /* Signatures are slow to check, so tokens from an address that keeps failing go off the loop. */
     bool may_compute = attempt->may_wait || pace_turns_left(failures, failure_rate, now.steady_ns) > 1;
-    struct effort effort = {may_compute, attempt->may_wait, &address};
-    struct slice key = deciding_key(policies, attempt);
-    struct verdict verdict = key.len ? judge_key(policies, key, latest_ms(now))
-                                     : judge_token(guard, policies, attempt->secret, effort, now.wall_ms);
+    struct verdict verdict = authenticate((struct login){guard, policies, attempt, .now = now, .presented_ms = now.wall_ms, .may_compute = may_compute, .may_wait = attempt->may_wait, .asker = &address});
     if (verdict.must_wait)
         return ADMISSION_MUST_WAIT;
     if (!check_login(&verdict, failures, now, caller, err) || !check_address(&address, caller, err))
@@ -110,10 +112,7 @@ bool guard_confirm(struct guard *guard, const struct policy_set *policies, const
 {
     struct instant now = instant_now();
     struct address address = address_of_caller(attempt->peer, attempt->forwarded_for, &guard->proxies);
-    struct slice key = deciding_key(policies, attempt);
-    struct verdict verdict = key.len ? judge_key(policies, key, latest_ms(now))
-                                     : judge_token(guard, policies, attempt->secret,
-                                                   (struct effort){.may_compute = true}, admitted_ms);
+    struct verdict verdict = authenticate((struct login){guard, policies, attempt, .now = now, .presented_ms = admitted_ms, .may_compute = true});
     if (!verdict.refusal && verdict.client->account != caller->client->account)
         verdict.refusal = "contested_credential"; /* it has passed to another client */
     return check_login(&verdict, failures_from(guard, &address), now, caller, err) &&

@@ -1,4 +1,4 @@
-/* Whose token this is, if anyone's. */
+/* Bearer tokens: whose this one is, if anyone's. */
 #include "lib/policy/guard_private.h"
 #include "lib/policy/keyring.h"
 #include "lib/policy/token.h"
@@ -6,7 +6,7 @@
 
 struct trial {
     const struct token *token;
-    struct effort effort;
+    const struct login *login;
     struct verdict *verdict;
 };
 
@@ -41,8 +41,8 @@ static enum signature verify_by_feed(struct trial *trial, struct key_feed *feed,
         bool settled;
         enum signature signature = verify_in_set(trial->token, set, allowed, &settled);
         enum renewal renewal = RENEWAL_NONE;
-        if (!settled && !renewed && trial->effort.asker)
-            renewal = key_feed_renew(feed, set, address_hash(trial->effort.asker), trial->effort.may_wait);
+        if (!settled && !renewed && trial->login->asker)
+            renewal = key_feed_renew(feed, set, address_hash(trial->login->asker), trial->login->may_wait);
         if (renewal == RENEWAL_DONE)
             continue;
         trial->verdict->must_wait |= renewal == RENEWAL_MUST_WAIT;
@@ -107,25 +107,24 @@ static const char *text_claim(const struct token *token, const char *name)
     return json_string_value(json_object_get(token->claims, name));
 }
 
-bool token_is_for(const struct policy_set *policies, struct slice text)
+static bool is_foreign(const struct policy_set *policies, struct slice text)
 {
     SCOPED(token_release) struct token token = {0};
     if (policies->by_issuer.count)
         token_parse(text, &token); /* one that is refused may still name its issuer */
-    return map_get(&policies->by_issuer, slice_of(text_claim(&token, "iss")));
+    return !map_get(&policies->by_issuer, slice_of(text_claim(&token, "iss")));
 }
 
-static struct verdict judge_afresh(struct guard *guard, const struct policy_set *policies, struct slice text,
-                                   struct effort effort, const struct token_basis *basis, int64_t now_ms)
+static struct verdict judge_afresh(const struct login *login, const struct token_basis *basis)
 {
     SCOPED(token_release) struct token token = {0};
-    struct verdict verdict = {.refusal = token_parse(text, &token)};
+    struct verdict verdict = {.refusal = token_parse(login->credential, &token)};
     if (verdict.refusal)
         return verdict;
-    const struct issuer *issuer = map_get(&policies->by_issuer, slice_of(text_claim(&token, "iss")));
+    const struct issuer *issuer = map_get(&login->policies->by_issuer, slice_of(text_claim(&token, "iss")));
     if (!issuer)
         return (struct verdict){.refusal = "unknown_issuer"};
-    struct trial trial = {&token, effort, &verdict};
+    struct trial trial = {&token, login, &verdict};
     const struct rule_holder *owner = NULL;
     verdict.refusal = find_owner(&trial, issuer_rules(issuer, text_claim(&token, "sub")), &owner);
     verdict.lacks_keys &= !owner;
@@ -133,22 +132,32 @@ static struct verdict judge_afresh(struct guard *guard, const struct policy_set 
         return verdict;
     name_owner(&verdict, owner);
     int64_t ends_ms;
-    verdict.refusal = token_check_times(&token, now_ms, guard->leeway_ms, &ends_ms);
+    verdict.refusal = token_check_times(&token, login->presented_ms, login->guard->leeway_ms, &ends_ms);
     if (!verdict.refusal)
-        token_cache_add(guard->tokens, basis, owner, ends_ms);
+        token_cache_add(login->guard->tokens, basis, owner, ends_ms);
     return verdict;
 }
 
-struct verdict judge_token(struct guard *guard, const struct policy_set *policies, struct slice text,
-                           struct effort effort, int64_t now_ms)
+static struct verdict judge(const struct login *login)
 {
     /* The version is read before any key is, so that a change meanwhile leaves the new entry unusable. */
-    struct token_basis basis = {sha256(text), policies->serial, keyring_version(guard->keyring)};
-    const struct rule_holder *owner = token_cache_find(guard->tokens, &basis, now_ms);
+    struct token_basis basis = {sha256(login->credential), login->policies->serial, keyring_version(login->guard->keyring)};
+    const struct rule_holder *owner = token_cache_find(login->guard->tokens, &basis, login->presented_ms);
     if (!owner)
-        return effort.may_compute ? judge_afresh(guard, policies, text, effort, &basis, now_ms)
+        return login->may_compute ? judge_afresh(login, &basis)
                                   : (struct verdict){.must_wait = true};
     struct verdict verdict = {0};
     name_owner(&verdict, owner);
     return verdict;
 }
+
+/* Another scheme, such as a proxy's Basic, is no credential of ours. */
+static struct slice find(const struct attempt *attempt, struct arena *arena)
+{
+    (void)arena;
+    struct slice rest = attempt_header(attempt, "Authorization"), scheme;
+    bool is_bearer = slice_split(&rest, ' ', &scheme) && slice_equal_nocase(scheme, SLICE("Bearer"));
+    return is_bearer ? slice_trim(rest) : SLICE("");
+}
+
+const struct authenticator jwt_authenticator = {.find = find, .is_foreign = is_foreign, .judge = judge};

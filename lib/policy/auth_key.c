@@ -1,31 +1,19 @@
-#include "server/credential.h"
-
-static struct slice header(const struct request *request, const char *name)
-{
-    return slice_trim(slice_of(request_header(request, name)));
-}
-
-/* Another scheme, such as a proxy's Basic, is no credential of ours. */
-static struct slice bearer_token(const struct request *request)
-{
-    struct slice rest = header(request, "Authorization"), scheme;
-    bool is_bearer = slice_split(&rest, ' ', &scheme) && slice_equal_nocase(scheme, SLICE("Bearer"));
-    return is_bearer ? slice_trim(rest) : SLICE("");
-}
+/* API keys. */
+#include "lib/policy/guard_private.h"
 
 /* Senders paste base64 keys into URLs unescaped, where a "+" reads as a space. No key holds a space. */
-static struct slice parameter(struct request *request, const char *name)
+static struct slice parameter(const struct attempt *attempt, const char *name, struct arena *arena)
 {
-    struct slice value = slice_of(request_query(request, name));
+    struct slice value = slice_of(fields_find(attempt->query, name, strcmp));
     if (!memchr(value.ptr, ' ', value.len))
         return value;
-    char *key = arena_text(&request->arena, value);
+    char *key = arena_text(arena, value);
     for (char *space = key; (space = strchr(space, ' '));)
         *space = '+';
     return slice_of(key);
 }
 
-static struct slice api_key(struct request *request)
+static struct slice find(const struct attempt *attempt, struct arena *arena)
 {
     static const struct {
         const char *name;
@@ -35,26 +23,28 @@ static struct slice api_key(struct request *request)
         {"X-OP-APIKey"}, {"X-SDC-APPLICATION-ID"}};
     struct slice key = {0};
     for (size_t i = 0; i < COUNT_OF(places) && !key.len; i++)
-        key = places[i].in_query ? parameter(request, places[i].name) : header(request, places[i].name);
+        key = places[i].in_query ? parameter(attempt, places[i].name, arena) : attempt_header(attempt, places[i].name);
     return key;
 }
 
-static struct slice forwarded_for(struct request *request)
+static struct verdict judge(const struct login *login)
 {
-    const char *hops = NULL;
-    for (size_t i = 0; i < request->headers.count; i++) {
-        const struct field *field = &request->headers.items[i];
-        if (strcasecmp(field->name, "X-Forwarded-For") == 0)
-            hops = hops ? arena_printf(&request->arena, "%s,%s", hops, field->value) : field->value;
-    }
-    return slice_of(hops);
+    /* The time taken tells a guesser nothing: only hashes are compared, and only after the map's own keyed
+     * hash of them has matched. */
+    struct digest hash = sha256(login->credential);
+    const struct key_holder *holder = map_get(&login->policies->by_key, digest_slice(&hash));
+    if (!holder || holder->contested)
+        return (struct verdict){.refusal = holder ? "contested_credential" : "unknown_key"};
+    const struct api_key *key = holder->key;
+    int64_t now_ms = latest_ms(login->now);
+    return (struct verdict){
+        .client = holder->client,
+        .key_id = key->id,
+        .use = holder->client->uses[key - holder->client->policy->keys],
+        .refusal = now_ms >= key->expires_ms     ? "key_expired"
+                   : now_ms < key->not_before_ms ? "key_not_yet_valid"
+                                                 : NULL,
+    };
 }
 
-void credential_find(struct request *request, struct attempt *attempt)
-{
-    struct slice token = bearer_token(request), key = api_key(request);
-    attempt->secret = token.len ? token : key;
-    attempt->spare_key = token.len ? key : SLICE("");
-    attempt->kind = token.len ? CREDENTIAL_TOKEN : attempt->secret.len ? CREDENTIAL_KEY : CREDENTIAL_NONE;
-    attempt->forwarded_for = forwarded_for(request);
-}
+const struct authenticator key_authenticator = {.find = find, .judge = judge};

@@ -7,6 +7,7 @@
 
 #include "lib/config/options.h"
 #include "lib/policy/policy.h"
+#include "lib/base/fields.h"
 
 struct guard_config {
     const char *state_folder;
@@ -25,14 +26,22 @@ bool guard_recall(struct guard *guard, struct error *err);
 /* Called with each newly loaded set, before any request sees it. Never blocks. */
 void guard_adopt(struct guard *guard, struct policy_set *policies);
 
+enum { MAX_AUTHENTICATORS = 8 };
+
+/* What a request's head says of its caller. The server fills in the first part. */
 struct attempt {
-    enum { CREDENTIAL_NONE, CREDENTIAL_KEY, CREDENTIAL_TOKEN } kind;
-    struct slice secret;
-    struct slice spare_key; /* beside a token; it is judged instead if no policy names the token's issuer */
+    struct fields headers, query;
     const struct sockaddr *peer;
-    struct slice forwarded_for; /* every X-Forwarded-For, joined by commas */
     bool may_wait;
+
+    /* From attempt_read(). */
+    bool has_credential;
+    struct slice credentials[MAX_AUTHENTICATORS]; /* what each authenticator found */
+    struct slice forwarded_for;                   /* every X-Forwarded-For, joined by commas */
 };
+
+/* Finds the credentials, and judges none. They last as long as the fields and the arena. */
+void attempt_read(struct attempt *attempt, struct arena *arena);
 
 enum { ALLOWANCE_SIZE = 128 };
 

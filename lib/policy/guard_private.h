@@ -61,18 +61,39 @@ struct verdict {
     bool lacks_keys; /* none is possible: the issuer's keys cannot be fetched now */
 };
 
-/* How far the judging of a token may go. */
-struct effort {
-    bool may_compute; /* otherwise only a token that is already verified is judged */
+/* One credential, put to its authenticator. */
+struct login {
+    struct guard *guard;
+    const struct policy_set *policies;
+    const struct attempt *attempt;
+    struct slice credential;
+    struct instant now;
+    int64_t presented_ms; /* when it came: a token does not expire during its own request */
+    bool may_compute;     /* otherwise a signature that has not been verified yet means `must_wait` */
     bool may_wait;
     const struct address *asker; /* whose ration pays for fetching unknown keys; NULL fetches none */
 };
 
-struct verdict judge_token(struct guard *guard, const struct policy_set *policies, struct slice text,
-                           struct effort effort, int64_t now_ms);
+/* One way to name the client from a request's head. The rows are in admit.c. Threads: any. */
+struct authenticator {
+    /* Its credential, in the head or in the arena; empty if there is none. */
+    struct slice (*find)(const struct attempt *attempt, struct arena *arena);
 
-/* Whether the text is a token that claims an issuer whom some policy names. */
-bool token_is_for(const struct policy_set *policies, struct slice text);
+    /* Optional. A proxy in front may add a credential of its own, which says nothing about the caller. If
+     * this says so, a later row's credential is judged instead, where there is one. */
+    bool (*is_foreign)(const struct policy_set *policies, struct slice credential);
+
+    /* Blocks only if `may_wait`. */
+    struct verdict (*judge)(const struct login *login);
+};
+
+extern const struct authenticator jwt_authenticator, key_authenticator;
+
+/* Trimmed; empty if absent. */
+static inline struct slice attempt_header(const struct attempt *attempt, const char *name)
+{
+    return slice_trim(slice_of(fields_find(attempt->headers, name, strcasecmp)));
+}
 
 /* guard_admit() and guard_take_quota(), at a given time. */
 enum admission guard_admit_at(struct guard *guard, const struct policy_set *policies,

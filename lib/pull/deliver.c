@@ -200,8 +200,7 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
     if (ingest.replace && !withdraw_rejects(context, part, err))
         return false;
     ingest_run(&ingest);
-    if (run->usage)
-        usage_record_ingest(run->usage, &ingest, USAGE_PULL);
+    ingest_report(&ingest, VIA_PULL);
 
     const struct ingest_result *result = &ingest.result;
     if (result->verdict == INGEST_FAILED) {

@@ -5,7 +5,6 @@
 #include "lib/state/db.h"
 
 struct pull_job;
-struct usage;
 
 extern const struct db_file pull_db;
 
@@ -18,9 +17,6 @@ void pulls_check(const struct pulls *pulls, struct reporter *reporter);
 
 /* Removes the checkpoints of a job, which may have left the settings. Blocks. */
 bool pulls_forget(const struct pulls *pulls, const char *name, struct error *err);
-
-/* Where runs count what they deliver. Call it before any run; `usage` must outlive the pulls. */
-void pulls_count_in(struct pulls *pulls, struct usage *usage);
 
 /* For the server: runs the jobs on their schedules. */
 bool pulls_start(struct pulls *pulls, struct error *err);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/pull/job.h"
-#include "lib/usage/usage.h"
+#include "lib/ingest/ingest.h"
 
 /* Counts of buckets, then of rows. */
 struct pull_tally {
@@ -13,7 +13,6 @@ struct pull_tally {
 /* The caller fills in all but the tally. */
 struct pull_run {
     struct gateway *gateway;
-    struct usage *usage; /* may be NULL */
     const struct pull_job *job;
     struct span wanted;
     bool again;   /* take buckets that are done too, and replace what they delivered */

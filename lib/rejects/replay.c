@@ -156,7 +156,7 @@ static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)
         answer_its_key(rerun);
     if (!rerun->ingest.dry_run)
         rerun->batch->last_landed_ms = rerun->ingest.origin.time_ms;
-    usage_record_ingest(rerun->batch->replay->usage, &rerun->ingest, USAGE_REPLAY);
+    ingest_report(&rerun->ingest, VIA_REPLAY);
     return LANDED;
 }
 

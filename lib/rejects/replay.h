@@ -2,11 +2,9 @@
 #pragma once
 
 #include "lib/rejects/rejects.h"
-#include "lib/usage/usage.h"
 
 struct replay {
     struct gateway *gateway;
-    struct usage *usage;
     const struct table *table;
     struct selection selection;
     const char *version; /* NULL is the version that refused it, or the current one if that is retired */

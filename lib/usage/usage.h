@@ -24,7 +24,7 @@ struct usage_event {
     size_t refused;        /* records at fault */
 };
 
-/* Reads the "usage" setting and touches no file. */
+/* Reads the "usage" setting, and becomes the gateway's observer. It touches no file. */
 struct usage *usage_open(struct gateway *gateway, struct error *err);
 
 /* For the server: writes events and rolls them up in the background. A command leaves this out: its events
@@ -36,9 +36,6 @@ void usage_close(struct usage *usage);
 
 /* Copies the event, and moves the records, bytes and last-delivery metrics. Never blocks. Threads: any. */
 void usage_record(struct usage *usage, const struct usage_event *event);
-
-/* The same for a finished run of the pipeline. A dry run is no event. */
-void usage_record_ingest(struct usage *usage, const struct ingest *ingest, enum usage_action action);
 
 /* Whether events are kept. If not, only the metrics move. */
 bool usage_keeps_events(const struct usage *usage);

@@ -68,7 +68,8 @@ static struct instant after(struct instant start, int64_t duration_ms)
 
 static const char *verdict_at(struct rig *rig, struct instant now)
 {
-    struct attempt attempt = {.kind = CREDENTIAL_KEY, .secret = SLICE("abc")};
+    struct attempt attempt = {.headers = {&(struct field){"X-API-Key", "abc"}, 1}};
+    attempt_read(&attempt, NULL);
     enum admission admission = guard_admit_at(rig->guard, rig->set, &attempt, now, &rig->caller, &rig->err);
     return admission == ADMITTED ? "admitted" : rig->caller.refusal;
 }
