@@ -5,6 +5,7 @@
 #include "lib/config/document.h"
 #include "lib/pull/infer.h"
 #include "lib/pull/run.h"
+#include "lib/usage/usage.h"
 
 struct session {
     struct call *call;
@@ -167,8 +168,9 @@ static bool run_job(struct session *session, struct error *err)
         return false;
     if (run->wanted.start_ms >= run->wanted.end_ms)
         return fail(err, ERROR_CONFIG, "--to must be later than --from, as it is not itself included");
+    struct usage *usage;
     if ((!run->dry_run && !gateway_prepare_to_land(session->gateway, err)) ||
-        !(run->usage = usage_open(session->gateway, err)))
+        !(usage = usage_open(session->gateway, err)))
         return false;
     if (!run->dry_run)
         quarantine_start(session->gateway->quarantine);
@@ -177,7 +179,7 @@ static bool run_job(struct session *session, struct error *err)
     print_schema_warnings(table ? table_version(table, NULL, err) : NULL);
     bool ok = pull_run(run, err);
     progress_end();
-    usage_close(run->usage);
+    usage_close(usage);
     if (ok || run->tally.due)
         print_tally(session, run);
     return ok;

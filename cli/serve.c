@@ -112,7 +112,8 @@ const struct command serve_command = {
     .summary = "Run the gateway.",
     .description =
         "The log goes to standard error, as JSON Lines. SIGHUP reloads schemas and policies at once.\n"
-        "SIGTERM stops accepting, finishes what is in flight (but cuts a replay or a purge short), and exits 0.",
+        "SIGTERM stops accepting, finishes what is in flight (but cuts a replay or a purge short), and exits "
+        "0.",
     .example = "landfall serve --listen 0.0.0.0:8080",
     .flags = (const struct flag[]){{"listen", "ADDRESS", "Listen here, whatever the settings say."}, {0}},
     .run = run,

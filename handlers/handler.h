@@ -42,7 +42,7 @@ struct app {
     struct gateway *gateway;
     const struct route *routes; /* ends at an empty row */
     const char *public_url;     /* the setting, or else the address in use; no final slash */
-    struct latch stopping; /* set by SIGTERM; it cancels long work */
+    struct latch stopping;      /* set by SIGTERM; it cancels long work */
     struct pool *slow_lane;
     struct health *health;
     struct idempotency *idempotency;

@@ -127,8 +127,9 @@ static const struct option_spec replay_options[] = {
 
 bool handle_replay(struct request *request, struct error *err)
 {
-    struct replay_order order = {{request->app->gateway, request->table,
-                                  .selection = {.filter.table = request->table->name, .cancel = &request->app->stopping}}};
+    struct replay_order order = {
+        {request->app->gateway, request->table,
+         .selection = {.filter.table = request->table->name, .cancel = &request->app->stopping}}};
     json_t *body = request_json(request, err);
     if (!body ||
         !options_read(&(struct option_scope){&request->arena, "body"}, body, replay_options, &order, err)) {

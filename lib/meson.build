@@ -5,7 +5,7 @@ sources += files(
 
   'buffer/appender.c', 'buffer/aside.c', 'buffer/backlog.c', 'buffer/buffer.c', 'buffer/bundle.c',
   'buffer/checkpoint.c', 'buffer/drain.c', 'buffer/entry.c', 'buffer/flush.c', 'buffer/recovery.c',
-  'buffer/relay.c', 'buffer/reserve.c', 'buffer/scanner.c', 'buffer/seal.c', 'buffer/segment.c',
+  'buffer/relay.c', 'buffer/reserve.c', 'buffer/scanner.c', 'buffer/segment.c',
 
   'catalog/catalog.c', 'catalog/fit.c', 'catalog/hash_keys.c', 'catalog/load.c', 'catalog/refused.c',
   'catalog/remote_schema.c', 'catalog/settings.c', 'catalog/table_settings.c',
@@ -26,8 +26,9 @@ sources += files(
 
   'net/http.c', 'net/transfer.c', 'net/url.c',
 
-  'policy/accounts.c', 'policy/address.c', 'policy/admit.c', 'policy/allowance.c', 'policy/changes.c',
-  'policy/edit.c', 'policy/grace.c', 'policy/guard.c', 'policy/issuers.c', 'policy/judge_token.c',
+  'policy/accounts.c', 'policy/address.c', 'policy/admit.c', 'policy/allowance.c',
+  'policy/auth_jwt.c', 'policy/auth_key.c', 'policy/changes.c',
+  'policy/edit.c', 'policy/grace.c', 'policy/guard.c', 'policy/issuers.c',
   'policy/keyring.c', 'policy/named_files.c', 'policy/policy.c', 'policy/policy_file.c',
   'policy/signing_key.c', 'policy/splice.c', 'policy/token.c', 'policy/token_cache.c', 'policy/token_rule.c',
 
@@ -59,7 +60,7 @@ sources += files(
 
   'schema/infer/infer.c',
 
-  'sink/files.c', 'sink/landed.c', 'sink/layout.c', 'sink/pinot.c', 'sink/sink.c',
+  'sink/drivers.c', 'sink/files.c', 'sink/landed.c', 'sink/layout.c', 'sink/pinot.c', 'sink/sink.c',
 
   'source/snowflake.c', 'source/snowflake_token.c', 'source/snowflake_types.c', 'source/source.c',
   'source/value.c',

@@ -1,6 +1,5 @@
 #include "server/app.h"
 
-#include "lib/catalog/remote_schema.h"
 #include "lib/gateway/health.h"
 #include "lib/idempotency/idempotency.h"
 #include "lib/idempotency/key_store.h"
@@ -13,6 +12,8 @@
 #include "lib/usage/figures.h"
 #include "server/routes.h"
 
+enum { SLOW_THREADS = 64, MAX_SLOW_WAITING = 8192 };
+
 /* With the parts that no handler needs. */
 struct whole_app {
     struct app app;
@@ -20,15 +21,6 @@ struct whole_app {
     struct schema_fetcher *fetcher;
     struct retention *retention;
 };
-
-static bool open_jobs(struct app *app, struct error *err)
-{
-    if (!(app->usage = usage_open(app->gateway, err)) || !(app->pulls = pulls_open(app->gateway, err)))
-        return false;
-    pulls_count_in(app->pulls, app->usage);
-    app->publisher = publisher_open(app->gateway, app->public_url, err);
-    return app->publisher != NULL;
-}
 
 struct app *app_open(struct gateway *gateway, const char *own_url, struct error *err)
 {
@@ -40,7 +32,9 @@ struct app *app_open(struct gateway *gateway, const char *own_url, struct error 
     app->public_url = whole->public_url;
     app->gateway = gateway;
     app->routes = routes;
-    if (!open_jobs(app, err))
+    app->slow_lane = pool_new("slow", SLOW_THREADS, MAX_SLOW_WAITING);
+    if (!(app->usage = usage_open(gateway, err)) || !(app->pulls = pulls_open(gateway, err)) ||
+        !(app->publisher = publisher_open(gateway, app->public_url, err)))
         app_release(&app);
     return app;
 }
@@ -74,7 +68,10 @@ bool app_start(struct app *app, struct error *err)
     if (refusal.reporter.errors)
         return false;
     struct whole_app *whole = CONTAINER_OF(app, struct whole_app, app);
-    if (!(app->idempotency = idempotency_open(app->gateway, err)) || !gateway_start(app->gateway, err))
+    const struct gateway *gateway = app->gateway;
+    app->idempotency = idempotency_open(gateway->settings->state, gateway->settings->idempotency_ttl_ms,
+                                        gateway->sinks, gateway->sink_count, err);
+    if (!app->idempotency || !gateway_start(app->gateway, err))
         return false;
     app->health = health_start(app->gateway);
     whole->fetcher = schema_fetcher_start(app->gateway);
@@ -90,6 +87,7 @@ void app_release(struct app **reference)
     if (!app)
         return;
     struct whole_app *whole = CONTAINER_OF(app, struct whole_app, app);
+    pool_free(app->slow_lane);
     publisher_close(app->publisher);
     pulls_close(app->pulls);
     retention_stop(whole->retention);

@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "lib/base/clock.h"
-#include "lib/base/trouble.h"
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
+#include "lib/base/trouble.h"
 #include "server/respond.h"
 #include "server/router.h"
 
@@ -46,7 +46,8 @@ static void run_off_loop(struct task *task)
     connection_resume(exchange->connection);
 }
 
-/* Suspends the connection, runs `work` on a thread that may block, and resumes. False if the queue is full. */
+/* Suspends the connection, runs `work` on a thread that may block, and resumes. False if the queue is full.
+ */
 static bool go_off_loop(struct exchange *exchange, enum lane lane, void (*work)(struct exchange *exchange))
 {
     const struct app *app = exchange->request.app;
@@ -220,7 +221,8 @@ static bool handle(struct exchange *exchange)
     if (exchange->phase == PHASE_BODY && !request->reply.status) {
         exchange->phase = PHASE_HANDLING;
         /* The reply to a change is small, and must go out whatever memory is left. */
-        if (strcmp(request->route->method, "GET") == 0 && (request->route->lane != LANE_LOOP || request->caller.client))
+        if (strcmp(request->route->method, "GET") == 0 &&
+            (request->route->lane != LANE_LOOP || request->caller.client))
             request->reply.body.reservation = &request->reservation;
         if (request->route->lane == LANE_LOOP)
             request->resume_with = request->route->handle;
@@ -266,7 +268,8 @@ static void give_up_if_stalled(struct exchange *exchange, int64_t now_ms)
         return;
     exchange->waiting_since_ms = 0;
     exchange->was_given_up = true;
-    respond_without_request(exchange->connection, PROBLEM_UNAVAILABLE, "the storage does not answer, and may yet take this request");
+    respond_without_request(exchange->connection, PROBLEM_UNAVAILABLE,
+                            "the storage does not answer, and may yet take this request");
     shutdown(exchange->connection->fd, SHUT_WR);
 }
 
@@ -275,8 +278,10 @@ static void tick(struct connection *connection, int64_t now_ms, bool is_late)
     struct exchange *exchange = connection->exchange;
     if (exchange)
         give_up_if_stalled(exchange, now_ms);
-    if (is_late && connection->is_fresh && !connection->site->tls) /* where the handshake may not have ended */
-        respond_without_request(connection, PROBLEM_TOO_SLOW, "the headers did not arrive within limits.header_timeout");
+    if (is_late && connection->is_fresh &&
+        !connection->site->tls) /* where the handshake may not have ended */
+        respond_without_request(connection, PROBLEM_TOO_SLOW,
+                                "the headers did not arrive within limits.header_timeout");
     if (!is_late || !exchange || exchange->phase != PHASE_BODY)
         return;
     reply_problem(&exchange->request, PROBLEM_TOO_SLOW,
@@ -365,4 +370,5 @@ static void end(struct exchange *exchange, bool whole)
     free(exchange);
 }
 
-const struct http_events exchange_events = {.begin = begin, .step = step, .read_stream = read_stream, .end = end, .tick = tick};
+const struct http_events exchange_events = {
+    .begin = begin, .step = step, .read_stream = read_stream, .end = end, .tick = tick};

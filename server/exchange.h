@@ -20,7 +20,7 @@ struct exchange {
 
     struct task task;
     void (*work)(struct exchange *exchange);
-    int64_t waiting_since_ms; /* while a handler has deferred its reply; otherwise 0 */
+    int64_t waiting_since_ms;    /* while a handler has deferred its reply; otherwise 0 */
     bool in_handler, woke_early; /* a handler's deferred work may end before the handler returns */
     bool was_given_up;           /* see give_up_if_stalled() */
 

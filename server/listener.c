@@ -109,7 +109,8 @@ static void turn_away(struct listener *listener, int fd, const char *why)
     if (!listener->site->tls) {
         respond_without_request(&(struct connection){listener->site, .fd = fd}, PROBLEM_UNAVAILABLE, why);
         shutdown(fd, SHUT_WR);
-        recv(fd, NULL, INT32_MAX, MSG_TRUNC | MSG_DONTWAIT); /* unread input would turn the close into a reset */
+        recv(fd, NULL, INT32_MAX,
+             MSG_TRUNC | MSG_DONTWAIT); /* unread input would turn the close into a reset */
     }
     close(fd);
     int64_t now = clock_steady_ms();
@@ -165,7 +166,7 @@ static bool accept_one(struct listener *listener)
 {
     struct arrival arrival = {.address_length = sizeof arrival.address};
     arrival.fd = accept4(listener->fd, (struct sockaddr *)&arrival.address, &arrival.address_length,
-                          SOCK_NONBLOCK | SOCK_CLOEXEC);
+                         SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (arrival.fd >= 0) {
         deal(listener, &arrival);
         return true;
@@ -219,7 +220,8 @@ bool listener_start(struct listener *listener, const struct site *site, size_t c
         allow_connections((size_t)site->app->gateway->settings->limits.connections);
     listener->loops = must_alloc(count * sizeof(struct loop *));
     for (; listener->loop_count < count; listener->loop_count++)
-        if (!(listener->loops[listener->loop_count] = loop_start(site, &exchange_events, &listener->seats, err)))
+        if (!(listener->loops[listener->loop_count] =
+                  loop_start(site, &exchange_events, &listener->seats, err)))
             return false;
     listener->thread = thread_start("accept", accept_all, listener);
     listener->accepting = true;

@@ -132,8 +132,14 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **stat
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
         *state = connection = must_alloc(sizeof *connection);
         *connection = (struct connection){
-.site = loop->site, .peer = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
-.fd = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd, .is_fresh = true, .loop = loop, .mhd = mhd, .next = loop->connections, .lingering_fd = -1};
+            .site = loop->site,
+            .peer = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
+            .fd = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+            .is_fresh = true,
+            .loop = loop,
+            .mhd = mhd,
+            .next = loop->connections,
+            .lingering_fd = -1};
         connection->deadline_ms =
             clock_steady_ms() + loop->site->app->gateway->settings->limits.header_timeout_ms;
         if (connection->next)
@@ -153,8 +159,9 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **stat
     free(connection);
 }
 
-static enum MHD_Result on_request(void *context, struct MHD_Connection *mhd, const char *url, const char *method,
-                                  const char *version, const char *data, size_t *data_size, void **state)
+static enum MHD_Result on_request(void *context, struct MHD_Connection *mhd, const char *url,
+                                  const char *method, const char *version, const char *data,
+                                  size_t *data_size, void **state)
 {
     const struct loop *loop = context;
     struct connection *connection = *state;
@@ -169,7 +176,8 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *mhd, con
     return loop->events->begin(connection, &line) ? MHD_YES : MHD_NO;
 }
 
-static void on_request_end(void *context, struct MHD_Connection *mhd, void **state, enum MHD_RequestTerminationCode how)
+static void on_request_end(void *context, struct MHD_Connection *mhd, void **state,
+                           enum MHD_RequestTerminationCode how)
 {
     (void)mhd;
     const struct loop *loop = context;
@@ -223,7 +231,9 @@ static ssize_t on_stream(void *context, uint64_t offset, char *into, size_t room
 bool connection_reply(struct connection *connection, const struct reply *reply)
 {
     struct MHD_Response *response =
-        reply->stream ? MHD_create_response_from_callback(reply->stream->size, STREAM_SEND_BYTES, on_stream, connection, NULL)
+        reply->stream
+            ? MHD_create_response_from_callback(reply->stream->size, STREAM_SEND_BYTES, on_stream, connection,
+                                                NULL)
             : MHD_create_response_from_buffer(reply->body.len, reply->body.ptr, MHD_RESPMEM_PERSISTENT);
     if (!response)
         return false;
@@ -336,11 +346,14 @@ static size_t leave_escaped(void *context, struct MHD_Connection *mhd, char *tex
     return strlen(text);
 }
 
-struct loop *loop_start(const struct site *site, const struct http_events *events, struct seats *seats, struct error *err)
+struct loop *loop_start(const struct site *site, const struct http_events *events, struct seats *seats,
+                        struct error *err)
 {
     const struct limits *limits = &site->app->gateway->settings->limits;
-    const struct MHD_OptionItem tls_options[] = {{site->tls ? MHD_OPTION_HTTPS_PRIORITIES : MHD_OPTION_END, 0, TLS_PRIORITIES},
-        {MHD_OPTION_HTTPS_CERT_CALLBACK2, 0, (void *)tls_supply_pair}, {MHD_OPTION_END}};
+    const struct MHD_OptionItem tls_options[] = {
+        {site->tls ? MHD_OPTION_HTTPS_PRIORITIES : MHD_OPTION_END, 0, TLS_PRIORITIES},
+        {MHD_OPTION_HTTPS_CERT_CALLBACK2, 0, (void *)tls_supply_pair},
+        {MHD_OPTION_END}};
     struct loop *loop = must_alloc(sizeof *loop);
     loop->site = site;
     loop->events = events;

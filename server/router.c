@@ -3,8 +3,8 @@
 #include "handlers/handlers.h"
 #include "handlers/problem.h"
 #include "lib/base/clock.h"
-#include "lib/base/typo.h"
 #include "lib/base/encode.h"
+#include "lib/base/typo.h"
 
 /* For the routes that take settings rather than records. */
 enum { MAX_OTHER_BODY_BYTES = 1 << 20 };
@@ -232,7 +232,8 @@ static bool check_rights(const struct exchange *exchange, const struct catalog *
 
 bool router_check_size(const struct exchange *exchange, uint64_t bytes, struct error *err)
 {
-    return bytes <= exchange->max_bytes || fail(err, ERROR_TOO_LARGE, "the body is larger than the limit of %llu bytes (body_bytes)",
+    return bytes <= exchange->max_bytes ||
+           fail(err, ERROR_TOO_LARGE, "the body is larger than the limit of %llu bytes (body_bytes)",
                 (unsigned long long)exchange->max_bytes);
 }
 

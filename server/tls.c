@@ -95,8 +95,8 @@ static int copy_key(gnutls_certificate_credentials_t pair, gnutls_privkey_t *key
 
 /* Each handshake owns a copy, so a reload can free the pair while handshakes are under way. */
 int tls_supply_pair(gnutls_session_t session, const struct gnutls_cert_retr_st *request,
-                       gnutls_pcert_st **chain, unsigned *chain_length, gnutls_ocsp_data_st **ocsp,
-                       unsigned *ocsp_length, gnutls_privkey_t *key, unsigned *flags)
+                    gnutls_pcert_st **chain, unsigned *chain_length, gnutls_ocsp_data_st **ocsp,
+                    unsigned *ocsp_length, gnutls_privkey_t *key, unsigned *flags)
 {
     (void)session, (void)request;
     *ocsp = NULL;

@@ -18,4 +18,4 @@ void tls_close(struct tls *tls);
 #define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2:-RSA:%SERVER_PRECEDENCE"
 
 /* Gives a handshake the pair that is in use. */
-gnutls_certificate_retrieve_function2 tls_supply_pair;
+gnutls_certificate_retrieve_function3 tls_supply_pair;

@@ -282,8 +282,7 @@ static bool add_tables(struct builder *builder, struct error *err)
     }
     for (size_t i = 0; i < names.count; i++)
         consider_file(builder, names.items[i]);
-    if (!table_read_defaults(builder->catalog, load, err) ||
-        !consider_settings(builder, err))
+    if (!table_read_defaults(builder->catalog, load, err) || !consider_settings(builder, err))
         return false;
     if (!builder->count)
         return true;

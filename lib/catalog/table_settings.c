@@ -48,17 +48,19 @@ static const struct option_spec options[] = {
 DESCRIBE_OPTIONS(options, "settings.tables.*");
 DESCRIBE_OPTIONS(options + OPTIONS_OF_ONE_TABLE, "settings.defaults");
 
-static bool find_sinks(struct table *table, struct strings names, const struct gateway *gateway,
+static bool find_sinks(struct table *table, struct strings names, const struct load_base *base,
                        const struct option_scope *scope, struct error *err)
 {
     if (names.count == 0 || names.count > TABLE_MAX_SINKS)
         return option_fail(scope, "sinks", err, "must name from 1 to %d sinks", TABLE_MAX_SINKS);
     for (table->sink_count = 0; table->sink_count < names.count; table->sink_count++) {
         const char *name = names.items[table->sink_count];
-        struct sink *sink = gateway_sink(gateway, name);
+        struct sink *sink = NULL;
         struct hint hint = {slice_of(name)};
-        for (size_t i = 0; !sink && i < gateway->sink_count; i++)
-            typo_consider(&hint, gateway->sinks[i]->name);
+        for (size_t i = 0; !sink && i < base->sink_count; i++) {
+            sink = strcmp(base->sinks[i]->name, name) == 0 ? base->sinks[i] : NULL;
+            typo_consider(&hint, base->sinks[i]->name);
+        }
         if (!sink)
             return option_fail(scope, "sinks", err, "there is no sink \"%s\" (a new one needs a restart)%s",
                                name, hint.text);
@@ -70,7 +72,7 @@ static bool find_sinks(struct table *table, struct strings names, const struct g
     return true;
 }
 
-static bool read_layer(struct table_config *config, const struct gateway *gateway,
+static bool read_layer(struct table_config *config, const struct load_base *base,
                        const struct option_scope *scope, json_t *object, const struct option_spec *specs,
                        struct error *err)
 {
@@ -78,7 +80,7 @@ static bool read_layer(struct table_config *config, const struct gateway *gatewa
     config->sinks = (struct strings){0};
     config->transform = NULL;
     if (!options_read(scope, object, specs, config, err) ||
-        (config->sinks.items && !find_sinks(table, config->sinks, gateway, scope, err)))
+        (config->sinks.items && !find_sinks(table, config->sinks, base, scope, err)))
         return false;
     if (table->key && !pointer_is_valid(slice_of(table->key)))
         return option_fail(scope, "key", err, "must be a JSON Pointer, such as \"/user_id\"");
@@ -92,15 +94,16 @@ static bool read_layer(struct table_config *config, const struct gateway *gatewa
     return table->transform != NULL;
 }
 
-static bool read_defaults(struct table_config *config, const struct gateway *gateway,
-                          const struct settings *settings, const struct option_scope *top, struct error *err)
+static bool read_defaults(struct table_config *config, const struct load *load,
+                          const struct option_scope *top, struct error *err)
 {
     config->table.validation.formats = true;
-    config->table.body_bytes = gateway->settings->limits.body_bytes;
-    config->table.sinks[0] = gateway_default_sink(gateway);
+    config->table.body_bytes = load->base.settings->limits.body_bytes;
+    config->table.sinks[0] = load->base.default_sink;
     config->table.sink_count = config->table.sinks[0] != NULL;
     struct option_scope scope = option_scope_enter(top, "defaults");
-    return read_layer(config, gateway, &scope, settings->defaults, options + OPTIONS_OF_ONE_TABLE, err);
+    return read_layer(config, &load->base, &scope, load->settings->defaults, options + OPTIONS_OF_ONE_TABLE,
+                      err);
 }
 
 static json_t *own_entry(const struct settings *settings, const char *table)
@@ -116,32 +119,30 @@ static json_t *own_entry(const struct settings *settings, const char *table)
     return entry;
 }
 
-bool table_configure(struct table *table, const struct gateway *gateway, const struct settings *settings,
-                     struct arena *arena, struct error *err)
+bool table_configure(struct table *table, const struct load *load, struct arena *arena, struct error *err)
 {
-    struct option_scope top = {arena, arena_text(arena, slice_of(settings->scope.file)),
-                               arena_text(arena, slice_of(settings->scope.folder))};
+    struct option_scope top = {arena, arena_text(arena, slice_of(load->settings->scope.file)),
+                               arena_text(arena, slice_of(load->settings->scope.folder))};
     struct option_scope tables = option_scope_enter(&top, "tables");
     struct option_scope scope = option_scope_enter(&tables, table->name);
     struct table_config config = {*table};
-    if (!read_defaults(&config, gateway, settings, &top, err) ||
-        !read_layer(&config, gateway, &scope, own_entry(settings, table->name), options, err))
+    if (!read_defaults(&config, load, &top, err) ||
+        !read_layer(&config, &load->base, &scope, own_entry(load->settings, table->name), options, err))
         return false;
     *table = config.table;
     if (!config.schema)
         return true;
     struct option_scope inner = option_scope_enter(&scope, "schema");
-    table->remote = remote_schema_read(config.schema, &inner, table->name, gateway->settings->state, err);
+    table->remote = remote_schema_read(config.schema, &inner, table->name, load->base.settings->state, err);
     return table->remote != NULL;
 }
 
-bool table_read_defaults(struct catalog *catalog, const struct gateway *gateway,
-                         const struct settings *settings, struct error *err)
+bool table_read_defaults(struct catalog *catalog, const struct load *load, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
-    struct option_scope top = {&arena, settings->scope.file, settings->scope.folder};
+    struct option_scope top = {&arena, load->settings->scope.file, load->settings->scope.folder};
     struct table_config config = {0};
-    if (!read_defaults(&config, gateway, settings, &top, err))
+    if (!read_defaults(&config, load, &top, err))
         return false;
     catalog->reject_retention_ms = config.table.reject_retention_ms;
     return true;

@@ -4,8 +4,7 @@
 #include "lib/catalog/load.h"
 
 /* Fills in all but the versions of a table that has its name. What it reads lives in the arena. */
-bool table_configure(struct table *table, const struct load *load,
-                     struct arena *arena, struct error *err);
+bool table_configure(struct table *table, const struct load *load, struct arena *arena, struct error *err);
 
 /* Reads "defaults" by itself, for what applies with no table, and so that a mistake shows before any exists.
  */

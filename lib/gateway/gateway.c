@@ -5,8 +5,8 @@
 #include "lib/base/name.h"
 #include "lib/buffer/buffer.h"
 #include "lib/catalog/hash_keys.h"
-#include "lib/catalog/load.h"
 #include "lib/gateway/watch.h"
+#include "lib/sink/drivers.h"
 
 /* More workers than cores, so that a few huge bodies do not make every ordinary batch wait its turn. */
 enum { WORKERS_A_CORE = 3, WAITERS = 64, MAX_WAITING_TASKS = 8192 };
@@ -96,7 +96,9 @@ static bool open_parts(struct gateway *gateway, struct reporter *reporter, struc
     if (!(gateway->guard = guard_new(&guard, err)))
         return false;
     gateway->watch = watch_new(gateway);
-    gateway->catalog = catalog_load(&(struct load){gateway, settings, .reporter = reporter}, err);
+    gateway->base =
+        (struct load_base){settings, gateway->sinks, gateway->sink_count, gateway_default_sink(gateway)};
+    gateway->catalog = catalog_load(&(struct load){gateway->base, settings, .reporter = reporter}, err);
     if (gateway->catalog)
         guard_adopt(gateway->guard, gateway->catalog->policies);
     return gateway->catalog != NULL;

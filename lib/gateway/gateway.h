@@ -2,8 +2,7 @@
 #pragma once
 
 #include "lib/base/pool.h"
-#include "lib/catalog/catalog.h"
-#include "lib/catalog/settings.h"
+#include "lib/catalog/load.h"
 #include "lib/policy/guard.h"
 #include "lib/quarantine/quarantine.h"
 
@@ -25,12 +24,13 @@ struct gateway {
     struct quarantine *quarantine;
     struct guard *guard;
     struct budget budget;
-    struct pool *workers; /* one a core, for work that only computes */
-    struct pool *waiters; /* for work that waits on a disk or a network */
+    struct pool *workers;              /* one a core, for work that only computes */
+    struct pool *waiters;              /* for work that waits on a disk or a network */
     struct delivery_observer observer; /* optional; set before the first delivery */
 
     /* The gateway's own. */
-    pthread_mutex_t catalog_mutex;
+    struct load_base base;
+    pthread_mutex_t catalog_mutex; /* only the watch changes the catalog, so it reads without this */
     struct catalog *catalog;
     struct watch *watch;
 };

@@ -131,11 +131,11 @@ static void reload(struct watch *watch, struct fingerprints now, bool forced)
 {
     struct gateway *gateway = watch->gateway;
     struct reporter reporter = watch_reporter();
-    SCOPED(catalog_release) struct catalog *previous = gateway_catalog(gateway);
+    SCOPED(catalog_release) struct catalog *previous = catalog_ref(gateway->catalog);
     bool new_schemas = now.schemas != watch->seen.schemas;
     bool new_settings = forced || now.settings != watch->seen.settings || (watch->refused && new_schemas);
     struct load load = {
-        .gateway = gateway,
+        .base = gateway->base,
         .settings = watch->reloaded ? watch->reloaded : gateway->settings,
         .previous = previous,
         .keep_schemas = !new_settings && !new_schemas,
@@ -165,10 +165,8 @@ static void poll_folder(void *context)
     struct watch *watch = context;
     bool forced = atomic_exchange(&watch->forced, false);
     struct fingerprints now = look(watch->gateway->settings);
-    SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(watch->gateway);
-    if (policy_set_is_stale(catalog->policies))
+    if (policy_set_is_stale(watch->gateway->catalog->policies))
         watch->seen.policies = ~now.policies;
-    catalog_release(&catalog);
     if (forced || memcmp(&now, &watch->seen, sizeof now) != 0) {
         reload(watch, now, forced);
         malloc_trim(0);

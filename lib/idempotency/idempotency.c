@@ -1,8 +1,8 @@
 #include "lib/idempotency/idempotency.h"
 
-#include "lib/buffer/buffer.h"
 #include "lib/base/map.h"
 #include "lib/base/thread.h"
+#include "lib/buffer/buffer.h"
 
 struct idempotency {
     struct receipt_keeper keeper;
@@ -68,10 +68,10 @@ static bool save_receipts(struct receipt_keeper *keeper, struct error *err)
     return key_store_save(keys_of(keeper)->key_store, err);
 }
 
-struct idempotency *idempotency_open(const char *state_folder, int64_t ttl_ms, struct sink *const *sinks, size_t sink_count, struct error *err)
+struct idempotency *idempotency_open(const char *state_folder, int64_t ttl_ms, struct sink *const *sinks,
+                                     size_t sink_count, struct error *err)
 {
-    struct key_store *key_store =
-        key_store_open(state_folder, ttl_ms, err);
+    struct key_store *key_store = key_store_open(state_folder, ttl_ms, err);
     if (!key_store)
         return NULL;
     struct idempotency *keys = must_alloc(sizeof *keys);

@@ -5,7 +5,8 @@
 #include "lib/sink/sink.h"
 
 /* Call it before the sinks' buffers start, so that it sees the keys in their logs. */
-struct idempotency *idempotency_open(const char *state_folder, int64_t ttl_ms, struct sink *const *sinks, size_t sink_count, struct error *err);
+struct idempotency *idempotency_open(const char *state_folder, int64_t ttl_ms, struct sink *const *sinks,
+                                     size_t sink_count, struct error *err);
 
 /* Call it once no request is in flight, and before the sinks close. NULL is fine. */
 void idempotency_close(struct idempotency *keys);

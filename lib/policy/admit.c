@@ -92,7 +92,9 @@ enum admission guard_admit_at(struct guard *guard, const struct policy_set *poli
     struct pace *failures = failures_from(guard, &address);
     /* Signatures are slow to check, so tokens from an address that keeps failing go off the loop. */
     bool may_compute = attempt->may_wait || pace_turns_left(failures, failure_rate, now.steady_ns) > 1;
-    struct verdict verdict = authenticate((struct login){guard, policies, attempt, .now = now, .presented_ms = now.wall_ms, .may_compute = may_compute, .may_wait = attempt->may_wait, .asker = &address});
+    struct verdict verdict = authenticate(
+        (struct login){guard, policies, attempt, .now = now, .presented_ms = now.wall_ms,
+                       .may_compute = may_compute, .may_wait = attempt->may_wait, .asker = &address});
     if (verdict.must_wait)
         return ADMISSION_MUST_WAIT;
     if (!check_login(&verdict, failures, now, caller, err) || !check_address(&address, caller, err))
@@ -112,7 +114,8 @@ bool guard_confirm(struct guard *guard, const struct policy_set *policies, const
 {
     struct instant now = instant_now();
     struct address address = address_of_caller(attempt->peer, attempt->forwarded_for, &guard->proxies);
-    struct verdict verdict = authenticate((struct login){guard, policies, attempt, .now = now, .presented_ms = admitted_ms, .may_compute = true});
+    struct verdict verdict = authenticate((struct login){guard, policies, attempt, .now = now,
+                                                         .presented_ms = admitted_ms, .may_compute = true});
     if (!verdict.refusal && verdict.client->account != caller->client->account)
         verdict.refusal = "contested_credential"; /* it has passed to another client */
     return check_login(&verdict, failures_from(guard, &address), now, caller, err) &&

@@ -141,11 +141,11 @@ static struct verdict judge_afresh(const struct login *login, const struct token
 static struct verdict judge(const struct login *login)
 {
     /* The version is read before any key is, so that a change meanwhile leaves the new entry unusable. */
-    struct token_basis basis = {sha256(login->credential), login->policies->serial, keyring_version(login->guard->keyring)};
+    struct token_basis basis = {sha256(login->credential), login->policies->serial,
+                                keyring_version(login->guard->keyring)};
     const struct rule_holder *owner = token_cache_find(login->guard->tokens, &basis, login->presented_ms);
     if (!owner)
-        return login->may_compute ? judge_afresh(login, &basis)
-                                  : (struct verdict){.must_wait = true};
+        return login->may_compute ? judge_afresh(login, &basis) : (struct verdict){.must_wait = true};
     struct verdict verdict = {0};
     name_owner(&verdict, owner);
     return verdict;

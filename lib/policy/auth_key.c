@@ -23,7 +23,8 @@ static struct slice find(const struct attempt *attempt, struct arena *arena)
         {"X-OP-APIKey"}, {"X-SDC-APPLICATION-ID"}};
     struct slice key = {0};
     for (size_t i = 0; i < COUNT_OF(places) && !key.len; i++)
-        key = places[i].in_query ? parameter(attempt, places[i].name, arena) : attempt_header(attempt, places[i].name);
+        key = places[i].in_query ? parameter(attempt, places[i].name, arena)
+                                 : attempt_header(attempt, places[i].name);
     return key;
 }
 

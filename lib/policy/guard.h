@@ -5,9 +5,9 @@
 #include <jansson.h>
 #include <sys/socket.h>
 
+#include "lib/base/fields.h"
 #include "lib/config/options.h"
 #include "lib/policy/policy.h"
-#include "lib/base/fields.h"
 
 struct guard_config {
     const char *state_folder;

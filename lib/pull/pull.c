@@ -30,7 +30,6 @@ struct entry {
 struct pulls {
     struct arena arena;
     struct gateway *gateway;
-    struct usage *usage;
     struct map sources;
     struct entry *entries;
     size_t entry_count;
@@ -103,11 +102,6 @@ void pulls_check(const struct pulls *pulls, struct reporter *reporter)
     for (size_t i = 0; copy && i < pulls->entry_count; i++)
         if (!pull_ledger_check(copy, &pulls->entries[i].job, settings->pulls, &err))
             report_error(reporter, "%s: %s", settings->scope.file, err.message);
-}
-
-void pulls_count_in(struct pulls *pulls, struct usage *usage)
-{
-    pulls->usage = usage;
 }
 
 void pulls_close(struct pulls *pulls)
@@ -203,7 +197,6 @@ static void run_on_schedule(void *context, struct latch *stop)
 {
     struct entry *entry = context;
     struct pull_run run = {.gateway = entry->pulls->gateway,
-                           .usage = entry->pulls->usage,
                            .job = &entry->job,
                            .wanted = ALL_TIME,
                            .stop = stop,

@@ -1,8 +1,8 @@
 /* One run of a job: each bucket that is due is fetched to a spool, checkpointed, then delivered. */
 #pragma once
 
-#include "lib/pull/job.h"
 #include "lib/ingest/ingest.h"
+#include "lib/pull/job.h"
 
 /* Counts of buckets, then of rows. */
 struct pull_tally {

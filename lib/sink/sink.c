@@ -4,17 +4,6 @@
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
 #include "lib/base/trouble.h"
-#include "lib/sink/files.h"
-#include "lib/sink/kafka/kafka.h"
-#include "lib/sink/pinot.h"
-
-/* Besides these, every store is a type of sink. */
-static const struct sink_driver *const drivers[] = {
-#if HAVE_KAFKA
-    &kafka_driver,
-#endif
-    &pinot_driver,
-};
 
 const char *const zone_names[] = {
     [ZONE_INCOMING] = "incoming", [ZONE_BAD_FILES] = "bad_files", [ZONE_BAD_RECORDS] = "bad_records", NULL};
@@ -26,52 +15,12 @@ static struct metric sink_errors = {
     .labels = {"sink"},
 };
 
-static struct sink *open_driver(const struct sink_driver *driver, json_t *settings,
-                                const struct option_scope *scope, struct error *err)
+void sink_set_name(struct sink *sink, const char *name)
 {
-    void *config = arena_alloc(scope->arena, driver->config_size);
-    struct sink *sink =
-        options_read(scope, settings, driver->options, config, err) ? driver->open(config, scope, err) : NULL;
-    if (sink)
-        sink->driver = driver;
-    return sink;
-}
-
-static struct sink *open_type(const char *type, json_t *settings, const struct option_scope *scope,
-                              struct error *err)
-{
-    SCOPED(buf_release) struct buf known = {0};
-    for (const struct store_driver *const *store = store_drivers; *store; store++) {
-        if (strcmp((*store)->name, type) == 0)
-            return files_open(*store, settings, scope, err);
-        buf_printf(&known, "%s%s", known.len ? ", " : "", (*store)->name);
-    }
-    for (size_t i = 0; i < COUNT_OF(drivers); i++) {
-        if (strcmp(drivers[i]->name, type) == 0)
-            return open_driver(drivers[i], settings, scope, err);
-        buf_printf(&known, ", %s", drivers[i]->name);
-    }
-    option_fail(scope, "type", err, "this build has no \"%s\" sink; it has %s", type, buf_text(&known));
-    return NULL;
-}
-
-struct sink *sink_open(const char *name, json_t *settings, const struct option_scope *scope,
-                       struct error *err)
-{
-    static const struct option_spec type_option[] = {
-        {.name = "type", .type = OPTION_STRING, .required = true}, {0}};
-    const char *type;
-    json_t *rest;
-    struct sink *sink = options_read_some(scope, settings, type_option, &type, &rest, err)
-                            ? open_type(type, rest, scope, err)
-                            : NULL;
-    if (sink) {
-        sink->name = name;
-        if (sink->store)
-            sink->store->sink_name = name;
-        metric_series(&sink_errors, LABELS(name));
-    }
-    return sink;
+    sink->name = name;
+    if (sink->store)
+        sink->store->sink_name = name;
+    metric_series(&sink_errors, LABELS(name));
 }
 
 void sink_close(struct sink *sink)

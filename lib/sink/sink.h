@@ -106,10 +106,8 @@ struct sink_driver {
     bool (*withdraw)(struct sink *sink, const struct parcel *parcel, struct error *err);
 };
 
-/* Opens the sink that a member of "sinks" describes. The scope's arena must outlive it. */
-struct sink *sink_open(const char *name, json_t *settings, const struct option_scope *scope,
-                       struct error *err);
-void sink_close(struct sink *sink); /* NULL is fine */
+void sink_set_name(struct sink *sink, const char *name); /* which its metrics then go by */
+void sink_close(struct sink *sink);                      /* NULL is fine */
 
 /* The sink itself, or the one behind its buffer. */
 static inline struct sink *sink_direct(struct sink *sink)

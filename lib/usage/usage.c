@@ -4,6 +4,7 @@
 
 #include "lib/base/log.h"
 #include "lib/config/document.h"
+#include "lib/sink/drivers.h"
 
 /* The queue's bound is reached only if state/ stalls. */
 enum { MAX_QUEUED_EVENTS = 500000, SPOOL_PERIOD_MS = 500 };
@@ -83,6 +84,7 @@ static bool configure(struct usage *usage, struct error *err)
 
 static void usage_free(struct usage *usage)
 {
+    usage->gateway->observer = (struct delivery_observer){0};
     sink_close(usage->own_sink);
     meters_release(usage);
     buf_release(&usage->queue);
@@ -90,10 +92,38 @@ static void usage_free(struct usage *usage)
     free(usage);
 }
 
+static void record_delivery(void *usage, const struct ingest *ingest, enum via via)
+{
+    static const enum usage_action actions[] = {
+        [VIA_UPLOAD] = USAGE_UPLOAD, [VIA_PULL] = USAGE_PULL, [VIA_REPLAY] = USAGE_REPLAY};
+    static const enum usage_outcome outcomes[] = {
+        [INGEST_FAILED] = USAGE_FAILED,         [INGEST_STORED] = USAGE_OK,
+        [INGEST_BUFFERED] = USAGE_OK,           [INGEST_SPLIT] = USAGE_SPLIT,
+        [INGEST_UNREADABLE] = USAGE_UNREADABLE, [INGEST_INVALID] = USAGE_INVALID,
+    };
+    const struct ingest_result *result = &ingest->result;
+    enum usage_outcome outcome = outcomes[result->verdict];
+    bool landed = outcome == USAGE_OK || outcome == USAGE_SPLIT;
+    /* A pull or a replay runs under the time of its data, which may be long past. */
+    int64_t time_ms = via == VIA_UPLOAD ? ingest->origin.time_ms : clock_now_ms();
+    usage_record(usage, &(struct usage_event){
+                            .id = ingest->origin.id,
+                            .time_ms = time_ms,
+                            .table = ingest->table->name,
+                            .client = ingest->origin.client,
+                            .action = actions[via],
+                            .outcome = outcome,
+                            .records = landed ? result->accepted : 0,
+                            .bytes = landed ? result->bytes : 0,
+                            .refused = outcome == USAGE_FAILED ? 0 : result->rejected,
+                        });
+}
+
 struct usage *usage_open(struct gateway *gateway, struct error *err)
 {
     struct usage *usage = must_alloc(sizeof *usage);
     usage->gateway = gateway;
+    gateway->observer = (struct delivery_observer){record_delivery, usage};
     if (configure(usage, err))
         return usage;
     usage_free(usage);
@@ -152,31 +182,4 @@ void usage_record(struct usage *usage, const struct usage_event *event)
         spool_count_lost(1);
     else
         buf_add(&usage->queue, (struct slice){(const char *)&copy, sizeof copy});
-}
-
-void usage_record_ingest(struct usage *usage, const struct ingest *ingest, enum usage_action action)
-{
-    static const enum usage_outcome outcomes[] = {
-        [INGEST_FAILED] = USAGE_FAILED,         [INGEST_STORED] = USAGE_OK,
-        [INGEST_BUFFERED] = USAGE_OK,           [INGEST_SPLIT] = USAGE_SPLIT,
-        [INGEST_UNREADABLE] = USAGE_UNREADABLE, [INGEST_INVALID] = USAGE_INVALID,
-    };
-    if (ingest->dry_run)
-        return;
-    const struct ingest_result *result = &ingest->result;
-    enum usage_outcome outcome = outcomes[result->verdict];
-    bool landed = outcome == USAGE_OK || outcome == USAGE_SPLIT;
-    /* A pull or a replay runs under the time of its data, which may be long past. */
-    int64_t time_ms = action == USAGE_UPLOAD ? ingest->origin.time_ms : clock_now_ms();
-    usage_record(usage, &(struct usage_event){
-                            .id = ingest->origin.id,
-                            .time_ms = time_ms,
-                            .table = ingest->table->name,
-                            .client = ingest->origin.client,
-                            .action = action,
-                            .outcome = outcome,
-                            .records = landed ? result->accepted : 0,
-                            .bytes = landed ? result->bytes : 0,
-                            .refused = outcome == USAGE_FAILED ? 0 : result->rejected,
-                        });
 }

@@ -1,0 +1,8 @@
+/* Every type of sink, by name. */
+#pragma once
+
+#include "lib/sink/sink.h"
+
+/* Opens the sink that a member of "sinks" describes. The scope's arena must outlive it. */
+struct sink *sink_open(const char *name, json_t *settings, const struct option_scope *scope,
+                       struct error *err);
