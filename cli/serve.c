@@ -88,8 +88,8 @@ static bool serve(const struct call *call, struct error *err)
         return false;
     for (int received; sigwait(&signals, &received) == 0 && received == SIGHUP;)
         gateway_reload(server.app->gateway);
-    log_event(LOG_INFO, "stopping", LOG_TEXT("message", "finishing the requests in flight"));
     latch_set(&server.app->stopping);
+    log_event(LOG_INFO, "stopping", LOG_TEXT("message", "finishing the requests in flight"));
     return true;
 }
 

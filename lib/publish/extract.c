@@ -49,40 +49,8 @@ bool extract_end_line(struct extract *extract, struct error *err)
     return true;
 }
 
-static bool is_text(struct value value)
+bool extract_end(struct extract *extract, struct error *err)
 {
-    if (value.type == VALUE_JSON) /* only a number starts with a minus */
-        return !slice_starts_with(value.text, SLICE("-"));
-    return value.type != VALUE_NULL && value.type != VALUE_BOOLEAN && value.type != VALUE_INTEGER &&
-           value.type != VALUE_DECIMAL && value.type != VALUE_FLOAT;
-}
-
-static bool extract_source(struct extract *extract, struct publisher *publisher,
-                           const struct dataset *dataset, struct error *err)
-{
-    SCOPED(connection_release)
-    struct connection *connection = source_connect(publisher->source, &publisher->stop, err);
-    SCOPED(rows_release)
-    struct rows *rows = connection ? origin_query(publisher, connection, dataset, NULL, err) : NULL;
-    if (!rows || !extract_begin(extract, err))
-        return false;
-    for (size_t i = 0; i < rows->column_count; i++)
-        extract_add_field(extract, slice_of(rows->columns[i].name), true);
-    enum fetch_result result = FETCH_FAILED;
-    while (extract_end_line(extract, err) && (result = rows_next(rows, err)) == FETCH_ROW)
-        for (size_t i = 0; i < rows->column_count; i++) {
-            struct value value = rows->values[i];
-            extract_add_field(extract, value.type == VALUE_NULL ? SLICE("") : value.text, is_text(value));
-        }
-    return result == FETCH_END;
-}
-
-bool extract_write(struct extract *extract, struct publisher *publisher, const struct dataset *dataset,
-                   struct error *err)
-{
-    bool is_landed = strcmp(dataset->origin, ORIGIN_LANDED) == 0;
-    if (!(is_landed ? extract_landed : extract_source)(extract, publisher, dataset, err))
-        return false;
     int closed = fclose(extract->file);
     extract->file = NULL;
     return closed == 0 || cannot_write(extract, err);

@@ -16,8 +16,6 @@ struct extract {
     size_t fields;
 };
 
-bool extract_write(struct extract *extract, struct publisher *publisher, const struct dataset *dataset,
-                   struct error *err);
 void extract_release(struct extract *extract);
 
 /* For the readers of the two origins. After extract_begin(), the first line is the
@@ -25,6 +23,4 @@ void extract_release(struct extract *extract);
 bool extract_begin(struct extract *extract, struct error *err);
 void extract_add_field(struct extract *extract, struct slice field, bool is_text);
 bool extract_end_line(struct extract *extract, struct error *err);
-
-bool extract_landed(struct extract *extract, struct publisher *publisher, const struct dataset *dataset,
-                    struct error *err);
+bool extract_end(struct extract *extract, struct error *err);

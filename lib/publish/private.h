@@ -73,7 +73,14 @@ bool scope_of(struct publisher *publisher, const struct dataset *dataset, struct
 bool scope_covers(const json_t *scope, const json_t *earlier);
 bool table_drops_column(const struct table *table, struct slice name);
 
-/* publish_link.c */
+/* The two origins: each begins the extract and writes all of its lines. */
+struct extract;
+bool extract_landed(struct extract *extract, struct publisher *publisher, const struct dataset *dataset,
+                    struct error *err);
+bool extract_source(struct extract *extract, struct publisher *publisher, const struct dataset *dataset,
+                    struct error *err);
+
+/* link.c */
 struct link {
     const char *url;
     int64_t expires_ms;
@@ -86,7 +93,7 @@ const char *link_base(const struct publisher *publisher, struct db *db, struct a
 
 enum run_reason { RUN_DUE, RUN_ASKED };
 
-/* publish_run.c: brings the portal in line with one dataset, or finishes its removal, and logs the attempt.
+/* run.c: brings the portal in line with one dataset, or finishes its removal, and logs the attempt.
  * False only if no attempt was made: ERROR_CONFLICT while another is. */
 bool dataset_run(struct publisher *publisher, const char *table_name, enum run_reason reason,
                  struct arena *arena, struct attempt_note *out, struct error *err);

@@ -125,7 +125,10 @@ static const char *refresh_extract(struct run *run, struct error *err)
     struct dataset *dataset = portal->dataset;
     const char *folder = path_join(portal->arena, portal->publisher->gateway->settings->state, "publish");
     run->extract.path = arena_printf(portal->arena, "%s/%s.csv", folder, dataset->mark);
-    if (!folder_make(folder, err) || !extract_write(&run->extract, portal->publisher, dataset, err))
+    bool is_landed = strcmp(dataset->origin, ORIGIN_LANDED) == 0;
+    if (!folder_make(folder, err) ||
+        !(is_landed ? extract_landed : extract_source)(&run->extract, portal->publisher, dataset, err) ||
+        !extract_end(&run->extract, err))
         return NULL;
     run->note->rows = run->extract.rows;
     return arena_printf(portal->arena, EXTRACTS_FOLDER "/%s/%s-%lld-%.*s.csv", dataset->mark,
