@@ -15,19 +15,6 @@ struct sampler {
     size_t records;
 };
 
-/* The reader counts from the start of the batch. Returns false. */
-static bool place_in_file(const struct mark *start, struct error *err)
-{
-    struct error inner = *err;
-    char *rest = NULL;
-    if (inner.kind != ERROR_INVALID || !slice_starts_with(slice_of(inner.message), SLICE("line ")))
-        return false;
-    size_t line = strtoul(inner.message + strlen("line "), &rest, 10);
-    size_t column = strtoul(rest + strcspn(rest, "0123456789"), &rest, 10);
-    return fail(err, inner.kind, "line %zu, column %zu%s", line + start->line - 1,
-                column + (line == 1 ? start->column - 1 : 0), rest);
-}
-
 static bool sample_batch(struct batcher *batcher, const struct batch *batch, struct error *err)
 {
     struct sampler *sampler = CONTAINER_OF(batcher, struct sampler, batcher);
@@ -35,6 +22,8 @@ static bool sample_batch(struct batcher *batcher, const struct batch *batch, str
     struct reader_options options = {
         .max_depth = MAX_SAMPLE_DEPTH,
         .array_is_record = !first->is_comma && first->line > 1,
+        .lines_before = first->line - 1,
+        .columns_before = first->column ? first->column - 1 : 0,
     };
     SCOPED(reader_release)
     struct reader *reader = reader_open(batch_body(batch, first, end), &options);
@@ -44,7 +33,7 @@ static bool sample_batch(struct batcher *batcher, const struct batch *batch, str
         inference_add(sampler->inference, record.root);
     progress_show(sampler->path, send_input_position(sampler->input),
                   (uint64_t)sampler->input->status.st_size);
-    return result == READ_END || place_in_file(first, err);
+    return result == READ_END;
 }
 
 static bool sample_file(struct sampler *sampler, const char *path, struct error *err)

@@ -170,6 +170,14 @@ void json_quote(struct buf *out, struct slice text)
     buf_add_char(out, '"');
 }
 
+void json_add_key(struct buf *out, struct slice key)
+{
+    if (out->len && out->ptr[out->len - 1] != '{')
+        buf_add_char(out, ',');
+    json_quote(out, key);
+    buf_add_char(out, ':');
+}
+
 /* Such as -12.50, +1,200 or -1e-3, which a spreadsheet reads as a value. */
 static bool is_signed_number(struct slice text)
 {

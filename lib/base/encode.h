@@ -20,6 +20,9 @@ bool percent_decode(struct buf *out, struct slice text);
 /* A JSON string with its quotes. Bytes that are not UTF-8 become U+FFFD. */
 void json_quote(struct buf *out, struct slice text);
 
+/* Starts a member of the object that `out` has open, with a comma unless it is the first. */
+void json_add_key(struct buf *out, struct slice key);
+
 /* One RFC 4180 field. Text that a spreadsheet would run as a formula gets a leading apostrophe. */
 void csv_quote(struct buf *out, struct slice text);
 

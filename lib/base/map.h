@@ -15,6 +15,9 @@ struct map {
     size_t count, capacity;
 };
 
+/* A pointer as a key. The variable that holds it is what is borrowed. */
+#define ADDRESS_KEY(pointer) ((struct slice){(const char *)&(pointer), sizeof(pointer)})
+
 void *map_get(const struct map *map, struct slice key);
 
 /* `value` must not be NULL. Both return the value that the key had, or NULL. */

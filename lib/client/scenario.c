@@ -37,15 +37,11 @@ static const char *make_malformed(const struct subject *subject, const struct no
 static void write_changed(struct buf *body, const struct node *example, const struct node *changed,
                           const char *value)
 {
-    const char *separator = "";
     buf_add_char(body, '{');
     NODE_EACH_CHILD (member, example) {
         if (member == changed && !value)
             continue;
-        buf_add_text(body, separator);
-        separator = ",";
-        json_quote(body, node_key(member));
-        buf_add_char(body, ':');
+        json_add_key(body, node_key(member));
         if (member == changed)
             buf_add_text(body, value);
         else

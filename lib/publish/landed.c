@@ -52,11 +52,10 @@ static void write_declared(struct buf *out, const struct node *node, struct shap
     NODE_EACH_CHILD (child, node) {
         if (is_limited && !shape_declares(shape, node_key(child)))
             continue;
-        buf_add_text(out, written ? "," : "");
-        if (is_object) {
-            json_quote(out, node_key(child));
-            buf_add_char(out, ':');
-        }
+        if (is_object)
+            json_add_key(out, node_key(child));
+        else if (written)
+            buf_add_char(out, ',');
         write_declared(out, child,
                        is_object ? shape_of_member(shape, node_key(child)) : shape_of_item(shape, written));
         written++;

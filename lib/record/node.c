@@ -83,12 +83,10 @@ void node_write(struct buf *out, const struct node *node)
     }
     buf_add_char(out, node->type == NODE_OBJECT ? '{' : '[');
     NODE_EACH_CHILD (child, node) {
-        if (child != node + 1)
+        if (node->type == NODE_OBJECT)
+            json_add_key(out, node_key(child));
+        else if (child != node + 1)
             buf_add_char(out, ',');
-        if (node->type == NODE_OBJECT) {
-            json_quote(out, node_key(child));
-            buf_add_char(out, ':');
-        }
         node_write(out, child);
     }
     buf_add_char(out, node->type == NODE_OBJECT ? '}' : ']');

@@ -91,7 +91,7 @@ static size_t column_of(struct reader *reader, const char *position)
     size_t column = 1;
     for (char stop = line_end(reader); position > reader->parser.text.ptr && position[-1] != stop; position--)
         column += (position[-1] & 0xc0) != 0x80;
-    return column;
+    return column + (position == reader->parser.text.ptr ? reader->options.columns_before : 0);
 }
 
 static enum read_result report(struct reader *reader, struct error *err)
@@ -255,7 +255,8 @@ static bool check_start(struct reader *reader, struct error *err)
     const char *mistake = NULL;
     if ((*first != '{' && *first != '[') || (text.len > 1 && !text.ptr[1]))
         mistake = text_mistake(text);
-    return !mistake || fail(err, ERROR_INVALID, "line %zu, column 1: %s", reader->counted_line, mistake);
+    return !mistake || fail(err, ERROR_INVALID, "line %zu, column %zu: %s", reader->counted_line,
+                            column_of(reader, text.ptr), mistake);
 }
 
 enum read_result reader_next(struct reader *reader, struct record *record, struct error *err)

@@ -10,8 +10,8 @@ struct reader_options {
     unsigned max_depth;   /* of one record */
     bool array_is_record; /* otherwise, a text that is one array is a batch of its items */
     bool by_lines;        /* JSON Lines: an unreadable line is READ_BAD_LINE, and reading goes on */
-    struct reservation *reservation; /* charged for the parser's memory; may be NULL */
-    size_t lines_before; /* in the file of which the text is a part, for the places that it names */
+    struct reservation *reservation;     /* charged for the parser's memory; may be NULL */
+    size_t lines_before, columns_before; /* where the text starts in its file, for the places it names */
 };
 
 /* Valid until the reader's next call. */

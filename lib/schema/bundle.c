@@ -30,11 +30,6 @@ static void bundler_release(struct bundler *b)
     arena_release(&b->arena);
 }
 
-static struct slice address_key(const struct node *const *node)
-{
-    return (struct slice){(const char *)node, sizeof *node};
-}
-
 /* "user" for all of common/user.schema.json, and "Dose" for its "#/$defs/Dose". */
 static const char *name_import(struct bundler *b, const struct node *node)
 {
@@ -59,21 +54,21 @@ static void find_imports(struct bundler *b)
             map_put(&b->names, node_key(definition), b);
     }
     for (struct reference *reference = b->schema->references; reference; reference = reference->next) {
-        map_put(&b->references, address_key(&reference->keyword), reference);
+        map_put(&b->references, ADDRESS_KEY(reference->keyword), reference);
         if (node_holds(b->schema->document, reference->target) ||
-            map_get(&b->imports, address_key(&reference->target)))
+            map_get(&b->imports, ADDRESS_KEY(reference->target)))
             continue;
         struct import *import = arena_alloc(&b->arena, sizeof *import);
         *import = (struct import){reference->target, name_import(b, reference->target), b->first};
         b->first = import;
-        map_put(&b->imports, address_key(&import->node), import);
+        map_put(&b->imports, ADDRESS_KEY(import->node), import);
     }
 }
 
 static void write_pointer(struct bundler *b, const struct node *target)
 {
     SCOPED(buf_release) struct buf pointer = {0};
-    const struct import *import = map_get(&b->imports, address_key(&target));
+    const struct import *import = map_get(&b->imports, ADDRESS_KEY(target));
     if (import) {
         pointer_add_key(&pointer, b->holder);
         pointer_add_key(&pointer, slice_of(import->name));
@@ -91,19 +86,12 @@ static void write_pointer(struct bundler *b, const struct node *target)
     buf_add_char(b->out, '"');
 }
 
-static void write_key(struct bundler *b, struct slice key, size_t *written)
-{
-    buf_add_text(b->out, (*written)++ ? "," : "");
-    json_quote(b->out, key);
-    buf_add_char(b->out, ':');
-}
-
 static void write_value(struct bundler *b, const struct node *node, enum subschemas where, bool imported);
 
-static void write_imports(struct bundler *b, size_t *written)
+static void write_imports(struct bundler *b)
 {
     for (const struct import *import = b->first; import; import = import->next) {
-        write_key(b, slice_of(import->name), written);
+        json_add_key(b->out, slice_of(import->name));
         write_value(b, import->node, SUBSCHEMA_ITSELF, true);
     }
 }
@@ -132,32 +120,31 @@ static bool is_left_out(const struct keyword *keyword, bool is_root, bool import
 static void write_members(struct bundler *b, const struct node *object, enum subschemas where, bool imported)
 {
     const struct node *root = b->schema->document;
-    size_t written = 0;
     NODE_EACH_CHILD (member, object) {
         const struct keyword *keyword =
             where == SUBSCHEMA_ITSELF ? keyword_of(member, b->schema->draft) : NULL;
-        const struct reference *reference = map_get(&b->references, address_key(&member));
+        const struct reference *reference = map_get(&b->references, ADDRESS_KEY(member));
         bool is_malformed_holder =
             object == root && member->type != NODE_OBJECT && slice_equal(node_key(member), b->holder);
         if (is_left_out(keyword, object == root, imported) || is_malformed_holder)
             continue;
         if (reference) {
-            write_key(b, node_member(object, SLICE("$ref")) ? node_key(member) : SLICE("$ref"), &written);
+            json_add_key(b->out, node_member(object, SLICE("$ref")) ? node_key(member) : SLICE("$ref"));
             write_pointer(b, reference->target);
             continue;
         }
-        write_key(b, node_key(member), &written);
+        json_add_key(b->out, node_key(member));
         write_value(b, member,
                     where == SUBSCHEMAS_CHILDREN ? SUBSCHEMA_ITSELF : keyword_subschemas(keyword, member),
                     imported);
     }
     const struct node *holder = node_member(root, b->holder);
     if (object == holder) {
-        write_imports(b, &written);
+        write_imports(b);
     } else if (object == root && (!holder || holder->type != NODE_OBJECT)) {
-        write_key(b, b->holder, &written);
+        json_add_key(b->out, b->holder);
         buf_add_char(b->out, '{');
-        write_imports(b, &(size_t){0});
+        write_imports(b);
         buf_add_char(b->out, '}');
     }
 }

@@ -22,8 +22,6 @@ struct writer {
     struct component *first, *last;
 };
 
-#define ADDRESS_KEY(pointer) ((struct slice){(const char *)&(pointer), sizeof(pointer)})
-
 static struct component *add_component(struct writer *writer, const struct node *node, const char *name)
 {
     struct component *component = arena_alloc(&writer->arena, sizeof *component);
@@ -59,24 +57,16 @@ static void write_reference(struct writer *writer, const struct node *target)
     buf_printf(writer->out, "\"" COMPONENT_PREFIX "%s\"", component->name);
 }
 
-static void write_key(struct buf *out, struct slice key)
-{
-    if (out->len && out->ptr[out->len - 1] != '{')
-        buf_add_char(out, ',');
-    json_quote(out, key);
-    buf_add_char(out, ':');
-}
-
 static void write_schema(struct writer *writer, const struct node *schema);
 
 /* `lists` chooses between the two kinds of member that "dependencies" has. */
 static void write_by_name(struct writer *writer, struct slice key, const struct node *object, bool lists)
 {
-    write_key(writer->out, key);
+    json_add_key(writer->out, key);
     buf_add_char(writer->out, '{');
     NODE_EACH_CHILD (member, object) {
         if ((member->type == NODE_ARRAY) == lists) {
-            write_key(writer->out, node_key(member));
+            json_add_key(writer->out, node_key(member));
             write_schema(writer, member);
         }
     }
@@ -90,7 +80,7 @@ static void write_member(struct writer *writer, struct slice key, const struct n
         write_by_name(writer, key, value, false);
         return;
     }
-    write_key(writer->out, key);
+    json_add_key(writer->out, key);
     if (where == SUBSCHEMA_ITSELF) {
         write_schema(writer, value);
     } else if (where == SUBSCHEMAS_CHILDREN && value->type == NODE_ARRAY) {
@@ -146,7 +136,7 @@ static void write_keyword(struct writer *writer, const struct node *schema, cons
     const struct keyword *keyword = keyword_of(member, writer->schema->draft);
     bool has_ref = has(schema, KEY_REF, NODE_STRING);
     if (target && (!has_ref || slice_equal(node_key(member), keywords[KEY_REF].name))) {
-        write_key(writer->out, keywords[KEY_REF].name);
+        json_add_key(writer->out, keywords[KEY_REF].name);
         write_reference(writer, target);
         return;
     }
@@ -156,7 +146,7 @@ static void write_keyword(struct writer *writer, const struct node *schema, cons
     if (keyword_check(keyword, member, &culprit))
         return;
     if (keyword->id == KEY_TYPE && has(schema, KEY_OPENAPI_NULLABLE, NODE_BOOLEAN)) {
-        write_key(writer->out, keyword->name);
+        json_add_key(writer->out, keyword->name);
         types_write(writer->out, types_listed(member) | TYPE_NULL);
         return;
     }

@@ -1,6 +1,7 @@
 #include "lib/schema/ecma.h"
 
 #include <ctype.h>
+#include <unicode/uchar.h>
 
 #include "lib/base/alloc.h"
 
@@ -8,55 +9,6 @@
 #define NOT_SPACES \
     "\\u0000-\\u0008\\u000e-\\u001f!-\\u009f\\u00a1-\\u167f\\u1681-\\u1fff\\u200b-\\u2027\\u202a-\\u202e" \
     "\\u2030-\\u205e\\u2060-\\u2fff\\u3001-\\ufefe\\uff00-\\u{10ffff}"
-
-/* PCRE2 knows the general categories by their short names only. */
-static const struct {
-    const char *ecma, *pcre;
-} categories[] = {
-    {"Letter", "L"},
-    {"Cased_Letter", "L&"},
-    {"LC", "L&"},
-    {"Uppercase_Letter", "Lu"},
-    {"Lowercase_Letter", "Ll"},
-    {"Titlecase_Letter", "Lt"},
-    {"Modifier_Letter", "Lm"},
-    {"Other_Letter", "Lo"},
-    {"Mark", "M"},
-    {"Combining_Mark", "M"},
-    {"Nonspacing_Mark", "Mn"},
-    {"Spacing_Mark", "Mc"},
-    {"Enclosing_Mark", "Me"},
-    {"Number", "N"},
-    {"Decimal_Number", "Nd"},
-    {"digit", "Nd"},
-    {"Letter_Number", "Nl"},
-    {"Other_Number", "No"},
-    {"Punctuation", "P"},
-    {"punct", "P"},
-    {"Connector_Punctuation", "Pc"},
-    {"Dash_Punctuation", "Pd"},
-    {"Open_Punctuation", "Ps"},
-    {"Close_Punctuation", "Pe"},
-    {"Initial_Punctuation", "Pi"},
-    {"Final_Punctuation", "Pf"},
-    {"Other_Punctuation", "Po"},
-    {"Symbol", "S"},
-    {"Math_Symbol", "Sm"},
-    {"Currency_Symbol", "Sc"},
-    {"Modifier_Symbol", "Sk"},
-    {"Other_Symbol", "So"},
-    {"Separator", "Z"},
-    {"Space_Separator", "Zs"},
-    {"Line_Separator", "Zl"},
-    {"Paragraph_Separator", "Zp"},
-    {"Other", "C"},
-    {"Control", "Cc"},
-    {"cntrl", "Cc"},
-    {"Format", "Cf"},
-    {"Surrogate", "Cs"},
-    {"Private_Use", "Co"},
-    {"Unassigned", "Cn"},
-};
 
 struct translation {
     struct slice rest;
@@ -108,6 +60,21 @@ static bool translate_surrogate_pair(struct translation *t)
     return true;
 }
 
+/* PCRE2 knows the general categories by their short names only. ICU matches loosely, and ECMA-262 does not.
+ */
+static struct slice short_category(struct slice name)
+{
+    const UProperty property = UCHAR_GENERAL_CATEGORY_MASK;
+    SCOPED(heap_release) char *text = must_printf("%.*s", SLICE_ARG(name));
+    int32_t mask = u_getPropertyValueEnum(property, text);
+    const char *alias;
+    for (int choice = 0; (alias = u_getPropertyValueName(property, mask, choice)); choice++)
+        if (slice_equal(name, slice_of(alias)))
+            return slice_of(
+                mask == U_GC_LC_MASK ? "L&" : u_getPropertyValueName(property, mask, U_SHORT_PROPERTY_NAME));
+    return name;
+}
+
 static void translate_property(struct translation *t)
 {
     copy(t, strlen("\\p{"));
@@ -116,10 +83,7 @@ static void translate_property(struct translation *t)
     const char *close = memchr(t->rest.ptr, '}', t->rest.len);
     struct slice name = {t->rest.ptr, close ? (size_t)(close - t->rest.ptr) : t->rest.len};
     t->rest = slice_after(t->rest, name.len);
-    for (size_t i = 0; i < COUNT_OF(categories); i++)
-        if (slice_equal(name, slice_of(categories[i].ecma)))
-            name = slice_of(categories[i].pcre);
-    buf_add(t->out, name);
+    buf_add(t->out, short_category(name));
     copy(t, 1);
 }
 

@@ -1,16 +1,13 @@
 #include "lib/store/credential.h"
 
+#include <sys/param.h>
+
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 
 #define RENEWAL_MARGIN_MS (5 * MINUTE_MS)
 #define FETCH_GAP_MS SECOND_MS           /* the least time between two fetches */
 #define DISTRUST_GAP_MS (10 * SECOND_MS) /* so that a store that refuses every token causes few fetches */
-
-static int64_t later(int64_t a_ms, int64_t b_ms)
-{
-    return a_ms > b_ms ? a_ms : b_ms;
-}
 
 static void install(struct credential_source *source, struct credential fresh, struct arena *arena)
 {
@@ -19,8 +16,8 @@ static void install(struct credential_source *source, struct credential fresh, s
     fresh.generation = source->current.generation + 1;
     source->current = fresh;
     /* One that seems to have expired already is still tried, as our clock may be the wrong one. */
-    source->renew_at_ms = later(fresh.expires_ms - margin_ms, now_ms + FETCH_GAP_MS);
-    source->usable_until_ms = later(fresh.expires_ms - margin_ms / 10, source->renew_at_ms);
+    source->renew_at_ms = MAX(fresh.expires_ms - margin_ms, now_ms + FETCH_GAP_MS);
+    source->usable_until_ms = MAX(fresh.expires_ms - margin_ms / 10, source->renew_at_ms);
     arena_release(&source->arena);
     source->arena = *arena;
     *arena = (struct arena){0};

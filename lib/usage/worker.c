@@ -2,6 +2,7 @@
 #include "lib/usage/private.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
 #include "lib/base/log.h"
 #include "lib/state/lock.h"
@@ -36,11 +37,6 @@ struct usage_worker {
     unsigned waiters;
 };
 
-static int64_t at_most(int64_t value, int64_t max)
-{
-    return value < max ? value : max;
-}
-
 static bool roll_up_in_turn(struct usage *usage, struct db *db, struct error *err)
 {
     struct usage_worker *worker = usage->worker;
@@ -55,7 +51,7 @@ static bool roll_up_in_turn(struct usage *usage, struct db *db, struct error *er
     int64_t took_ms = clock_steady_ms() - start_ms;
     if (took_ms > FULL_LISTING_IS_CHEAP_MS)
         worker->next_full_listing_ms =
-            start_ms + at_most(took_ms * FULL_LISTING_REST_FACTOR, FULL_LISTING_MAX_REST_MS);
+            start_ms + MIN(took_ms * FULL_LISTING_REST_FACTOR, FULL_LISTING_MAX_REST_MS);
     return true;
 }
 
@@ -112,7 +108,7 @@ static void tick(void *context)
 
     int64_t now_ms = clock_steady_ms(), period_ms = usage->config.rollup_every_ms;
     worker->next_round_ms = now_ms + period_ms;
-    worker->rested_ms = now_ms + at_most((now_ms - start_ms) * ROUND_REST_FACTOR, period_ms);
+    worker->rested_ms = now_ms + MIN((now_ms - start_ms) * ROUND_REST_FACTOR, period_ms);
 }
 
 void worker_start(struct usage *usage)

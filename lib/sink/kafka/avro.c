@@ -53,18 +53,13 @@ struct holder {
 /* libavro keeps one error message for all threads. Encoding makes no call that would set it. */
 static pthread_mutex_t error_mutex = PTHREAD_MUTEX_INITIALIZER;
 
-static struct slice address_key(const avro_schema_t *schema)
-{
-    return (struct slice){(const char *)schema, sizeof *schema};
-}
-
 static bool index_types(struct avro_codec *codec, avro_schema_t schema, const struct node *declaration,
                         const struct holder *holder, struct error *err)
 {
     if (is_avro_record(schema) || is_avro_fixed(schema)) {
         avro_schema_t *key = arena_alloc(&codec->arena, sizeof *key);
         *key = schema;
-        map_put(&codec->named, address_key(key), (void *)declaration);
+        map_put(&codec->named, ADDRESS_KEY(*key), (void *)declaration);
     }
     for (; is_avro_link(schema) && holder; holder = holder->outer)
         if (holder->record == avro_schema_link_target(schema))
@@ -287,7 +282,7 @@ static bool fill(struct avro_encoder *encoder, avro_value_t *value, const struct
     avro_type_t type = avro_value_get_type(value);
     if (type == AVRO_RECORD || type == AVRO_FIXED) {
         avro_schema_t schema = avro_value_get_schema(value);
-        declaration = map_get(&encoder->codec->named, address_key(&schema));
+        declaration = map_get(&encoder->codec->named, ADDRESS_KEY(schema));
     }
     switch (type) {
     case AVRO_RECORD:
