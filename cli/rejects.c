@@ -4,7 +4,7 @@
 #include "cli/schema_flags.h"
 #include "lib/base/clock.h"
 #include "lib/base/name.h"
-#include "lib/client/batch.h"
+#include "lib/decode/body.h"
 #include "lib/rejects/replay.h"
 #include "lib/usage/usage.h"
 
@@ -231,7 +231,7 @@ static bool read_corrected(const struct call *call, struct replay *replay, struc
     if (replay->selection.ids.count != 1)
         return fail(err, ERROR_CONFIG, "--file stands in for one reject, so give exactly one id");
     replay->corrected = body;
-    replay->corrected_type = content_type_of_file(path);
+    replay->corrected_type = body_format_of_file(path)->content_type;
     replay->corrected_encoding = slice_ends_with(slice_of(path), SLICE(".gz")) ? "gzip" : NULL;
     return file_read(path, body, err) || fail(err, ERROR_CONFIG, "%s", err->message);
 }

@@ -38,10 +38,5 @@ struct batcher {
     bool (*take)(struct batcher *batcher, const struct batch *batch, struct error *err);
 };
 
-static inline const char *content_type_of_file(const char *name)
-{
-    return body_format_of_file(name)->content_type;
-}
-
 /* `name` tells the format by its ending; otherwise the text itself does. */
 bool batcher_run(struct batcher *batcher, struct send_input *input, const char *name, struct error *err);

@@ -181,6 +181,18 @@ def test_a_diff_can_try_the_new_schema_on_what_has_landed(gateway):
     )
 
 
+@pytest.mark.parametrize("name, pack", [("long.json", bytes), ("long.json.gz", gzip.compress)])
+def test_a_diff_names_the_right_place_far_into_a_landed_file(gateway, name, pack):
+    text = lines({"id": i, "note": 5 if i == 30000 else "fine"} for i in range(40000))
+    write_atomically(gateway.folder / "landing/incoming/meal" / name, pack(text.encode()))
+    new = changed(note={"type": "string"})
+
+    landed = json.loads(diff(gateway.folder, new, "--against", "meal", "--json", code=1))["landed"]
+
+    assert landed["records"] == 40000
+    assert [(error["record"], error["line"]) for error in landed["errors"]] == [(30000, 30001)]
+
+
 def test_no_webhook_schema_differs_from_itself_but_a_shared_definition_is_followed(tmp_path, public_data):
     original = public_data / "github-webhooks/schemas"
     for path in original.rglob("*.json"):
