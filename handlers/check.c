@@ -10,6 +10,7 @@ bool handle_check(struct request *request, struct error *err)
     if (!client_is_admin(request->caller.client)) {
         json_object_del(report, "sinks");
         json_object_del(report, "state");
+        json_object_del(report, "stopped");
     }
     return reply_json(request, ok ? 200 : 503, report);
 }

@@ -11,13 +11,14 @@ async function check() {
 }
 
 export async function sinkWarnings() {
-  const { status, sinks, state } = await check();
-  if (!sinks) return status !== "ok" && notice("bad", "The gateway cannot reach some of its storage.");
+  const { status, sinks, state, stopped } = await check();
+  if (!sinks) return status !== "ok" && notice("bad", "The gateway cannot land some records.");
   const warning = (sink) =>
     notice("bad", "The sink ", el("a", { href: "#/sinks" }, sink.name), " is failing.");
   return [
     ...sinks.filter((sink) => !sink.ok).map(warning),
     ...state.map(({ error }) => notice("bad", "The state folder is failing: ", error)),
+    ...stopped.map(({ name, error }) => notice("bad", `The table ${name} is stopped: `, error)),
   ];
 }
 

@@ -165,6 +165,17 @@ static json_t *list_troubles(struct gateway *gateway)
     return troubles;
 }
 
+static json_t *list_stopped_tables(struct gateway *gateway)
+{
+    SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(gateway);
+    json_t *stopped = must_have(json_array());
+    for (size_t i = 0; i < catalog->table_count; i++)
+        if (catalog->tables[i].stopped)
+            json_array_append_new(stopped, json_pack("{s:s, s:o}", "name", catalog->tables[i].name, "error",
+                                                     document_text(catalog->tables[i].stopped)));
+    return stopped;
+}
+
 json_t *health_report(struct health *health)
 {
     json_t *sinks = probe_sinks(health), *state = json_array(), *sink, *message;
@@ -172,7 +183,8 @@ json_t *health_report(struct health *health)
     const char *name;
     json_object_foreach (json_object_get(troubles, "state"), name, message)
         json_array_append_new(state, json_pack("{s:s, s:O}", "name", name, "error", message));
-    bool all_ok = !json_array_size(state);
+    json_t *stopped = list_stopped_tables(health->gateway);
+    bool all_ok = !json_array_size(state) && !json_array_size(stopped);
     size_t i;
     json_array_foreach (sinks, i, sink) {
         message = json_object_get(json_object_get(troubles, "sink"), health->probes[i].sink->name);
@@ -180,7 +192,8 @@ json_t *health_report(struct health *health)
             mark_failed(sink, json_string_value(message));
         all_ok &= is_ok(sink);
     }
-    return json_pack("{s:s, s:o, s:o}", "status", all_ok ? "ok" : "failing", "sinks", sinks, "state", state);
+    return json_pack("{s:s, s:o, s:o, s:o}", "status", all_ok ? "ok" : "failing", "sinks", sinks, "state",
+                     state, "stopped", stopped);
 }
 
 static struct health *health_new(struct gateway *gateway)

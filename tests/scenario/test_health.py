@@ -52,6 +52,20 @@ def test_a_table_that_cannot_land_stops_failing_the_check_once_it_is_removed(new
     await_green(gateway)
 
 
+def test_a_table_that_its_settings_have_stopped_fails_the_check(new_gateway):
+    def hashing(key):
+        return {"transform": {"hash": ["/item"], "hash_key": key * 32}}
+
+    gateway = meal_gateway(new_gateway, table=hashing("a")).start()
+    assert gateway.acme.post("meal", {"id": 1, "item": "soup"}).status == 200
+    gateway.configure(tables={"meal": hashing("b")})
+    [stopped] = failing_report(gateway)["stopped"]
+    assert stopped["name"] == "meal" and "hash_key" in stopped["error"]
+    assert gateway.acme.get("/api/check").json == {"status": "failing"}
+    gateway.configure(tables={"meal": hashing("a")})
+    await_green(gateway)
+
+
 def test_the_end_of_an_outage_that_the_probe_saw_needs_no_write_to_show(new_gateway):
     gateway = meal_gateway(new_gateway)
     outage = Outage(gateway.folder / "landing")
