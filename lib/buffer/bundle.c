@@ -1,6 +1,6 @@
 #include "lib/buffer/bundle.h"
 
-#include <stdio.h>
+#include <fcntl.h>
 
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
@@ -164,7 +164,8 @@ static bool copy_bundle(struct file_source *lines, struct consumer *to, struct e
 struct spool {
     struct consumer consumer;
     const char *path;
-    FILE *file;
+    int fd;
+    struct buf pending; /* small pieces share a write */
 };
 
 static bool fail_to_spool(const struct spool *spool, struct error *err)
@@ -172,23 +173,30 @@ static bool fail_to_spool(const struct spool *spool, struct error *err)
     return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", spool->path);
 }
 
+static bool spool_flush(struct spool *spool, struct error *err)
+{
+    struct slice bytes = buf_slice(&spool->pending);
+    spool->pending.len = 0;
+    return buf_check(&spool->pending, err) && (fd_write(spool->fd, bytes) || fail_to_spool(spool, err));
+}
+
 static bool spool_piece(struct consumer *consumer, struct slice piece, struct error *err)
 {
     struct spool *spool = CONTAINER_OF(consumer, struct spool, consumer);
-    return fwrite(piece.ptr, 1, piece.len, spool->file) == piece.len || fail_to_spool(spool, err);
+    buf_add(&spool->pending, piece);
+    return spool->pending.len < SPOOL_BUFFER_BYTES || spool_flush(spool, err);
 }
 
 /* The spool needs no sync: after a crash it is made again from the log. */
 static bool spool_bundle(const struct file_format *format, struct file_source *lines, const char *path,
                          struct error *err)
 {
-    SCOPED(heap_release) char *buffer = must_alloc(SPOOL_BUFFER_BYTES);
-    struct spool spool = {{spool_piece}, path, fopen(path, "we")};
-    if (!spool.file)
+    struct spool spool = {{spool_piece}, path, open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
+    if (spool.fd < 0)
         return fail_to_spool(&spool, err);
-    setbuffer(spool.file, buffer, SPOOL_BUFFER_BYTES);
-    bool ok = format->write(lines, &spool.consumer, err);
-    bool closed = fclose(spool.file) == 0;
+    bool ok = format->write(lines, &spool.consumer, err) && spool_flush(&spool, err);
+    buf_release(&spool.pending);
+    bool closed = close(spool.fd) == 0;
     return ok && (closed || fail_to_spool(&spool, err));
 }
 
