@@ -5,6 +5,8 @@
  * it wrote anything: see plan.h. */
 #include "lib/ingest/ingest.h"
 
+#include <assert.h>
+
 #include <stdatomic.h>
 
 #include "lib/base/clock.h"
@@ -48,7 +50,7 @@ enum stage {
 };
 
 /* What the present thread may be used for. Each allows those before it. */
-enum leeway { MAY_HAND_ON, MAY_COMPUTE, MAY_WAIT };
+enum thread_use { MAY_HAND_ON, MAY_COMPUTE, MAY_WAIT };
 
 /* One of the table's sinks. Until it has the parcel, or has refused it, the outcome is OUTCOME_RETRY. */
 struct target {
@@ -78,7 +80,7 @@ struct memory {
 struct run {
     struct ingest *ingest;
     enum stage stage;
-    enum leeway leeway;
+    enum thread_use thread_may;
     struct task task;
     struct latch *caller; /* under ingest_run(), which does every stage on its own thread */
 
@@ -112,7 +114,7 @@ static void resume(struct run *run, enum stage stage)
         latch_set(run->caller);
         return;
     }
-    run->leeway = MAY_HAND_ON;
+    run->thread_may = MAY_HAND_ON;
     advance(run);
 }
 
@@ -345,7 +347,7 @@ static enum stage validate(struct run *run)
         qsort(refusals, count, sizeof *refusals, compare_refusals);
     if (!run->is_unreadable && !validate_records(validation, refusals, count, err)) {
         if (validation->gave_up) {
-            run->leeway = MAY_HAND_ON;
+            run->thread_may = MAY_HAND_ON;
             return VALIDATE;
         }
         if (err->kind != ERROR_INVALID)
@@ -420,7 +422,7 @@ static void add_target(struct run *run, struct sink *sink)
                                   .arena = ingest->arena,
                                   .done = on_delivered,
                                   .context = run,
-                                  .may_wait = run->leeway == MAY_WAIT,
+                                  .may_wait = run->thread_may == MAY_WAIT,
                                   .refuse = note_refusal,
                                   .outcome = OUTCOME_RETRY};
     if (memory &&
@@ -442,7 +444,7 @@ static enum stage fail_for_sink(struct run *run, const struct target *target)
     return conclude(run, INGEST_FAILED);
 }
 
-static enum stage hand_over(struct run *run, enum leeway needed);
+static enum stage hand_over(struct run *run, enum thread_use needed);
 
 static enum stage prepare(struct run *run)
 {
@@ -477,7 +479,7 @@ static enum stage prepare(struct run *run)
         return conclude(run, INGEST_FAILED);
     if (!run->refusals.len)
         return ADMIT;
-    /* Records that a sink refuses are rare, so they are dealt with by sifting the body once more. */
+    /* Records that a sink refuses are rare, so they are dealt with by validating the body once more. */
     if (!run->validated_again) {
         run->validated_again = true;
         return VALIDATE;
@@ -863,7 +865,7 @@ static enum stage reply(struct run *run)
 
 static const struct {
     enum stage (*run)(struct run *run);
-    enum leeway needs;
+    enum thread_use needs;
 } stages[] = {
     [DECODE] = {decode, MAY_COMPUTE},
     [FIND_KEY] = {find_key, MAY_COMPUTE},
@@ -894,15 +896,15 @@ static void advance_in_pool(struct task *task)
 }
 
 /* Has a pool's thread do the present stage. */
-static enum stage hand_over(struct run *run, enum leeway needed)
+static enum stage hand_over(struct run *run, enum thread_use needed)
 {
     struct gateway *gateway = run->ingest->gateway;
-    run->leeway = needed;
+    run->thread_may = needed;
     run->task.run = advance_in_pool;
     run->task.owner = run->ingest->arena->reservation ? run->ingest->arena->reservation->owner_held : NULL;
     if (pool_submit(needed == MAY_WAIT ? gateway->waiters : gateway->workers, &run->task))
         return SUSPENDED;
-    run->leeway = MAY_HAND_ON;
+    run->thread_may = MAY_HAND_ON;
     run->is_final = false;
     run->ingest->result.verdict = INGEST_FAILED;
     fail(&run->ingest->result.error, ERROR_BUSY, "too many requests are waiting their turn");
@@ -914,8 +916,8 @@ static void advance(struct run *run)
 {
     for (enum stage stage = run->stage; stage != SUSPENDED;) {
         run->stage = stage;
-        stage =
-            run->leeway >= stages[stage].needs ? stages[stage].run(run) : hand_over(run, stages[stage].needs);
+        stage = run->thread_may >= stages[stage].needs ? stages[stage].run(run)
+                                                       : hand_over(run, stages[stage].needs);
     }
 }
 
@@ -926,11 +928,13 @@ static void release_run(void *object)
     buf_release(&run->refusals);
 }
 
-static struct run *new_run(struct ingest *ingest, enum leeway leeway)
+static struct run *new_run(struct ingest *ingest, enum thread_use thread_may)
 {
+    assert(!(ingest->key.len && ingest->source));
+    assert(!ingest->key.len || ingest->keys);
     struct run *run = arena_alloc(ingest->arena, sizeof *run);
     run->ingest = run->validation.ingest = ingest;
-    run->leeway = leeway;
+    run->thread_may = thread_may;
     run->validation.plan = &run->plan;
     run->refusals.reservation = ingest->arena->reservation;
     run->targets = arena_alloc(ingest->arena, ingest->table->sink_count * sizeof *run->targets);
