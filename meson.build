@@ -43,7 +43,7 @@ foreach name : ['libmicrohttpd', 'gnutls', 'jansson', 'libcrypto', 'libpcre2-8',
                 'libcurl', 'libxml-2.0', 'icu-uc', 'sqlite3', 'zlib']
   deps += dependency(name, include_type: 'system')
 endforeach
-foreach feature, name : {'kafka': 'rdkafka', 'avro': 'avro-c', 'odbc': 'odbc'}
+foreach feature, name : {'kafka': 'rdkafka', 'avro': 'avro-c', 'odbc': 'odbc', 'postgres': 'libpq'}
   found = dependency(name, required: get_option(feature), include_type: 'system')
   deps += found
   has += {feature: found.found()}
@@ -69,7 +69,7 @@ cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   unit_tests = [
     'test_base', 'test_buffer_drain', 'test_buffer_log', 'test_conformance', 'test_cron', 'test_policy',
-    'test_reader', 'test_schema', 'test_sigv4', 'test_usage',
+    'test_reader', 'test_schema', 'test_sigv4', 'test_state', 'test_usage',
   ]
   foreach name : unit_tests
     test(name, executable(name, f'tests/unit/@name@.c', dependencies: [core, cmocka]), timeout: 300)

@@ -65,7 +65,8 @@ sources += files(
   'source/snowflake.c', 'source/snowflake_token.c', 'source/snowflake_types.c', 'source/source.c',
   'source/value.c',
 
-  'state/db.c', 'state/folder_format.c', 'state/lock.c', 'state/sqlite.c',
+  'state/db.c', 'state/folder_format.c', 'state/lease.c', 'state/lock.c', 'state/sqlite.c',
+  'state/state.c',
 
   'store/azure.c', 'store/azure_credentials.c', 'store/azure_settings.c', 'store/azure_sign.c',
   'store/cloud_call.c', 'store/cloud_files.c', 'store/cloud_list.c', 'store/cloud_settings.c',
@@ -96,4 +97,8 @@ if has['odbc']
     'source/odbc.c', 'source/odbc_mariadb.c', 'source/odbc_postgres.c', 'source/odbc_rows.c',
     'source/odbc_sqlite.c',
   )
+endif
+
+if has['postgres']
+  sources += files('state/postgres.c')
 endif

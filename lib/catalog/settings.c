@@ -34,6 +34,22 @@ static const struct option_spec tls_options[] = {
 };
 DESCRIBE_OPTIONS(tls_options, "settings.tls");
 
+static const struct option_spec fleet_options[] = {
+    {OPTION(struct fleet_settings, postgres, OPTION_STRING),
+     .help = "A libpq connection string. All replicas name the same database."},
+    {OPTION(struct fleet_settings, schema, OPTION_STRING), .fallback = "landfall",
+     .help = "The schema in which Landfall makes its tables."},
+    {OPTION(struct fleet_settings, password_file, OPTION_FILE),
+     .help = "A file with the password, which is read again for each connection."},
+    {OPTION(struct fleet_settings, name, OPTION_STRING),
+     .help = "What `landfall fleet` calls this replica. By default the host's name."},
+    {OPTION_AS("lease", struct fleet_settings, lease_ms, OPTION_DURATION), .fallback = "15s",
+     .min = SECOND_MS, .max = MINUTE_MS,
+     .help = "How long a replica may be silent before others take over its keys and jobs."},
+    {0},
+};
+DESCRIBE_OPTIONS(fleet_options, "settings.fleet");
+
 static const struct option_spec options[] = {
     {OPTION(struct settings, listen, OPTION_STRING), .fallback = "127.0.0.1:8080",
      .help = "The address to serve, such as `[::]:8080`. Port 0 takes a free one."},
@@ -50,6 +66,8 @@ static const struct option_spec options[] = {
     {OPTION(struct settings, limits, OPTION_GROUP), .group = limit_options,
      .help = "Bounds on size, time and memory."},
     {OPTION(struct settings, tls, OPTION_GROUP), .group = tls_options, .help = "Serves HTTPS."},
+    {OPTION(struct settings, fleet, OPTION_GROUP), .group = fleet_options,
+     .help = "Makes several replicas one gateway, through PostgreSQL."},
     {OPTION(struct settings, trusted_proxies, OPTION_STRINGS),
      .help = "Addresses and ranges whose `X-Forwarded-For` is believed."},
     {OPTION_AS("jwt_leeway", struct settings, jwt_leeway_ms, OPTION_DURATION), .fallback = "60s",
@@ -95,6 +113,19 @@ static bool read_refs(struct settings *settings, struct error *err)
     return true;
 }
 
+static bool check_fleet(const struct settings *settings, struct error *err)
+{
+    struct option_scope scope = option_scope_enter(&settings->scope, "fleet");
+    if (!settings->fleet.postgres)
+        return !json_object_get(settings->document, "fleet") ||
+               option_fail(&scope, "postgres", err, "is required");
+#if HAVE_POSTGRES
+    return postgres_check_settings(&settings->fleet, &scope, err);
+#else
+    return option_fail(&scope, NULL, err, "this build of Landfall has no PostgreSQL");
+#endif
+}
+
 static bool fail_for_missing(const char *path, struct error *err)
 {
     SCOPED(heap_release) char *as_text = must_printf("%s.txt", path);
@@ -125,7 +156,7 @@ static bool read_settings(struct settings *settings, const char *path, struct er
         return option_fail(scope, "public_url", err, "must start with http:// or https://");
     if (!settings->sinks)
         settings->sinks = document_keep(arena, json_pack("{s:{s:s}}", DEFAULT_SINK, "type", "local"));
-    return read_refs(settings, err);
+    return check_fleet(settings, err) && read_refs(settings, err);
 }
 
 struct settings *settings_load(const char *path, struct error *err)

@@ -3,6 +3,7 @@
 
 #include "lib/config/options.h"
 #include "lib/schema/schema.h"
+#include "lib/state/postgres.h"
 
 #define DEFAULT_SINK "landing"
 
@@ -31,6 +32,7 @@ struct settings {
     int64_t loops; /* 0 is one a core */
     struct limits limits;
     struct tls_settings tls;
+    struct fleet_settings fleet;
     struct strings trusted_proxies;
     int64_t jwt_leeway_ms, idempotency_ttl_ms;
     const char *metrics_listen;

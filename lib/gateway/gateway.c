@@ -87,6 +87,8 @@ static bool open_quarantine(struct gateway *gateway, struct error *err)
 static bool open_parts(struct gateway *gateway, struct reporter *reporter, struct error *err)
 {
     const struct settings *settings = gateway->settings;
+    gateway->state = must_alloc(sizeof *gateway->state);
+    *gateway->state = (struct state){settings->state, settings->fleet.postgres ? &settings->fleet : NULL};
     gateway->budget.limit = (size_t)settings->limits.memory_bytes;
     gateway->workers = pool_new("worker", WORKERS_A_CORE * core_count(), MAX_WAITING_TASKS);
     gateway->waiters = pool_new("waiter", WAITERS, MAX_WAITING_TASKS);
@@ -162,6 +164,9 @@ void gateway_release(struct gateway **reference)
         sink_close(gateway->sinks[i]);
     guard_free(gateway->guard);
     catalog_release(&gateway->catalog);
+    if (gateway->state)
+        session_end(gateway->state);
+    free(gateway->state);
     settings_free(gateway->settings);
     free(gateway);
 }

@@ -5,6 +5,7 @@
 #include "lib/catalog/load.h"
 #include "lib/policy/guard.h"
 #include "lib/quarantine/quarantine.h"
+#include "lib/state/lease.h"
 
 struct ingest;
 enum via { VIA_UPLOAD, VIA_PULL, VIA_REPLAY };
@@ -18,6 +19,7 @@ struct delivery_observer {
 /* All of this stays fixed from open to close, and may be used from any thread. */
 struct gateway {
     struct settings *settings; /* as at the start: only the catalog follows later changes */
+    struct state *state;
     struct sink **sinks;
     size_t sink_count;
     struct sink *quarantine_sink;

@@ -7,6 +7,8 @@
 #include "lib/base/error.h"
 #include "lib/base/slice.h"
 
+struct db;
+
 struct db_file {
     const char *name; /* of <folder>/<name>.db */
     /* Ends at NULL. Entry N takes the file from format version N to N + 1: add to it, and never edit it. */
@@ -17,7 +19,20 @@ struct db_file {
         DB_SALVAGED,      /* it is set aside, and a new one gets the rows that can still be read */
     } when_damaged;
     const char *advice; /* for the operator: the way out if it is irreplaceable, and otherwise the cost */
+
+    /* For a fleet: see state.h and postgres.h. */
+    bool is_shared, locks_rows;
+    bool (*bring_in)(struct db *file, struct db *shared,
+                     struct error *err); /* by default, all rows are copied */
 };
+
+static inline int64_t db_newest_version(const struct db_file *file)
+{
+    int64_t newest = 0;
+    while (file->migrations[newest])
+        newest++;
+    return newest;
+}
 
 /* Opens or creates the file. One from a later release is refused, with ERROR_CONFIG. Damage that any
  * connection has met is dealt with here, so after a failure close the connection and make another.
@@ -39,6 +54,7 @@ struct db_value {
     enum { DB_END, DB_TEXT, DB_INT, DB_BLOB } type;
     struct slice bytes;
     int64_t number;
+    bool is_null;
 };
 
 /* Values for a statement's "?"s, which are copied. A NULL text is SQL NULL. */
@@ -75,6 +91,7 @@ struct db_driver {
     struct slice (*blob)(const struct db_rows *rows, int column);
     int64_t (*integer)(const struct db_rows *rows, int column);
     int64_t (*changes)(struct db *db);
+    bool (*queue)(struct db *db, const char *sql, const struct db_value *args, struct error *err);
     bool (*begin)(struct db *db, struct error *err);
     bool (*end)(struct db *db, bool succeeded, struct error *err);
     bool (*is_spoilt)(struct db *db);
@@ -125,6 +142,13 @@ static inline bool db_begin(struct db *db, struct error *err)
 static inline bool db_end(struct db *db, bool succeeded, struct error *err)
 {
     return db->driver->end(db, succeeded, err);
+}
+
+/* db_run() within a transaction, for a statement whose result is not needed. It may wait to be sent with
+ * later ones, and so may fail as late as db_end(). */
+static inline bool db_queue(struct db *db, const char *sql, const struct db_value *args, struct error *err)
+{
+    return db->driver->queue(db, sql, args, err);
 }
 
 /* How many rows the last statement added, changed or deleted. */

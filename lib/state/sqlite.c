@@ -121,17 +121,9 @@ static bool read_version(struct db *db, int64_t newest, int64_t *version, struct
     return db_rows_check(&rows, err);
 }
 
-static int64_t newest_version(const char *const *migrations)
+static bool migrate(struct db *db, const struct db_file *file, struct error *err)
 {
-    int64_t newest = 0;
-    while (migrations[newest])
-        newest++;
-    return newest;
-}
-
-static bool migrate(struct db *db, const char *const *migrations, struct error *err)
-{
-    int64_t version, newest = newest_version(migrations);
+    int64_t version, newest = db_newest_version(file);
     if (!read_version(db, newest, &version, err))
         return false;
     if (version == newest)
@@ -139,7 +131,7 @@ static bool migrate(struct db *db, const char *const *migrations, struct error *
     /* Read again under the lock: another process may have got there first. */
     bool ok = db_begin(db, err) && read_version(db, newest, &version, err);
     for (; ok && version < newest; version++)
-        ok = run_script(db, migrations[version], err);
+        ok = run_script(db, file->migrations[version], err);
     SCOPED(heap_release) char *stamp = must_printf("PRAGMA user_version = %lld", (long long)newest);
     return db_end(db, ok && run_script(db, stamp, err), err);
 }
@@ -167,7 +159,7 @@ static struct db *open_migrated(const char *path, const struct db_file *file, st
     if (!db)
         return NULL;
     *known = find_known(db, file);
-    if (run_script(db, connection_settings, err) && migrate(db, file->migrations, err))
+    if (run_script(db, connection_settings, err) && migrate(db, file, err))
         return db;
     db_release(&db);
     return NULL;
@@ -282,7 +274,7 @@ struct db *db_open_copy(const char *folder, const struct db_file *file)
         copy ? sqlite3_backup_init(handle(copy), "main", handle(original), "main") : NULL;
     bool is_whole = backup && sqlite3_backup_step(backup, -1) == SQLITE_DONE;
     sqlite3_backup_finish(backup);
-    if (!is_whole || !migrate(copy, file->migrations, &ignored))
+    if (!is_whole || !migrate(copy, file, &ignored))
         db_release(&copy);
     return copy;
 }
@@ -298,8 +290,7 @@ void db_examine(const char *folder, const struct db_file *file, bool reads_it_al
     struct error err;
     int64_t version;
     SCOPED(db_release) struct db *db = open_path(path, SQLITE_OPEN_READONLY, &err);
-    if (db && !read_version(db, newest_version(file->migrations), &version, &err) &&
-        err.kind == ERROR_CONFIG) {
+    if (db && !read_version(db, db_newest_version(file), &version, &err) && err.kind == ERROR_CONFIG) {
         report_error(reporter, "%s", err.message);
     } else if (reads_it_all && is_damaged(path)) {
         fail_as_damaged(path, file, &err);
@@ -309,6 +300,8 @@ void db_examine(const char *folder, const struct db_file *file, bool reads_it_al
 
 static int bind_value(sqlite3_stmt *statement, int position, const struct db_value *value)
 {
+    if (value->is_null)
+        return sqlite3_bind_null(statement, position);
     if (value->type == DB_INT)
         return sqlite3_bind_int64(statement, position, value->number);
     if (value->type == DB_TEXT)
@@ -418,6 +411,7 @@ static const struct db_driver sqlite_driver = {
     .blob = sqlite_blob,
     .integer = sqlite_integer,
     .changes = sqlite_changes,
+    .queue = db_run,
     .begin = sqlite_begin,
     .end = sqlite_end,
     .is_spoilt = sqlite_is_spoilt,

@@ -70,3 +70,14 @@ def postgres():
 @pytest.fixture
 def database(postgres):
     return postgres.new_database()
+
+
+@pytest.fixture
+def pooled(database):
+    """The same database, reached through PgBouncer."""
+    with tempfile.TemporaryDirectory(prefix="landfall-pgbouncer-") as folder:
+        Path(folder).chmod(0o755)
+        pooler = Server("pgbouncer", Path(folder), Postgres.takes_queries)
+        pooler.ports.append(database.port)
+        with pooler:
+            yield Database(pooler.port, database.name)

@@ -1,0 +1,33 @@
+/* Where a gateway keeps its state: in a folder, and in a fleet also in PostgreSQL. Threads: any. */
+#pragma once
+
+#include <pthread.h>
+
+#include "lib/base/uuid.h"
+#include "lib/state/postgres.h"
+
+struct state {
+    const char *folder;
+    const struct fleet_settings *fleet; /* NULL without a fleet */
+
+    /* The state's own. */
+    pthread_mutex_t mutex;
+    struct uuid replica;
+    struct session *session;
+};
+
+/* Names this state folder for as long as it lasts, whatever host it is on. It is made on first use. Blocks.
+ */
+bool state_replica_id(struct state *state, struct uuid *out, struct error *err);
+
+/* As db_connect(). In a fleet a shared concern is in PostgreSQL and never in its file, whose rows the first
+ * connection brings in. */
+struct db *state_connect(struct state *state, const struct db_file *file, struct error *err);
+
+/* For one who keeps a connection in *db: makes it, or replaces it if it is spoilt. */
+bool state_reconnect(struct state *state, const struct db_file *file, struct db **db, struct error *err);
+
+/* For a concern's bring_in(): copies a table's rows. With no `on_conflict` clause, a row that is there stays.
+ */
+bool db_copy_table(struct db *from, struct db *to, const char *table, const char *on_conflict,
+                   struct error *err);
