@@ -1,0 +1,84 @@
+/* Parquet as a file format: JSON Lines to typed rows, and back. */
+#include <sys/param.h>
+
+#include "lib/table/format.h"
+#include "lib/table/rows.h"
+
+enum { RUN_BYTES = 256 << 10, BASE_MEMORY = 256 << 20, MEMORY_PER_BYTE = 16 };
+
+struct writing {
+    struct consumer runs, *file;
+    struct row_writer *rows;
+    struct budget budget;
+};
+
+static bool write_piece(void *context, struct slice bytes, struct error *err)
+{
+    struct writing *writing = context;
+    return writing->file->consume(writing->file, bytes, err);
+}
+
+/* A row group is far within the budget. It stops a record whose nulls, one for every column under each item of
+ * a list, take many times its own size. */
+static bool write_run(struct consumer *runs, struct slice run, struct error *err)
+{
+    struct writing *writing = CONTAINER_OF(runs, struct writing, runs);
+    writing->budget.limit = MAX(writing->budget.limit, BASE_MEMORY + MEMORY_PER_BYTE * run.len);
+    return row_writer_add_lines(writing->rows, run, err);
+}
+
+static bool write_parquet(struct file_source *lines, struct typing *typing, struct consumer *file,
+                          struct error *err)
+{
+    struct writing writing = {{write_run}, file, .budget.limit = BASE_MEMORY};
+    struct reservation reservation = {&writing.budget};
+    SCOPED(row_writer_release) struct row_writer *rows = writing.rows = row_writer_new(
+        typing->columns, (struct parquet_writer_options){write_piece, &writing, .reservation = &reservation});
+    struct row_counts counts;
+    if (jsonl_format.read(lines, &writing.runs, err) && row_writer_finish(rows, &counts, err)) {
+        typing->rescued = counts.rescued;
+        return true;
+    }
+    return reservation.could_never_fit &&
+           fail(err, ERROR_TOO_LARGE, "a record takes more than %zu MiB as columns", writing.budget.limit >> 20);
+}
+
+static bool read_range(void *context, uint64_t offset, size_t length, struct buf *out, struct error *err)
+{
+    struct file_source *file = context;
+    return file->read_range(file, offset, length, out, err);
+}
+
+static bool read_parquet(struct file_source *file, struct consumer *lines, struct error *err)
+{
+    struct parquet_source source = {.read = read_range, .context = file};
+    if (!file->measure(file, &source.size, err))
+        return false;
+    SCOPED(parquet_reader_release) struct parquet_reader *reader = parquet_reader_open(source, err);
+    SCOPED(columns_release) struct columns *columns = reader ? columns_of_file(reader, err) : NULL;
+    if (!columns || !parquet_reader_select(reader, &columns->fields, err))
+        return false;
+    SCOPED(buf_release) struct buf run = {0};
+    for (struct parquet_value *row; parquet_read_row(reader, &row, err);) {
+        if (row) {
+            row_to_json(columns, row, &run);
+            buf_add_char(&run, '\n');
+        }
+        if (row && run.len < RUN_BYTES)
+            continue;
+        if (!buf_check(&run, err) || (run.len && !lines->consume(lines, buf_slice(&run), err)))
+            return false;
+        if (!row)
+            return true;
+        run.len = 0;
+    }
+    return false;
+}
+
+const struct file_format parquet_format = {
+    .suffix = ".parquet",
+    .content_type = "application/vnd.apache.parquet",
+    .is_typed = true,
+    .write = write_parquet,
+    .read = read_parquet,
+};
