@@ -40,7 +40,7 @@ if not meson.get_compiler('cpp').links('''#include <simdjson.h>
     'Versions 3.0 and 3.12 do.').format(simdjson.version()))
 endif
 foreach name : ['libmicrohttpd', 'gnutls', 'jansson', 'libcrypto', 'libpcre2-8', 'libidn2',
-                'libcurl', 'libxml-2.0', 'icu-uc', 'sqlite3', 'zlib']
+                'libcurl', 'libxml-2.0', 'icu-uc', 'sqlite3', 'zlib', 'libzstd', 'snappy']
   deps += dependency(name, include_type: 'system')
 endforeach
 foreach feature, name : {'kafka': 'rdkafka', 'avro': 'avro-c', 'odbc': 'odbc', 'postgres': 'libpq'}
@@ -69,7 +69,7 @@ cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   unit_tests = [
     'test_base', 'test_buffer_drain', 'test_buffer_log', 'test_conformance', 'test_cron', 'test_policy',
-    'test_reader', 'test_schema', 'test_sigv4', 'test_state', 'test_usage',
+    'test_parquet', 'test_reader', 'test_schema', 'test_sigv4', 'test_state', 'test_usage',
   ]
   foreach name : unit_tests
     test(name, executable(name, f'tests/unit/@name@.c', dependencies: [core, cmocka]), timeout: 300)
@@ -81,7 +81,7 @@ endif
 
 if get_option('fuzzers')
   fuzzers = []
-  foreach name : ['body', 'cron', 'log', 'policy', 'schema', 'token', 'xml']
+  foreach name : ['body', 'cron', 'log', 'parquet', 'policy', 'schema', 'token', 'xml']
     fuzzers += executable(f'fuzz_@name@', f'tests/fuzz/fuzz_@name@.c', dependencies: core,
       link_args: '-fsanitize=fuzzer')
   endforeach

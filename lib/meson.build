@@ -4,8 +4,8 @@ sources += files(
   'base/slice.c', 'base/thread.c', 'base/trouble.c', 'base/typo.c', 'base/uuid.c',
 
   'buffer/appender.c', 'buffer/aside.c', 'buffer/backlog.c', 'buffer/buffer.c', 'buffer/bundle.c',
-  'buffer/checkpoint.c', 'buffer/drain.c', 'buffer/entry.c', 'buffer/flush.c', 'buffer/recovery.c',
-  'buffer/relay.c', 'buffer/reserve.c', 'buffer/scanner.c', 'buffer/segment.c',
+  'buffer/checkpoint.c', 'buffer/column_files.c', 'buffer/drain.c', 'buffer/entry.c', 'buffer/flush.c',
+  'buffer/recovery.c', 'buffer/relay.c', 'buffer/reserve.c', 'buffer/scanner.c', 'buffer/segment.c',
 
   'catalog/catalog.c', 'catalog/fit.c', 'catalog/hash_keys.c', 'catalog/load.c', 'catalog/refused.c',
   'catalog/remote_schema.c', 'catalog/settings.c', 'catalog/table_settings.c',
@@ -25,6 +25,9 @@ sources += files(
   'ingest/answer.c', 'ingest/ingest.c', 'ingest/plan.c', 'ingest/validation.c',
 
   'net/http.c', 'net/transfer.c', 'net/url.c',
+
+  'parquet/chunk_reader.c', 'parquet/chunk_writer.c', 'parquet/footer.c', 'parquet/reader.c', 'parquet/rle.c',
+  'parquet/thrift.c', 'parquet/writer.c',
 
   'policy/accounts.c', 'policy/address.c', 'policy/admit.c', 'policy/allowance.c',
   'policy/auth_jwt.c', 'policy/auth_key.c', 'policy/changes.c',
@@ -52,9 +55,9 @@ sources += files(
   'schema/bundle.c', 'schema/compile.c', 'schema/compile_types.c', 'schema/components.c', 'schema/decimal.c',
   'schema/ecma.c', 'schema/equal.c', 'schema/format.c', 'schema/format_host.c', 'schema/format_time.c',
   'schema/format_uri.c', 'schema/keyword.c', 'schema/link.c', 'schema/loader.c', 'schema/locate.c',
-  'schema/metaschema.c', 'schema/names.c', 'schema/pattern.c', 'schema/resource.c', 'schema/rule.c',
-  'schema/run.c', 'schema/shape.c', 'schema/uri.c', 'schema/validate.c', 'schema/validate_container.c',
-  'schema/validate_logic.c', 'schema/validate_scalar.c',
+  'schema/metaschema.c', 'schema/names.c', 'schema/outline.c', 'schema/pattern.c', 'schema/resource.c',
+  'schema/rule.c', 'schema/run.c', 'schema/shape.c', 'schema/uri.c', 'schema/validate.c',
+  'schema/validate_container.c', 'schema/validate_logic.c', 'schema/validate_scalar.c',
 
   'schema/diff/diff.c', 'schema/diff/flatten.c', 'schema/diff/types.c',
 
@@ -74,7 +77,8 @@ sources += files(
   'store/identity.c', 'store/local.c', 'store/local_put.c', 'store/reply.c', 'store/s3.c',
   'store/s3_credentials.c', 'store/sigv4.c', 'store/store.c',
 
-  'table/format.c', 'table/jsonl.c',
+  'table/columns.c', 'table/columns_from_schema.c', 'table/format.c', 'table/jsonl.c', 'table/parquet_file.c',
+  'table/real.cpp', 'table/row_reader.c', 'table/row_writer.c', 'table/scalar.c',
 
   'usage/figures.c', 'usage/meters.c', 'usage/rollup.c', 'usage/spool.c', 'usage/usage.c', 'usage/worker.c',
 )

@@ -8,6 +8,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
+#include "lib/buffer/column_files.h"
 
 /* Small parcels share a write; content larger than this is written from where it lies. */
 enum { WRITE_BYTES = 128 << 10 };
@@ -73,10 +74,23 @@ static bool write_parcel(struct appender *appender, const struct parcel *parcel)
     return appender->pending.len < WRITE_BYTES || write_pending(appender);
 }
 
+/* Before the first entry that names them. */
+static bool save_columns(struct appender *appender, const struct columns *columns, struct error *err)
+{
+    if (!columns || json_object_get(appender->saved_columns, columns->id.text))
+        return true;
+    if (!appender->saved_columns)
+        appender->saved_columns = must_have(json_object());
+    json_object_set_new(appender->saved_columns, columns->id.text, json_true());
+    return column_files_save(appender->folder, columns, err);
+}
+
 static bool write_group(struct appender *appender, const struct delivery *group, struct error *err)
 {
     uint64_t size = appender->segment.size;
     for (const struct delivery *each = group; each; each = each->next) {
+        if (!save_columns(appender, each->parcel->columns, err))
+            return false;
         if (!write_parcel(appender, each->parcel))
             return fail_to_write(appender, err);
         size += entry_size(each->parcel);
@@ -122,4 +136,6 @@ void appender_close(struct appender *appender)
     fd_release(&appender->fd);
     appender->fd = -1;
     buf_release(&appender->pending);
+    json_decref(appender->saved_columns);
+    appender->saved_columns = NULL;
 }

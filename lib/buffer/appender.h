@@ -12,6 +12,7 @@ struct appender {
     bool was_restored; /* its file had been deleted. It must be closed before the next commit. */
     struct seal seal;
     struct buf pending;
+    json_t *saved_columns; /* its keys are the ids that this segment's entries name */
 };
 
 /* Writes the deliveries' parcels, beginning a segment if none is open, and syncs once. On failure none of

@@ -2,6 +2,7 @@
  * Threads: any, but the calls for the drain come from one. */
 #pragma once
 
+#include "lib/buffer/column_files.h"
 #include "lib/buffer/receipts.h"
 #include "lib/buffer/segment.h"
 
@@ -10,6 +11,7 @@ struct backlog_config {
     const char *folder;
     int64_t flush_ms, file_bytes, max_bytes;
     struct receipt_keeper *receipts; /* may be NULL */
+    struct column_finder *columns;   /* may be NULL */
 };
 
 /* The segment that the drain has come to, as far as it is durable. */

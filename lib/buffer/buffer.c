@@ -50,7 +50,7 @@ static const struct option_spec buffer_options[] = {
     {OPTION_AS("max_bytes", struct buffer, config.max_bytes, OPTION_BYTES), .fallback = "10GiB", .min = 1,
      .help = "The size of the log at which requests get 503."},
     {OPTION(struct buffer, gzip, OPTION_BOOL),
-     .help = "Writes `<id>.json.gz`. Only for sinks that keep files."},
+     .help = "Writes `<id>.json.gz`. Only for sinks that keep files of JSON Lines."},
     {0},
 };
 DESCRIBE_OPTIONS(buffer_options, "settings.sinks.*.buffer");
@@ -148,8 +148,8 @@ static bool read_settings(struct buffer *buffer, json_t *settings, const struct 
 {
     if (!options_read(scope, json_is_true(settings) ? NULL : settings, buffer_options, buffer, err))
         return false;
-    return !buffer->gzip || buffer->sink.store ||
-           option_fail(scope, "gzip", err, "is only for a sink that keeps files");
+    return !buffer->gzip || buffer->sink.format == &jsonl_format ||
+           option_fail(scope, "gzip", err, "is only for a sink that keeps files of JSON Lines");
 }
 
 struct sink *buffer_open(struct sink *wrapped, json_t *settings, const struct option_scope *scope,
@@ -161,6 +161,7 @@ struct sink *buffer_open(struct sink *wrapped, json_t *settings, const struct op
         .sink = {.driver = &buffer_driver,
                  .name = wrapped->name,
                  .store = wrapped->store,
+                 .format = wrapped->format,
                  .wrapped = wrapped},
         .config = {.sink = &buffer->sink, .folder = folder},
         .state_folder = arena_text(scope->arena, slice_of(state_folder)),
@@ -176,6 +177,11 @@ struct sink *buffer_open(struct sink *wrapped, json_t *settings, const struct op
 void buffer_keep_receipts(struct sink *sink, struct receipt_keeper *keeper)
 {
     buffer_of(sink)->config.receipts = keeper;
+}
+
+void buffer_find_columns(struct sink *sink, struct column_finder *finder)
+{
+    buffer_of(sink)->config.columns = finder;
 }
 
 /* On a thread of its own, as the drain may be stuck in the very outage that these gauges are to show. */

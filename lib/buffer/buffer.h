@@ -1,6 +1,7 @@
 /* The disk buffer: a sink that answers once a parcel is in its log, and drains the log into another sink. */
 #pragma once
 
+#include "lib/buffer/column_files.h"
 #include "lib/buffer/receipts.h"
 #include "lib/quarantine/quarantine.h"
 #include "lib/sink/sink.h"
@@ -12,6 +13,9 @@ struct sink *buffer_open(struct sink *wrapped, json_t *settings, const struct op
 
 /* Call it before the start. The keeper is used by deliveries that have a receipt, and by the drain. */
 void buffer_keep_receipts(struct sink *sink, struct receipt_keeper *keeper);
+
+/* Likewise. Only the drain uses the finder. */
+void buffer_find_columns(struct sink *sink, struct column_finder *finder);
 
 /* Takes the log's lock, recovers the log, and starts to drain it. ERROR_CONFLICT if it has an owner. */
 bool buffer_start(struct sink *sink, struct quarantine *quarantine, struct error *err);

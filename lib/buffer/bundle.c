@@ -9,8 +9,9 @@
 
 enum { MAX_BYTES_IN_MEMORY = 512 << 10, SPOOL_BUFFER_BYTES = 128 << 10, SPARSE_SHARE = 16 };
 
-/* All that a layout can tell entries apart by. The plan lists routes and not folders, so that it still
- * holds if the layout is changed before a restart. False for an entry that needs a file of its own. */
+/* All that a layout or a typed file can tell entries apart by. The plan lists routes and not folders, so that
+ * it still holds if the layout is changed before a restart. False for an entry that needs a file of its own.
+ */
 static bool route_of(const struct parcel *parcel, struct buf *route)
 {
     const char *parts[] = {parcel->table, parcel->version, parcel->origin.client};
@@ -20,6 +21,8 @@ static bool route_of(const struct parcel *parcel, struct buf *route)
         buf_add_char(route, '/');
     }
     buf_add_int(route, parcel->origin.time_ms / HOUR_MS);
+    if (parcel->columns_id)
+        buf_printf(route, "/%s", parcel->columns_id);
     return parcel->zone == ZONE_INCOMING && !parcel->replace;
 }
 
@@ -27,14 +30,14 @@ static bool route_of(const struct parcel *parcel, struct buf *route)
 struct survey {
     struct flush *flush;
     struct arena arena;
-    struct map by_route, by_folder; /* to bundles */
+    struct map by_route, by_place; /* to bundles */
     struct bundle *first, *last;
     size_t count;
 };
 
 struct bundle {
     struct planned_file file;
-    const char *table;
+    struct parcel first; /* only the table, version and columns_id of its first entry */
     struct buf extents;
     uint64_t bytes;
     struct bundle *next;
@@ -45,7 +48,7 @@ static void survey_release(struct survey *survey)
     for (struct bundle *bundle = survey->first; bundle; bundle = bundle->next)
         buf_release(&bundle->extents);
     map_release(&survey->by_route);
-    map_release(&survey->by_folder);
+    map_release(&survey->by_place);
     arena_release(&survey->arena);
 }
 
@@ -64,19 +67,16 @@ static void map_routes(struct map *map, const json_t *routes, void *value)
         map_put(map, slice_of(json_string_value(json_array_get(routes, i))), value);
 }
 
-static const struct file_format *format_for(bool gzip)
-{
-    return gzip ? &jsonl_gzip_format : &jsonl_format;
-}
-
-/* A file is named for the time of its first entry, and the rest of the name follows from the segment. */
-static struct planned_file plan_file(struct flush *flush, const char *folder, int64_t time_ms)
+/* A file is named for the time of its first entry, and the rest of the name follows from the segment and the
+ * place. */
+static struct planned_file plan_file(struct flush *flush, const char *folder, const char *place,
+                                     int64_t time_ms)
 {
     struct arena *arena = &flush->checkpoint.arena;
-    const char *seed = arena_printf(arena, "%s %s", flush->checkpoint.segment.id.text, folder);
+    const char *seed = arena_printf(arena, "%s %s", flush->checkpoint.segment.id.text, place);
     return (struct planned_file){
         .key = arena_printf(arena, "%s/%s%s", folder, uuid_derive(time_ms, slice_of(seed)).text,
-                            format_for(flush->gzip)->suffix),
+                            (flush->gzip ? &jsonl_gzip_format : flush->sink->format)->suffix),
         .gzip = flush->gzip,
         .routes = document_keep(arena, must_have(json_array())),
     };
@@ -85,15 +85,25 @@ static struct planned_file plan_file(struct flush *flush, const char *folder, in
 static struct bundle *plan_route(struct survey *survey, const struct parcel *parcel, struct slice route)
 {
     const char *folder = files_folder(survey->flush->sink, parcel, &survey->arena);
-    struct bundle *bundle = map_get(&survey->by_folder, slice_of(folder));
+    /* A typed file has one set of columns. */
+    const char *kind = parcel->columns_id ? parcel->columns_id : parcel->version;
+    const char *place = sink_is_typed(survey->flush->sink) && kind
+                            ? arena_printf(&survey->arena, "%s %s", folder, kind)
+                            : folder;
+    struct bundle *bundle = map_get(&survey->by_place, slice_of(place));
     if (!bundle) {
-        bundle = add_bundle(survey, plan_file(survey->flush, folder, parcel->origin.time_ms));
-        map_put(&survey->by_folder, slice_of(folder), bundle);
+        bundle = add_bundle(survey, plan_file(survey->flush, folder, place, parcel->origin.time_ms));
+        map_put(&survey->by_place, slice_of(place), bundle);
     }
     const char *kept = arena_text(&survey->arena, route);
     json_array_append_new(bundle->file.routes, must_have(document_text(kept)));
     map_put(&survey->by_route, slice_of(kept), bundle);
     return bundle;
+}
+
+static const char *keep_text(struct survey *survey, const char *text)
+{
+    return text ? arena_text(&survey->arena, slice_of(text)) : NULL;
 }
 
 static bool survey_entry(struct survey *survey, const struct find *find, struct buf *route, struct error *err)
@@ -108,8 +118,10 @@ static bool survey_entry(struct survey *survey, const struct find *find, struct 
         survey->flush->has_singles = true;
         return buf_check(route, err);
     }
-    if (!bundle->table)
-        bundle->table = arena_text(&survey->arena, slice_of(find->parcel.table));
+    if (!bundle->first.table)
+        bundle->first = (struct parcel){.table = keep_text(survey, find->parcel.table),
+                                        .version = keep_text(survey, find->parcel.version),
+                                        .columns_id = keep_text(survey, find->parcel.columns_id)};
     buf_add(&bundle->extents, (struct slice){(const char *)&find->content, sizeof find->content});
     bundle->bytes += extent_size(find->content);
     return buf_check(route, err) && buf_check(&bundle->extents, err);
@@ -188,13 +200,13 @@ static bool spool_piece(struct consumer *consumer, struct slice piece, struct er
 }
 
 /* The spool needs no sync: after a crash it is made again from the log. */
-static bool spool_bundle(const struct file_format *format, struct file_source *lines, const char *path,
-                         struct error *err)
+static bool spool_bundle(const struct file_format *format, struct file_source *lines, struct typing *typing,
+                         const char *path, struct error *err)
 {
     struct spool spool = {{spool_piece}, path, open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
     if (spool.fd < 0)
         return fail_to_spool(&spool, err);
-    bool ok = format->write(lines, &spool.consumer, err) && spool_flush(&spool, err);
+    bool ok = format->write(lines, typing, &spool.consumer, err) && spool_flush(&spool, err);
     buf_release(&spool.pending);
     bool closed = close(spool.fd) == 0;
     return ok && (closed || fail_to_spool(&spool, err));
@@ -204,26 +216,39 @@ static bool spool_bundle(const struct file_format *format, struct file_source *l
 static bool write_bundle(struct flush *flush, const struct bundle *bundle, enum file_state *state,
                          struct error *err)
 {
+    const struct file_format *format = file_format_of(bundle->file.key);
+    if (!format)
+        return fail(err, ERROR_CONFIG, "%s plans a file in a format that this release lacks",
+                    flush->checkpoint.path);
+    SCOPED(columns_release)
+    struct columns *columns = format->is_typed ? flush_columns(flush, &bundle->first, err) : NULL;
+    if (format->is_typed && !columns)
+        return false;
+    struct typing typing = {columns};
     /* With many tables most bundles are small, and a spool file for each would cost more than its records. */
     bool needs_spool = bundle->file.gzip || bundle->bytes > MAX_BYTES_IN_MEMORY;
     SCOPED(heap_release) char *path = needs_spool ? must_printf("%s/spool", flush->config->folder) : NULL;
     SCOPED(buf_release) struct buf bytes = {0};
     struct collector collector = collector_for(&bytes);
-    const struct file_format *format = format_for(bundle->file.gzip);
     struct bundle_source source = {{copy_bundle}, &flush->scanner, bundle};
-    bool assembled = path ? spool_bundle(format, &source.lines, path, err)
-                          : format->write(&source.lines, &collector.consumer, err);
+    bool assembled = path ? spool_bundle(format, &source.lines, &typing, path, err)
+                          : format->write(&source.lines, &typing, &collector.consumer, err);
     struct put put = {.key = bundle->file.key, .content = {buf_slice(&bytes), path}};
     bool stored = assembled && store_put(flush->sink->store, &put);
     if (path)
         unlink(path);
-    if (!assembled)
+    /* Its entries then go singly, and only the one at fault is refused. */
+    if (!assembled && err->kind != ERROR_INVALID && err->kind != ERROR_TOO_LARGE)
         return false;
+    if (!assembled)
+        put.error = *err;
+    if (put.result == PUT_CREATED && typing.rescued)
+        count_rescued(bundle->first.table, typing.rescued);
     if (stored)
         *state = FILE_WRITTEN;
     else if (put.error.kind == ERROR_INVALID || put.error.kind == ERROR_TOO_LARGE)
         *state = FILE_REFUSED;
-    return *state != FILE_PENDING || flush_block(flush, bundle->table, &put.error, err);
+    return *state != FILE_PENDING || flush_block(flush, bundle->first.table, &put.error, err);
 }
 
 static bool write_bundles(const struct survey *survey, struct error *err)
@@ -232,7 +257,7 @@ static bool write_bundles(const struct survey *survey, struct error *err)
     struct planned_file *file = flush->checkpoint.files;
     bool ok = true, changed = false;
     for (const struct bundle *bundle = survey->first; ok && bundle; bundle = bundle->next, file++) {
-        if (file->state == FILE_PENDING && bundle->bytes && !flush_is_blocked(flush, bundle->table)) {
+        if (file->state == FILE_PENDING && bundle->bytes && !flush_is_blocked(flush, bundle->first.table)) {
             ok = flush_may_go_on(flush, err) && write_bundle(flush, bundle, &file->state, err);
             changed |= file->state != FILE_PENDING;
         }

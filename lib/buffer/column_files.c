@@ -11,7 +11,7 @@ static char *path_of(const char *log_folder, const char *id)
 
 bool column_files_save(const char *log_folder, const struct columns *columns, struct error *err)
 {
-    SCOPED(heap_release) char *path = path_of(log_folder, columns->id);
+    SCOPED(heap_release) char *path = path_of(log_folder, columns->id.text);
     SCOPED(buf_release) struct buf text = {0};
     return (file_read(path, &text, err) && slice_equal(buf_slice(&text), columns->text)) ||
            file_replace(path, columns->text, 0666, err);
@@ -23,9 +23,8 @@ struct columns *column_files_load(const char *log_folder, const char *id, struct
     SCOPED(buf_release) struct buf text = {0};
     if (!file_read(path, &text, err))
         return NULL;
-    SCOPED(columns_release) struct columns *columns = columns_parse(buf_slice(&text), err);
-    if (columns && strcmp(columns->id, id) == 0)
-        return columns_ref(columns);
+    if (strcmp(columns_id_of(buf_slice(&text)).text, id) == 0)
+        return columns_parse(buf_slice(&text), err);
     error_set(err, ERROR_NOT_FOUND, "%s is damaged", path);
     return NULL;
 }

@@ -4,6 +4,12 @@
 
 #include "lib/table/columns.h"
 
+/* For an entry that has none: it was accepted before its sink was typed, or their file is lost. */
+struct column_finder {
+    /* Those that this version of the table has now, or NULL. Ownership: columns_unref(). Threads: any. */
+    struct columns *(*find)(struct column_finder *finder, const char *table, const char *version);
+};
+
 /* Makes the set's file durable, unless it is there. */
 bool column_files_save(const char *log_folder, const struct columns *columns, struct error *err);
 

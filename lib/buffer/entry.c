@@ -22,7 +22,7 @@ enum field {
     FIELD_CLIENT,
     FIELD_KEY_POINTER,
     FIELD_FOLDER,
-    FIELD_REASON,
+    FIELD_REASON, /* records have none, and keep their columns' id here */
     FIELD_RECEIPT,
     FIELD_COUNT,
 };
@@ -60,7 +60,7 @@ static size_t gather_fields(const struct parcel *parcel, struct slice fields[FIE
     fields[FIELD_CLIENT] = text_field(parcel->origin.client);
     fields[FIELD_KEY_POINTER] = text_field(parcel->key_pointer);
     fields[FIELD_FOLDER] = text_field(parcel->folder);
-    fields[FIELD_REASON] = parcel->reason;
+    fields[FIELD_REASON] = parcel->columns ? text_field(parcel->columns->id.text) : parcel->reason;
     fields[FIELD_RECEIPT] = parcel->receipt;
     size_t size = sizeof(struct stored_labels);
     for (size_t i = 0; i < FIELD_COUNT; i++)
@@ -123,6 +123,12 @@ static bool read_text(struct slice field, const char **out)
     return !field.len || field.ptr[field.len - 1] == '\0';
 }
 
+static bool is_columns_id(struct slice field)
+{
+    return field.len == sizeof(struct columns_id) && !field.ptr[field.len - 1] &&
+           strspn(field.ptr, "0123456789abcdef") == field.len - 1;
+}
+
 bool entry_read_labels(struct slice labels, struct parcel *out)
 {
     struct stored_labels fixed;
@@ -145,6 +151,10 @@ bool entry_read_labels(struct slice labels, struct parcel *out)
         .reason = fields[FIELD_REASON],
         .receipt = fields[FIELD_RECEIPT],
     };
+    if (fixed.zone == ZONE_INCOMING && is_columns_id(out->reason)) {
+        out->columns_id = out->reason.ptr;
+        out->reason.len = 0;
+    }
     return fixed.zone <= ZONE_BAD_RECORDS &&
            uuid_parse((struct slice){fixed.id, sizeof fixed.id}, &out->origin.id) &&
            read_text(fields[FIELD_TABLE], &out->table) && name_is_valid(slice_of(out->table)) &&

@@ -29,6 +29,20 @@ bool flush_next(struct flush *flush, struct find *find, struct error *err)
     return false;
 }
 
+struct columns *flush_columns(const struct flush *flush, const struct parcel *entry, struct error *err)
+{
+    struct column_finder *finder = flush->config->columns;
+    if (entry->columns_id) {
+        struct columns *own = column_files_load(flush->config->folder, entry->columns_id, err);
+        if (own || err->kind != ERROR_NOT_FOUND)
+            return own;
+        log_event(LOG_WARNING, "buffer_columns_lost", LOG_TEXT("sink", flush->sink->name),
+                  LOG_TEXT("table", entry->table), LOG_TEXT("message", err->message));
+    }
+    struct columns *current = finder ? finder->find(finder, entry->table, entry->version) : NULL;
+    return current ? current : columns_of_anything();
+}
+
 bool flush_give_up(struct flush *flush, const struct delivery *refused, const struct violations *violations,
                    struct extent content, struct error *err)
 {

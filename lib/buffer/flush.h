@@ -34,6 +34,10 @@ struct flush {
 /* Like scanner_next(), but finds only entries and the end: it drops a torn tail and sets damage aside. */
 bool flush_next(struct flush *flush, struct find *find, struct error *err);
 
+/* The columns by which to write an entry: those of the schema that accepted it or, failing that, the best
+ * that there are. NULL only if the disk fails. Ownership: columns_unref(). */
+struct columns *flush_columns(const struct flush *flush, const struct parcel *entry, struct error *err);
+
 /* Quarantines an entry that the sink will never take or, failing that, sets its content aside. */
 bool flush_give_up(struct flush *flush, const struct delivery *refused, const struct violations *violations,
                    struct extent content, struct error *err);

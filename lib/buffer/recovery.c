@@ -3,6 +3,7 @@
 #include "lib/base/log.h"
 #include "lib/buffer/aside.h"
 #include "lib/buffer/checkpoint.h"
+#include "lib/buffer/column_files.h"
 #include "lib/buffer/segment.h"
 
 /* So that memory does not grow with the backlog. */
@@ -72,6 +73,8 @@ bool recover_log(const struct backlog_config *config, struct arena *arena, struc
 {
     if (!folder_make(config->folder, err) || !segments_list(config->folder, arena, out, err))
         return false;
+    if (!out->count)
+        column_files_clear(config->folder);
     for (size_t i = 0; i < out->count; i++) {
         uint64_t delivered;
         if (!read_progress(config->folder, out, i, &delivered, err) ||

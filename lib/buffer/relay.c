@@ -51,6 +51,11 @@ static void on_refused(struct delivery *delivery, size_t record, struct slice po
     violations_add(&item->violations, pointer, keyword, "%s", message);
 }
 
+static void drop_columns(void *columns)
+{
+    columns_unref(columns);
+}
+
 static bool add_entry(struct window *window, struct flush *flush, const struct find *find, struct error *err)
 {
     struct relayed *item = arena_alloc(&window->arena, sizeof *item);
@@ -71,7 +76,12 @@ static bool add_entry(struct window *window, struct flush *flush, const struct f
     if (!scanner_load(&flush->scanner, find, &window->arena, &item->parcel, err))
         return false;
     item->parcel.cancel = &flush->stop;
-    return true;
+    if (item->parcel.zone != ZONE_INCOMING || !sink_is_typed(flush->sink))
+        return true;
+    struct columns *columns = flush_columns(flush, &item->parcel, err);
+    arena_defer(&window->arena, drop_columns, columns);
+    item->parcel.columns = columns;
+    return columns != NULL;
 }
 
 static void set_behind(struct flush *flush, const char *table, uint64_t offset)

@@ -79,3 +79,11 @@ struct sink *table_file_sink(const struct table *table)
             return table->sinks[i];
     return NULL;
 }
+
+bool table_is_typed(const struct table *table)
+{
+    for (size_t i = 0; i < table->sink_count; i++)
+        if (sink_is_typed(table->sinks[i]))
+            return true;
+    return false;
+}

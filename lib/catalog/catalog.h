@@ -11,7 +11,8 @@
 
 struct table_version {
     const char *name;
-    struct schema *schema; /* NULL while no good one has been seen */
+    struct schema *schema;   /* NULL while no good one has been seen */
+    struct columns *columns; /* NULL unless it has a schema, and the table is typed and not stopped */
 };
 
 enum { TABLE_MAX_SINKS = 8 };
@@ -32,6 +33,7 @@ struct table {
     int64_t expect_every_ms, reject_retention_ms; /* 0 when unset */
     const struct transform *transform;            /* NULL leaves records untouched */
     const struct remote_schema *remote;           /* NULL unless the schema comes from a URL */
+    struct column_options columns;                /* for columns_from_schema() */
 
     /* Why it takes no records, for the operator; NULL while it does. table_version() holds callers to it. */
     const char *stopped;
@@ -68,3 +70,6 @@ const struct table_version *table_version(const struct table *table, const char 
 
 /* The first of the table's sinks that keeps files, or NULL. */
 struct sink *table_file_sink(const struct table *table);
+
+/* Whether any of its sinks needs columns. */
+bool table_is_typed(const struct table *table);

@@ -141,8 +141,9 @@ static struct schema *last_good_schema(const struct builder *builder, const stru
     return NULL;
 }
 
+/* A new schema is good for a typed table only if it gives columns, and so it comes with them. */
 static struct schema *load_schema(struct builder *builder, const struct table *table,
-                                  const struct candidate *candidate)
+                                  const struct candidate *candidate, struct columns **columns)
 {
     const struct load *load = builder->load;
     const char *path = candidate->path;
@@ -170,6 +171,11 @@ static struct schema *load_schema(struct builder *builder, const struct table *t
     if (load->keep_schemas)
         return last_good;
     struct schema *schema = schema_compile_file(builder->loader, path, &err);
+    if (schema && table_is_typed(table) && !(*columns = columns_from_schema(schema, &table->columns, &err))) {
+        error_prefix(&err, "%s", path);
+        schema_unref(schema);
+        schema = NULL;
+    }
     if (!schema) {
         report_error(load->reporter, "%s%s", err.message,
                      last_good ? " (the last good version stays in use)" : "");
@@ -182,6 +188,36 @@ static struct schema *load_schema(struct builder *builder, const struct table *t
 static void drop_schema(void *schema)
 {
     schema_unref(schema);
+}
+
+static void drop_columns(void *columns)
+{
+    columns_unref(columns);
+}
+
+/* For schemas that were kept from before, as the table's settings may have changed. */
+static bool complete_columns(struct table *table, struct arena *arena, struct error *err)
+{
+    bool has_all_schemas = true;
+    if (!table_is_typed(table))
+        return true;
+    count_rescued(table->name, 0); /* so that the first is seen as an increase */
+    for (struct table_version *version = table->versions; version < table->versions + table->version_count;
+         version++) {
+        has_all_schemas &= version->schema != NULL;
+        if (!version->schema || version->columns)
+            continue;
+        if (!(version->columns = columns_from_schema(version->schema, &table->columns, err)))
+            return false;
+        arena_defer(arena, drop_columns, version->columns);
+    }
+    for (size_t i = 0; has_all_schemas && i < table->columns.override_count; i++) {
+        const struct column_override *override = &table->columns.overrides[i];
+        if (!override->is_used)
+            return fail(err, ERROR_CONFIG, "columns: no column is at %s%s", override->pointer,
+                        override->hint.text);
+    }
+    return true;
 }
 
 static struct slice folded(struct arena *arena, struct slice text)
@@ -256,16 +292,21 @@ static bool add_table(struct builder *builder, const struct candidate *candidate
     for (size_t i = 0; i < count; i++) {
         if (i && strcmp(candidates[i].version, candidates[i - 1].version) == 0)
             continue;
+        struct columns *columns = NULL;
         struct schema *schema = NULL; /* with nowhere to land, a table must accept nothing */
         if (table->sink_count)
             schema = ambiguous ? last_good_schema(builder, &candidates[i])
-                               : load_schema(builder, table, &candidates[i]);
+                               : load_schema(builder, table, &candidates[i], &columns);
         arena_defer(&catalog->arena, drop_schema, schema);
-        table->versions[table->version_count++] = (struct table_version){candidates[i].version, schema};
+        arena_defer(&catalog->arena, drop_columns, columns);
+        table->versions[table->version_count++] =
+            (struct table_version){candidates[i].version, schema, columns};
     }
     struct error misfit;
+    bool has_columns = complete_columns(table, &catalog->arena, &misfit);
     if (stop_if_refused(builder, table, before) &&
-        !(table_check_fit(table, &misfit) && hash_keys_check(table, load->base.settings->state, &misfit)))
+        !(has_columns && table_check_fit(table, &misfit) &&
+          hash_keys_check(table, load->base.settings->state, &misfit)))
         stop_table(builder, table, misfit.message);
     return index_table(builder, table, err);
 }

@@ -11,7 +11,7 @@
 struct table_config {
     struct table table;
     struct strings sinks;
-    json_t *transform, *schema;
+    json_t *transform, *schema, *columns;
 };
 
 static const char *const on_invalid_names[] = {
@@ -19,13 +19,18 @@ static const char *const on_invalid_names[] = {
 
 #define TABLE_OPTION(key, field, kind) OPTION_AS(key, struct table_config, field, kind)
 
-enum { OPTIONS_OF_ONE_TABLE = 2 }; /* the first rows make no sense as defaults */
+enum { OPTIONS_OF_ONE_TABLE = 3 }; /* the first rows make no sense as defaults */
 
 static const struct option_spec options[] = {
     {TABLE_OPTION("path", table.path, OPTION_STRING),
      .help = "Another path that takes this table's POSTs, such as `/`. Not in `defaults`."},
     {TABLE_OPTION("schema", schema, OPTION_JSON),
      .help = "A URL to take the schema from, in place of the table's file. Not in `defaults`."},
+    {TABLE_OPTION("columns", columns, OPTION_OBJECT),
+     .help =
+         "From JSON Pointer to [the type of its column](parquet.md#changing-a-column). Not in `defaults`."},
+    {TABLE_OPTION("raw", table.columns.raw, OPTION_BOOL),
+     .help = "Gives a typed table the column `_raw`, with each record as JSON text."},
     {TABLE_OPTION("sinks", sinks, OPTION_STRINGS),
      .help = "Up to 8 sinks, which must all store a request. By default `landing`, or the only sink."},
     {TABLE_OPTION("on_invalid", table.on_invalid, OPTION_CHOICE), .choices = on_invalid_names,
@@ -106,6 +111,31 @@ static bool read_defaults(struct table_config *config, const struct load *load,
                       err);
 }
 
+static bool read_columns(struct table *table, json_t *settings, const struct option_scope *scope,
+                         struct error *err)
+{
+    struct column_options *columns = &table->columns;
+    columns->transform = table->transform;
+    columns->naive_times = table->validation.naive_times;
+    columns->overrides = arena_alloc(scope->arena, json_object_size(settings) * sizeof *columns->overrides);
+    const char *pointer;
+    json_t *type;
+    json_object_foreach (settings, pointer, type) {
+        if (!pointer_is_valid(slice_of(pointer)))
+            return option_fail(scope, "columns", err, "\"%s\" is not a JSON Pointer, such as \"/eaten_at\"",
+                               pointer);
+        if (!json_is_string(type) || !column_type_is_known(json_string_value(type)))
+            return option_fail(
+                scope, "columns", err,
+                "the type of %s must be one of string, json, long, integer, short, byte, double, "
+                "float, decimal(p,s), boolean, date, timestamp or none",
+                pointer);
+        columns->overrides[columns->override_count++] =
+            (struct column_override){pointer, json_string_value(type), .hint = {slice_of(pointer)}};
+    }
+    return true;
+}
+
 static json_t *own_entry(const struct settings *settings, const char *table)
 {
     json_t *entry = json_object_get(settings->tables, table);
@@ -130,6 +160,8 @@ bool table_configure(struct table *table, const struct load *load, struct arena 
         !read_layer(&config, &load->base, &scope, own_entry(load->settings, table->name), options, err))
         return false;
     *table = config.table;
+    if (!read_columns(table, config.columns, &scope, err))
+        return false;
     if (!config.schema)
         return true;
     struct option_scope inner = option_scope_enter(&scope, "schema");

@@ -51,6 +51,17 @@ static struct sink *open_sink(const struct settings *settings, const char *name,
     return buffer_open(sink, buffer, &inner, settings->state, err);
 }
 
+static struct columns *find_columns(struct column_finder *finder, const char *name, const char *version)
+{
+    SCOPED(catalog_release)
+    struct catalog *catalog = gateway_catalog(CONTAINER_OF(finder, struct gateway, column_finder));
+    const struct table *table = catalog_table(catalog, slice_of(name));
+    for (size_t i = 0; table && version && i < table->version_count; i++)
+        if (table->versions[i].columns && strcmp(table->versions[i].name, version) == 0)
+            return columns_ref(table->versions[i].columns);
+    return NULL;
+}
+
 static bool open_sinks(struct gateway *gateway, struct error *err)
 {
     struct settings *settings = gateway->settings;
@@ -62,7 +73,10 @@ static bool open_sinks(struct gateway *gateway, struct error *err)
         if (!sink)
             return false;
         gateway->sinks[gateway->sink_count++] = sink;
+        if (sink->wrapped)
+            buffer_find_columns(sink, &gateway->column_finder);
     }
+    gateway->column_finder.find = find_columns;
     return true;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/pool.h"
+#include "lib/buffer/column_files.h"
 #include "lib/catalog/load.h"
 #include "lib/policy/guard.h"
 #include "lib/quarantine/quarantine.h"
@@ -32,6 +33,7 @@ struct gateway {
 
     /* The gateway's own. */
     struct load_base base;
+    struct column_finder column_finder;
     pthread_mutex_t catalog_mutex; /* only the watch changes the catalog, so it reads without this */
     struct catalog *catalog;
     struct watch *watch;

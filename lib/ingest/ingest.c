@@ -150,6 +150,7 @@ static struct parcel parcel_of(const struct ingest *ingest, enum zone zone, stru
         .version = ingest->version->name,
         .key_pointer = ingest->table->key,
         .schema = ingest->version->schema,
+        .columns = zone == ZONE_INCOMING ? ingest->version->columns : NULL,
         .content.bytes = content,
         .replace = ingest->replace,
         .cancel = ingest->cancel,
@@ -407,7 +408,8 @@ static void add_target(struct run *run, struct sink *sink)
     struct target *target = &run->targets[run->target_count++];
     struct destination *destination = plan_destination(&run->plan, sink->name, ingest->arena);
     /* Only a file's name tells a repeat to those who share a claim, or after a first try with no buffer. */
-    if (ingest->direct || destination->folder || (memory && memory->stem))
+    bool is_repeat = ingest->direct || destination->folder || (memory && memory->stem);
+    if (is_repeat)
         sink = sink_direct(sink);
     if (!sink->wrapped)
         pin_folder(run, destination, sink, ZONE_INCOMING);
@@ -416,6 +418,7 @@ static void add_target(struct run *run, struct sink *sink)
     target->parcel = parcel_of(ingest, ZONE_INCOMING, run->validation.good);
     target->parcel.records = run->validation.good_count;
     target->parcel.folder = destination->folder;
+    target->parcel.is_repeat = is_repeat;
 
     struct delivery *delivery = &target->delivery;
     *delivery = (struct delivery){.parcel = &target->parcel,

@@ -22,16 +22,16 @@ static const struct {
     [VALUE_JSON] = {.pinot_type = "JSON"},
 };
 
-static struct column column_at(const struct rows *rows, size_t index)
+static struct source_column column_at(const struct rows *rows, size_t index)
 {
-    struct column column = rows->columns[index];
+    struct source_column column = rows->columns[index];
     enum value_type seen = rows->values[index].type;
     if (column.type == VALUE_TEXT && seen != VALUE_NULL)
         column.type = seen == VALUE_INTEGER ? VALUE_DECIMAL : seen; /* the next may have a fraction */
     return column;
 }
 
-static json_t *draft_property(struct column column)
+static json_t *draft_property(struct source_column column)
 {
     const typeof(drafts[0]) *draft = &drafts[column.type];
     json_t *property = json_object();
@@ -57,7 +57,7 @@ json_t *infer_json_schema(const struct pull_job *job, const struct rows *rows)
                      "required", required);
 }
 
-static json_t *draft_field(struct column column)
+static json_t *draft_field(struct source_column column)
 {
     const char *type = drafts[column.type].pinot_type;
     json_t *field = json_pack("{s:o, s:s}", "name", document_text(column.name), "dataType", type);
@@ -66,7 +66,7 @@ static json_t *draft_field(struct column column)
     return field;
 }
 
-static json_t *draft_time_field(const struct time_style *style, struct column column)
+static json_t *draft_time_field(const struct time_style *style, struct source_column column)
 {
     bool is_timestamp = column.type == VALUE_TIMESTAMP || column.type == VALUE_INSTANT;
     SCOPED(buf_release) struct buf format = {0};

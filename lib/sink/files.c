@@ -1,5 +1,7 @@
 #include "lib/sink/files.h"
 
+#include <assert.h>
+
 #include "lib/base/clock.h"
 #include "lib/base/pool.h"
 #include "lib/sink/layout.h"
@@ -15,6 +17,9 @@ struct job {
     int64_t queued_ms;
     struct put file;
     const char *reason_key;
+    const char *twin_key; /* its name in the other format, where an earlier try or fetch may have put it */
+    struct typing typing;
+    struct buf typed_file;
 };
 
 /* Works the queue until it is empty. */
@@ -54,9 +59,22 @@ static const char *key_of(struct sink *sink, const struct parcel *parcel, const 
     return arena_text(arena, buf_slice(&key));
 }
 
-static const char *suffix_of(const struct parcel *parcel)
+static const char *suffix_of(const struct sink *sink, const struct parcel *parcel)
 {
-    return parcel->zone == ZONE_INCOMING ? ".json" : BODY_SUFFIX;
+    return parcel->zone == ZONE_INCOMING ? sink->format->suffix : BODY_SUFFIX;
+}
+
+static const char *twin_key_of(struct sink *sink, const struct parcel *parcel, struct arena *arena)
+{
+    return key_of(sink, parcel, sink_is_typed(sink) ? jsonl_format.suffix : parquet_format.suffix, arena);
+}
+
+/* Mostly it is not, and a credential that may only write cannot tell. */
+static bool is_there(struct store *store, const char *key)
+{
+    struct store_entry entry;
+    struct error ignored;
+    return key && store_stat(store, key, &entry, &ignored);
 }
 
 const char *files_folder(struct sink *sink, const struct parcel *parcel, struct arena *arena)
@@ -140,24 +158,54 @@ static enum outcome outcome_of(const struct put *put)
                                                                                   : OUTCOME_RETRY;
 }
 
+/* Whether there is a file to put. If not, the job has its result. */
+static bool make_file(struct sink *sink, struct job *job)
+{
+    const struct parcel *parcel = job->delivery->parcel;
+    if (!parcel->replace && is_there(sink->store, job->twin_key)) {
+        job->file.result = PUT_EXISTED;
+        return false;
+    }
+    if (parcel->zone != ZONE_INCOMING || !sink_is_typed(sink))
+        return true;
+    assert(parcel->columns && !parcel->content.path);
+    job->typing.columns = parcel->columns;
+    if (!file_format_write(sink->format, parcel->content.bytes, &job->typing, &job->typed_file,
+                           &job->file.error))
+        return false;
+    job->file.content.bytes = buf_slice(&job->typed_file);
+    return true;
+}
+
+static void finish_job(struct sink *sink, struct job *job)
+{
+    struct put *put = &job->file;
+    buf_release(&job->typed_file);
+    if (put->result == PUT_CREATED && job->typing.rescued)
+        count_rescued(job->delivery->parcel->table, job->typing.rescued);
+    if (put->result != PUT_FAILED && put->replace && is_there(sink->store, job->twin_key) &&
+        !store_remove(sink->store, job->twin_key, &put->error))
+        put->result = PUT_FAILED;
+    if (put->result == PUT_FAILED)
+        job->delivery->error = put->error;
+    delivery_finish(sink, job->delivery, outcome_of(put));
+}
+
 static void write_jobs(struct files_sink *files, struct job *const *jobs, size_t count)
 {
     struct put *puts[MAX_IN_GROUP];
     size_t fresh = 0;
     int64_t now = clock_steady_ms();
     for (size_t i = 0; i < count; i++) {
-        if (now - jobs[i]->queued_ms < MAX_QUEUED_MS)
-            puts[fresh++] = &jobs[i]->file;
-        else
+        if (now - jobs[i]->queued_ms >= MAX_QUEUED_MS)
             fail(&jobs[i]->file.error, ERROR_UNAVAILABLE, "the store is not keeping up");
+        else if (make_file(&files->sink, jobs[i]))
+            puts[fresh++] = &jobs[i]->file;
     }
     put_all(files->sink.store, puts, fresh);
     put_reasons(files->sink.store, jobs, count);
-    for (size_t i = 0; i < count; i++) {
-        if (jobs[i]->file.result == PUT_FAILED)
-            jobs[i]->delivery->error = jobs[i]->file.error;
-        delivery_finish(&files->sink, jobs[i]->delivery, outcome_of(&jobs[i]->file));
-    }
+    for (size_t i = 0; i < count; i++)
+        finish_job(&files->sink, jobs[i]);
 }
 
 /* Taking none retires the writer, under the same lock that lets a submit start another. */
@@ -212,11 +260,13 @@ static void files_submit(struct sink *sink, struct delivery *delivery)
     struct job *job = arena_alloc(delivery->arena, sizeof *job);
     job->delivery = delivery;
     job->queued_ms = clock_steady_ms();
-    job->file.key = key_of(sink, parcel, suffix_of(parcel), delivery->arena);
+    job->file.key = key_of(sink, parcel, suffix_of(sink, parcel), delivery->arena);
     job->file.content = parcel->content;
     job->file.replace = parcel->replace;
     if (parcel->zone != ZONE_INCOMING)
         job->reason_key = key_of(sink, parcel, REASON_SUFFIX, delivery->arena);
+    else if (parcel->is_repeat || parcel->replace)
+        job->twin_key = twin_key_of(sink, parcel, delivery->arena);
     if (!enqueue((struct files_sink *)sink, job)) {
         fail(&delivery->error, ERROR_BUSY, "too many files are waiting to be written");
         delivery_finish(sink, delivery, OUTCOME_RETRY);
@@ -232,9 +282,10 @@ static bool files_probe(struct sink *sink, json_t *details, struct error *err)
 static bool files_withdraw(struct sink *sink, const struct parcel *parcel, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
-    return (parcel->zone == ZONE_INCOMING ||
-            store_remove(sink->store, key_of(sink, parcel, REASON_SUFFIX, &arena), err)) &&
-           store_remove(sink->store, key_of(sink, parcel, suffix_of(parcel), &arena), err);
+    const char *other = parcel->zone == ZONE_INCOMING ? twin_key_of(sink, parcel, &arena)
+                                                      : key_of(sink, parcel, REASON_SUFFIX, &arena);
+    return store_remove(sink->store, other, err) &&
+           store_remove(sink->store, key_of(sink, parcel, suffix_of(sink, parcel), &arena), err);
 }
 
 static void files_close(struct sink *sink)
@@ -252,23 +303,31 @@ static const struct sink_driver files_driver = {
     .withdraw = files_withdraw,
 };
 
-static const struct option_spec layout_option[] = {
-    {.name = "layout",
-     .type = OPTION_STRING,
-     .fallback = "{zone}/{table}",
+struct files_config {
+    const char *layout;
+    int format;
+};
+
+static const char *const format_names[] = {"jsonl", "parquet", NULL};
+static const struct file_format *const formats[] = {&jsonl_format, &parquet_format};
+
+static const struct option_spec files_options[] = {
+    {OPTION(struct files_config, format, OPTION_CHOICE), .choices = format_names, .fallback = "jsonl",
+     .help = "JSON Lines, or [Parquet](parquet.md) with typed columns. Only for sinks that keep files."},
+    {OPTION(struct files_config, layout, OPTION_STRING), .fallback = "{zone}/{table}",
      .help = "The folders that files land in. Only for sinks that keep files."},
     {0},
 };
-DESCRIBE_OPTIONS(layout_option, "settings.sinks.*");
+DESCRIBE_OPTIONS(files_options, "settings.sinks.*");
 
 struct sink *files_open(const struct store_driver *driver, json_t *settings, const struct option_scope *scope,
                         struct error *err)
 {
-    const char *layout;
+    struct files_config own;
     json_t *rest;
     void *config = arena_alloc(scope->arena, driver->config_size);
-    if (!options_read_some(scope, settings, layout_option, &layout, &rest, err) ||
-        !layout_check(layout, scope, err) || !options_read(scope, rest, driver->options, config, err))
+    if (!options_read_some(scope, settings, files_options, &own, &rest, err) ||
+        !layout_check(own.layout, scope, err) || !options_read(scope, rest, driver->options, config, err))
         return NULL;
     struct store *store = driver->open(config, scope, err);
     if (!store)
@@ -277,7 +336,8 @@ struct sink *files_open(const struct store_driver *driver, json_t *settings, con
     struct files_sink *files = must_alloc(sizeof *files);
     files->sink.driver = &files_driver;
     files->sink.store = store;
-    files->layout = layout;
+    files->sink.format = formats[own.format];
+    files->layout = own.layout;
     files->threads = pool_new("writer", driver->writers, driver->writers);
     return &files->sink;
 }

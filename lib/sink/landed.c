@@ -19,6 +19,23 @@ static bool copy_file(struct file_source *file, struct consumer *to, struct erro
     return store_get(walk->store, walk->landed->key, (struct byte_range){0}, to, err);
 }
 
+static bool measure_file(struct file_source *file, uint64_t *size, struct error *err)
+{
+    struct walk *walk = CONTAINER_OF(file, struct walk, file);
+    struct store_entry entry;
+    if (!store_stat(walk->store, walk->landed->key, &entry, err))
+        return false;
+    *size = entry.size;
+    return true;
+}
+
+static bool read_range(struct file_source *file, uint64_t offset, size_t length, struct buf *out,
+                       struct error *err)
+{
+    struct walk *walk = CONTAINER_OF(file, struct walk, file);
+    return store_read(walk->store, walk->landed->key, (struct byte_range){offset, length}, out, err);
+}
+
 static bool take_run(struct consumer *runs, struct slice run, struct error *err)
 {
     struct walk *walk = CONTAINER_OF(runs, struct walk, runs);
@@ -55,7 +72,7 @@ bool landed_read_table(struct landed_reader *landed, struct sink *sink, const ch
 {
     assert(sink->store);
     SCOPED(arena_release) struct arena arena = {0};
-    struct walk walk = {landed, sink->store, {copy_file}, {take_run}};
+    struct walk walk = {landed, sink->store, {copy_file, measure_file, read_range}, {take_run}};
     const char *folder = files_table_folder(sink, ZONE_INCOMING, table, &arena);
     return store_walk_keys(sink->store, folder, take_file, &walk, err);
 }

@@ -6,6 +6,7 @@
 #include "lib/record/violation.h"
 #include "lib/schema/schema.h"
 #include "lib/store/store.h"
+#include "lib/table/format.h"
 
 enum zone { ZONE_INCOMING, ZONE_BAD_FILES, ZONE_BAD_RECORDS };
 
@@ -18,6 +19,10 @@ struct parcel {
     const char *table, *version;
     const char *key_pointer;     /* the table's `key`; may be NULL */
     const struct schema *schema; /* NULL once the records have been through the buffer */
+    /* Those of that schema, for records of a table that has a typed sink. The log keeps only their id, and
+     * the drain finds them again. */
+    const struct columns *columns;
+    const char *columns_id; /* only as read from the log; may be NULL */
 
     /* In ZONE_INCOMING, `records` lines of compact JSON, each ending in a newline; they are followed by
      * BUF_PADDING readable bytes. In the other zones, a body as it came, with the reason as JSON.
@@ -28,6 +33,7 @@ struct parcel {
 
     const char *folder;   /* in a store, where an earlier try put it; NULL leaves that to the layout */
     bool replace;         /* supersedes an earlier parcel with this id and time */
+    bool is_repeat;       /* an earlier try may have stored it */
     struct latch *cancel; /* asks a sink that is slow by nature to give up; may be NULL */
     struct slice receipt; /* opaque, and made durable with the records by the buffer: an Idempotency-Key */
 };
@@ -78,8 +84,9 @@ struct proposal {
 struct sink {
     const struct sink_driver *driver;
     const char *name;
-    struct store *store;  /* NULL unless the sink keeps files */
-    struct sink *wrapped; /* for a buffer, the sink behind it */
+    struct store *store;              /* NULL unless the sink keeps files */
+    const struct file_format *format; /* of its records; likewise */
+    struct sink *wrapped;             /* for a buffer, the sink behind it */
     _Atomic int64_t next_complaint_ms;
 };
 
@@ -108,6 +115,12 @@ struct sink_driver {
 
 void sink_set_name(struct sink *sink, const char *name); /* which its metrics then go by */
 void sink_close(struct sink *sink);                      /* NULL is fine */
+
+/* Whether it needs a parcel's columns. */
+static inline bool sink_is_typed(const struct sink *sink)
+{
+    return sink->format && sink->format->is_typed;
+}
 
 /* The sink itself, or the one behind its buffer. */
 static inline struct sink *sink_direct(struct sink *sink)

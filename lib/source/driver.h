@@ -24,7 +24,7 @@ struct cursor {
     struct rows rows;
     struct connection *connection;
     struct arena arena; /* ends with the cursor */
-    struct column *columns;
+    struct source_column *columns;
     struct value *values;
     struct slice *keys;    /* what precedes each value in a JSON object */
     struct buf *rewritten; /* for each value that did not come in its standard form */

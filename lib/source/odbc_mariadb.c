@@ -29,7 +29,7 @@ static bool is_single(const struct odbc_cursor *cursor, size_t column)
 static bool run_widened(struct odbc_cursor *cursor, const struct query *query, struct error *err)
 {
     size_t count = cursor->base.rows.column_count;
-    const struct column *columns = cursor->base.columns;
+    const struct source_column *columns = cursor->base.columns;
     const struct odbc_cell *cells = cursor->cells;
     SCOPED(buf_release) struct buf sql = {0};
     for (size_t i = 0; i < count; i++)

@@ -65,8 +65,8 @@ static bool describe_column(struct odbc_cursor *cursor, size_t index, struct err
         return fail(err, ERROR_INVALID, "the name of column %zu is too long; give it one with AS", index + 1);
     SQLColAttribute(odbc->statement, number, SQL_DESC_TYPE_NAME, type_name, sizeof type_name, &length, NULL);
     /* Drivers call a column NOT NULL after its table, though an outer join may fill it with NULLs. */
-    struct column column = {arena_text(&cursor->base.arena, slice_of(name)), type_of(type_name, sql_type),
-                            true};
+    struct source_column column = {arena_text(&cursor->base.arena, slice_of(name)),
+                                   type_of(type_name, sql_type), true};
     cursor->base.columns[index] = column;
     cursor->cells[index].sql_type = sql_type;
     cursor->cells[index].c_type = column.type == VALUE_BINARY ? SQL_C_BINARY : SQL_C_CHAR;

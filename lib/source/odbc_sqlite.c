@@ -111,9 +111,9 @@ static bool sqlite_execute(struct odbc_cursor *cursor, const struct query *query
     int count = sqlite3_column_count(cursor->sqlite);
     odbc_set_width(cursor, (size_t)count);
     for (int i = 0; i < count; i++)
-        cursor->base.columns[i] =
-            (struct column){arena_text(&cursor->base.arena, slice_of(sqlite3_column_name(cursor->sqlite, i))),
-                            declared_type(sqlite3_column_decltype(cursor->sqlite, i)), true};
+        cursor->base.columns[i] = (struct source_column){
+            arena_text(&cursor->base.arena, slice_of(sqlite3_column_name(cursor->sqlite, i))),
+            declared_type(sqlite3_column_decltype(cursor->sqlite, i)), true};
     return true;
 }
 

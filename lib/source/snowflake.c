@@ -268,7 +268,7 @@ static bool describe(struct snowflake_cursor *cursor, struct error *err)
     cursor->times = arena_alloc(&cursor->base.arena, json_array_size(columns) * sizeof *cursor->times);
     size_t i;
     json_array_foreach (columns, i, column)
-        cursor->base.columns[i] = (struct column){
+        cursor->base.columns[i] = (struct source_column){
             arena_text(&cursor->base.arena, slice_of(json_string_value(json_object_get(column, "name")))),
             snowflake_type(column), !json_is_false(json_object_get(column, "nullable"))};
     return true;
@@ -295,7 +295,7 @@ static bool take_row(struct snowflake_cursor *cursor, const struct node *row, st
         row->span != row->length + 1)
         return fail(err, ERROR_UNAVAILABLE, "Snowflake sent a row that does not match its columns");
     for (size_t i = 0; i < row->length; i++) {
-        const struct column *column = &cursor->base.columns[i];
+        const struct source_column *column = &cursor->base.columns[i];
         const struct node *cell = row + 1 + i;
         struct value *value = &cursor->base.values[i];
         *value = cell->type == NODE_NULL ? (struct value){VALUE_NULL, SLICE("")}

@@ -22,7 +22,7 @@ enum value_type {
     VALUE_JSON,      /* compact */
 };
 
-struct column {
+struct source_column {
     const char *name;
     enum value_type type;
     bool nullable; /* true unless the database says otherwise */
@@ -51,7 +51,7 @@ void query_add_bracketed(struct buf *sql, const struct query *query);
 void query_add_limited(struct buf *sql, const struct query *query, size_t max_rows);
 
 struct rows {
-    const struct column *columns; /* no two have one name */
+    const struct source_column *columns; /* no two have one name */
     size_t column_count;
     const struct value *values; /* of the current row; valid until the next */
 };

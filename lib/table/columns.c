@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unicode/ucasemap.h>
 
+#include "lib/base/digest.h"
 #include "lib/base/encode.h"
 
 /* In a field's metadata. The last two tell of the innermost value, since only fields have metadata. */
@@ -191,6 +192,13 @@ static void index_column(struct columns *columns, struct column *column, struct 
         arena_defer(&columns->arena, release_map, &column->by_key);
 }
 
+struct columns_id columns_id_of(struct slice text)
+{
+    struct columns_id id = {0};
+    memcpy(id.text, digest_to_hex(sha256(text)).text, sizeof id.text - 1);
+    return id;
+}
+
 struct columns *columns_finish(struct columns *columns)
 {
     for (size_t i = 0; i < columns->root.child_count; i++) {
@@ -207,6 +215,7 @@ struct columns *columns_finish(struct columns *columns)
     write_type(&text, &columns->root);
     must_have(text.failed ? NULL : text.ptr);
     columns->text = (struct slice){arena_text(&columns->arena, buf_slice(&text)), text.len};
+    columns->id = columns_id_of(columns->text);
     return columns;
 }
 
@@ -325,6 +334,16 @@ struct columns *columns_from_fields(const struct parquet_field *schema, struct e
 {
     SCOPED(columns_release) struct columns *columns = columns_new();
     return adopt_field(columns, &columns->root, schema, err) ? columns_ref(columns_finish(columns)) : NULL;
+}
+
+struct columns *columns_of_anything(void)
+{
+    struct columns *columns = columns_new();
+    column_add_children(columns, &columns->root, 2);
+    columns->root.children[0] =
+        (struct column){RECORD_COLUMN, SLICE(RECORD_COLUMN), PARQUET_STRING, .is_json = true};
+    columns->root.children[1] = (struct column){RESCUED_COLUMN, SLICE(RESCUED_COLUMN), PARQUET_STRING};
+    return columns_finish(columns);
 }
 
 /* For each child of `wanted`, the child of `existing` that has its name, or NULL. The two have one type. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/base/map.h"
+#include "lib/base/typo.h"
 #include "lib/parquet/parquet.h"
 #include "lib/record/transform.h"
 #include "lib/schema/schema.h"
@@ -27,11 +28,19 @@ struct column {
     struct slice metadata; /* Delta's, as it was read; empty for a column that came from a schema */
 };
 
+/* The same columns always have the same id, in hex. */
+struct columns_id {
+    char text[33];
+};
+
+struct columns_id columns_id_of(struct slice text);
+
 struct columns {
     struct column root;
     const struct column *rescued, *raw, *record; /* among the root's children, or NULL */
     struct parquet_field fields;                 /* the same tree */
     struct slice text;                           /* the same as Delta's schemaString, with a NUL after it */
+    struct columns_id id;
 
     struct arena arena;
     _Atomic unsigned holders;
@@ -40,7 +49,11 @@ struct columns {
 /* One of a table's "columns". A step of * in the pointer stands for a list's items or a map's values. */
 struct column_override {
     const char *pointer, *type;
-    bool is_used; /* set by columns_from_schema(), since a table's other schemas may lack the field */
+
+    /* Set by columns_from_schema(), and left to the caller, since another of a table's schemas may have the
+     * field. */
+    bool is_used;
+    struct hint hint; /* start from {pointer} */
 };
 
 struct column_options {
@@ -65,6 +78,9 @@ struct columns *columns_parse(struct slice text, struct error *err);
 
 /* Those of a Parquet file that does not say what its columns hold. */
 struct columns *columns_from_fields(const struct parquet_field *schema, struct error *err);
+
+/* For records of which nothing is known: each is JSON text in _record. */
+struct columns *columns_of_anything(void);
 
 /* All of `existing` as it is, and after it, at any depth, the fields of `wanted` whose names are new. The
  * result has the same `text` as `existing` if there are none. */

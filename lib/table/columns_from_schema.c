@@ -28,6 +28,7 @@ static const char *override_here(struct derivation *derivation)
 {
     for (size_t i = 0; i < derivation->options->override_count; i++) {
         struct column_override *override = &derivation->options->overrides[i];
+        typo_consider(&override->hint, buf_text(&derivation->pointer));
         if (slice_equal(slice_of(override->pointer), buf_slice(&derivation->pointer))) {
             override->is_used = true;
             return override->type;

@@ -6,8 +6,10 @@
 
 enum { RUN_BYTES = 256 << 10 };
 
-static bool write_plain(struct file_source *lines, struct consumer *file, struct error *err)
+static bool write_plain(struct file_source *lines, struct typing *typing, struct consumer *file,
+                        struct error *err)
 {
+    (void)typing;
     return lines->copy(lines, file, err);
 }
 
@@ -29,8 +31,10 @@ static bool pack_piece(struct consumer *consumer, struct slice text, struct erro
     return pack(CONTAINER_OF(consumer, struct packing, consumer), text, false, err);
 }
 
-static bool write_gzip(struct file_source *lines, struct consumer *file, struct error *err)
+static bool write_gzip(struct file_source *lines, struct typing *typing, struct consumer *file,
+                       struct error *err)
 {
+    (void)typing;
     SCOPED(deflateEnd) z_stream stream = {0};
     struct packing packing = {{pack_piece}, file, &stream};
     bool ok = gzip_begin(&stream, Z_DEFAULT_COMPRESSION, err) && lines->copy(lines, &packing.consumer, err) &&

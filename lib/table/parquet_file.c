@@ -18,8 +18,8 @@ static bool write_piece(void *context, struct slice bytes, struct error *err)
     return writing->file->consume(writing->file, bytes, err);
 }
 
-/* A row group is far within the budget. It stops a record whose nulls, one for every column under each item of
- * a list, take many times its own size. */
+/* A row group is far within the budget. It stops a record whose nulls, one for every column under each item
+ * of a list, take many times its own size. */
 static bool write_run(struct consumer *runs, struct slice run, struct error *err)
 {
     struct writing *writing = CONTAINER_OF(runs, struct writing, runs);
@@ -32,7 +32,8 @@ static bool write_parquet(struct file_source *lines, struct typing *typing, stru
 {
     struct writing writing = {{write_run}, file, .budget.limit = BASE_MEMORY};
     struct reservation reservation = {&writing.budget};
-    SCOPED(row_writer_release) struct row_writer *rows = writing.rows = row_writer_new(
+    SCOPED(row_writer_release)
+    struct row_writer *rows = writing.rows = row_writer_new(
         typing->columns, (struct parquet_writer_options){write_piece, &writing, .reservation = &reservation});
     struct row_counts counts;
     if (jsonl_format.read(lines, &writing.runs, err) && row_writer_finish(rows, &counts, err)) {
@@ -40,7 +41,8 @@ static bool write_parquet(struct file_source *lines, struct typing *typing, stru
         return true;
     }
     return reservation.could_never_fit &&
-           fail(err, ERROR_TOO_LARGE, "a record takes more than %zu MiB as columns", writing.budget.limit >> 20);
+           fail(err, ERROR_TOO_LARGE, "a record takes more than %zu MiB as columns",
+                writing.budget.limit >> 20);
 }
 
 static bool read_range(void *context, uint64_t offset, size_t length, struct buf *out, struct error *err)

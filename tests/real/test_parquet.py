@@ -147,7 +147,11 @@ class Maker:
 
         def make(pointer, rescued):
             keys = self.rng.sample(KEYS, self.rng.randint(0, 3))
-            return "{" + ",".join(f"{json.dumps(k)}:{make_value(pointer + step(k), rescued)}" for k in keys) + "}"
+            return (
+                "{"
+                + ",".join(f"{json.dumps(k)}:{make_value(pointer + step(k), rescued)}" for k in keys)
+                + "}"
+            )
 
         return {"type": "object", "additionalProperties": schema}, ["map", column], make
 
@@ -180,7 +184,9 @@ def check_filters(path, rng):
         for value in {min(values), max(values), rng.choice(values)}:
             expected = values.count(value)
             literal = pyarrow.scalar(value, field.type)
-            assert pyarrow.parquet.read_table(path, filters=[(field.name, "==", literal)]).num_rows == expected
+            assert (
+                pyarrow.parquet.read_table(path, filters=[(field.name, "==", literal)]).num_rows == expected
+            )
             query = f'SELECT count(*) FROM read_parquet(?) WHERE "{field.name}" = ?'
             assert duckdb.execute(query, [str(path), value]).fetchone() == (expected,)
         nulls = polars.scan_parquet(path).filter(polars.col(field.name).is_null()).collect().height
@@ -196,7 +202,9 @@ def check_statistics(path):
             return [leaf for child in array.flatten() for leaf in leaves(child)]
         if pyarrow.types.is_map(array.type):
             return leaves(array.keys) + leaves(array.items)
-        return leaves(array.flatten()) if pyarrow.types.is_list(array.type) else [array.drop_null().to_pylist()]
+        return (
+            leaves(array.flatten()) if pyarrow.types.is_list(array.type) else [array.drop_null().to_pylist()]
+        )
 
     columns = [leaf for column in file.read().columns for leaf in leaves(column.combine_chunks())]
     for index, values in enumerate(columns):
@@ -254,7 +262,9 @@ def test_every_github_webhook_comes_back(new_gateway, public_data):
 
 
 def test_a_large_file_has_several_row_groups_and_filters_find_each_row(new_gateway):
-    schema = {"properties": {"n": {"type": "integer"}, "kind": {"type": "string"}, "text": {"type": "string"}}}
+    schema = {
+        "properties": {"n": {"type": "integer"}, "kind": {"type": "string"}, "text": {"type": "string"}}
+    }
     gateway = new_gateway(sinks=BUFFERED)
     gateway.add_table("t", schema)
     acme = gateway.add_client("acme", grants={"t": ["write"]})

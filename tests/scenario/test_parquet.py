@@ -10,7 +10,13 @@ from support.gateway import MEAL_SCHEMA, wait_for
 JSONL = {"type": "local", "path": "landing"}
 DIRECT = JSONL | {"format": "parquet"}
 HELD = {"buffer": {"flush_seconds": "1h"}}
-MEAL_COLUMNS = {"id": "long", "item": "string", "kcal": "double", "eaten_at": "timestamp", "_rescued": "string"}
+MEAL_COLUMNS = {
+    "id": "long",
+    "item": "string",
+    "kcal": "double",
+    "eaten_at": "timestamp",
+    "_rescued": "string",
+}
 
 
 def make(new_gateway, sink=DIRECT, schema=MEAL_SCHEMA, **table):
@@ -28,7 +34,7 @@ def meal_with(**properties):
 def columns(path):
     content = path.read_bytes()
     assert path.suffix == ".parquet" and content[:4] == content[-4:] == b"PAR1"
-    text = content[content.rindex(b'landfall.columns.1') :].decode(errors="replace")
+    text = content[content.rindex(b"landfall.columns.1") :].decode(errors="replace")
     listed = json.JSONDecoder().raw_decode(text, text.index('{"type":"struct"'))[0]
     return {field["name"]: field["type"] for field in listed["fields"]}
 
@@ -54,7 +60,10 @@ def test_records_land_typed_and_what_does_not_fit_is_counted(new_gateway, sink):
 
     (path,) = gateway.files("incoming", "meal")
     assert columns(path) == MEAL_COLUMNS
-    assert landed(gateway) == ['{"id":1000,"kcal":310.5,"eaten_at":"2026-03-01T08:15:00Z"}', '{"id":1e30,"note":[1.0]}']
+    assert landed(gateway) == [
+        '{"id":1000,"kcal":310.5,"eaten_at":"2026-03-01T08:15:00Z"}',
+        '{"id":1e30,"note":[1.0]}',
+    ]
     assert wait_for(lambda: gateway.files("bad_records", "meal"))[0].read_bytes() == b'{"id":"x"}'
     download = gateway.acme.get(f"/api/meal/files/{path.name}")
     assert download.body == path.read_bytes()
@@ -91,7 +100,9 @@ def test_a_buffered_record_with_no_columns_of_its_own_still_lands(new_gateway, m
     gateway.run("drain")
 
     (path,) = gateway.files("incoming", "meal")
-    assert columns(path) == ({"_record": "string", "_rescued": "string"} if "gone" in mishap else MEAL_COLUMNS)
+    assert columns(path) == (
+        {"_record": "string", "_rescued": "string"} if "gone" in mishap else MEAL_COLUMNS
+    )
     gateway.add_table("meal")
     assert landed(gateway) == ['{"id":1}']
 
@@ -101,7 +112,9 @@ def test_overrides_raw_and_the_transform_shape_the_columns(new_gateway):
     transform = {"drop": ["/item"], "hash": ["/email"], "hash_key": "k" * 16, "stamp": "_landfall"}
     overrides = {"/eaten_at": "string", "/kcal": "decimal(6,1)", "/tags/*": "long"}
     gateway = make(new_gateway, schema=schema, transform=transform, columns=overrides, raw=True).start()
-    body = '{"kcal":3.10e2,"id":1,"item":"secret","email":5,"eaten_at":"2026-03-01T09:15:00+01:00","tags":[1]}'
+    body = (
+        '{"kcal":3.10e2,"id":1,"item":"secret","email":5,"eaten_at":"2026-03-01T09:15:00+01:00","tags":[1]}'
+    )
     assert gateway.acme.post("meal", body).status == 200
 
     kinds = columns(gateway.files("incoming", "meal")[0])
@@ -117,7 +130,10 @@ def test_overrides_raw_and_the_transform_shape_the_columns(new_gateway):
 
 @pytest.mark.parametrize(
     ("table", "kind", "back"),
-    [({}, "string", "2026-03-01T08:15:00"), ({"/eaten_at": "timestamp"}, "timestamp", "2026-03-01T08:15:00Z")],
+    [
+        ({}, "string", "2026-03-01T08:15:00"),
+        ({"/eaten_at": "timestamp"}, "timestamp", "2026-03-01T08:15:00Z"),
+    ],
 )
 def test_a_time_with_no_offset_is_taken_as_utc_only_when_asked(new_gateway, table, kind, back):
     gateway = make(new_gateway, naive_times=True, columns=table).start()
@@ -145,7 +161,11 @@ TAGGED = {
         (TAGGED, '{"kind":"b","x":"s","b":true,"c":"2026-03-01"}', ["kind", "x", "a", "b", "c"]),
         ({"type": "array", "items": {"type": "integer"}}, "[1,2]", ["_record"]),
         ({"type": "object"}, '{"any":{"thing":1.0}}', ["_record"]),
-        ({"properties": {"a b": {"type": ["null", "integer"]}}, "required": ["a b"]}, '{"a b":null}', ["a_b"]),
+        (
+            {"properties": {"a b": {"type": ["null", "integer"]}}, "required": ["a b"]},
+            '{"a b":null}',
+            ["a_b"],
+        ),
     ],
 )
 def test_any_schema_has_columns_that_hold_its_records(new_gateway, schema, record, names):
