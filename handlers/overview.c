@@ -21,6 +21,7 @@ static bool add_traffic(json_t *out, const struct request *request, const struct
     struct usage_query months = {
         .table = table->name,
         .client = only_own ? client_name(caller) : NULL,
+        .created_ms = client_created_ms(caller),
         .since_ms = month_start_ms(request->time_ms, USAGE_PAST_MONTHS),
     };
     struct usage_query days = months, clients = months;

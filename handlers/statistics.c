@@ -62,5 +62,6 @@ bool handle_statistics(struct request *request, struct error *err)
     reply_list(request, "by_client");
     query.by_client = true;
     query.client = client_is_admin(request->caller.client) ? NULL : client_name(request->caller.client);
+    query.created_ms = client_created_ms(request->caller.client);
     return usage_each_row(db, &query, reply_row, request, err);
 }

@@ -55,6 +55,8 @@ static enum reach follow_any(struct search *search, struct shape *shape, struct 
     if (shape_types(shape) & TYPE_OBJECT &&
         (!shape_forbids(shape, SLICE("*")) || !shape_declared_key(shape, 0).ptr))
         reach = better(reach, follow(search, shape_of_member(shape, SLICE("*")), rest));
+    if (shape_of_patterns(shape))
+        reach = better(reach, follow(search, shape_of_patterns(shape), rest));
     return reach;
 }
 
@@ -202,6 +204,7 @@ static bool walk_shape(struct walk *walk, struct shape *shape, uint64_t rules, s
                         depth))
             return false;
     return walk_child(walk, shape_of_item(shape, SIZE_MAX), SLICE("*"), rules, depth) &&
+           walk_child(walk, shape_of_patterns(shape), SLICE("*"), rules, depth) &&
            walk_child(walk, shape_of_member(shape, SLICE("*")), SLICE("*"), rules, depth);
 }
 

@@ -288,3 +288,14 @@ struct shape *shape_of_item(struct shape *shape, size_t index)
             add_rule(&list, shape->rules.items[i]->logic->unevaluated_items);
     return *known = shape_of_rules(shape->family, &list);
 }
+
+struct shape *shape_of_patterns(struct shape *shape)
+{
+    SCOPED(buf_release) struct buf list = {0};
+    for (size_t i = 0; shape && i < shape->rules.count; i++) {
+        const struct object_rule *object = shape->rules.items[i]->object;
+        for (size_t k = 0; object && k < object->pattern_count; k++)
+            add_rule(&list, object->patterns[k].rule);
+    }
+    return shape ? shape_of_rules(shape->family, &list) : NULL;
+}

@@ -46,4 +46,8 @@ bool schema_has_write_only(const struct schema *schema);
 size_t shape_tuple_length(const struct shape *shape);
 
 struct shape *shape_of_member(struct shape *shape, struct slice key);
+
+/* Of the members whose names match any pattern of "patternProperties". */
+struct shape *shape_of_patterns(struct shape *shape);
+
 struct shape *shape_of_item(struct shape *shape, size_t index);

@@ -61,6 +61,8 @@ bool usage_each_row(struct db *db, const struct usage_query *query, usage_row_fn
                             "  sum(uploads), sum(records), sum(bytes), sum(rejected), sum(downloads) "
                             "FROM totals WHERE %s AND (?4 IS NULL OR client = ?4)"
                             "  AND day >= date(?5, 'unixepoch') AND (?6 = 0 OR day < date(?6, 'unixepoch')) "
+                            "  AND (?4 IS NULL OR (day >= date(?7 / 1000, 'unixepoch')"
+                            "    AND ifnull(last_delivery_ms, 0) NOT BETWEEN 1 AND ?7 - 1)) "
                             "GROUP BY 1, 2, 3 ORDER BY 1 DESC, 2, 3",
                             query->table ? "table_name = ?3" : "TRUE"); /* an OR would forgo the index */
     SCOPED(db_rows_release)
@@ -68,7 +70,7 @@ bool usage_each_row(struct db *db, const struct usage_query *query, usage_row_fn
         db_query(db, sql,
                  DB_ARGS(DB_INT(periods[query->period].length), DB_INT(query->by_client),
                          DB_TEXT(query->table), DB_TEXT(query->client), DB_INT(query->since_ms / SECOND_MS),
-                         DB_INT(query->until_ms / SECOND_MS)));
+                         DB_INT(query->until_ms / SECOND_MS), DB_INT(query->created_ms)));
     while (db_next(&rows))
         if (!take(context, read_row(&rows, query), err))
             return false;

@@ -199,15 +199,16 @@ LOGIN = {"properties": {"name": TEXT, "pin": SECRET}}
         ({"properties": {"pin": {"anyOf": [SECRET, {"type": "null"}]}}}, "/pin"),
         ({"properties": {"all": {"items": {"$ref": "#/$defs/a"}}}, "$defs": {"a": LOGIN}}, "/all/*/pin"),
         ({"additionalProperties": LOGIN}, "/*/pin"),
+        ({"patternProperties": {"^user_": LOGIN}, "additionalProperties": False}, "/*/pin"),
     ],
 )
 def test_a_write_only_field_does_not_land_until_the_operator_has_chosen(new_gateway, schema, pointer):
     gateway = visits(new_gateway, schema)
     assert f"marks {pointer} as" in gateway.run("check", code=2).stderr
-    assert statuses(gateway.start(), "visit") == [503]
+    assert gateway.start().acme.post("visit", {}).status == 503
     for action in ("drop", "hash", "keep"):
         gateway.configure(tables={"visit": {"transform": {action: [pointer], "hash_key": KEY}}})
-        assert statuses(gateway, "visit") == [200]
+        assert gateway.acme.post("visit", {}).status == 200
 
 
 def test_a_secret_in_a_recursive_schema_is_not_covered_by_its_first_level(new_gateway):

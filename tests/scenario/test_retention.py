@@ -251,3 +251,17 @@ def test_rejects_leave_room_on_the_disk_for_good_records(new_gateway, size, rese
     assert scrape(gateway.admin)['landfall_rejects_not_kept_total{limit="disk"}'] == 1
     disk.on("space", "*", f"{reserve + 3}/{size}")
     wait_for(lambda: gateway.acme.post("meal", "{" * 2**20).json["kept"], "room")
+
+
+def test_a_new_client_does_not_see_the_figures_of_an_old_one_of_its_name(gateway):
+    def own_rows(client):
+        return client.get("/api/meal/statistics").json["by_client"]
+
+    assert gateway.acme.post("meal", {"id": 1}).status == 200
+    wait_for(lambda: own_rows(gateway.admin), "the figures")
+    (gateway.folder / "policies/acme.json").unlink()
+    gateway.reload()
+    heir = gateway.add_client("acme", grants={"meal": ["write", "read"]})
+    assert own_rows(heir) == []
+    assert heir.get("/api/_overview").json["tables"][0]["by_client"] == []
+    assert [row["records"] for row in own_rows(gateway.admin)] == [1]
