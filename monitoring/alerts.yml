@@ -113,6 +113,12 @@ groups:
         annotations:
           summary: "Over 20% of the uploads to {{ $labels.table }} hold refused data."
 
+      - alert: LandfallRecordsRescued
+        expr: sum by (job, table) (increase(landfall_records_rescued_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Values sent to {{ $labels.table }} fit no column, and are in _rescued."
+
       - alert: LandfallKeyExpiring
         expr: min by (job, client, key_id) (landfall_key_expiry_timestamp_seconds) - time() > 0 < 14 * 86400
         labels: {severity: warning}

@@ -125,7 +125,8 @@ static bool derive_fields(struct derivation *derivation, struct column *column, 
     return true;
 }
 
-static bool check_names(struct derivation *derivation, const struct column *column)
+/* The first `declared` fields are the schema's, and the rest are ours. */
+static bool check_names(struct derivation *derivation, const struct column *column, size_t declared)
 {
     SCOPED(map_release) struct map names = {0};
     for (size_t i = 0; i < column->child_count; i++) {
@@ -133,7 +134,7 @@ static bool check_names(struct derivation *derivation, const struct column *colu
         const struct column *other =
             map_put(&names, column_folded_name(&derivation->scratch, field->name), field);
         if (other) {
-            pointer_add_key(&derivation->pointer, other->key);
+            pointer_add_key(&derivation->pointer, i < declared ? field->key : other->key);
             return fail(
                 derivation->err, ERROR_CONFIG,
                 "the columns for \"%.*s\" and \"%.*s\" would have one name, as engines ignore case and "
@@ -181,7 +182,7 @@ static bool derive_struct(struct derivation *derivation, struct column *column, 
         return false;
     if (!column->child_count)
         set_json(column);
-    return check_names(derivation, column);
+    return check_names(derivation, column, column->child_count);
 }
 
 static bool derive(struct derivation *derivation, struct column *column, const struct outline *outline,
@@ -246,13 +247,14 @@ static bool derive_root(struct derivation *derivation, const struct outline *out
     }
     if (!derive_fields(derivation, root, outline, 4, 0))
         return false;
+    size_t declared = root->child_count;
     if (stamp.len)
         add_stamp(derivation, stamp);
     /* All of our names are checked, whether or not this table has them. */
     add_field(derivation, root, SLICE(RESCUED_COLUMN), PARQUET_STRING);
     add_field(derivation, root, SLICE(RAW_COLUMN), PARQUET_STRING);
     add_field(derivation, root, SLICE(RECORD_COLUMN), PARQUET_STRING);
-    bool has_sound_names = check_names(derivation, root);
+    bool has_sound_names = check_names(derivation, root, declared);
     root->child_count -= options->raw ? 1 : 2;
     return has_sound_names;
 }

@@ -246,7 +246,9 @@ def test_random_records_come_back_from_the_columns_and_rescued_together(new_gate
 
 def test_every_github_webhook_comes_back(new_gateway, public_data):
     webhooks = public_data / "github-webhooks"
-    gateway = new_gateway(schemas=str(webhooks / "schemas"), sinks=DIRECT, defaults={"formats": False})
+    gateway = new_gateway(
+        schemas=str(webhooks / "schemas"), sinks=DIRECT, tables={"check_run": {"formats": False}}
+    )
     github = gateway.add_client("github", grants={"*": ["write"]})
     gateway.start()
     events, rescued = sorted((webhooks / "payloads").iterdir()), set()

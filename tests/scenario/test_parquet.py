@@ -187,8 +187,7 @@ def test_misfits_under_a_long_key_do_not_multiply_it(new_gateway):
 def test_names_that_collide_do_not_load_and_the_last_good_schema_stays(new_gateway, name):
     gateway = make(new_gateway).start()
     gateway.add_table("meal", meal_with(**{name: {"type": "integer"}}))
-    checked = gateway.run("check", code=1)
-    assert "would have one name" in checked.stdout + checked.stderr
+    assert f'"columns": {{"/{name}": "none"}}' in gateway.run("check", code=2).stderr
     assert gateway.acme.post("meal", {"id": 1, name: "as before"}).status == 200
 
     gateway.configure(tables={"meal": {"columns": {f"/{name}": "none"}}})
@@ -210,8 +209,7 @@ def test_names_that_collide_do_not_load_and_the_last_good_schema_stays(new_gatew
     ],
 )
 def test_a_setting_that_cannot_be_meant_is_named(new_gateway, sink, table, message):
-    checked = make(new_gateway, sink, **table).run("check", code=None)
-    assert checked.returncode and message in checked.stdout + checked.stderr
+    assert message in make(new_gateway, sink, **table).run("check", code=2).stderr
 
 
 def test_diff_tries_landed_rows_and_names_a_damaged_file(new_gateway):
