@@ -86,3 +86,20 @@ enum exit_code call_failed(const struct error *err)
     print_line(stderr, "landfall: %s", err->message);
     return err->kind == ERROR_CONFIG ? EXIT_USAGE : EXIT_FAILED;
 }
+
+struct sink *call_file_sink(const struct call *call, const char *flag, const struct gateway *gateway,
+                            const struct table *table, struct error *err)
+{
+    const char *name = call_value(call, flag);
+    struct sink *sink = name ? gateway_sink(gateway, name) : table_file_sink(table);
+    if (sink && sink->store)
+        return sink;
+    struct hint hint = {slice_of(name)};
+    for (size_t i = 0; name && !sink && i < gateway->sink_count; i++)
+        typo_consider(&hint, gateway->sinks[i]->name);
+    if (name)
+        error_set(err, ERROR_CONFIG, "--%s: no sink named %s keeps files%s", flag, name, hint.text);
+    else
+        error_set(err, ERROR_CONFIG, "none of the sinks of %s keeps files", table->name);
+    return NULL;
+}

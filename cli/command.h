@@ -61,6 +61,11 @@ struct gateway *call_gateway(const struct call *call, struct error *err);
 /* A table that the user named; ERROR_CONFIG if there is none. */
 const struct table *call_table(const struct catalog *catalog, const char *name, struct error *err);
 
+/* The sink that the flag names, or without the flag the table's first that keeps files. ERROR_CONFIG unless
+ * there is one and it keeps files. */
+struct sink *call_file_sink(const struct call *call, const char *flag, const struct gateway *gateway,
+                            const struct table *table, struct error *err);
+
 /* Prints the message, and gives EXIT_USAGE for ERROR_CONFIG and otherwise EXIT_FAILED. */
 enum exit_code call_failed(const struct error *err);
 
@@ -80,4 +85,4 @@ void progress_end(void);
 
 extern const struct command init_command, serve_command, check_command, key_command, validate_command,
     schema_command, send_command, rejects_command, drain_command, stats_command, pull_command,
-    publish_command;
+    publish_command, cat_command;

@@ -5,36 +5,40 @@
 #include "lib/sink/files.h"
 #include "lib/table/format.h"
 
-struct walk {
-    struct landed_reader *landed;
-    struct store *store;
-    struct file_source file;
-    struct consumer runs;
-    size_t lines, records; /* in the file's earlier runs */
-};
-
-static bool copy_file(struct file_source *file, struct consumer *to, struct error *err)
+static bool copy_file(struct file_source *source, struct consumer *to, struct error *err)
 {
-    struct walk *walk = CONTAINER_OF(file, struct walk, file);
-    return store_get(walk->store, walk->landed->key, (struct byte_range){0}, to, err);
+    struct stored_file *file = CONTAINER_OF(source, struct stored_file, source);
+    return store_get(file->store, file->key, (struct byte_range){0}, to, err);
 }
 
-static bool measure_file(struct file_source *file, uint64_t *size, struct error *err)
+static bool measure_file(struct file_source *source, uint64_t *size, struct error *err)
 {
-    struct walk *walk = CONTAINER_OF(file, struct walk, file);
+    struct stored_file *file = CONTAINER_OF(source, struct stored_file, source);
     struct store_entry entry;
-    if (!store_stat(walk->store, walk->landed->key, &entry, err))
+    if (!store_stat(file->store, file->key, &entry, err))
         return false;
     *size = entry.size;
     return true;
 }
 
-static bool read_range(struct file_source *file, uint64_t offset, size_t length, struct buf *out,
+static bool read_range(struct file_source *source, uint64_t offset, size_t length, struct buf *out,
                        struct error *err)
 {
-    struct walk *walk = CONTAINER_OF(file, struct walk, file);
-    return store_read(walk->store, walk->landed->key, (struct byte_range){offset, length}, out, err);
+    struct stored_file *file = CONTAINER_OF(source, struct stored_file, source);
+    return store_read(file->store, file->key, (struct byte_range){offset, length}, out, err);
 }
+
+struct stored_file stored_file_at(struct store *store, const char *key)
+{
+    return (struct stored_file){{copy_file, measure_file, read_range}, store, key};
+}
+
+struct walk {
+    struct landed_reader *landed;
+    struct store *store;
+    struct consumer runs;
+    size_t lines, records; /* in the file's earlier runs */
+};
 
 static bool take_run(struct consumer *runs, struct slice run, struct error *err)
 {
@@ -53,26 +57,31 @@ static bool take_run(struct consumer *runs, struct slice run, struct error *err)
     return result == READ_END;
 }
 
+bool landed_read_file(struct landed_reader *landed, struct store *store, const char *key, struct error *err)
+{
+    const struct file_format *format = file_format_of(key);
+    if (!format)
+        return true;
+    struct walk walk = {landed, store, {take_run}};
+    struct stored_file file = stored_file_at(store, key);
+    landed->key = key;
+    if (!format->read(&file.source, &walk.runs, err))
+        return (err->kind == ERROR_NOT_FOUND && landed->skips_missing) || fail_within(err, "%s", key);
+    landed->files++;
+    return true;
+}
+
 static bool take_file(void *context, const struct store_entry *entry, struct error *err)
 {
     struct walk *walk = context;
-    const struct file_format *format = file_format_of(entry->key);
-    if (!format)
-        return true;
-    walk->landed->key = entry->key;
-    walk->lines = walk->records = 0;
-    if (!format->read(&walk->file, &walk->runs, err))
-        return (err->kind == ERROR_NOT_FOUND && walk->landed->skips_missing) ||
-               fail_within(err, "%s", entry->key);
-    walk->landed->files++;
-    return true;
+    return landed_read_file(walk->landed, walk->store, entry->key, err);
 }
 
 bool landed_read_table(struct landed_reader *landed, struct sink *sink, const char *table, struct error *err)
 {
     assert(sink->store);
     SCOPED(arena_release) struct arena arena = {0};
-    struct walk walk = {landed, sink->store, {copy_file, measure_file, read_range}, {take_run}};
+    struct walk walk = {landed, sink->store};
     const char *folder = files_table_folder(sink, ZONE_INCOMING, table, &arena);
     return store_walk_keys(sink->store, folder, take_file, &walk, err);
 }

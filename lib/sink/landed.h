@@ -17,3 +17,15 @@ struct landed_reader {
 
 /* Every record in the table's incoming folder, in the order of the files' names. The sink has a store. */
 bool landed_read_table(struct landed_reader *landed, struct sink *sink, const char *table, struct error *err);
+
+/* Every record in one file. One whose name is of no format has none. */
+bool landed_read_file(struct landed_reader *landed, struct store *store, const char *key, struct error *err);
+
+/* A file in a store, for a format to read. It borrows the key. */
+struct stored_file {
+    struct file_source source;
+    struct store *store;
+    const char *key;
+};
+
+struct stored_file stored_file_at(struct store *store, const char *key);
