@@ -9,6 +9,7 @@
 #include <sys/param.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/encode.h"
 #include "lib/base/trouble.h"
 
 /* A database that says nothing for this long is away. */
@@ -112,8 +113,24 @@ static PGresult *exchange(struct connection *c)
     return NULL;
 }
 
+/* PostgreSQL refuses text that is not UTF-8, such as a driver's message or one cut short. */
+static const char *as_utf8(const char *text, struct arena *arena)
+{
+    char *copy = NULL;
+    for (struct slice rest = slice_of(text); rest.len;) {
+        size_t length = utf8_char_length(rest);
+        if (!length) {
+            copy = copy ?: (char *)arena_text(arena, slice_of(text));
+            copy[rest.ptr - text] = '?';
+        }
+        rest = slice_after(rest, length ?: 1);
+    }
+    return copy ?: text;
+}
+
 static void send_statement(struct connection *c, const char *sql, const struct db_value *args)
 {
+    SCOPED(arena_release) struct arena arena = {0};
     Oid types[MAX_PARAMETERS];
     const char *values[MAX_PARAMETERS];
     int lengths[MAX_PARAMETERS], is_binary[MAX_PARAMETERS], count = 0;
@@ -122,9 +139,10 @@ static void send_statement(struct connection *c, const char *sql, const struct d
         const struct db_value *arg = &args[count];
         numbers[count] = htobe64((uint64_t)arg->number);
         types[count] = arg->type == DB_INT ? OID_INT8 : arg->type == DB_TEXT ? OID_TEXT : OID_BYTEA;
-        values[count] = arg->is_null          ? NULL
-                        : arg->type == DB_INT ? (const char *)&numbers[count]
-                                              : arg->bytes.ptr;
+        values[count] = arg->is_null           ? NULL
+                        : arg->type == DB_INT  ? (const char *)&numbers[count]
+                        : arg->type == DB_TEXT ? as_utf8(arg->bytes.ptr, &arena)
+                                               : arg->bytes.ptr;
         lengths[count] = arg->type == DB_INT ? (int)sizeof *numbers : (int)arg->bytes.len;
         is_binary[count] = arg->type != DB_TEXT;
     }
@@ -418,7 +436,7 @@ static void ignore_notice(void *context, const char *message)
     (void)context, (void)message;
 }
 
-struct db *postgres_connect(const struct fleet_settings *fleet, const struct db_file *file, struct error *err)
+static struct db *log_in(const struct fleet_settings *fleet, struct error *err)
 {
     SCOPED(buf_release) struct buf text = {0};
     if (fleet->password_file && !file_read(fleet->password_file, &text, err)) {
@@ -431,17 +449,55 @@ struct db *postgres_connect(const struct fleet_settings *fleet, const struct db_
                           "password",        "client_encoding",           NULL};
     const char *values[] = {"5", "landfall", fleet->postgres, password, "UTF8", NULL};
     struct connection *c = must_alloc(sizeof *c);
-    *c = (struct connection){{&postgres_driver}, PQconnectdbParams(keys, values, true), fleet, *file};
+    *c = (struct connection){{&postgres_driver}, PQconnectdbParams(keys, values, true), fleet};
     PQsetNoticeProcessor(c->handle, ignore_notice, NULL);
     if (PQstatus(c->handle) != CONNECTION_OK || PQsetnonblocking(c->handle, true) != 0 ||
         !PQenterPipelineMode(c->handle)) {
         break_off(c, PQerrorMessage(c->handle));
         *err = c->error;
-    } else if (migrate(c, err)) {
-        return &c->db;
+        postgres_close(&c->db);
+        return NULL;
     }
-    postgres_close(&c->db);
-    return NULL;
+    return &c->db;
+}
+
+struct db *postgres_connect(const struct fleet_settings *fleet, const struct db_file *file, struct error *err)
+{
+    struct db *db = log_in(fleet, err);
+    if (!db)
+        return NULL;
+    connection_of(db)->file = *file;
+    if (!migrate(connection_of(db), err))
+        db_release(&db);
+    return db;
+}
+
+bool postgres_probe(const struct fleet_settings *fleet, const struct db_file *const *files, size_t count,
+                    struct error *err)
+{
+    SCOPED(db_release) struct db *db = log_in(fleet, err);
+    if (!db)
+        return false;
+    bool is_current = true;
+    for (size_t i = 0; i < count; i++) {
+        int64_t version, newest = db_newest_version(files[i]);
+        connection_of(db)->file = *files[i];
+        if (!read_version(connection_of(db), newest, &version, err))
+            return false;
+        is_current &= version == newest || !files[i]->is_shared;
+    }
+    const char *sql =
+        "SELECT current_setting('transaction_read_only') = 'on', coalesce((SELECT has_schema_privilege(oid,"
+        " 'CREATE') FROM pg_namespace WHERE nspname = ?), has_database_privilege(current_database(), "
+        "'CREATE'))";
+    SCOPED(db_rows_release) struct db_rows rows = db_query(db, sql, DB_ARGS(DB_TEXT(fleet->schema)));
+    if (!db_next(&rows))
+        return db_rows_check(&rows, err);
+    if (db_int(&rows, 0))
+        return fail(err, ERROR_UNAVAILABLE, "the fleet's database is read-only: name the primary");
+    return is_current || db_int(&rows, 1) ||
+           fail(err, ERROR_UNAVAILABLE,
+                "the fleet's database: this user may not make tables in the schema %s", fleet->schema);
 }
 
 bool postgres_check_settings(const struct fleet_settings *fleet, const struct option_scope *scope,

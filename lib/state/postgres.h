@@ -24,3 +24,7 @@ bool postgres_check_settings(const struct fleet_settings *fleet, const struct op
 /* As db_connect(), for the concern's tables in the fleet's schema. */
 struct db *postgres_connect(const struct fleet_settings *fleet, const struct db_file *file,
                             struct error *err);
+
+/* Connects, and sees that these concerns' tables can be read or made. It writes nothing. */
+bool postgres_probe(const struct fleet_settings *fleet, const struct db_file *const *files, size_t count,
+                    struct error *err);

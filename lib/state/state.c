@@ -12,14 +12,17 @@
 
 enum { REPLICA_FORMAT = 1, MAX_COLUMNS = 32 };
 
-static bool read_or_make_id(const char *folder, struct uuid *out, struct error *err)
+/* Marks a state folder that has been in a fleet. Its id is new each time that the folder joins one. */
+#define MEMBERSHIP_FILE "fleet.json"
+
+static bool read_or_make_id(const char *folder, const char *name, struct uuid *out, struct error *err)
 {
     if (!folder_make(folder, err))
         return false;
     SCOPED(fd_release) int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (lock < 0 || flock(lock, LOCK_EX) != 0)
         return fail(err, ERROR_UNAVAILABLE, "cannot lock %s: %m", folder);
-    SCOPED(heap_release) char *path = must_printf("%s/replica.json", folder);
+    SCOPED(heap_release) char *path = must_printf("%s/%s", folder, name);
     json_auto_t *file = document_load(path, err);
     if (file) {
         json_int_t format = json_integer_value(json_object_get(file, "format"));
@@ -38,7 +41,7 @@ bool state_replica_id(struct state *state, struct uuid *out, struct error *err)
 {
     LOCKED(&state->mutex);
     *out = state->replica;
-    if (!out->text[0] && !read_or_make_id(state->folder, out, err))
+    if (!out->text[0] && !read_or_make_id(state->folder, "replica.json", out, err))
         return false;
     state->replica = *out;
     return true;
@@ -93,15 +96,16 @@ static bool copy_tables(struct db *from, struct db *to, struct error *err)
 static bool bring_in(struct state *state, const struct db_file *file, struct db *shared, struct error *err)
 {
     SCOPED(heap_release) char *path = must_printf("%s/%s.db", state->folder, file->name);
+    struct uuid membership;
+    if (!read_or_make_id(state->folder, MEMBERSHIP_FILE, &membership, err))
+        return false;
     if (access(path, F_OK) != 0)
         return true;
-    struct uuid replica;
-    SCOPED(db_release)
-    struct db *own = state_replica_id(state, &replica, err) ? db_connect(state->folder, file, err) : NULL;
+    SCOPED(db_release) struct db *own = db_connect(state->folder, file, err);
     if (!own || !db_begin(shared, err))
         return false;
     bool ok = db_run(shared, "INSERT INTO imports VALUES (?, ?) ON CONFLICT DO NOTHING",
-                     DB_ARGS(DB_TEXT(file->name), DB_TEXT(replica.text)), err);
+                     DB_ARGS(DB_TEXT(file->name), DB_TEXT(membership.text)), err);
     bool is_first = ok && db_changes(shared);
     if (!db_end(shared, ok && (!is_first || (file->bring_in ?: copy_tables)(own, shared, err)), err))
         return fail_within(err, "cannot bring in %s", path);
@@ -112,10 +116,23 @@ static bool bring_in(struct state *state, const struct db_file *file, struct db 
            fail(err, ERROR_UNAVAILABLE, "cannot rename %s: %m", path);
 }
 
+bool state_check_fleet(const struct state *state, struct error *err)
+{
+    SCOPED(heap_release) char *path = must_printf("%s/" MEMBERSHIP_FILE, state->folder);
+    return state->fleet || access(path, F_OK) != 0 ||
+           fail(
+               err, ERROR_CONFIG,
+               "this replica has been in a fleet, whose database has its keys, checkpoints and datasets: put "
+               "the \"fleet\" setting back, or to go on without them delete %s",
+               path);
+}
+
 struct db *state_connect(struct state *state, const struct db_file *file, struct error *err)
 {
-    if (!state->fleet || !file->is_shared)
+    if (!file->is_shared)
         return db_connect(state->folder, file, err);
+    if (!state->fleet)
+        return state_check_fleet(state, err) ? db_connect(state->folder, file, err) : NULL;
     struct db *db = NULL;
 #if HAVE_POSTGRES
     db = postgres_connect(state->fleet, file, err);
