@@ -84,5 +84,5 @@ void progress_show(const char *label, uint64_t done, uint64_t total);
 void progress_end(void);
 
 extern const struct command init_command, serve_command, check_command, key_command, validate_command,
-    schema_command, send_command, rejects_command, drain_command, stats_command, pull_command,
+    schema_command, send_command, rejects_command, drain_command, fleet_command, stats_command, pull_command,
     publish_command, cat_command;

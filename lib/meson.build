@@ -18,7 +18,8 @@ sources += files(
   'decode/body.c', 'decode/compression.c', 'decode/recoder.c', 'decode/xml_element.c',
   'decode/xml_reader.c',
 
-  'gateway/gateway.c', 'gateway/health.c', 'gateway/schema_fetcher.c', 'gateway/watch.c',
+  'gateway/gateway.c', 'gateway/health.c', 'gateway/roster.c',
+  'gateway/schema_fetcher.c', 'gateway/watch.c',
 
   'idempotency/idempotency.c', 'idempotency/key_store.c',
 

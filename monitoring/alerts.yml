@@ -57,6 +57,27 @@ groups:
         annotations:
           summary: "The buffer of {{ $labels.sink }} has set aside data that it cannot deliver."
 
+      - alert: LandfallFleetDatabaseAway
+        expr: landfall_fleet_connected == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the fleet's database. /api/check has the cause."
+
+      - alert: LandfallReplicasDiffer
+        expr: max by (job) (landfall_fleet_digests) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Replicas use different settings, schemas or policies. Run `landfall fleet`."
+
+      - alert: LandfallBacklogStranded
+        expr: max by (job) (landfall_fleet_stranded_bytes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica that is not up holds data that has not landed. Run `landfall fleet`."
+
       - alert: LandfallReloadFailed
         expr: |
           increase(landfall_reload_failures_total[15m]) > 0

@@ -1,6 +1,7 @@
 #include "server/app.h"
 
 #include "lib/gateway/health.h"
+#include "lib/gateway/roster.h"
 #include "lib/idempotency/idempotency.h"
 #include "lib/idempotency/key_store.h"
 #include "lib/policy/accounts.h"
@@ -20,6 +21,7 @@ struct whole_app {
     char *public_url;
     struct schema_fetcher *fetcher;
     struct retention *retention;
+    struct roster *roster;
 };
 
 struct app *app_open(struct gateway *gateway, const char *own_url, struct error *err)
@@ -73,6 +75,7 @@ bool app_start(struct app *app, struct error *err)
                                         gateway->sinks, gateway->sink_count, err);
     if (!app->idempotency || !gateway_start(app->gateway, err))
         return false;
+    whole->roster = roster_join(app->gateway);
     app->health = health_start(app->gateway);
     whole->fetcher = schema_fetcher_start(app->gateway);
     whole->retention = retention_start(app->gateway);
@@ -95,6 +98,7 @@ void app_release(struct app **reference)
     health_stop(app->health);
     usage_close(app->usage);
     idempotency_close(app->idempotency);
+    roster_leave(whole->roster);
     gateway_release(&app->gateway);
     free(whole->public_url);
     free(whole);

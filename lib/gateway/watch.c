@@ -9,6 +9,7 @@
 #include "lib/catalog/hash_keys.h"
 #include "lib/catalog/load.h"
 #include "lib/catalog/refused.h"
+#include "lib/record/edited.h"
 
 enum { POLL_MS = 400, MAX_FOLDER_DEPTH = 8 };
 
@@ -23,6 +24,7 @@ struct watch {
     struct fingerprints seen;
     struct settings *reloaded; /* the last good settings, if they are newer than the gateway's */
     struct refused *refused;   /* NULL unless those on disk are; a change to the schemas may make them fit */
+    pthread_mutex_t mutex;     /* held to change `reloaded`, and by other threads to read it */
 };
 
 static struct metric reload_failures = {
@@ -112,6 +114,7 @@ static struct catalog *load_with_new_settings(struct watch *watch, struct load l
         return NULL;
     }
     note_what_needs_a_restart(watch->gateway->settings->document, settings->document);
+    LOCKED(&watch->mutex);
     settings_free(watch->reloaded);
     watch->reloaded = settings;
     return catalog;
@@ -191,6 +194,23 @@ void watch_force(struct watch *watch)
 {
     watch->forced = true;
     ticker_poke(watch->ticker);
+}
+
+struct digest watch_settings_digest(struct watch *watch)
+{
+    static const char *const own[] = {"listen", "metrics_listen", "state", "loops", "fleet", "$schema"};
+    static const char *const reloadable[] = {"defaults", "tables"};
+    const struct settings *running = watch->gateway->settings;
+    struct error ignored; /* both texts have been parsed before */
+    LOCKED(&watch->mutex);
+    json_auto_t *in_use = edited_parse(running->text, "", &ignored);
+    json_auto_t *newest = edited_parse((watch->reloaded ?: running)->text, "", &ignored);
+    for (size_t i = 0; i < COUNT_OF(own); i++)
+        json_object_del(in_use, own[i]);
+    for (size_t i = 0; i < COUNT_OF(reloadable); i++)
+        json_object_set(in_use, reloadable[i], json_object_get(newest, reloadable[i]) ?: json_null());
+    SCOPED(heap_release) char *text = json_dumps(in_use, JSON_COMPACT | JSON_SORT_KEYS);
+    return sha256(slice_of(text));
 }
 
 void watch_free(struct watch *watch)

@@ -10,5 +10,8 @@ void watch_start(struct watch *watch);
 void watch_force(struct watch *watch);
 void watch_free(struct watch *watch); /* NULL is fine */
 
+/* Of the settings in use, as they are written, less those in which replicas may differ. Threads: any. */
+struct digest watch_settings_digest(struct watch *watch);
+
 /* Sends a loader's findings to the log, and counts its errors in the metrics. */
 struct reporter watch_reporter(void);

@@ -180,6 +180,17 @@ void policy_set_unref(struct policy_set *set)
     free(set);
 }
 
+struct digest policy_set_digest(const struct policy_set *set)
+{
+    EVP_MD_CTX *sum = sha256_begin();
+    for (const struct client *client = set->clients; client < set->clients + set->count; client++) {
+        sha256_add(sum, slice_of(client->policy->name));
+        sha256_add(sum, client->suspend_at_ms == NEVER ? SLICE(" good ") : SLICE(" broken "));
+        sha256_add(sum, digest_slice(&client->policy->version));
+    }
+    return sha256_end(sum);
+}
+
 size_t policy_set_count(const struct policy_set *set)
 {
     return set->count;

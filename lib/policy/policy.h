@@ -1,6 +1,7 @@
 /* The policies/ folder, read into a set that never changes. */
 #pragma once
 
+#include "lib/base/digest.h"
 #include "lib/base/error.h"
 #include "lib/base/slice.h"
 
@@ -18,6 +19,9 @@ void policy_set_unref(struct policy_set *set); /* NULL is fine */
 /* Whether to load again though the folder is unchanged: a key or secret file that a policy names has changed,
  * or a read failed that may work now. Blocks. */
 bool policy_set_is_stale(const struct policy_set *set);
+
+/* Equal for sets that were read from equal files. */
+struct digest policy_set_digest(const struct policy_set *set);
 
 size_t policy_set_count(const struct policy_set *set);
 const struct client *policy_set_client(const struct policy_set *set, size_t index); /* sorted by name */
