@@ -49,10 +49,21 @@ enum mode { BOTH, EITHER };
 static const struct outline *combine(struct sketch *sketch, enum mode mode, const struct outline *a,
                                      const struct outline *b);
 
+static bool may_be_null(const struct outline_member *member)
+{
+    return !member->outline || member->outline->types & TYPE_NULL;
+}
+
 static struct outline_member combine_member(struct sketch *sketch, enum mode mode, struct outline_member a,
                                             struct outline_member b)
 {
     bool is_required = mode == BOTH ? a.is_required || b.is_required : a.is_required && b.is_required;
+    bool prefers_null = a.prefers_null || b.prefers_null,
+         prefers_missing = a.prefers_missing || b.prefers_missing;
+    if (mode == EITHER) {
+        prefers_null |= (a.is_required && may_be_null(&a)) || (b.is_required && may_be_null(&b));
+        prefers_missing |= (!a.is_required && !may_be_null(&a)) || (!b.is_required && !may_be_null(&b));
+    }
     if (mode == EITHER || a.is_conditional == b.is_conditional) {
         a.outline = combine(sketch, a.is_conditional ? EITHER : mode, a.outline, b.outline);
         a.is_conditional |= b.is_conditional;
@@ -64,6 +75,8 @@ static struct outline_member combine_member(struct sketch *sketch, enum mode mod
             a.outline = combine(sketch, BOTH, sure.outline, perhaps(sketch, unsure.outline));
     }
     a.is_required = is_required;
+    a.prefers_null = prefers_null;
+    a.prefers_missing = prefers_missing;
     return a;
 }
 

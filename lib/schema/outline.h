@@ -11,6 +11,8 @@ struct outline_member {
     const struct outline *outline; /* NULL for a name that is only required */
     bool is_required;
     bool is_conditional; /* only some branches declare it */
+    /* In some branch it may be null but not missing; and the other way round. */
+    bool prefers_null, prefers_missing;
 };
 
 struct outline {

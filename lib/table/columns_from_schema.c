@@ -118,7 +118,9 @@ static bool derive_fields(struct derivation *derivation, struct column *column, 
             (!depth && transform && transform->stamp.len && slice_equal(member->key, transform->stamp)))
             continue;
         struct column *field = add_field(derivation, column, member->key, PARQUET_STRING);
-        field->keeps_null = member->is_required && member->outline->types & TYPE_NULL;
+        field->keeps_null = member->outline->types & TYPE_NULL &&
+                            (member->is_required ||
+                             (member->prefers_null && !member->prefers_missing && !member->is_conditional));
         if (!derive(derivation, field, member->outline, depth + 1))
             return false;
     }

@@ -1,15 +1,12 @@
 /* Parquet as a file format: JSON Lines to typed rows, and back. */
-#include <sys/param.h>
-
 #include "lib/table/format.h"
 #include "lib/table/rows.h"
 
-enum { RUN_BYTES = 256 << 10, BASE_MEMORY = 256 << 20, MEMORY_PER_BYTE = 16 };
+enum { RUN_BYTES = 256 << 10 };
 
 struct writing {
     struct consumer runs, *file;
     struct row_writer *rows;
-    struct budget budget;
 };
 
 static bool write_piece(void *context, struct slice bytes, struct error *err)
@@ -18,31 +15,22 @@ static bool write_piece(void *context, struct slice bytes, struct error *err)
     return writing->file->consume(writing->file, bytes, err);
 }
 
-/* A row group is far within the budget. It stops a record whose nulls, one for every column under each item
- * of a list, take many times its own size. */
 static bool write_run(struct consumer *runs, struct slice run, struct error *err)
 {
-    struct writing *writing = CONTAINER_OF(runs, struct writing, runs);
-    writing->budget.limit = MAX(writing->budget.limit, BASE_MEMORY + MEMORY_PER_BYTE * run.len);
-    return row_writer_add_lines(writing->rows, run, err);
+    return row_writer_add_lines(CONTAINER_OF(runs, struct writing, runs)->rows, run, err);
 }
 
 static bool write_parquet(struct file_source *lines, struct typing *typing, struct consumer *file,
                           struct error *err)
 {
-    struct writing writing = {{write_run}, file, .budget.limit = BASE_MEMORY};
-    struct reservation reservation = {&writing.budget};
-    SCOPED(row_writer_release)
-    struct row_writer *rows = writing.rows = row_writer_new(
-        typing->columns, (struct parquet_writer_options){write_piece, &writing, .reservation = &reservation});
-    struct row_counts counts;
-    if (jsonl_format.read(lines, &writing.runs, err) && row_writer_finish(rows, &counts, err)) {
-        typing->rescued = counts.rescued;
-        return true;
-    }
-    return reservation.could_never_fit &&
-           fail(err, ERROR_TOO_LARGE, "a record takes more than %zu MiB as columns",
-                writing.budget.limit >> 20);
+    struct writing writing = {{write_run}, file};
+    writing.rows = row_writer_new(typing->columns, (struct parquet_writer_options){write_piece, &writing});
+    struct row_counts counts = {0};
+    bool is_written =
+        jsonl_format.read(lines, &writing.runs, err) && row_writer_finish(writing.rows, &counts, err);
+    row_writer_release(&writing.rows);
+    typing->rescued = counts.rescued;
+    return is_written;
 }
 
 static bool read_range(void *context, uint64_t offset, size_t length, struct buf *out, struct error *err)

@@ -8,11 +8,16 @@
  * record is rescued whole instead. */
 enum { RESCUED_SPARE_BYTES = 64 << 10, RESCUED_GROWTH = 4 };
 
+/* An item of a list takes an entry in every column under it, however little it holds. Past this many for a
+ * record, its lists are rescued, so that time and memory follow the record's size. */
+enum { SPARE_ENTRIES = 1 << 20, ENTRIES_PER_BYTE = 16 };
+
 /* A column, and where its values go. */
 struct target {
     const struct column *column;
     struct parquet_column *out;
     struct target *children;
+    size_t leaves;
     uint64_t filled_in; /* the number of the last object that gave it a value */
 };
 
@@ -29,7 +34,7 @@ struct row_writer {
     struct arena arena;
     struct target root;
     struct buf rescued, scratch;
-    size_t max_rescued;
+    size_t max_rescued, entries_left;
     uint64_t objects;
     struct row_counts counts;
 };
@@ -39,9 +44,12 @@ static const struct parquet_value null = {0}, empty = {.present = true};
 static void build_target(struct arena *arena, struct target *target, const struct column *column,
                          struct parquet_column *out)
 {
-    *target = (struct target){column, out, arena_alloc(arena, column->child_count * sizeof *target)};
-    for (size_t i = 0; i < column->child_count; i++)
+    *target = (struct target){column, out, arena_alloc(arena, column->child_count * sizeof *target),
+                              !column->child_count};
+    for (size_t i = 0; i < column->child_count; i++) {
         build_target(arena, &target->children[i], &column->children[i], parquet_child(out, i));
+        target->leaves += target->children[i].leaves;
+    }
 }
 
 struct row_writer *row_writer_new(const struct columns *columns, struct parquet_writer_options options)
@@ -140,6 +148,13 @@ static void add_entries(struct row_writer *writer, struct target *target, unsign
 {
     bool is_map = container->type == NODE_OBJECT;
     struct path here = {path};
+    size_t entries = container->length * target->leaves;
+    if (entries > writer->entries_left) {
+        rescue(writer, path, container);
+        parquet_add(target->out, repetition, &null);
+        return;
+    }
+    writer->entries_left -= entries;
     if (!container->length)
         parquet_add(target->out, repetition, &empty);
     NODE_EACH_CHILD (entry, container) {
@@ -190,6 +205,7 @@ bool row_writer_add(struct row_writer *writer, const struct record *record, stru
     uint64_t number = ++writer->objects;
     writer->rescued.len = 0;
     writer->max_rescued = RESCUED_SPARE_BYTES + RESCUED_GROWTH * record->compact.len;
+    writer->entries_left = SPARE_ENTRIES + ENTRIES_PER_BYTE * record->compact.len;
     if (columns->raw)
         add_text(fill(writer, columns->raw, number), 0, record->compact);
     if (columns->record)

@@ -18,6 +18,8 @@ from support.parquet import loads, step
 
 DIRECT = {"landing": {"type": "local", "path": "landing", "format": "parquet"}}
 BUFFERED = {"landing": DIRECT["landing"] | {"buffer": {"flush_seconds": "1h"}}}
+pytest_plugins = ["support.stores"]
+
 SEEDS = range(int(os.environ.get("PARQUET_SEEDS", "12")))
 
 # A schema, its column, JSON that fits that, and valid JSON that does not.
@@ -257,6 +259,7 @@ def test_every_github_webhook_comes_back(new_gateway, public_data):
         assert github.post(event.name, b"[" + b",".join(bodies) + b"]").status == 200
         (path,) = gateway.files("incoming", event.name)
         parquet.check_file(path, [loads(body) for body in bodies])
+        gateway.run("validate", event.name, "-", stdin=gateway.run("cat", event.name).stdout)
         for text in pyarrow.parquet.read_table(path, columns=["_rescued"])[0].drop_null().to_pylist():
             rescued |= {(event.name, pointer.rsplit("/", 1)[1]) for pointer in json.loads(text)}
     assert len(events) == 60
@@ -340,3 +343,23 @@ def test_what_the_reader_lacks_is_named(new_gateway, options, message):
     gateway = new_gateway(sinks=DIRECT)
     pyarrow.parquet.write_table(pyarrow.table({"n": range(5000)}), foreign_table(gateway), **options)
     assert message in gateway.run("cat", "t", code=None).stderr
+
+
+@pytest.mark.parametrize("buffer", [False, {"flush_seconds": "50ms"}], ids=["direct", "buffered"])
+@pytest.mark.parametrize("kind", ["s3", "azure"])
+def test_files_land_in_a_cloud_store_and_are_read_from_it_by_ranges(
+    new_gateway, new_store, tmp_path, kind, buffer
+):
+    store = new_store(kind)
+    gateway = new_gateway(sinks={"landing": store.settings | {"format": "parquet", "buffer": buffer}})
+    gateway.add_table("meal")
+    acme = gateway.add_client("acme", grants={"meal": ["write"]})
+    gateway.start()
+    rng = random.Random(1)
+    records = [{"id": n, "item": rng.randbytes(200).hex()} for n in range(3000)]
+    assert acme.post("meal", records).status in (200, 202)
+    (key,) = wait_for(lambda: store.keys("incoming/meal"))
+    (tmp_path / "copy").write_bytes(store.read(key))
+    assert key.endswith(".parquet")
+    parquet.check_file(tmp_path / "copy", records)
+    assert [json.loads(line) for line in gateway.run("cat", "meal").stdout.splitlines()] == records

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from support.disk import drained_ids, meal_gateway
+from support.disk import drained_ids, local_sink, meal_gateway
 from support.gateway import wait_for
 
 ROUNDS = int(os.environ.get("CRASH_ROUNDS", "20"))
@@ -130,3 +130,13 @@ def test_every_acknowledged_record_survives_and_no_file_is_partial(new_gateway, 
         records = [json.loads(line) for line in text.splitlines()]
         assert path.suffix == ".json" and text.endswith("\n")
         assert buffer or len(records) in (1, 5, 60)
+
+
+def test_every_acknowledged_record_is_in_parquet_exactly_once(new_gateway):
+    gateway = meal_gateway(new_gateway, sinks={"landing": local_sink(BUSY_BUFFER, format="parquet")})
+    acknowledged = crash_under_load(gateway, max(ROUNDS // 4, 3), with_keys=True)
+    gateway.run("drain", "--timeout", "60s")
+    landed = [json.loads(line)["id"] for line in gateway.run("cat", "meal").stdout.splitlines()]
+    assert sorted(landed) == sorted(acknowledged)
+    assert {path.suffix for path in gateway.files("incoming", "meal")} == {".parquet"}
+    assert gateway.events("buffer_columns_lost") == []

@@ -2,10 +2,15 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
+from support.disk import Outage
 from support.gateway import MEAL_SCHEMA, wait_for
+from support.pulls import SQLite, add_job, pull
+from support.stub import Stub
 
 JSONL = {"type": "local", "path": "landing"}
 DIRECT = JSONL | {"format": "parquet"}
@@ -183,6 +188,14 @@ def test_misfits_under_a_long_key_do_not_multiply_it(new_gateway):
     assert landed(gateway) == [record]
 
 
+def test_a_long_list_of_empty_but_wide_objects_is_rescued_whole(new_gateway):
+    wide = {"properties": {f"p{n}": {"type": "integer"} for n in range(2000)}}
+    gateway = make(new_gateway, schema=meal_with(l={"type": "array", "items": wide})).start()
+    records = [{"id": 1, "l": [{}] * 300000}, {"id": 2, "l": [{"p7": 7}, {}]}]
+    assert gateway.acme.post("meal", records).status == 200
+    assert ([json.loads(line) for line in landed(gateway)], rescued(gateway)) == (records, 1)
+
+
 @pytest.mark.parametrize("name", ["ID", "_Rescued", "eaten at"])
 def test_names_that_collide_do_not_load_and_the_last_good_schema_stays(new_gateway, name):
     gateway = make(new_gateway).start()
@@ -224,3 +237,51 @@ def test_diff_tries_landed_rows_and_names_a_damaged_file(new_gateway):
     content[40] ^= 1
     path.write_bytes(content)
     assert f"{path.name}: column id: the Parquet file is damaged" in gateway.run(*diff, code=None).stderr
+
+
+@pytest.mark.parametrize(("before", "after"), [(JSONL, DIRECT), (DIRECT, JSONL)])
+def test_a_retry_after_a_change_of_format_lands_nothing_twice(new_gateway, before, after):
+    gateway = make(new_gateway, before)
+    lake = {"type": "local", "path": "lake"}
+    gateway.configure(
+        sinks={"landing": before, "lake": lake}, tables={"meal": {"sinks": ["landing", "lake"]}}
+    )
+    outage = Outage(gateway.folder / "lake")
+    assert gateway.start().acme.post("meal", {"id": 1}, {"Idempotency-Key": "k"}).status == 503
+    gateway.stop()
+    outage.end()
+    # As after a crash between storing the file and noting that.
+    with closing(sqlite3.connect(gateway.folder / "state/idempotency.db")) as db, db:
+        assert db.execute(
+            "UPDATE keys SET plan = replace(plan, 'stored', 'failed') WHERE plan LIKE '%stored%'"
+        ).rowcount
+    gateway.configure(sinks={"landing": after, "lake": lake})
+    assert gateway.start().acme.post("meal", {"id": 1}, {"Idempotency-Key": "k"}).status == 200
+    assert landed(gateway) == ['{"id":1}']
+
+
+@pytest.mark.parametrize(("before", "after"), [(JSONL, DIRECT), (DIRECT, JSONL), (DIRECT, DIRECT)])
+def test_a_bucket_that_is_pulled_again_replaces_its_file_in_either_format(
+    new_gateway, tmp_path, before, after
+):
+    db = SQLite(tmp_path / "shop.db").with_hourly_orders(days=1)
+    shop = add_job(new_gateway(sinks={"landing": before}), db.source, time_format="epoch_seconds")
+    pull(shop, 1)
+    shop.configure(sinks={"landing": after})
+    db.run("DELETE FROM orders WHERE id > 11")
+    pull(shop, 1, "--again")
+    assert [json.loads(line)["id"] for line in shop.run("cat", "orders").stdout.splitlines()] == list(
+        range(12)
+    )
+
+
+def test_a_typed_table_is_published(new_gateway):
+    gateway = make(new_gateway).start()
+    gateway.acme.post("meal", '{"id":1e3,"item":"a,b","note":"private"}\n{"id":1e30}')
+    gateway.stop()
+    with Stub(lambda _: (502, {}, b"")) as portal:
+        gateway.configure(publish={"portal": portal.url, "api_key": "key", "tables": ["meal"]})
+        gateway.run("publish", "add", "meal", "--columns", "id,item")
+        gateway.run("publish", "run", code=1)
+    (extract,) = gateway.folder.glob("landing/published/*/*.csv")
+    assert extract.read_text().splitlines() == ["id,item", '1000,"a,b"', "1e30,"]
