@@ -8,6 +8,7 @@ enum { MAX_KEY_BYTES = 255 };
 struct upload {
     struct ingest ingest;
     size_t quota_taken;
+    const char *key_header; /* the one that gave the key */
 };
 
 static bool take_quota(struct ingest *ingest, size_t records, struct error *err)
@@ -78,7 +79,9 @@ static bool answer(struct request *request, struct error *err)
     if (ingest->result.key_reused)
         return reply_problem(
             request, PROBLEM_KEY_REUSED,
-            "this Idempotency-Key was used for a different body; send a new key with new data",
+            arena_printf(&request->arena,
+                         "this %s was used for a different body; send a new key with new data",
+                         upload->key_header),
             json_pack("{s:b}", "kept", false));
     if (ingest->result.repeated)
         reply_header(request, "Idempotent-Replayed", "true");
@@ -111,6 +114,17 @@ static bool read_idempotency_key(const struct request *request, struct slice *ke
            fail(err, ERROR_INVALID, "Idempotency-Key must be from 1 to %d characters", MAX_KEY_BYTES);
 }
 
+/* A header's value gets a prefix that no Idempotency-Key can have, so the two never meet. */
+static struct slice derive_key(struct request *request, const char **header)
+{
+    const struct dedupe *dedupe = &request->table->dedupe;
+    const char *value = dedupe->header ? request_header(request, dedupe->header) : NULL;
+    if (!value || !value[0])
+        return dedupe->by_body ? KEY_OF_BODY : SLICE("");
+    *header = dedupe->header;
+    return slice_of(arena_printf(&request->arena, "\n%s", value));
+}
+
 bool handle_ingest(struct request *request, struct error *err)
 {
     struct upload *upload = arena_alloc(&request->arena, sizeof *upload);
@@ -120,6 +134,9 @@ bool handle_ingest(struct request *request, struct error *err)
     if (!ingest->version || !request_query_bool(request, "dry_run", &ingest->dry_run, err) ||
         !read_idempotency_key(request, &key, err))
         return false;
+    upload->key_header = "Idempotency-Key";
+    if (!key.len)
+        key = derive_key(request, &upload->key_header);
     if (!buf_reserve(&request->body, 0)) /* even an empty body needs its padding */
         return buf_check(&request->body, err);
     ingest->gateway = request->app->gateway;

@@ -19,6 +19,12 @@ enum { TABLE_MAX_SINKS = 8 };
 
 enum on_invalid { ON_INVALID_REJECT, ON_INVALID_SPLIT };
 
+/* What stands in for an Idempotency-Key that a request lacks: one of these, or neither. */
+struct dedupe {
+    bool by_body;
+    const char *header;
+};
+
 struct table {
     const char *name;
     struct table_version *versions;
@@ -27,6 +33,7 @@ struct table {
     size_t sink_count;
 
     enum on_invalid on_invalid;
+    struct dedupe dedupe;
     struct validate_options validation;
     const char *key, *path;
     int64_t body_bytes;

@@ -11,7 +11,7 @@
 struct table_config {
     struct table table;
     struct strings sinks;
-    json_t *transform, *schema, *columns;
+    json_t *dedupe, *transform, *schema, *columns;
 };
 
 static const char *const on_invalid_names[] = {
@@ -35,6 +35,8 @@ static const struct option_spec options[] = {
      .help = "Up to 8 sinks, which must all store a request. By default `landing`, or the only sink."},
     {TABLE_OPTION("on_invalid", table.on_invalid, OPTION_CHOICE), .choices = on_invalid_names,
      .help = "`reject`, the default, refuses the whole request. `split` lands the good records."},
+    {TABLE_OPTION("dedupe", dedupe, OPTION_JSON),
+     .help = "Stands in for a missing `Idempotency-Key`: `\"body\"`, an object with `header`, or `false`."},
     {TABLE_OPTION("formats", table.validation.formats, OPTION_BOOL),
      .help = "Whether `format` is asserted. It is by default."},
     {TABLE_OPTION("naive_times", table.validation.naive_times, OPTION_BOOL),
@@ -52,6 +54,28 @@ static const struct option_spec options[] = {
 };
 DESCRIBE_OPTIONS(options, "settings.tables.*");
 DESCRIBE_OPTIONS(options + OPTIONS_OF_ONE_TABLE, "settings.defaults");
+
+static const struct option_spec dedupe_options[] = {
+    {OPTION(struct dedupe, header, OPTION_STRING), .required = true,
+     .help = "The header in which senders name a delivery, such as `X-Delivery-Id`."},
+    {0},
+};
+DESCRIBE_OPTIONS(dedupe_options, "settings.tables.*.dedupe");
+
+static bool read_dedupe(struct dedupe *dedupe, json_t *setting, const struct option_scope *scope,
+                        struct error *err)
+{
+    *dedupe = (struct dedupe){slice_equal(slice_of(json_string_value(setting)), SLICE("body"))};
+    if (!json_is_object(setting))
+        return dedupe->by_body || json_is_false(setting) ||
+               option_fail(scope, "dedupe", err,
+                           "must be \"body\", {\"header\": \"X-Delivery-Id\"} or false");
+    struct option_scope inner = option_scope_enter(scope, "dedupe");
+    if (!options_read(&inner, setting, dedupe_options, dedupe, err))
+        return false;
+    return (dedupe->header[0] && !strpbrk(dedupe->header, ": \t\r\n")) ||
+           option_fail(&inner, "header", err, "must be a header's name, with no colon or space");
+}
 
 static bool find_sinks(struct table *table, struct strings names, const struct load_base *base,
                        const struct option_scope *scope, struct error *err)
@@ -83,8 +107,9 @@ static bool read_layer(struct table_config *config, const struct load_base *base
 {
     struct table *table = &config->table;
     config->sinks = (struct strings){0};
-    config->transform = NULL;
+    config->dedupe = config->transform = NULL;
     if (!options_read(scope, object, specs, config, err) ||
+        (config->dedupe && !read_dedupe(&table->dedupe, config->dedupe, scope, err)) ||
         (config->sinks.items && !find_sinks(table, config->sinks, base, scope, err)))
         return false;
     if (table->key && !pointer_is_valid(slice_of(table->key)))

@@ -209,9 +209,10 @@ static enum stage find_key(struct run *run)
 {
     struct ingest *ingest = run->ingest;
     struct memory *memory = run->memory;
-    memory->key = idempotency_key_digest(ingest->origin.client, ingest->table->name, ingest->key);
     /* Once inflated, since gzip stamps the time on its output and a retry may compress afresh. */
     memory->body = idempotency_body_digest(ingest->version->name, run->validation.received);
+    struct slice key = slice_equal(ingest->key, KEY_OF_BODY) ? digest_slice(&memory->body) : ingest->key;
+    memory->key = idempotency_key_digest(ingest->origin.client, ingest->table->name, key);
     memory->holds_key = idempotency_hold(ingest->keys, &memory->key, &ingest->result.error);
     return memory->holds_key ? submit_key_job(run, KEY_STORE_FIND, (struct key_store_entry){0}, on_key_found)
                              : REPLY;

@@ -36,6 +36,9 @@ struct replay_source {
     struct strings sinks;
 };
 
+/* A key that stands for the digest of the body. No header can hold it. */
+#define KEY_OF_BODY SLICE("\n")
+
 /* The caller fills in the first part, and keeps it and all that it points to until `done`. */
 struct ingest {
     struct gateway *gateway;
