@@ -25,7 +25,7 @@ sources += files(
 
   'ingest/answer.c', 'ingest/ingest.c', 'ingest/plan.c', 'ingest/validation.c',
 
-  'net/http.c', 'net/transfer.c', 'net/url.c',
+  'net/http.c', 'net/url.c',
 
   'parquet/chunk_reader.c', 'parquet/chunk_writer.c', 'parquet/footer.c', 'parquet/reader.c', 'parquet/rle.c',
   'parquet/thrift.c', 'parquet/writer.c',
@@ -66,17 +66,14 @@ sources += files(
 
   'sink/drivers.c', 'sink/files.c', 'sink/landed.c', 'sink/layout.c', 'sink/pinot.c', 'sink/sink.c',
 
-  'source/snowflake.c', 'source/snowflake_token.c', 'source/snowflake_types.c', 'source/source.c',
-  'source/value.c',
+  'source/snowflake.c', 'source/source.c', 'source/value.c',
 
   'state/db.c', 'state/folder_format.c', 'state/lease.c', 'state/lock.c', 'state/sqlite.c',
   'state/state.c',
 
-  'store/azure.c', 'store/azure_credentials.c', 'store/azure_settings.c', 'store/azure_sign.c',
-  'store/cloud_call.c', 'store/cloud_files.c', 'store/cloud_list.c', 'store/cloud_settings.c',
-  'store/credential.c', 'store/databricks.c', 'store/databricks_credentials.c', 'store/entra.c',
-  'store/identity.c', 'store/local.c', 'store/local_put.c', 'store/reply.c', 'store/s3.c',
-  'store/s3_credentials.c', 'store/sigv4.c', 'store/store.c',
+  'store/azure.c', 'store/cloud.c', 'store/cloud_list.c', 'store/credential.c', 'store/databricks.c',
+  'store/entra.c', 'store/identity.c', 'store/local.c', 'store/local_put.c', 'store/reply.c', 'store/s3.c',
+  'store/sigv4.c', 'store/store.c',
 
   'table/columns.c', 'table/columns_from_schema.c', 'table/format.c', 'table/jsonl.c', 'table/parquet_file.c',
   'table/real.cpp', 'table/row_reader.c', 'table/row_writer.c', 'table/scalar.c',

@@ -1,7 +1,10 @@
 #include "lib/base/budget.h"
 
+#include <assert.h>
+
 void reservation_assign(struct reservation *reservation, size_t *owner_held)
 {
+    assert(!reservation->owner_held);
     reservation->owner_held = owner_held;
     __atomic_fetch_add(owner_held, reservation->held, __ATOMIC_RELAXED);
 }

@@ -145,15 +145,6 @@ static bool take_one_of(struct slice *rest, const char *choices)
     return true;
 }
 
-static struct slice take_while(struct slice *rest, int (*belongs)(int))
-{
-    struct slice run = {rest->ptr, 0};
-    while (run.len < rest->len && belongs((unsigned char)rest->ptr[run.len]))
-        run.len++;
-    *rest = slice_after(*rest, run.len);
-    return run;
-}
-
 static bool take_number(struct slice *rest, size_t width, int max, int *out)
 {
     int64_t value;
@@ -185,7 +176,7 @@ static bool take_time_of_day(struct slice *rest, int64_t *time_ms)
     *time_ms += hour * HOUR_MS + minute * MINUTE_MS + second * SECOND_MS;
     if (!take_one_of(rest, "."))
         return true;
-    struct slice fraction = take_while(rest, isdigit);
+    struct slice fraction = slice_take_while(rest, isdigit);
     for (size_t i = 0, scale = 100; i < fraction.len && scale; i++, scale /= 10)
         *time_ms += (fraction.ptr[i] - '0') * (int64_t)scale;
     return fraction.len > 0;
@@ -235,10 +226,10 @@ bool duration_parse(struct slice text, int64_t *duration_ms)
     text = slice_trim(text);
     size_t whole = text.len;
     do {
-        struct slice digits = take_while(&text, isdigit);
-        take_while(&text, isblank);
-        int64_t unit = digits.len == whole ? SECOND_MS : unit_ms(take_while(&text, isalpha));
-        take_while(&text, isblank);
+        struct slice digits = slice_take_while(&text, isdigit);
+        slice_take_while(&text, isblank);
+        int64_t unit = digits.len == whole ? SECOND_MS : unit_ms(slice_take_while(&text, isalpha));
+        slice_take_while(&text, isblank);
         int64_t count;
         if (!unit || !slice_to_int(digits, &count) || count > (longest - total) / unit)
             return false;

@@ -1,6 +1,7 @@
 #include "lib/base/encode.h"
 
 #include <ctype.h>
+#include <unicode/utf8.h>
 
 static const char base64_alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 static const char base64url_alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
@@ -118,20 +119,11 @@ bool percent_decode(struct buf *out, struct slice text)
 
 size_t utf8_char_length(struct slice text)
 {
-    const unsigned char *bytes = (const unsigned char *)text.ptr;
-    if (!text.len || bytes[0] < 0x80)
-        return text.len > 0;
-    size_t length = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
-    if (bytes[0] < 0xc2 || bytes[0] > 0xf4 || text.len < length)
-        return 0;
-    uint32_t code = bytes[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((bytes[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (bytes[i] & 0x3f);
-    }
-    static const uint32_t min[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    return code < min[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff) ? 0 : length;
+    int32_t length = 0, available = text.len < U8_MAX_LENGTH ? (int32_t)text.len : U8_MAX_LENGTH;
+    UChar32 code = U_SENTINEL;
+    if (available)
+        U8_NEXT(text.ptr, length, available, code);
+    return code < 0 ? 0 : (size_t)length;
 }
 
 /* How many leading bytes can stand in a JSON string as they are. */

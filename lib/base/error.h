@@ -37,8 +37,10 @@ static inline bool error_false(void)
 
 /* fail(err, kind, format, ...) fills *err, shortening a long message, and is false. "%m" works.
  * fail_within(err, format, ...) puts "context: " before the message, keeps the kind, and is false.
+ * fail_null() is fail() for a function that returns a pointer.
  * They are macros so that static analysis can see the result. */
 #define fail(...) (error_set(__VA_ARGS__), error_false())
+#define fail_null(...) (error_set(__VA_ARGS__), NULL)
 #define fail_within(...) (error_prefix(__VA_ARGS__), error_false())
 
 /* Where a loader sends what it finds wrong, when one broken file must hold up no other. */

@@ -1,5 +1,7 @@
 #include "lib/base/map.h"
 
+#include <assert.h>
+
 #include "lib/base/alloc.h"
 
 /* Linear probing. Returns the key's slot, or the empty one where it belongs. */
@@ -16,9 +18,8 @@ static void grow(struct map *map)
 {
     struct map larger = {.count = map->count, .capacity = map->capacity ? map->capacity * 2 : 16};
     larger.slots = must_alloc(larger.capacity * sizeof *larger.slots);
-    size_t position = 0;
-    for (const struct map_entry *entry; (entry = map_next(map, &position));)
-        *find(&larger, entry->key, entry->hash) = *entry;
+    MAP_EACH(entry, map)
+    *find(&larger, entry->key, entry->hash) = *entry;
     free(map->slots);
     *map = larger;
 }
@@ -30,6 +31,7 @@ void *map_get(const struct map *map, struct slice key)
 
 void *map_put(struct map *map, struct slice key, void *value)
 {
+    assert(value);
     if (map->count >= map->capacity / 2)
         grow(map);
     uint64_t hash = slice_hash(key);

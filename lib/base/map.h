@@ -27,5 +27,10 @@ void *map_remove(struct map *map, struct slice key);
 /* Visits each entry, in no order, starting from *position == 0. The map must not change meanwhile. */
 const struct map_entry *map_next(const struct map *map, size_t *position);
 
+#define MAP_EACH(entry, map) \
+    for (const struct map_entry *entry = (map)->slots; entry && entry < (map)->slots + (map)->capacity; \
+         entry++) \
+        if (entry->value)
+
 /* Frees the table, not the keys or values. */
 void map_release(struct map *map);

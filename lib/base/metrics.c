@@ -74,9 +74,8 @@ void series_observe_us(struct series *histogram, int64_t duration_us)
 void metric_hide_all(struct metric *gauge)
 {
     LOCKED(&mutex);
-    size_t position = 0;
-    for (const struct map_entry *entry; (entry = map_next(&gauge->series, &position));)
-        ((struct series *)entry->value)->hidden = true;
+    MAP_EACH(entry, &gauge->series)
+    ((struct series *)entry->value)->hidden = true;
 }
 
 static void export_name(struct buf *out, const char *name, const char *suffix, const struct series *series)
@@ -112,8 +111,8 @@ void metrics_export(struct buf *out)
     for (const struct metric *metric = registry; metric; metric = metric->next) {
         buf_printf(out, "# HELP %s %s\n# TYPE %s %s\n", metric->name, metric->help, metric->name,
                    type_names[metric->type]);
-        size_t position = 0;
-        for (const struct map_entry *entry; (entry = map_next(&metric->series, &position));) {
+        MAP_EACH(entry, &metric->series)
+        {
             const struct series *series = entry->value;
             if (metric->type == METRIC_HISTOGRAM) {
                 export_histogram(out, metric->name, series);

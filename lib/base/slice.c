@@ -27,6 +27,37 @@ struct slice slice_trim(struct slice text)
     return text;
 }
 
+struct slice slice_take_while(struct slice *text, int (*belongs)(int))
+{
+    struct slice run = {text->ptr, 0};
+    while (run.len < text->len && belongs((unsigned char)text->ptr[run.len]))
+        run.len++;
+    *text = slice_after(*text, run.len);
+    return run;
+}
+
+struct slice slice_strip_end(struct slice text, const char *characters)
+{
+    while (text.len && memchr(characters, text.ptr[text.len - 1], strlen(characters)))
+        text.len--;
+    return text;
+}
+
+struct slice slice_strip(struct slice text, const char *characters)
+{
+    while (text.len && memchr(characters, text.ptr[0], strlen(characters)))
+        text = slice_after(text, 1);
+    return slice_strip_end(text, characters);
+}
+
+bool slice_in_words(struct slice word, const char *words, typeof(slice_equal) equal)
+{
+    for (struct slice rest = slice_of(words), each; slice_split(&rest, ' ', &each);)
+        if (equal(word, each))
+            return true;
+    return false;
+}
+
 bool slice_split(struct slice *rest, char separator, struct slice *piece)
 {
     if (rest->len == 0)

@@ -43,6 +43,23 @@ static inline struct slice slice_after(struct slice text, size_t count)
     return (struct slice){text.ptr + count, text.len - count};
 }
 
+/* Takes `prefix` off the front of *text, if it is there. */
+static inline bool slice_take(struct slice *text, struct slice prefix)
+{
+    bool found = slice_starts_with(*text, prefix);
+    if (found)
+        *text = slice_after(*text, prefix.len);
+    return found;
+}
+
+/* The same for a run of bytes, perhaps empty, that pass a test such as isdigit(). */
+struct slice slice_take_while(struct slice *text, int (*belongs)(int));
+/* Without any of `characters` at its end, or at either end. */
+struct slice slice_strip_end(struct slice text, const char *characters);
+struct slice slice_strip(struct slice text, const char *characters);
+/* Whether it is one of `words`, which have a space between them, by slice_equal() or its like. */
+bool slice_in_words(struct slice word, const char *words, typeof(slice_equal) equal);
+
 /* Ignores the case of ASCII letters. */
 bool slice_equal_nocase(struct slice a, struct slice b);
 

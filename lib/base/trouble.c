@@ -18,7 +18,7 @@ struct trouble {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct trouble *troubles;
 static _Atomic size_t trouble_count;
-static struct stall *stalls;
+static LIST_HEAD(, stall) stalls;
 
 static bool is_of(const struct trouble *trouble, enum trouble_part part, const char *name)
 {
@@ -96,7 +96,9 @@ void trouble_each(trouble_visitor *visit, void *context)
 {
     int64_t now = clock_steady_ms();
     LOCKED(&mutex);
-    for (const struct stall *stall = stalls; stall; stall = stall->next) {
+    const struct stall *stall;
+    LIST_FOREACH(stall, &stalls, link)
+    {
         if (now < stall->due_ms)
             continue;
         struct error err;
@@ -117,20 +119,15 @@ void trouble_each(trouble_visitor *visit, void *context)
 void stall_begin(struct stall *stall, struct trouble_source source, const char *path)
 {
     int64_t now = clock_steady_ms();
-    *stall = (struct stall){source, path, now, now + STALL_MS, .link = &stalls};
+    *stall = (struct stall){source, path, now, now + STALL_MS};
     LOCKED(&mutex);
-    stall->next = stalls;
-    if (stalls)
-        stalls->link = &stall->next;
-    stalls = stall;
+    LIST_INSERT_HEAD(&stalls, stall, link);
 }
 
 void stall_end(struct stall *stall)
 {
     LOCKED(&mutex);
-    *stall->link = stall->next;
-    if (stall->next)
-        stall->next->link = stall->link;
+    LIST_REMOVE(stall, link);
 }
 
 void stall_allow(struct stall *stall, uint64_t bytes)
@@ -142,8 +139,9 @@ bool stall_any(void)
 {
     int64_t now = clock_steady_ms();
     LOCKED(&mutex);
-    for (const struct stall *stall = stalls; stall; stall = stall->next)
-        if (now >= stall->due_ms)
-            return true;
+    const struct stall *stall;
+    LIST_FOREACH(stall, &stalls, link)
+    if (now >= stall->due_ms)
+        return true;
     return false;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/queue.h>
 
 #include "lib/base/error.h"
 
@@ -47,7 +48,7 @@ struct stall {
     const char *path;
     int64_t began_ms;
     _Atomic int64_t due_ms;
-    struct stall *next, **link;
+    LIST_ENTRY(stall) link;
 };
 
 void stall_begin(struct stall *stall, struct trouble_source source, const char *path);

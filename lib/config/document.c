@@ -6,12 +6,9 @@
 
 json_t *document_parse(struct slice text, const char *name, struct error *err)
 {
-    if (slice_starts_with(text, SLICE("\xef\xbb\xbf")))
-        text = slice_after(text, 3);
-    if (slice_starts_with(text, SLICE("\xff\xfe")) || slice_starts_with(text, SLICE("\xfe\xff"))) {
-        fail(err, ERROR_CONFIG, "%s: is UTF-16; save it as UTF-8", name);
-        return NULL;
-    }
+    slice_take(&text, SLICE("\xef\xbb\xbf"));
+    if (slice_starts_with(text, SLICE("\xff\xfe")) || slice_starts_with(text, SLICE("\xfe\xff")))
+        return fail_null(err, ERROR_CONFIG, "%s: is UTF-16; save it as UTF-8", name);
     json_error_t why;
     json_t *json = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &why);
     if (!json) {
@@ -31,8 +28,7 @@ json_t *document_load(const char *path, struct error *err)
     if (!json || json_is_object(json))
         return json;
     json_decref(json);
-    fail(err, ERROR_CONFIG, "%s: must hold a JSON object", path);
-    return NULL;
+    return fail_null(err, ERROR_CONFIG, "%s: must hold a JSON object", path);
 }
 
 static void drop_reference(void *json)

@@ -46,11 +46,9 @@ static bool parse_bytes(struct slice text, int64_t *out)
                  {"GiB", 1 << 30},
                  {"TB", INT64_C(1000000000000)},
                  {"TiB", INT64_C(1) << 40}};
-    struct slice digits = {text.ptr, 0};
-    while (digits.len < text.len && isdigit((unsigned char)text.ptr[digits.len]))
-        digits.len++;
+    struct slice digits = slice_take_while(&text, isdigit);
     for (size_t i = 0; i < COUNT_OF(units); i++)
-        if (slice_equal_nocase(slice_trim(slice_after(text, digits.len)), slice_of(units[i].name)))
+        if (slice_equal_nocase(slice_trim(text), slice_of(units[i].name)))
             return slice_to_int(digits, out) && !__builtin_mul_overflow(*out, units[i].bytes, out);
     return false;
 }
@@ -120,14 +118,6 @@ static bool read_strings(const struct option_scope *scope, const struct option_s
     return true;
 }
 
-static bool check_file(const struct option_scope *scope, const char *key, const char *path, struct error *err)
-{
-    struct stat status;
-    if (stat(path, &status) < 0 || eaccess(path, R_OK) < 0)
-        return option_fail(scope, key, err, "cannot read %s: %m", path);
-    return !S_ISDIR(status.st_mode) || option_fail(scope, key, err, "%s is a folder, not a file", path);
-}
-
 static bool read_text(const struct option_scope *scope, const struct option_spec *spec, const char *text,
                       const char **out, struct error *err)
 {
@@ -135,7 +125,13 @@ static bool read_text(const struct option_scope *scope, const struct option_spec
     if (!text || (!*text && (spec->required || is_path)))
         return option_fail(scope, spec->name, err, text ? "must not be empty" : "must be a string");
     *out = path_join(scope->arena, is_path ? scope->folder : ".", text);
-    return spec->type != OPTION_FILE || check_file(scope, spec->name, *out, err);
+    if (spec->type != OPTION_FILE)
+        return true;
+    struct stat status;
+    if (stat(*out, &status) < 0 || eaccess(*out, R_OK) < 0)
+        return option_fail(scope, spec->name, err, "cannot read %s: %m", *out);
+    return !S_ISDIR(status.st_mode) ||
+           option_fail(scope, spec->name, err, "%s is a folder, not a file", *out);
 }
 
 static bool read_value(const struct option_scope *scope, const struct option_spec *spec, json_t *value,

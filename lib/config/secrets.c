@@ -13,11 +13,8 @@ static bool add_secret(const struct option_scope *scope, struct slice reference,
     if (!file_read(path_join(scope->arena, scope->folder, name + strlen("file:")), &file, err))
         return option_fail(scope, NULL, err, "%s", err->message);
     struct slice text = buf_slice(&file);
-    if (slice_starts_with(text, SLICE("\xef\xbb\xbf")))
-        text = slice_after(text, 3);
-    while (slice_ends_with(text, SLICE("\n")) || slice_ends_with(text, SLICE("\r")))
-        text.len--;
-    buf_add(out, text);
+    slice_take(&text, SLICE("\xef\xbb\xbf"));
+    buf_add(out, slice_strip_end(text, "\r\n"));
     return true;
 }
 

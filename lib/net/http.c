@@ -2,9 +2,20 @@
 
 #include <assert.h>
 #include <curl/curl.h>
+#include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
-#include "lib/net/transfer.h"
+#include "lib/base/clock.h"
+#include "lib/base/file.h"
+#include "lib/net/url.h"
+
+enum transfer_result {
+    TRANSFER_ANSWERED,
+    TRANSFER_UNSENT, /* nothing reached the server */
+    TRANSFER_LOST,   /* the server may have acted */
+    TRANSFER_FAILED, /* another try would not help */
+};
 
 #define DEFAULT_TIMEOUT_MS (30 * SECOND_MS)
 #define FIRST_PAUSE_MS 100
@@ -50,6 +61,351 @@ bool http_date_parse(struct slice text, int64_t *time_ms)
     if (seconds >= 0)
         *time_ms = seconds * SECOND_MS;
     return seconds >= 0;
+}
+
+enum {
+    POLL_MS = 100,          /* how soon a cancellation or a deadline is noticed */
+    BULK_BYTES_PER_MS = 16, /* the slowest pace that keeps a bulky transfer alive */
+    DEFAULT_MAX_BODY_BYTES = 16 << 20,
+    MAX_HEADER_BYTES = 256 << 10,
+};
+
+/* A thread's open connections. */
+struct client {
+    CURLM *multi;
+    CURL *easy;
+};
+
+struct transfer {
+    const struct http_request *request;
+    struct http_response *response;
+    struct error *err;
+    CURL *easy;
+    struct curl_slist *headers;
+    curl_mime *form;
+    int body_fd;
+    uint64_t body_size, body_sent;
+    int64_t deadline_ms, moved_at_ms;
+    curl_off_t moved_bytes;
+    bool gave_up; /* a callback failed, and *err says why */
+    bool reader_fed;
+    char reason[CURL_ERROR_SIZE];
+};
+
+static pthread_key_t idle_client;
+static bool has_ca_folder;
+
+static void client_free(void *object)
+{
+    struct client *client = object;
+    curl_easy_cleanup(client->easy);
+    curl_multi_cleanup(client->multi);
+    free(client);
+}
+
+static void start_library(void)
+{
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK || pthread_key_create(&idle_client, client_free))
+        abort();
+    has_ca_folder = curl_version_info(CURLVERSION_NOW)->capath != NULL;
+}
+
+/* The client leaves its slot while in use, because a reader may make calls of its own. */
+static struct client *client_take(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_library);
+    struct client *client = pthread_getspecific(idle_client);
+    pthread_setspecific(idle_client, NULL);
+    if (!client) {
+        client = must_alloc(sizeof *client);
+        client->multi = must_have(curl_multi_init());
+        client->easy = must_have(curl_easy_init());
+        curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, 4L);
+    }
+    return client;
+}
+
+static void client_return(struct client **client)
+{
+    curl_easy_reset((*client)->easy);
+    if (pthread_getspecific(idle_client) || pthread_setspecific(idle_client, *client) != 0)
+        client_free(*client);
+}
+
+static size_t give_body(char *into, size_t size, size_t count, void *context)
+{
+    struct transfer *transfer = context;
+    const struct content *body = &transfer->request->body;
+    uint64_t left = transfer->body_size - transfer->body_sent;
+    size_t length = size * count < left ? size * count : (size_t)left;
+    if (body->path && !fd_read_at(transfer->body_fd, into, length, transfer->body_sent)) {
+        error_set(transfer->err, ERROR_UNAVAILABLE, "cannot read %s: %m", body->path);
+        transfer->gave_up = true;
+        return CURL_READFUNC_ABORT;
+    }
+    if (!body->path && length)
+        memcpy(into, body->bytes.ptr + transfer->body_sent, length);
+    transfer->body_sent += length;
+    return length;
+}
+
+static size_t take_header(char *line, size_t size, size_t count, void *context)
+{
+    struct http_response *response = context;
+    struct slice text = {line, size * count};
+    if (slice_starts_with(text, SLICE("HTTP/"))) /* an interim or a proxy's reply may come first */
+        response->headers.len = 0;
+    buf_add(&response->headers, text);
+    return response->headers.failed || response->headers.len > MAX_HEADER_BYTES ? 0 : text.len;
+}
+
+/* The time that a reader takes is not the server's fault. */
+static bool feed_reader(struct transfer *transfer, struct slice piece)
+{
+    struct consumer *reader = transfer->request->reader;
+    int64_t began_ms = clock_steady_ms();
+    transfer->reader_fed = true;
+    bool taken = reader->consume(reader, piece, transfer->err);
+    if (transfer->request->bulky)
+        transfer->deadline_ms += clock_steady_ms() - began_ms;
+    return taken;
+}
+
+static bool keep_piece(struct transfer *transfer, struct slice piece)
+{
+    struct buf *body = &transfer->response->body;
+    size_t max = transfer->request->max_body_bytes ?: DEFAULT_MAX_BODY_BYTES;
+    if (piece.len > max - body->len)
+        return fail(transfer->err, ERROR_UNAVAILABLE, "the reply is larger than %zu bytes", max);
+    buf_add(body, piece);
+    return buf_check(body, transfer->err);
+}
+
+static size_t take_body(char *bytes, size_t size, size_t count, void *context)
+{
+    struct transfer *transfer = context;
+    struct slice piece = {bytes, size * count};
+    curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &transfer->response->status);
+    bool streamed = transfer->request->reader && http_succeeded(transfer->response);
+    transfer->gave_up = !(streamed ? feed_reader(transfer, piece) : keep_piece(transfer, piece));
+    return transfer->gave_up ? CURL_WRITEFUNC_ERROR : piece.len;
+}
+
+static bool set_headers(struct transfer *transfer)
+{
+    const struct http_request *request = transfer->request;
+    /* Waiting for "100 Continue" costs a round trip, or a second where it is ignored. */
+    transfer->headers = must_have(curl_slist_append(NULL, "Expect:"));
+    for (size_t i = 0; i < HTTP_MAX_HEADERS && request->headers[i]; i++) {
+        const char *header = request->headers[i];
+        if (strpbrk(header, "\r\n"))
+            return fail(transfer->err, ERROR_UNAVAILABLE, "the value for the header %.*s holds a line break",
+                        (int)strcspn(header, ":\r\n"), header);
+        transfer->headers = must_have(curl_slist_append(transfer->headers, header));
+    }
+    curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->headers);
+    return true;
+}
+
+static bool set_form(struct transfer *transfer)
+{
+    transfer->form = must_have(curl_mime_init(transfer->easy));
+    for (const struct http_part *part = transfer->request->parts; part->name; part++) {
+        curl_mimepart *field = must_have(curl_mime_addpart(transfer->form));
+        const struct content *content = &part->content;
+        CURLcode code = content->path ? curl_mime_filedata(field, content->path)
+                                      : curl_mime_data(field, content->bytes.ptr ?: "", content->bytes.len);
+        if (code != CURLE_OK)
+            return fail(transfer->err, ERROR_UNAVAILABLE, "cannot attach %s: %s", content->path ?: part->name,
+                        curl_easy_strerror(code));
+        curl_mime_name(field, part->name);
+        curl_mime_filename(field, part->filename);
+    }
+    curl_easy_setopt(transfer->easy, CURLOPT_MIMEPOST, transfer->form);
+    return true;
+}
+
+/* No seek callback is given, so a second try is always ours: counted, and signed afresh. */
+static bool set_body(struct transfer *transfer)
+{
+    const struct content *body = &transfer->request->body;
+    transfer->body_size = body->bytes.len;
+    if (body->path) {
+        struct stat status;
+        transfer->body_fd = open(body->path, O_RDONLY | O_CLOEXEC);
+        if (transfer->body_fd < 0 || fstat(transfer->body_fd, &status) != 0)
+            return fail(transfer->err, ERROR_UNAVAILABLE, "cannot read %s: %m", body->path);
+        transfer->body_size = (uint64_t)status.st_size;
+    }
+    curl_easy_setopt(transfer->easy, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(transfer->easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)transfer->body_size);
+    curl_easy_setopt(transfer->easy, CURLOPT_READFUNCTION, give_body);
+    curl_easy_setopt(transfer->easy, CURLOPT_READDATA, transfer);
+    return true;
+}
+
+static bool set_method(struct transfer *transfer)
+{
+    const struct http_request *request = transfer->request;
+    const char *method = request->method ?: "GET";
+    curl_easy_setopt(transfer->easy, CURLOPT_CUSTOMREQUEST, method);
+    curl_easy_setopt(transfer->easy, CURLOPT_NOBODY, (long)(strcmp(method, "HEAD") == 0));
+    if (request->parts)
+        return set_form(transfer);
+    bool has_body = request->body.path || request->body.bytes.len || strcmp(method, "PUT") == 0 ||
+                    strcmp(method, "POST") == 0 || strcmp(method, "PATCH") == 0;
+    return !has_body || set_body(transfer);
+}
+
+static void set_options(struct transfer *transfer)
+{
+    const struct http_request *request = transfer->request;
+    CURL *easy = transfer->easy;
+    curl_easy_setopt(easy, CURLOPT_URL, request->url);
+    curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L); /* or a stuck name lookup would outlast the deadline */
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)request->at_most_once);
+    curl_easy_setopt(easy, CURLOPT_USERAGENT, "landfall/" LANDFALL_VERSION);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->reason);
+    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, take_header);
+    curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer->response);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, take_body);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_USERNAME, request->user);
+    curl_easy_setopt(easy, CURLOPT_PASSWORD, request->password);
+    /* A folder of certificates is read as needed, where the system's bundle would be parsed whole, and
+     * kept, for each connection. */
+    if (request->ca_file || has_ca_folder)
+        curl_easy_setopt(easy, CURLOPT_CAINFO, request->ca_file);
+    if (request->direct)
+        curl_easy_setopt(easy, CURLOPT_PROXY, "");
+    if (request->decompress)
+        curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "gzip");
+}
+
+/* Bytes that moved buy a bulky transfer time, but never more than a whole timeout ahead. */
+static void note_progress(struct transfer *transfer, int64_t now_ms)
+{
+    curl_off_t sent = 0, received = 0;
+    curl_easy_getinfo(transfer->easy, CURLINFO_SIZE_UPLOAD_T, &sent);
+    curl_easy_getinfo(transfer->easy, CURLINFO_SIZE_DOWNLOAD_T, &received);
+    curl_off_t moved = sent + received - transfer->moved_bytes;
+    if (moved <= 0)
+        return;
+    transfer->moved_bytes += moved;
+    transfer->moved_at_ms = now_ms;
+    if (transfer->request->bulky) {
+        int64_t earned = transfer->deadline_ms + moved / BULK_BYTES_PER_MS;
+        int64_t latest = now_ms + transfer->request->timeout_ms;
+        transfer->deadline_ms = earned < latest ? earned : latest;
+    }
+}
+
+static CURLcode perform(struct transfer *transfer, CURLM *multi)
+{
+    const struct http_request *request = transfer->request;
+    for (int running = 0; curl_multi_perform(multi, &running) == CURLM_OK;) {
+        const CURLMsg *done = running ? NULL : curl_multi_info_read(multi, &running);
+        if (done)
+            return done->data.result;
+        int64_t now_ms = clock_steady_ms();
+        note_progress(transfer, now_ms);
+        if (request->cancel && latch_is_set(request->cancel))
+            return CURLE_ABORTED_BY_CALLBACK;
+        if (now_ms >= transfer->deadline_ms ||
+            (request->stall_ms && now_ms - transfer->moved_at_ms >= request->stall_ms))
+            return CURLE_OPERATION_TIMEDOUT;
+        curl_multi_poll(multi, NULL, 0, POLL_MS, NULL);
+    }
+    return CURLE_OUT_OF_MEMORY;
+}
+
+static const char *cause_of(const struct transfer *transfer, CURLcode code)
+{
+    if (code == CURLE_OPERATION_TIMEDOUT)
+        return "timed out";
+    if (code == CURLE_ABORTED_BY_CALLBACK)
+        return "the call was cancelled";
+    if (code == CURLE_SEND_FAIL_REWIND)
+        return "the connection was lost";
+    /* libcurl quotes a proxy setting that it cannot read, password and all. */
+    bool usable = transfer->reason[0] && !strchr(transfer->reason, '@');
+    return usable ? transfer->reason : curl_easy_strerror(code);
+}
+
+static enum transfer_result judge(const struct transfer *transfer, CURLcode code)
+{
+    if (code == CURLE_OK)
+        return TRANSFER_ANSWERED;
+    if (transfer->gave_up)
+        return TRANSFER_FAILED;
+    SCOPED(arena_release) struct arena arena = {0};
+    struct url url;
+    if (url_parse(transfer->request->url, &arena, &url))
+        error_set(transfer->err, ERROR_UNAVAILABLE, "no reply from %s: %s", url.host,
+                  cause_of(transfer, code));
+    else
+        error_set(transfer->err, ERROR_UNAVAILABLE, "the address is not an http or https URL");
+    switch (code) {
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_SSL_CONNECT_ERROR:
+        return TRANSFER_UNSENT;
+    case CURLE_OPERATION_TIMEDOUT:
+    case CURLE_SEND_ERROR:
+    case CURLE_SEND_FAIL_REWIND:
+    case CURLE_RECV_ERROR:
+    case CURLE_GOT_NOTHING:
+    case CURLE_PARTIAL_FILE:
+    case CURLE_HTTP2:
+    case CURLE_HTTP2_STREAM:
+        return transfer->reader_fed ? TRANSFER_FAILED : TRANSFER_LOST;
+    default:
+        return TRANSFER_FAILED;
+    }
+}
+
+static void transfer_release(struct transfer *transfer)
+{
+    curl_slist_free_all(transfer->headers);
+    curl_mime_free(transfer->form);
+    fd_release(&transfer->body_fd);
+}
+
+/* One try. `request->timeout_ms` must be set. *deadline_ms is on the steady clock, and moves later for a
+ * bulky request. Fills *err for every result but TRANSFER_ANSWERED. */
+static enum transfer_result transfer_run(const struct http_request *request, int64_t *deadline_ms,
+                                         struct http_response *response, struct error *err)
+{
+    SCOPED(client_return) struct client *client = client_take();
+    SCOPED(transfer_release)
+    struct transfer transfer = {
+        .request = request,
+        .response = response,
+        .err = err,
+        .easy = client->easy,
+        .body_fd = -1,
+        .deadline_ms = *deadline_ms,
+        .moved_at_ms = clock_steady_ms(),
+    };
+    response->status = 0;
+    response->body.len = response->headers.len = 0;
+    set_options(&transfer);
+    if (!set_headers(&transfer) || !set_method(&transfer))
+        return TRANSFER_FAILED;
+
+    CURLcode code = curl_multi_add_handle(client->multi, client->easy) == CURLM_OK
+                        ? perform(&transfer, client->multi)
+                        : CURLE_OUT_OF_MEMORY;
+    curl_easy_getinfo(client->easy, CURLINFO_RESPONSE_CODE, &response->status);
+    curl_multi_remove_handle(client->multi, client->easy);
+    *deadline_ms = transfer.deadline_ms;
+    return judge(&transfer, code);
 }
 
 static bool reply_invites_retry(const struct http_request *request, const struct http_response *response)

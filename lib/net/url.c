@@ -29,9 +29,7 @@ bool url_parse(const char *text, struct arena *arena, struct url *out)
     const char *port = part_of(handle, CURLUPART_PORT, arena);
     if (!scheme || !host || (strcmp(scheme, "http") != 0 && strcmp(scheme, "https") != 0))
         return false;
-    struct slice path = slice_of(part_of(handle, CURLUPART_PATH, arena));
-    while (slice_ends_with(path, SLICE("/")))
-        path.len--;
+    struct slice path = slice_strip_end(slice_of(part_of(handle, CURLUPART_PATH, arena)), "/");
     *out = (struct url){
         .scheme = scheme,
         .host = port ? arena_printf(arena, "%s:%s", host, port) : host,

@@ -148,20 +148,6 @@ static const struct odbc_dialect *dialect_of(const char *product)
     return &standard_dialect;
 }
 
-static void learn_dialect(struct odbc_connection *odbc)
-{
-    char name[48] = "", version[40] = "", quote[8] = "";
-    SQLUINTEGER extensions = 0;
-    SQLGetInfo(odbc->link, SQL_DBMS_NAME, name, sizeof name, NULL);
-    SQLGetInfo(odbc->link, SQL_DBMS_VER, version, sizeof version, NULL);
-    SQLGetInfo(odbc->link, SQL_IDENTIFIER_QUOTE_CHAR, quote, sizeof quote, NULL);
-    SQLGetInfo(odbc->link, SQL_GETDATA_EXTENSIONS, &extensions, sizeof extensions, NULL);
-    snprintf(odbc->base.product, sizeof odbc->base.product, "%s %s", name, version);
-    odbc->base.quote = quote[0] == '`' ? '`' : '"';
-    odbc->rereads_bound_columns = extensions & SQL_GD_BOUND;
-    odbc->dialect = dialect_of(name);
-}
-
 /* A driver's calls block, and only another thread can cut one short. */
 static void watch_for_cancel(void *context)
 {
@@ -176,7 +162,16 @@ static bool odbc_connect(struct connection *connection, struct error *err)
     const struct odbc_config *config = connection->source->config;
     if (!log_in(odbc, config->connection, err))
         return false;
-    learn_dialect(odbc);
+    char name[48] = "", version[40] = "", quote[8] = "";
+    SQLUINTEGER extensions = 0;
+    SQLGetInfo(odbc->link, SQL_DBMS_NAME, name, sizeof name, NULL);
+    SQLGetInfo(odbc->link, SQL_DBMS_VER, version, sizeof version, NULL);
+    SQLGetInfo(odbc->link, SQL_IDENTIFIER_QUOTE_CHAR, quote, sizeof quote, NULL);
+    SQLGetInfo(odbc->link, SQL_GETDATA_EXTENSIONS, &extensions, sizeof extensions, NULL);
+    snprintf(odbc->base.product, sizeof odbc->base.product, "%s %s", name, version);
+    odbc->base.quote = quote[0] == '`' ? '`' : '"';
+    odbc->rereads_bound_columns = extensions & SQL_GD_BOUND;
+    odbc->dialect = dialect_of(name);
     odbc->timeout_ms = config->timeout_ms;
     SQLSetStmtAttr(odbc->statement, SQL_ATTR_QUERY_TIMEOUT,
                    as_attribute((uintptr_t)(config->timeout_ms / SECOND_MS)), 0);

@@ -1,17 +1,28 @@
 /* The Snowflake source, over its SQL API: submit a statement, poll for it, then read its partitions. */
-#include "lib/source/snowflake.h"
-
+#include <ctype.h>
+#include <openssl/err.h>
 #include <openssl/evp.h>
+#include <openssl/pem.h>
 #include <stdio.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/digest.h"
 #include "lib/base/encode.h"
 #include "lib/base/uuid.h"
 #include "lib/config/document.h"
 #include "lib/net/http.h"
 #include "lib/record/reader.h"
+#include "lib/source/driver.h"
 
-enum { MAX_TRIES = 5, MAX_REPLY_BYTES = 512 << 20 };
+struct snowflake_config {
+    const char *account, *user;
+    const char *private_key_file, *passphrase;
+    const char *warehouse, *database, *schema, *role;
+    const char *url, *ca_file;
+    int64_t timeout_ms;
+};
+
+enum { SNOWFLAKE_TIME_BYTES = 64, MAX_TRIES = 5, MAX_REPLY_BYTES = 512 << 20 };
 enum { HTTP_OK = 200, HTTP_STILL_RUNNING = 202, HTTP_SQL_ERROR = 422, HTTP_TOO_MANY = 429 };
 
 #define CALL_TIMEOUT_MS (5 * MINUTE_MS)
@@ -60,6 +71,171 @@ static const struct option_spec snowflake_options[] = {
     {0},
 };
 DESCRIBE_OPTIONS(snowflake_options, "settings.sources.*.=snowflake");
+
+/* Snowflake's key-pair login. */
+
+enum { TOKEN_SECONDS = 59 * 60, MAX_SIGNATURE_BYTES = 2048 };
+
+/* Ownership: EVP_PKEY_free() the result. */
+static EVP_PKEY *snowflake_load_key(const struct snowflake_config *config, struct error *err)
+{
+    SCOPED(buf_release) struct buf pem = {0};
+    if (!file_read(config->private_key_file, &pem, err)) {
+        err->kind = ERROR_CONFIG;
+        return NULL;
+    }
+    BIO *input = must_have(BIO_new_mem_buf(pem.ptr, (int)pem.len));
+    /* With no passphrase at all, OpenSSL would ask the terminal for one. */
+    EVP_PKEY *key = PEM_read_bio_PrivateKey(input, NULL, NULL, (void *)(config->passphrase ?: ""));
+    BIO_free(input);
+    explicit_bzero(pem.ptr, pem.len);
+    ERR_clear_error();
+    if (key && EVP_PKEY_is_a(key, "RSA"))
+        return key;
+    EVP_PKEY_free(key);
+    return fail_null(err, ERROR_CONFIG, "%s is not an RSA private key in PEM, or its passphrase is wrong",
+                     config->private_key_file);
+}
+
+static void add_claims(struct buf *out, const struct snowflake_config *config, EVP_PKEY *key)
+{
+    SCOPED(buf_release) struct buf subject = {0}, issuer = {0}, text = {0};
+    /* "ACCOUNT.USER", where the account has lost any ".region". */
+    buf_printf(&subject, "%.*s.%s", (int)strcspn(config->account, "."), config->account, config->user);
+    for (size_t i = 0; i < subject.len; i++)
+        subject.ptr[i] = (char)toupper((unsigned char)subject.ptr[i]);
+    buf_add(&issuer, buf_slice(&subject));
+    unsigned char *der = NULL;
+    int length = i2d_PUBKEY(key, &der);
+    struct digest digest = sha256((struct slice){must_have(der), (size_t)length});
+    OPENSSL_free(der);
+    buf_add_text(&issuer, ".SHA256:");
+    base64_encode(&issuer, digest_slice(&digest));
+    json_int_t now = clock_now_ms() / SECOND_MS;
+    json_auto_t *claims = json_pack("{s:s, s:s, s:I, s:I}", "iss", buf_text(&issuer), "sub",
+                                    buf_text(&subject), "iat", now, "exp", now + TOKEN_SECONDS);
+    document_write(&text, claims);
+    base64url_encode(out, buf_slice(&text));
+}
+
+/* Appends a key-pair JWT that is good from now. */
+static bool snowflake_add_token(struct buf *out, const struct snowflake_config *config, EVP_PKEY *key,
+                                struct error *err)
+{
+    size_t from = out->len;
+    base64url_encode(out, SLICE("{\"alg\":\"RS256\",\"typ\":\"JWT\"}"));
+    buf_add_char(out, '.');
+    add_claims(out, config, key);
+    if (!buf_check(out, err))
+        return false;
+
+    unsigned char signature[MAX_SIGNATURE_BYTES];
+    size_t length = sizeof signature;
+    EVP_MD_CTX *signer = must_have(EVP_MD_CTX_new());
+    bool ok =
+        EVP_DigestSignInit(signer, NULL, EVP_sha256(), NULL, key) == 1 &&
+        EVP_DigestSign(signer, signature, &length, (unsigned char *)out->ptr + from, out->len - from) == 1;
+    EVP_MD_CTX_free(signer);
+    ERR_clear_error();
+    if (!ok)
+        return fail(err, ERROR_CONFIG, "cannot sign with the key in %s", config->private_key_file);
+    buf_add_char(out, '.');
+    base64url_encode(out, (struct slice){(const char *)signature, length});
+    return buf_check(out, err);
+}
+
+/* How the SQL API writes types and times. */
+
+#define SECOND_NS INT64_C(1000000000)
+#define MAX_SECONDS INT64_C(10000000000000) /* far past the year 9999, and safe as milliseconds */
+
+enum { DAY_MINUTES = 24 * 60, DAY_SECONDS = DAY_MINUTES * 60 };
+
+/* The type of a member of a result's "rowType". */
+static enum value_type snowflake_type(const json_t *column)
+{
+    static const struct {
+        const char *name;
+        enum value_type type;
+    } types[] = {
+        {"fixed", VALUE_DECIMAL},
+        {"decfloat", VALUE_DECIMAL},
+        {"real", VALUE_FLOAT},
+        {"boolean", VALUE_BOOLEAN},
+        {"binary", VALUE_BINARY},
+        {"date", VALUE_DATE},
+        {"time", VALUE_TIME},
+        {"timestamp_ntz", VALUE_TIMESTAMP},
+        {"timestamp_ltz", VALUE_INSTANT},
+        {"timestamp_tz", VALUE_INSTANT},
+        {"variant", VALUE_JSON},
+        {"object", VALUE_JSON},
+        {"array", VALUE_JSON},
+    };
+    struct slice name = slice_of(json_string_value(json_object_get(column, "type")));
+    bool whole =
+        slice_equal_nocase(name, SLICE("fixed")) && json_integer_value(json_object_get(column, "scale")) == 0;
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (slice_equal_nocase(name, slice_of(types[i].name)))
+            return whole ? VALUE_INTEGER : types[i].type;
+    return VALUE_TEXT;
+}
+
+/* Reads "-1.25" as second -2 and 750,000,000 nanoseconds. A double would lose the last digits. */
+static bool read_seconds(struct slice text, int64_t *seconds, int64_t *nanos)
+{
+    struct slice whole;
+    if (!slice_split(&text, '.', &whole) || !slice_to_int(whole, seconds) || text.len > 9 ||
+        *seconds < -MAX_SECONDS || *seconds > MAX_SECONDS)
+        return false;
+    *nanos = 0;
+    for (size_t i = 0; i < 9; i++) {
+        if (i < text.len && !isdigit((unsigned char)text.ptr[i]))
+            return false;
+        *nanos = *nanos * 10 + (i < text.len ? text.ptr[i] - '0' : 0);
+    }
+    if (whole.ptr[0] == '-' && *nanos) {
+        *seconds -= 1;
+        *nanos = SECOND_NS - *nanos;
+    }
+    return true;
+}
+
+static int spell_clock(char *at, const struct tm *fields, int64_t nanos)
+{
+    int length =
+        sprintf(at, "%02d:%02d:%02d.%09d", fields->tm_hour, fields->tm_min, fields->tm_sec, (int)nanos);
+    while (at[length - 1] == '0')
+        length--;
+    return length - (at[length - 1] == '.');
+}
+
+/* Dates and times come as counts from 1970. If `value` is one, this rewrites it into `room` as SQL spells
+ * it. False if it is no such count. */
+static bool snowflake_spell_time(struct value *value, char room[SNOWFLAKE_TIME_BYTES])
+{
+    enum value_type type = value->type;
+    if (type != VALUE_DATE && type != VALUE_TIME && type != VALUE_TIMESTAMP && type != VALUE_INSTANT)
+        return true;
+    /* A zone follows as its minutes east of UTC, plus a day's. */
+    struct slice zone = value->text, count;
+    int64_t seconds, nanos, zone_code = DAY_MINUTES;
+    if (!slice_split(&zone, ' ', &count) || !read_seconds(count, &seconds, &nanos) ||
+        (zone.len && (!slice_to_int(zone, &zone_code) || zone_code < 0 || zone_code > 2 * DAY_MINUTES)) ||
+        (type == VALUE_DATE && llabs(seconds) > MAX_SECONDS / DAY_SECONDS))
+        return false;
+    int east = (int)zone_code - DAY_MINUTES, length = 0;
+    struct tm fields = time_fields(type == VALUE_DATE ? seconds * DAY_MS : (seconds + east * 60) * SECOND_MS);
+    if (type != VALUE_TIME)
+        length += sprintf(room, "%04d-%02d-%02d%s", fields.tm_year + 1900, fields.tm_mon + 1, fields.tm_mday,
+                          type == VALUE_DATE ? "" : " ");
+    if (type != VALUE_DATE)
+        length += spell_clock(room + length, &fields, nanos);
+    if (type == VALUE_INSTANT)
+        length += sprintf(room + length, "%c%02d:%02d", east < 0 ? '-' : '+', abs(east) / 60, abs(east) % 60);
+    value->text = (struct slice){room, (size_t)length};
+    return true;
+}
 
 static bool snowflake_check(void *settings, const struct option_scope *scope, struct error *err)
 {
@@ -122,19 +298,6 @@ static void forget_reply(struct snowflake_cursor *cursor)
     cursor->reply = (struct http_response){0};
 }
 
-static void open_envelope(struct snowflake_cursor *cursor)
-{
-    struct slice reply = buf_slice(&cursor->reply.body);
-    cursor->data = find_data(reply);
-    size_t before = (size_t)(cursor->data.ptr - reply.ptr);
-    SCOPED(buf_release) struct buf rest = {0};
-    buf_add(&rest, (struct slice){reply.ptr, before});
-    buf_add_text(&rest, cursor->data.len ? "[]" : "");
-    buf_add(&rest, slice_after(reply, before + cursor->data.len));
-    struct error ignored; /* a proxy's error page, say, which the status explains */
-    cursor->envelope = document_parse(buf_slice(&rest), "reply", &ignored);
-}
-
 static const char *reply_text(const struct snowflake_cursor *cursor, const char *key, const char *fallback)
 {
     return json_string_value(json_object_get(cursor->envelope, key)) ?: fallback;
@@ -161,7 +324,15 @@ static bool call_once(struct snowflake_cursor *cursor, struct http_request reque
     request.max_body_bytes = MAX_REPLY_BYTES;
     if (!http_send(&request, &cursor->reply, err))
         return false;
-    open_envelope(cursor);
+    struct slice reply = buf_slice(&cursor->reply.body);
+    cursor->data = find_data(reply);
+    size_t before = (size_t)(cursor->data.ptr - reply.ptr);
+    SCOPED(buf_release) struct buf rest = {0};
+    buf_add(&rest, (struct slice){reply.ptr, before});
+    buf_add_text(&rest, cursor->data.len ? "[]" : "");
+    buf_add(&rest, slice_after(reply, before + cursor->data.len));
+    struct error ignored; /* a proxy's error page, say, which the status explains */
+    cursor->envelope = document_parse(buf_slice(&rest), "reply", &ignored);
     return true;
 }
 
@@ -232,16 +403,13 @@ static bool submit(struct snowflake_cursor *cursor, const struct query *query, s
     return true;
 }
 
-/* A poll gets 202 or 429 for as long as the query runs. */
-static bool is_running(const struct snowflake_cursor *cursor)
-{
-    return cursor->reply.status == HTTP_STILL_RUNNING || cursor->reply.status == HTTP_TOO_MANY;
-}
-
 static bool await_result(struct snowflake_cursor *cursor, struct error *err)
 {
     int64_t deadline_ms = clock_steady_ms() + config_of(cursor)->timeout_ms + MINUTE_MS;
-    for (unsigned polls = 0; (cursor->running = is_running(cursor)); polls++) {
+    for (unsigned polls = 0; /* A poll gets 202 or 429 for as long as the query runs. */
+         (cursor->running = cursor->reply.status == HTTP_STILL_RUNNING ||
+                            cursor->reply.status == HTTP_TOO_MANY);
+         polls++) {
         if (clock_steady_ms() > deadline_ms)
             return fail(err, ERROR_UNAVAILABLE, "the query is still running after its timeout");
         if (!pause_for(cursor, backoff_ms(polls, 50, 2 * SECOND_MS), err) ||
@@ -307,24 +475,19 @@ static bool take_row(struct snowflake_cursor *cursor, const struct node *row, st
     return true;
 }
 
-static bool fetch_partition(struct snowflake_cursor *cursor, struct error *err)
-{
-    SCOPED(heap_release) char *path = must_printf("%s?partition=%zu", cursor->path, cursor->next_partition++);
-    if (!call(cursor, path, SLICE(""), err))
-        return false;
-    start_partition(cursor);
-    return true;
-}
-
 static enum fetch_result snowflake_fetch(struct cursor *base, struct error *err)
 {
     struct snowflake_cursor *cursor = CONTAINER_OF(base, struct snowflake_cursor, base);
     struct record record;
     enum read_result result;
     while ((result = cursor->reader ? reader_next(cursor->reader, &record, err) : READ_END) == READ_END &&
-           cursor->next_partition < cursor->partition_count)
-        if (!fetch_partition(cursor, err))
+           cursor->next_partition < cursor->partition_count) {
+        SCOPED(heap_release)
+        char *path = must_printf("%s?partition=%zu", cursor->path, cursor->next_partition++);
+        if (!call(cursor, path, SLICE(""), err))
             return FETCH_FAILED;
+        start_partition(cursor);
+    }
     if (result == READ_RECORD)
         return take_row(cursor, record.root, err) ? FETCH_ROW : FETCH_FAILED;
     if (result != READ_END)

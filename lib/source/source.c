@@ -150,8 +150,7 @@ void relations_add(struct relation_list *list, struct slice schema, struct slice
 static int compare_relations(const void *left, const void *right)
 {
     const struct relation *a = left, *b = right;
-    int order = strcmp(a->schema, b->schema);
-    return order ? order : strcmp(a->name, b->name);
+    return strcmp(a->schema, b->schema) ?: strcmp(a->name, b->name);
 }
 
 bool connection_relations(struct connection *connection, const char *schema, struct arena *arena,
@@ -171,9 +170,7 @@ bool connection_relations(struct connection *connection, const char *schema, str
 
 void query_add_bracketed(struct buf *sql, const struct query *query)
 {
-    struct slice text = slice_trim(slice_of(query->sql));
-    while (slice_ends_with(text, SLICE(";")))
-        text = slice_trim((struct slice){text.ptr, text.len - 1});
+    struct slice text = slice_strip_end(slice_trim(slice_of(query->sql)), "; \t\r\n");
     buf_printf(sql, "(%.*s\n)", SLICE_ARG(text)); /* the line end closes any final comment */
 }
 

@@ -94,14 +94,6 @@ static bool standardise_timestamp(struct value *value, struct buf *room)
     return true;
 }
 
-static bool standardise_hex(struct slice *text, struct buf *room)
-{
-    for (size_t i = 0; i < text->len; i++)
-        buf_add_char(room, (char)tolower((unsigned char)text->ptr[i]));
-    *text = buf_slice(room);
-    return true;
-}
-
 /* Parsed, and not just trusted: pasted into a row as it is, a cell such as 1,"admin":true would add to it. */
 static bool standardise_json(struct slice *text, struct buf *room)
 {
@@ -138,7 +130,10 @@ static bool fits_type(struct value *value, struct buf *room)
     case VALUE_INSTANT:
         return standardise_timestamp(value, room);
     case VALUE_BINARY:
-        return standardise_hex(&value->text, room);
+        for (size_t i = 0; i < rest.len; i++)
+            buf_add_char(room, (char)tolower((unsigned char)rest.ptr[i]));
+        value->text = buf_slice(room);
+        return true;
     case VALUE_JSON:
         return standardise_json(&value->text, room);
     }

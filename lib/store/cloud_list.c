@@ -181,21 +181,6 @@ static void keep_remainder(struct tree *tree, struct remainder *remainder)
     tree->remainders[slot] = remainder;
 }
 
-static void give_page(struct remainder *remainder, struct listing *listing, struct arena *arena)
-{
-    struct entries page = {.arena = arena};
-    while (page.count < listing_page_size(listing) && remainder->given < remainder->files.count) {
-        struct store_entry entry = remainder->files.items[remainder->given++];
-        entry.key = arena_text(arena, slice_of(entry.key));
-        append(&page, entry);
-    }
-    const char *cursor = NULL;
-    if (page.count && (remainder->given < remainder->files.count || !remainder->is_last))
-        cursor =
-            arena_printf(arena, TREE_CURSOR_MARK "%s%s", remainder->id.text, page.items[page.count - 1].key);
-    entries_finish(&page, listing, cursor);
-}
-
 bool tree_owns_cursor(const char *cursor)
 {
     struct slice text = slice_of(cursor);
@@ -213,7 +198,17 @@ bool tree_list(struct tree *tree, struct cloud *cloud, struct listing *listing, 
         take_remainder(tree, listing) ?: read_remainder(tree, cloud, listing, after, err);
     if (!remainder)
         return false;
-    give_page(remainder, listing, arena);
+    struct entries page = {.arena = arena};
+    while (page.count < listing_page_size(listing) && remainder->given < remainder->files.count) {
+        struct store_entry entry = remainder->files.items[remainder->given++];
+        entry.key = arena_text(arena, slice_of(entry.key));
+        append(&page, entry);
+    }
+    const char *cursor = NULL;
+    if (page.count && (remainder->given < remainder->files.count || !remainder->is_last))
+        cursor =
+            arena_printf(arena, TREE_CURSOR_MARK "%s%s", remainder->id.text, page.items[page.count - 1].key);
+    entries_finish(&page, listing, cursor);
     if (remainder->given < remainder->files.count)
         keep_remainder(tree, remainder);
     else

@@ -9,20 +9,6 @@
 #define FETCH_GAP_MS SECOND_MS           /* the least time between two fetches */
 #define DISTRUST_GAP_MS (10 * SECOND_MS) /* so that a store that refuses every token causes few fetches */
 
-static void install(struct credential_source *source, struct credential fresh, struct arena *arena)
-{
-    int64_t now_ms = clock_now_ms(), half_life_ms = (fresh.expires_ms - now_ms) / 2;
-    int64_t margin_ms = half_life_ms < RENEWAL_MARGIN_MS ? half_life_ms : RENEWAL_MARGIN_MS;
-    fresh.generation = source->current.generation + 1;
-    source->current = fresh;
-    /* One that seems to have expired already is still tried, as our clock may be the wrong one. */
-    source->renew_at_ms = MAX(fresh.expires_ms - margin_ms, now_ms + FETCH_GAP_MS);
-    source->usable_until_ms = MAX(fresh.expires_ms - margin_ms / 10, source->renew_at_ms);
-    arena_release(&source->arena);
-    source->arena = *arena;
-    *arena = (struct arena){0};
-}
-
 /* Called with the mutex, which it gives up during the fetch. */
 static void renew(struct credential_source *source)
 {
@@ -35,14 +21,23 @@ static void renew(struct credential_source *source)
     pthread_mutex_lock(&source->mutex);
     source->fetching = false;
     pthread_cond_broadcast(&source->fetched);
-    if (fetched) {
-        install(source, fresh, &arena);
+    int64_t now_ms = clock_now_ms();
+    if (!fetched) {
+        source->failure = failure;
+        source->renew_at_ms = now_ms + FETCH_GAP_MS;
+        if (now_ms < source->usable_until_ms) /* no caller fails yet, so nobody else will say it */
+            log_event(LOG_WARNING, "credential_not_renewed", LOG_TEXT("message", failure.message));
         return;
     }
-    source->failure = failure;
-    source->renew_at_ms = clock_now_ms() + FETCH_GAP_MS;
-    if (clock_now_ms() < source->usable_until_ms) /* no caller fails yet, so nobody else will say it */
-        log_event(LOG_WARNING, "credential_not_renewed", LOG_TEXT("message", failure.message));
+    int64_t margin_ms = MIN((fresh.expires_ms - now_ms) / 2, RENEWAL_MARGIN_MS);
+    fresh.generation = source->current.generation + 1;
+    source->current = fresh;
+    /* One that seems to have expired already is still tried, as our clock may be the wrong one. */
+    source->renew_at_ms = MAX(fresh.expires_ms - margin_ms, now_ms + FETCH_GAP_MS);
+    source->usable_until_ms = MAX(fresh.expires_ms - margin_ms / 10, source->renew_at_ms);
+    arena_release(&source->arena);
+    source->arena = arena;
+    arena = (struct arena){0};
 }
 
 static const char *copy_of(struct arena *arena, const char *text)

@@ -89,12 +89,6 @@ static bool can_trust_syncfs(int fd)
            (mount.f_type == EXT4_SUPER_MAGIC || mount.f_type == XFS_SUPER_MAGIC);
 }
 
-static bool should_share_sync(const struct group *group)
-{
-    return group->count >= MIN_TO_SHARE_A_SYNC && group->local->lone_sync_us &&
-           clock_steady_us() >= group->local->shared_sync_from_us && can_trust_syncfs(group->staging);
-}
-
 static bool write_content(int fd, const struct content *content)
 {
     if (!content->path)
@@ -238,7 +232,8 @@ static void sync_folders(struct group *group)
 
 static void write_group(struct group *group)
 {
-    bool shared = should_share_sync(group);
+    bool shared = group->count >= MIN_TO_SHARE_A_SYNC && group->local->lone_sync_us &&
+                  clock_steady_us() >= group->local->shared_sync_from_us && can_trust_syncfs(group->staging);
     EACH_LIVE_FILE (file, group)
         stage(group, file, !shared);
     if (shared)
