@@ -20,6 +20,12 @@ static const char *read_secret(const struct publisher *publisher, struct arena *
                : NULL;
 }
 
+static struct digest_hex signature_of(const char *secret, const char *path, const char *expires)
+{
+    SCOPED(heap_release) char *claim = must_printf("landfall-link-1\n%s\n%s", expires, path);
+    return digest_to_hex(hmac_sha256(slice_of(secret), slice_of(claim)));
+}
+
 static bool sign(struct publisher *publisher, const char *path, const char *expires, struct digest_hex *out,
                  struct error *err)
 {
@@ -32,18 +38,18 @@ static bool sign(struct publisher *publisher, const char *path, const char *expi
             return false;
         publisher->link_secret = must_strdup(secret);
     }
-    const char *claim = arena_printf(&arena, "landfall-link-1\n%s\n%s", expires, path);
-    *out = digest_to_hex(hmac_sha256(slice_of(publisher->link_secret), slice_of(claim)));
+    *out = signature_of(publisher->link_secret, path, expires);
     return true;
 }
 
-/* A command takes the address from the server, which alone knows the port if it was left to chance. */
+/* A command takes the address from the server, which alone knows the port if it was left to chance.
+ * Replicas all take that of the last to start, or each would send the portal its own. */
 const char *link_base(const struct publisher *publisher, struct db *db, struct arena *arena,
                       struct error *err)
 {
     const struct settings *settings = publisher->gateway->settings;
-    const char *base =
-        publisher->public_url ? publisher->public_url : list_fact(db, "public_url", arena, err);
+    bool has_own = publisher->public_url && (settings->public_url || !publisher->gateway->state->fleet);
+    const char *base = has_own ? publisher->public_url : list_fact(db, "public_url", arena, err);
     if (base && !*base)
         return arena_printf(arena, "%s://%s", settings->tls.certificate ? "https" : "http", settings->listen);
     return base;
@@ -76,6 +82,18 @@ bool link_make(struct publisher *publisher, struct db *db, const char *key, stru
     return buf_check(&url, err);
 }
 
+static bool has_old_signature(struct publisher *publisher, const struct signed_link *link)
+{
+    LOCKED(&publisher->mutex);
+    for (size_t i = 0; i < json_array_size(publisher->old_link_secrets); i++) {
+        const char *secret = json_string_value(json_array_get(publisher->old_link_secrets, i));
+        struct digest_hex expected = signature_of(secret, link->path, link->expires);
+        if (CRYPTO_memcmp(expected.text, link->signature, sizeof expected.text) == 0)
+            return true;
+    }
+    return false;
+}
+
 static bool check_link(struct publisher *publisher, const struct signed_link *link, struct error *err)
 {
     int64_t expires_s;
@@ -84,7 +102,8 @@ static bool check_link(struct publisher *publisher, const struct signed_link *li
                     slice_of(link->signature).len == sizeof expected.text - 1;
     if (is_whole && !sign(publisher, link->path, link->expires, &expected, err))
         return false;
-    if (!is_whole || CRYPTO_memcmp(expected.text, link->signature, sizeof expected.text) != 0)
+    if (!is_whole || (CRYPTO_memcmp(expected.text, link->signature, sizeof expected.text) != 0 &&
+                      !has_old_signature(publisher, link)))
         return fail(err, ERROR_DENIED, "this link's signature is not valid");
     return clock_latest_ms() / SECOND_MS < expires_s ||
            fail(err, ERROR_DENIED, "this link has expired; the portal has the current one");

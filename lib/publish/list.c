@@ -40,14 +40,67 @@ static const char *const migrations[] = {
     "scope, epoch, version," \
     " extract, route, renew_ms, served, failures, retry_ms" DATASET_FIELDS(AS_COLUMN) " FROM datasets "
 
-const struct db_file publish_db = {"publish", migrations, DB_IRREPLACEABLE,
-                                   "restore it from a backup, or move it away, delete the packages on the "
-                                   "portal and register the datasets again under new names"};
+#define OLD_SECRET "old_link_secret "
 
-struct db *list_open(const char *state_folder, struct error *err)
+/* Runs `write` in the shared database with each text that `read` finds in the file. */
+static bool for_each_row(struct db *file, const char *read, struct db *shared, const char *write,
+                         struct error *err)
 {
-    return db_connect(state_folder, &publish_db, err);
+    SCOPED(db_rows_release) struct db_rows rows = db_query(file, read, NULL);
+    while (db_next(&rows))
+        if (!db_queue(shared, write, DB_ARGS(DB_TEXT(db_text(&rows, 0))), err))
+            return false;
+    return db_rows_check(&rows, err);
 }
+
+static bool add_attempt(struct db *db, const struct attempt_note *note, struct error *err)
+{
+    return db_queue(
+        db, "INSERT INTO attempts (table_name, time_ms, outcome, row_count, message) VALUES (?, ?, ?, ?, ?)",
+        DB_ARGS(DB_TEXT(note->table_name), DB_INT(note->time_ms), DB_TEXT(note->outcome), DB_INT(note->rows),
+                DB_TEXT(note->message)),
+        err);
+}
+
+#define SELECT_ATTEMPTS "SELECT table_name, time_ms, outcome, row_count, message FROM attempts"
+
+static struct attempt_note read_attempt(const struct db_rows *row)
+{
+    return (struct attempt_note){db_text(row, 0), db_int(row, 1), db_text(row, 2), db_int(row, 3),
+                                 db_text(row, 4)};
+}
+
+/* Of two datasets for one table, only one can own the package, and that one stays. */
+static bool bring_in(struct db *file, struct db *shared, struct error *err)
+{
+    if (!for_each_row(file, "SELECT table_name FROM datasets WHERE package_id != ''", shared,
+                      "DELETE FROM datasets WHERE table_name = ? AND coalesce(package_id, '') = ''", err) ||
+        !db_copy_table(file, shared, "datasets", NULL, err) ||
+        !db_copy_table(file, shared, "facts", NULL, err) ||
+        !for_each_row(file, "SELECT value FROM facts WHERE name = 'link_secret'", shared,
+                      "INSERT INTO facts VALUES ('" OLD_SECRET "' || ?1, ?1) ON CONFLICT DO NOTHING", err) ||
+        !db_copy_table(
+            file, shared, "totals",
+            "ON CONFLICT (table_name, outcome) DO UPDATE SET count = totals.count + excluded.count,"
+            " last_ms = greatest(totals.last_ms, excluded.last_ms)",
+            err))
+        return false;
+    SCOPED(db_rows_release) struct db_rows rows = db_query(file, SELECT_ATTEMPTS " ORDER BY id", NULL);
+    while (db_next(&rows)) {
+        struct attempt_note note = read_attempt(&rows);
+        if (!add_attempt(shared, &note, err))
+            return false;
+    }
+    return db_rows_check(&rows, err);
+}
+
+const struct db_file publish_db = {"publish",
+                                   migrations,
+                                   DB_IRREPLACEABLE,
+                                   "restore it from a backup, or move it away, delete the packages on the "
+                                   "portal and register the datasets again under new names",
+                                   .is_shared = true,
+                                   .bring_in = bring_in};
 
 static const char *text_at(const struct db_rows *row, int column, struct arena *arena)
 {
@@ -62,6 +115,7 @@ static json_t *json_at(const struct db_rows *row, int column, struct arena *aren
 static void read_dataset(const struct db_rows *row, struct arena *arena, struct dataset *out)
 {
     int column = 0;
+    out->lease = NULL;
     out->table_name = text_at(row, column++, arena);
     out->origin = text_at(row, column++, arena);
     out->mark = text_at(row, column++, arena);
@@ -88,9 +142,10 @@ bool list_load(struct db *db, const char *table_name, struct arena *arena, struc
                struct error *err)
 {
     SCOPED(db_rows_release)
-    struct db_rows rows =
-        db_query(db, SELECT_DATASETS "WHERE table_name = ?1 COLLATE NOCASE ORDER BY table_name != ?1",
-                 DB_ARGS(DB_TEXT(table_name)));
+    struct db_rows rows = db_query(
+        db,
+        SELECT_DATASETS "WHERE table_name = ?1 OR lower(table_name) = lower(?1) ORDER BY table_name != ?1",
+        DB_ARGS(DB_TEXT(table_name)));
     if (!db_next(&rows))
         return db_rows_check(&rows, err) && fail(err, ERROR_NOT_FOUND, NO_SUCH_DATASET);
     read_dataset(&rows, arena, out);
@@ -114,8 +169,9 @@ bool list_register(struct db *db, const struct dataset *dataset, struct error *e
     static const char sql[] =
         "INSERT INTO datasets (table_name, origin, mark, state, columns, wanted" DATASET_FIELDS(AS_COLUMN) ")"
         " VALUES (?, ?, ?, ?, ?, 1" DATASET_FIELDS(AS_PARAMETER) ")"
-        " ON CONFLICT DO UPDATE SET origin = excluded.origin, state = excluded.state,"
-        " columns = excluded.columns, wanted = wanted + 1, version = version + 1, retry_ms = 0"
+        " ON CONFLICT (table_name) DO UPDATE SET origin = excluded.origin, state = excluded.state,"
+        " columns = excluded.columns, wanted = datasets.wanted + 1, version = datasets.version + 1,"
+        " retry_ms = 0"
         DATASET_FIELDS(AS_ASSIGNMENT);
     // clang-format on
     SCOPED(heap_release) char *columns = must_have(json_dumps(dataset->columns, JSON_COMPACT));
@@ -126,7 +182,7 @@ bool list_register(struct db *db, const struct dataset *dataset, struct error *e
                   err);
 }
 
-bool list_save_progress(struct db *db, const struct dataset *dataset, struct error *err)
+static bool save_progress(struct db *db, const struct dataset *dataset, struct error *err)
 {
     SCOPED(heap_release) char *sent = json_dumps(dataset->sent, JSON_COMPACT);
     SCOPED(heap_release) char *scope = json_dumps(dataset->scope, JSON_COMPACT);
@@ -134,13 +190,19 @@ bool list_save_progress(struct db *db, const struct dataset *dataset, struct err
     return db_run(
         db,
         "UPDATE datasets SET package_id = ?, resource_id = ?, sent = ?, scope = ?, epoch = ?, extract = ?,"
-        " route = ?, renew_ms = ?, served = ?, failures = ?, retry_ms = iif(wanted = ?, ?, 0)"
-        " WHERE table_name = ?",
+        " route = ?, renew_ms = ?, served = ?, failures = ?, retry_ms ="
+        " CASE WHEN wanted = ? THEN ? ELSE 0 END WHERE table_name = ?",
         DB_ARGS(DB_TEXT(dataset->package_id), DB_TEXT(dataset->resource_id), DB_TEXT(sent), DB_TEXT(scope),
                 DB_INT(dataset->epoch), DB_TEXT(dataset->extract), DB_TEXT(dataset->route),
                 DB_INT(dataset->renew_ms), DB_INT(dataset->served), DB_INT(dataset->failures),
                 DB_INT(dataset->wanted), DB_INT(dataset->retry_ms), DB_TEXT(dataset->table_name)),
         err);
+}
+
+bool list_save_progress(struct db *db, const struct dataset *dataset, struct error *err)
+{
+    return db_begin(db, err) &&
+           db_end(db, lease_fence(dataset->lease, db, err) && save_progress(db, dataset, err), err);
 }
 
 bool list_want(struct db *db, const char *table_name, struct error *err)
@@ -159,6 +221,15 @@ bool list_move(struct db *db, const char *table_name, enum dataset_state from, e
         DB_ARGS(DB_INT(to), DB_TEXT(table_name), DB_INT(from)), err);
 }
 
+bool list_finish_removal(struct db *db, const struct dataset *dataset, struct error *err)
+{
+    return db_begin(db, err) &&
+           db_end(db,
+                  lease_fence(dataset->lease, db, err) &&
+                      list_move(db, dataset->table_name, DATASET_REMOVING, DATASET_REMOVED, err),
+                  err);
+}
+
 /* A retry that is further off than any can be was planned by a clock that was ahead. */
 json_t *list_due(struct db *db, struct error *err)
 {
@@ -174,20 +245,28 @@ json_t *list_due(struct db *db, struct error *err)
     return db_rows_check(&rows, err) ? json_incref(names) : NULL;
 }
 
-bool list_note_attempt(struct db *db, const struct attempt_note *note, struct error *err)
+static bool note_attempt(struct db *db, const struct attempt_note *note, struct error *err)
 {
     struct db_value table = DB_TEXT(note->table_name), outcome = DB_TEXT(note->outcome);
-    return db_run(db, "INSERT INTO attempts VALUES (NULL, ?, ?, ?, ?, ?)",
-                  DB_ARGS(table, DB_INT(note->time_ms), outcome, DB_INT(note->rows), DB_TEXT(note->message)),
-                  err) &&
+    return add_attempt(db, note, err) &&
            db_run(db,
                   "INSERT INTO totals VALUES (?, ?, 1, ?)"
-                  " ON CONFLICT DO UPDATE SET count = count + 1, last_ms = excluded.last_ms",
+                  " ON CONFLICT (table_name, outcome) DO UPDATE SET count = totals.count + 1, last_ms = "
+                  "excluded.last_ms",
                   DB_ARGS(table, outcome, DB_INT(note->time_ms)), err) &&
            db_run(db,
                   "DELETE FROM attempts WHERE table_name = ?1 AND id <="
                   " (SELECT id FROM attempts WHERE table_name = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
                   DB_ARGS(table, DB_INT(ATTEMPTS_KEPT)), err);
+}
+
+bool list_end_attempt(struct db *db, const struct dataset *dataset, const struct attempt_note *note,
+                      struct error *err)
+{
+    return db_begin(db, err) && db_end(db,
+                                       lease_fence(dataset->lease, db, err) &&
+                                           save_progress(db, dataset, err) && note_attempt(db, note, err),
+                                       err);
 }
 
 json_t *attempt_to_json(const struct attempt_note *note)
@@ -201,14 +280,12 @@ json_t *attempt_to_json(const struct attempt_note *note)
 json_t *list_attempts(struct db *db, const char *table_name, int64_t max, struct error *err)
 {
     SCOPED(db_rows_release)
-    struct db_rows rows = db_query(db,
-                                   "SELECT table_name, time_ms, outcome, row_count, message FROM attempts"
-                                   " WHERE ?1 IS NULL OR table_name = ?1 ORDER BY id DESC LIMIT ?2",
-                                   DB_ARGS(DB_TEXT(table_name), DB_INT(max)));
+    struct db_rows rows =
+        db_query(db, SELECT_ATTEMPTS " WHERE ?1 IS NULL OR table_name = ?1 ORDER BY id DESC LIMIT ?2",
+                 DB_ARGS(DB_TEXT(table_name), DB_INT(max)));
     json_auto_t *attempts = json_array();
     while (db_next(&rows)) {
-        struct attempt_note note = {db_text(&rows, 0), db_int(&rows, 1), db_text(&rows, 2), db_int(&rows, 3),
-                                    db_text(&rows, 4)};
+        struct attempt_note note = read_attempt(&rows);
         json_array_append_new(attempts, attempt_to_json(&note));
     }
     return db_rows_check(&rows, err) ? json_incref(attempts) : NULL;
@@ -266,7 +343,19 @@ const char *list_fact(struct db *db, const char *name, struct arena *arena, stru
 
 bool list_set_fact(struct db *db, const char *name, const char *value, bool replace, struct error *err)
 {
-    return db_run(db,
-                  "INSERT INTO facts VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value WHERE ?",
-                  DB_ARGS(DB_TEXT(name), DB_TEXT(value), DB_INT(replace)), err);
+    return db_run(
+        db,
+        "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value WHERE ? = 1",
+        DB_ARGS(DB_TEXT(name), DB_TEXT(value), DB_INT(replace)), err);
+}
+
+json_t *list_old_link_secrets(struct db *db, struct error *err)
+{
+    SCOPED(db_rows_release)
+    struct db_rows rows =
+        db_query(db, "SELECT value FROM facts WHERE name = '" OLD_SECRET "' || value", NULL);
+    json_auto_t *secrets = json_array();
+    while (db_next(&rows))
+        json_array_append_new(secrets, document_text(db_text(&rows, 0)));
+    return db_rows_check(&rows, err) ? json_incref(secrets) : NULL;
 }

@@ -1,11 +1,11 @@
-/* The control list and the log of attempts, in state/publish.db. */
+/* The control list and the log of attempts, in state/publish.db or the fleet's database. */
 #pragma once
 
 #include <jansson.h>
 
 #include "lib/base/arena.h"
 #include "lib/base/clock.h"
-#include "lib/state/db.h"
+#include "lib/state/lease.h"
 
 #define ORIGIN_LANDED "landed"
 #define ORIGIN_SOURCE "source"
@@ -46,7 +46,8 @@ struct dataset {
     int64_t wanted;  /* counts edits and calls for a run */
     int64_t version; /* counts edits alone, also across a removal */
 
-    /* The progress, which only the holder of the dataset's lock changes. */
+    /* The progress, which only the holder of the dataset's lease changes. */
+    struct lease *lease; /* borrowed; set by the holder */
     const char *package_id, *resource_id;
     json_t *sent;        /* the fields that the portal was last given; null for one in doubt */
     json_t *scope;       /* no extract shows more than this; {} if that is not known */
@@ -62,6 +63,13 @@ static inline bool dataset_is_public(const struct dataset *dataset)
     return strcmp(dataset->fields[FIELD_ACCESSLEVEL], "public") == 0;
 }
 
+/* Before a change to the portal or the store, which know nothing of leases. */
+static inline bool dataset_check_lease(const struct dataset *dataset, struct error *err)
+{
+    return !dataset->lease || !lease_is_lost(dataset->lease) ||
+           fail(err, ERROR_CONFLICT, "the dataset's lease has been lost");
+}
+
 struct attempt_note {
     const char *table_name;
     int64_t time_ms;
@@ -70,15 +78,18 @@ struct attempt_note {
     const char *message;
 };
 
-struct db *list_open(const char *state_folder, struct error *err);
-
 /* In any state. The exact name goes before one in another letter case. ERROR_NOT_FOUND if there is none. */
 bool list_load(struct db *db, const char *table_name, struct arena *arena, struct dataset *out,
                struct error *err);
 
 /* Saves what a person sets, makes the dataset active, and calls for a run. */
 bool list_register(struct db *db, const struct dataset *dataset, struct error *err);
+
+/* Each is a transaction, which fails if the dataset's lease has been lost. */
 bool list_save_progress(struct db *db, const struct dataset *dataset, struct error *err);
+bool list_finish_removal(struct db *db, const struct dataset *dataset, struct error *err);
+bool list_end_attempt(struct db *db, const struct dataset *dataset, const struct attempt_note *note,
+                      struct error *err);
 
 /* Calls for a run of one dataset, or for NULL of all. */
 bool list_want(struct db *db, const char *table_name, struct error *err);
@@ -88,8 +99,6 @@ bool list_move(struct db *db, const char *table_name, enum dataset_state from, e
 /* The names of the datasets that have work due. Ownership: the caller's. */
 json_t *list_due(struct db *db, struct error *err);
 
-bool list_note_attempt(struct db *db, const struct attempt_note *note, struct error *err);
-
 /* Ownership: the caller's. For the last two, a NULL `table_name` means all. */
 json_t *attempt_to_json(const struct attempt_note *note);
 json_t *list_attempts(struct db *db, const char *table_name, int64_t max, struct error *err);
@@ -98,3 +107,6 @@ json_t *list_datasets(struct db *db, const char *table_name, struct error *err);
 /* Small facts that the server and commands share. list_fact() gives "" for one that is not set. */
 const char *list_fact(struct db *db, const char *name, struct arena *arena, struct error *err);
 bool list_set_fact(struct db *db, const char *name, const char *value, bool replace, struct error *err);
+
+/* The secrets that replicas signed links with before they joined the fleet. Ownership: the caller's. */
+json_t *list_old_link_secrets(struct db *db, struct error *err);

@@ -38,7 +38,8 @@ static bool export_figures(struct db *db, struct buf *out, struct error *err)
 
 void publisher_export_metrics(struct publisher *publisher, struct buf *out)
 {
-    if (!publisher->settings.portal)
+    /* A database that is away must not hold up the scrape that would show it. */
+    if (!publisher->settings.portal || (publisher->gateway->state->fleet && publisher->is_stalled))
         return;
     struct error err;
     SCOPED(db_release) struct db *db = publisher_db(publisher, &err);

@@ -8,6 +8,8 @@
 static json_t *call(struct portal *portal, const char *action, json_t *arguments,
                     const struct ckan_upload *upload, struct error *err)
 {
+    if (!dataset_check_lease(portal->dataset, err))
+        return NULL;
     const struct publish_settings *settings = &portal->publisher->settings;
     struct ckan ckan = {settings->portal, settings->api_key, settings->ca_file, settings->timeout_ms,
                         &portal->publisher->stop};

@@ -40,11 +40,18 @@ struct publisher {
     struct scheduler *scheduler;
     struct ticker *ticker;
     struct pool *runners;
-    struct catalog *seen; /* the ticker's: the snapshot that the datasets were last held against */
+    _Atomic bool is_stalled;       /* the ticker's last look at the list failed */
+    _Atomic int64_t owed_check_ms; /* the schedule has fired, and next does then; or 0 */
+
+    /* The ticker's. */
+    struct db *db;
+    bool has_begun;
+    struct catalog *seen; /* the snapshot that the datasets were last held against */
 
     pthread_mutex_t mutex;
     struct map running; /* by table name */
     char *link_secret;  /* once it has been read */
+    json_t *old_link_secrets;
     /* What a reload has taken off the allow-list. Adding to it needs a restart. */
     bool *table_is_withdrawn; /* for each of settings.tables */
     bool source_is_withdrawn;

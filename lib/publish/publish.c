@@ -1,6 +1,8 @@
 /* The publisher's settings, and its work in the server's background. */
 #include "lib/publish/private.h"
 
+#include <stdatomic.h>
+
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/base/name.h"
@@ -124,7 +126,7 @@ const char *publisher_portal(const struct publisher *publisher)
 struct db *publisher_db(const struct publisher *publisher, struct error *err)
 {
     if (publisher->settings.portal)
-        return list_open(publisher->gateway->settings->state, err);
+        return state_connect(publisher->gateway->state, &publish_db, err);
     fail(err, ERROR_INVALID, "publishing is not set up: the settings have no \"publish\"");
     return NULL;
 }
@@ -237,34 +239,83 @@ static bool follow_reload(struct publisher *publisher, struct db *db, struct err
     return true;
 }
 
+/* A start checks every dataset, since the settings may have changed and firings been missed. */
+static bool begin(struct publisher *publisher, struct error *err)
+{
+    if (!state_reconnect(publisher->gateway->state, &publish_db, &publisher->db, err))
+        return false;
+    publisher->has_begun = publisher->has_begun ||
+                           (list_set_fact(publisher->db, "public_url", publisher->public_url, true, err) &&
+                            list_want(publisher->db, NULL, err));
+    return publisher->has_begun;
+}
+
+/* Every replica's schedule fires, and the first to say so calls for the runs. */
+static bool follow_schedule(struct publisher *publisher, struct db *db, struct error *err)
+{
+    int64_t next_ms = publisher->owed_check_ms;
+    if (!next_ms)
+        return true;
+    SCOPED(arena_release) struct arena arena = {0};
+    struct time_text next = time_format(next_ms);
+    const char *noted = db_begin(db, err) ? list_fact(db, "next_check", &arena, err) : NULL;
+    if (!db_end(db,
+                noted &&
+                    (strcmp(noted, next.text) == 0 ||
+                     (list_set_fact(db, "next_check", next.text, true, err) && list_want(db, NULL, err))),
+                err))
+        return false;
+    atomic_compare_exchange_strong(&publisher->owed_check_ms, &next_ms, 0);
+    return true;
+}
+
+/* Another replica may bring one in at any time. A secret in the settings ends them all. */
+static bool read_old_secrets(struct publisher *publisher, struct db *db, struct error *err)
+{
+    if (!publisher->gateway->state->fleet || publisher->settings.link_secret)
+        return true;
+    json_t *secrets = list_old_link_secrets(db, err);
+    if (!secrets)
+        return false;
+    LOCKED(&publisher->mutex);
+    json_decref(publisher->old_link_secrets);
+    publisher->old_link_secrets = secrets;
+    return true;
+}
+
 static void start_due_runs(void *context)
 {
+    struct publisher *publisher = context;
     struct error err;
-    SCOPED(db_release) struct db *db = publisher_db(context, &err);
-    json_auto_t *due = db && follow_reload(context, db, &err) ? list_due(db, &err) : NULL;
+    bool ok = begin(publisher, &err) && read_old_secrets(publisher, publisher->db, &err) &&
+              follow_schedule(publisher, publisher->db, &err) &&
+              follow_reload(publisher, publisher->db, &err);
+    json_auto_t *due = ok ? list_due(publisher->db, &err) : NULL;
     for (size_t i = 0; i < json_array_size(due); i++)
-        start_runner(context, json_string_value(json_array_get(due, i)));
-    if (!due)
+        start_runner(publisher, json_string_value(json_array_get(due, i)));
+    if (!due && !publisher->is_stalled)
         log_failure(&err);
+    publisher->is_stalled = !due;
+    if (!due)
+        db_release(&publisher->db);
 }
 
 static void want_all(void *context, struct latch *stop)
 {
     (void)stop;
-    struct error err;
-    SCOPED(db_release) struct db *db = publisher_db(context, &err);
-    if (!db || !list_want(db, NULL, &err))
-        log_failure(&err);
+    struct publisher *publisher = context;
+    int64_t next_ms = clock_now_ms();
+    cron_next(&publisher->schedule, next_ms, &next_ms);
+    publisher->owed_check_ms = next_ms;
+    ticker_poke(publisher->ticker);
 }
 
-/* A start checks every dataset, since the settings may have changed and firings been missed. */
 bool publisher_start(struct publisher *publisher, struct error *err)
 {
     if (!publisher->settings.portal)
         return true;
-    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
-    if (!db || !list_set_fact(db, "public_url", publisher->public_url, true, err) ||
-        !list_want(db, NULL, err))
+    if (!(begin(publisher, err) && read_old_secrets(publisher, publisher->db, err)) &&
+        !(publisher->gateway->state->fleet && err->kind == ERROR_UNAVAILABLE))
         return false;
     publisher->seen = gateway_catalog(publisher->gateway);
     publisher->runners = pool_new("publish", RUNNERS, MAX_WAITING);
@@ -282,6 +333,8 @@ void publisher_close(struct publisher *publisher)
     scheduler_free(publisher->scheduler);
     ticker_stop(publisher->ticker);
     pool_free(publisher->runners);
+    db_release(&publisher->db);
+    json_decref(publisher->old_link_secrets);
     catalog_release(&publisher->seen);
     source_release(&publisher->source);
     map_release(&publisher->running);

@@ -4,7 +4,6 @@
 #include "lib/config/document.h"
 #include "lib/publish/extract.h"
 #include "lib/publish/portal.h"
-#include "lib/state/lock.h"
 
 #define FIRST_RETRY_MS (10 * SECOND_MS)
 #define RENEWAL_RETRY_MS (5 * MINUTE_MS)
@@ -21,13 +20,14 @@ struct run {
 struct sweep {
     struct store *store;
     const char *spared;
+    const struct dataset *dataset;
 };
 
 static bool sweep_file(void *context, const struct store_entry *file, struct error *err)
 {
     const struct sweep *sweep = context;
     return (sweep->spared && strcmp(file->key, sweep->spared) == 0) ||
-           store_remove(sweep->store, file->key, err);
+           (dataset_check_lease(sweep->dataset, err) && store_remove(sweep->store, file->key, err));
 }
 
 bool extracts_delete(const struct publisher *publisher, const struct dataset *dataset, const char *spared,
@@ -37,7 +37,7 @@ bool extracts_delete(const struct publisher *publisher, const struct dataset *da
     /* They lie where they were made, though the settings may now name another store. */
     const struct sink *sink = gateway_sink(publisher->gateway, document_string(dataset->scope, "store"));
     struct store *store = sink && sink->store ? sink->store : publisher->store;
-    return !store || store_walk_keys(store, folder, sweep_file, &(struct sweep){store, spared}, err);
+    return !store || store_walk_keys(store, folder, sweep_file, &(struct sweep){store, spared, dataset}, err);
 }
 
 /* Changes when the settings would give the portal another kind of link, or a link to another place. */
@@ -111,7 +111,8 @@ static bool check_still_wanted(struct portal *portal, struct error *err)
 {
     struct dataset now;
     json_t *scope;
-    if (!list_load(portal->db, portal->dataset->table_name, portal->arena, &now, err))
+    if (!dataset_check_lease(portal->dataset, err) ||
+        !list_load(portal->db, portal->dataset->table_name, portal->arena, &now, err))
         return false;
     scope_of(portal->publisher, &now, portal->arena, &scope, &(struct error){0});
     return (now.state == DATASET_ACTIVE && json_equal(scope, portal->dataset->scope)) ||
@@ -241,7 +242,7 @@ static bool withdraw(struct run *run, struct error *err)
     struct portal *portal = &run->portal;
     run->note->outcome = "removed";
     return end_links(portal, err) && portal_delete_resource(portal, err) &&
-           list_move(portal->db, portal->dataset->table_name, DATASET_REMOVING, DATASET_REMOVED, err);
+           list_finish_removal(portal->db, portal->dataset, err);
 }
 
 static void plan_next_run(struct dataset *dataset, bool succeeded, int64_t link_lifetime_ms)
@@ -281,10 +282,7 @@ static bool attempt(struct portal portal, struct attempt_note *note, struct erro
               LOG_TEXT("dataset", note->table_name), LOG_TEXT("outcome", note->outcome),
               LOG_TEXT("message", succeeded || run.source_failed ? NULL : note->message));
     plan_next_run(dataset, succeeded, portal.publisher->settings.link_lifetime_ms);
-    return db_begin(portal.db, err) &&
-           db_end(portal.db,
-                  list_save_progress(portal.db, dataset, err) && list_note_attempt(portal.db, note, err),
-                  err);
+    return list_end_attempt(portal.db, dataset, note, err);
 }
 
 bool dataset_run(struct publisher *publisher, const char *table_name, enum run_reason reason,
@@ -294,15 +292,18 @@ bool dataset_run(struct publisher *publisher, const char *table_name, enum run_r
     SCOPED(db_release) struct db *db = publisher_db(publisher, err);
     if (!db || !list_load(db, table_name, arena, &dataset, err))
         return false;
-    SCOPED(fd_release)
-    int lock =
-        lock_take(publisher->gateway->settings->state, arena_printf(arena, "publish-%s", dataset.mark), err);
-    if (lock < 0 || (reason == RUN_ASKED && !list_want(db, dataset.table_name, err)) ||
+    SCOPED(lease_release)
+    struct lease *lease =
+        lease_take(publisher->gateway->state, arena_printf(arena, "publish-%s", dataset.mark), err);
+    if (!lease || (reason == RUN_ASKED && !list_want(db, dataset.table_name, err)) ||
         !list_load(db, table_name, arena, &dataset, err))
         return false;
+    dataset.lease = lease;
     if (dataset.state == DATASET_REMOVED)
         return fail(err, ERROR_NOT_FOUND, NO_SUCH_DATASET);
-    if (dataset.wanted == dataset.served && !link_is_due(&dataset))
+    int64_t wait_ms = dataset.retry_ms - clock_now_ms();
+    if ((dataset.wanted == dataset.served && !link_is_due(&dataset)) ||
+        (wait_ms > 0 && wait_ms <= 2 * LONGEST_RETRY_MS))
         return fail(err, ERROR_CONFLICT, "another run has just done this");
     return attempt((struct portal){publisher, db, &dataset, arena}, out, err);
 }

@@ -24,6 +24,9 @@ bool bucket_fetch(struct pull_context *context, struct connection *connection, s
 bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, struct buf *text,
                     struct error *err);
 
+/* Whether what remains of a spooled bucket is on this replica's disk. */
+bool bucket_spool_is_here(const struct pull_context *context, const struct bucket *bucket);
+
 /* Gives up a spool, so that the bucket is fetched afresh and replaces whatever it has delivered. */
 bool bucket_reopen(const struct pull_context *context, struct bucket *bucket, struct error *err);
 
@@ -31,6 +34,6 @@ const char *bucket_spool_path(const struct pull_context *context, struct span bu
 uint32_t part_checksum(struct slice text);
 
 /* Runs a part through the pipeline, or only judges it, and adds its rows to the bucket's counts. With
- * "on_invalid": "reject", an invalid row is ERROR_INVALID. */
+ * "on_invalid": "reject", an invalid row is ERROR_INVALID. A part that is in flight is checkpointed. */
 bool part_ingest(const struct pull_context *context, struct bucket *bucket, size_t number, struct slice text,
                  bool judge_only, struct error *err);

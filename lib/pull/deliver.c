@@ -178,6 +178,31 @@ static bool fail_as_invalid(const struct ingest *ingest, size_t rows_before, str
     return fail_within(err, "table %s refused rows", ingest->table->name);
 }
 
+/* Counts a part that has been through the pipeline, and checkpoints one that was in flight. */
+static bool settle_part(const struct pull_context *context, struct bucket *bucket,
+                        const struct ingest *ingest, struct parcel part, struct error *err)
+{
+    const struct ingest_result *result = &ingest->result;
+    if (result->verdict == INGEST_FAILED) {
+        *err = result->error;
+        return false;
+    }
+    bool none_good = result->verdict == INGEST_INVALID;
+    if (result->verdict == INGEST_UNREADABLE ||
+        (none_good && context->table->on_invalid == ON_INVALID_REJECT))
+        return fail_as_invalid(ingest, bucket->rows + bucket->rejected, err);
+    if (none_good && !ingest->dry_run && !result->kept)
+        return fail(err, ERROR_UNAVAILABLE, "the quarantine could not keep the rows that were refused");
+    if (none_good && !result->partly_stored && ingest->replace && !withdraw_landed(context, part, err))
+        return false;
+    bucket->rows += result->accepted;
+    bucket->rejected += result->rejected;
+    if (!bucket->part_in_flight)
+        return true;
+    bucket->parts_delivered++;
+    return pull_ledger_save(context->ledger, bucket, err);
+}
+
 bool part_ingest(const struct pull_context *context, struct bucket *bucket, size_t number, struct slice text,
                  bool judge_only, struct error *err)
 {
@@ -200,24 +225,11 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
     if (ingest.replace && !withdraw_rejects(context, part, err))
         return false;
     ingest_run(&ingest);
-    ingest_report(&ingest, VIA_PULL);
-
-    const struct ingest_result *result = &ingest.result;
-    if (result->verdict == INGEST_FAILED) {
-        *err = result->error;
-        return false;
-    }
-    bool none_good = result->verdict == INGEST_INVALID;
-    if (result->verdict == INGEST_UNREADABLE ||
-        (none_good && context->table->on_invalid == ON_INVALID_REJECT))
-        return fail_as_invalid(&ingest, bucket->rows + bucket->rejected, err);
-    if (none_good && !judge_only && !result->kept)
-        return fail(err, ERROR_UNAVAILABLE, "the quarantine could not keep the rows that were refused");
-    if (none_good && !result->partly_stored && ingest.replace && !withdraw_landed(context, part, err))
-        return false;
-    bucket->rows += result->accepted;
-    bucket->rejected += result->rejected;
-    return true;
+    bool ok = settle_part(context, bucket, &ingest, part, err);
+    /* One that has landed with no checkpoint comes again, here or on another replica, and is counted then. */
+    if (ok || ingest.result.verdict == INGEST_FAILED || !ingest.result.accepted)
+        ingest_report(&ingest, VIA_PULL);
+    return ok;
 }
 
 static bool read_part(const char *path, const struct bucket *bucket, size_t number, struct buf *text)
@@ -252,6 +264,14 @@ bool bucket_reopen(const struct pull_context *context, struct bucket *bucket, st
     return drop_spool(context, bucket, BUCKET_OPEN, err);
 }
 
+static bool touch_part(struct bucket *bucket, size_t number, struct error *err)
+{
+    if (!bucket_check_lease(bucket, err))
+        return false;
+    bucket->part_in_flight = number + 1;
+    return true;
+}
+
 static bool deliver_part(const struct pull_context *context, struct bucket *bucket,
                          const struct old_place *old_places, struct buf *text, struct error *err)
 {
@@ -262,7 +282,8 @@ static bool deliver_part(const struct pull_context *context, struct bucket *buck
     if (!read_part(path, bucket, bucket->parts_delivered, text))
         return bucket_reopen(context, bucket, err) &&
                fail(err, ERROR_UNAVAILABLE, "%s is lost or damaged", path);
-    if (!withdraw_from(old_places, part_parcel(context, bucket->span, bucket->parts_delivered), err))
+    if (!touch_part(bucket, bucket->parts_delivered, err) ||
+        !withdraw_from(old_places, part_parcel(context, bucket->span, bucket->parts_delivered), err))
         return false;
     /* Rows that are refused now may yet be mended at the source, so they are not sent from here again. */
     if (!part_ingest(context, bucket, bucket->parts_delivered, buf_slice(text), false, err)) {
@@ -270,8 +291,8 @@ static bool deliver_part(const struct pull_context *context, struct bucket *buck
             bucket_reopen(context, bucket, err);
         return false;
     }
-    bucket->parts_delivered++;
-    return pull_ledger_save(context->ledger, bucket, err);
+    bucket->part_in_flight = 0;
+    return true;
 }
 
 bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, struct buf *text,
@@ -287,8 +308,8 @@ bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, s
             return false;
     for (size_t stale = bucket->part_count; stale < bucket->parts_before; stale++) {
         struct parcel part = part_parcel(context, bucket->span, stale);
-        if (!withdraw_landed(context, part, err) || !withdraw_from(old_places, part, err) ||
-            !withdraw_rejects(context, part, err))
+        if (!touch_part(bucket, stale, err) || !withdraw_landed(context, part, err) ||
+            !withdraw_from(old_places, part, err) || !withdraw_rejects(context, part, err))
             return false;
     }
     return drop_spool(context, bucket, BUCKET_DONE, err);

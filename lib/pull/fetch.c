@@ -1,5 +1,7 @@
 /* From the source to a bucket's spool: one file of JSON Lines, which the manifest cuts into parts. */
 #include <fcntl.h>
+#include <sys/param.h>
+#include <sys/stat.h>
 
 #include "lib/base/clock.h"
 #include "lib/pull/bucket.h"
@@ -141,6 +143,35 @@ static bool take_rows(struct fetch *fetch, struct connection *connection, struct
     return result == FETCH_END && (fetch->text->len ? end_part(fetch, err) : buf_check(fetch->text, err));
 }
 
+bool bucket_spool_is_here(const struct pull_context *context, const struct bucket *bucket)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct stat status;
+    size_t bytes = 0;
+    for (size_t i = 0; i < bucket->part_count; i++)
+        bytes += bucket->parts[i].bytes;
+    return bucket->parts_delivered == bucket->part_count ||
+           (stat(bucket_spool_path(context, bucket->span, &arena), &status) == 0 &&
+            (size_t)status.st_size == bytes);
+}
+
+/* From a replica that spooled the bucket on its own disk. If the source has given the same parts again, those
+ * that were delivered stand. Otherwise all are replaced. */
+static void take_over(struct bucket *fresh, const struct bucket *stored)
+{
+    bool is_same = fresh->part_count == stored->part_count;
+    for (size_t i = 0; is_same && i < fresh->part_count; i++)
+        is_same = fresh->parts[i].bytes == stored->parts[i].bytes &&
+                  fresh->parts[i].checksum == stored->parts[i].checksum;
+    if (is_same) {
+        fresh->parts_delivered = stored->parts_delivered;
+        fresh->rows = stored->rows;
+        fresh->rejected = stored->rejected;
+    } else {
+        fresh->parts_before = MAX(fresh->parts_before, stored->part_count);
+    }
+}
+
 static bool spool_rows(struct fetch *fetch, struct connection *connection, struct error *err)
 {
     SCOPED(fd_release) int fd = fetch->fd = open(fetch->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
@@ -151,6 +182,8 @@ static bool spool_rows(struct fetch *fetch, struct connection *connection, struc
     if (fetch->fresh.part_count && fdatasync(fd) < 0)
         return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", fetch->path);
     fetch->fresh.rows = fetch->fresh.rejected = 0;
+    if (fetch->stored->state == BUCKET_SPOOLED)
+        take_over(&fetch->fresh, fetch->stored);
     return folder_sync(fetch->context->spool_folder, err) &&
            pull_ledger_save(fetch->context->ledger, &fetch->fresh, err);
 }
@@ -163,7 +196,10 @@ bool bucket_fetch(struct pull_context *context, struct connection *connection, s
         .context = context,
         .job = context->run->job,
         .stored = bucket,
-        .fresh = {.span = bucket->span, .state = BUCKET_SPOOLED, .parts_before = bucket->parts_before},
+        .fresh = {.span = bucket->span,
+                  .state = BUCKET_SPOOLED,
+                  .parts_before = bucket->parts_before,
+                  .lease = bucket->lease},
         .text = text,
         .path = bucket_spool_path(context, bucket->span, &arena),
     };
@@ -176,6 +212,7 @@ bool bucket_fetch(struct pull_context *context, struct connection *connection, s
     }
     if (!dry_run)
         unlink(fetch.path);
+    bucket->has_lost_lease |= fetch.fresh.has_lost_lease;
     bucket_release(&fetch.fresh);
     return false;
 }

@@ -4,7 +4,6 @@
 #include "lib/base/digest.h"
 #include "lib/config/document.h"
 #include "lib/pull/pull.h"
-#include "lib/state/db.h"
 
 enum { STATUS_MAX_LISTED = 100 };
 
@@ -24,9 +23,42 @@ static const char *const migrations[] = {
     NULL,
 };
 
+/* How far a bucket has come: from open, through done and empty, and begun, to done with rows. */
+#define PROGRESS(row) \
+    "CASE WHEN " row ".state = 1 OR " row ".parts_before > 0 THEN 2 ELSE 0 END + " row ".state / 2"
+
+/* Where two replicas had a bucket, the one that got further counts. Two manifests may run together, which
+ * then fits no spool, so that the bucket is fetched afresh. */
+static bool bring_in(struct db *file, struct db *shared, struct error *err)
+{
+    return db_copy_table(file, shared, "buckets",
+                         "ON CONFLICT (job, start_ms) DO UPDATE SET end_ms = excluded.end_ms,"
+                         " state = excluded.state, parts_delivered = excluded.parts_delivered,"
+                         " parts_before = greatest(buckets.parts_before, excluded.parts_before),"
+                         " landed = excluded.landed, rejected = excluded.rejected, error = excluded.error"
+                         " WHERE " PROGRESS("excluded") " > " PROGRESS("buckets"),
+                         err) &&
+           db_copy_table(file, shared, "parts", NULL, err) &&
+           db_run(shared,
+                  "DELETE FROM parts WHERE (job, start_ms) NOT IN"
+                  " (SELECT job, start_ms FROM buckets WHERE state = 1)",
+                  NULL, err) &&
+           db_copy_table(file, shared, "runs",
+                         "ON CONFLICT (job) DO UPDATE SET last_ms = excluded.last_ms, error = excluded.error,"
+                         " success_ms = greatest(runs.success_ms, excluded.success_ms)"
+                         " WHERE excluded.last_ms > runs.last_ms",
+                         err) &&
+           db_copy_table(file, shared, "jobs", NULL, err) &&
+           db_copy_table(file, shared, "folders", NULL, err);
+}
+
 const struct db_file pull_db = {
-    "pull", migrations, DB_IRREPLACEABLE,
-    "restore it from a backup, or remove it and move each job's start to where that job had got to"};
+    "pull",
+    migrations,
+    DB_IRREPLACEABLE,
+    "restore it from a backup, or remove it and move each job's start to where that job had got to",
+    .is_shared = true,
+    .bring_in = bring_in};
 
 /* Of a bucket: rows of it are in a sink, the quarantine or a spool. */
 #define HAS_ROWS "(state = 1 OR parts_before > 0)"
@@ -35,7 +67,11 @@ struct pull_ledger {
     pthread_mutex_t mutex;
     struct db *db;
     const struct pull_job *job;
+    struct state *state; /* NULL for a copy */
+    _Atomic bool was_cut_off;
 };
+
+#define LEASE_PREFIX "pull/%s/"
 
 #define BUCKET_KEY(ledger, span) DB_TEXT((ledger)->job->first_name), DB_INT((span).start_ms)
 
@@ -52,13 +88,19 @@ void bucket_release(struct bucket *bucket)
     bucket->part_count = 0;
 }
 
-struct pull_ledger *pull_ledger_open(const char *state_folder, const struct pull_job *job, struct error *err)
+bool bucket_check_lease(struct bucket *bucket, struct error *err)
 {
-    struct db *db = db_connect(state_folder, &pull_db, err);
+    bucket->has_lost_lease |= bucket->lease && lease_is_lost(bucket->lease);
+    return !bucket->has_lost_lease || fail(err, ERROR_CONFLICT, "the bucket's lease has been lost");
+}
+
+struct pull_ledger *pull_ledger_open(struct state *state, const struct pull_job *job, struct error *err)
+{
+    struct db *db = state_connect(state, &pull_db, err);
     if (!db)
         return NULL;
     struct pull_ledger *ledger = must_alloc(sizeof *ledger);
-    *ledger = (struct pull_ledger){.db = db, .job = job};
+    *ledger = (struct pull_ledger){.db = db, .job = job, .state = state};
     return ledger;
 }
 
@@ -70,13 +112,53 @@ void pull_ledger_release(struct pull_ledger **ledger)
     *ledger = NULL;
 }
 
+bool pull_ledger_was_cut_off(const struct pull_ledger *ledger)
+{
+    return ledger->was_cut_off;
+}
+
+struct lease *pull_ledger_lease(struct pull_ledger *ledger, struct span bucket, struct error *err)
+{
+    SCOPED(heap_release)
+    char *name = must_printf(LEASE_PREFIX "%s", ledger->job->first_name, time_format(bucket.start_ms).text);
+    struct lease *lease = lease_take(ledger->state, name, err);
+    if (!lease && err->kind == ERROR_UNAVAILABLE)
+        ledger->was_cut_off = true;
+    return lease;
+}
+
+static bool is_shared(const struct pull_ledger *ledger)
+{
+    return ledger->state && ledger->state->fleet;
+}
+
+/* A run may last for hours, and outlast a connection. Needs the mutex, like the next. */
+static bool reconnect(struct pull_ledger *ledger, struct error *err)
+{
+    if (!is_shared(ledger) || (ledger->db && !db_is_spoilt(ledger->db)))
+        return true;
+    ledger->was_cut_off = true;
+    return state_reconnect(ledger->state, &pull_db, &ledger->db, err);
+}
+
+/* Begins a transaction that only the bucket's holder can. */
+static bool begin_as_holder(struct pull_ledger *ledger, struct bucket *bucket, struct error *err)
+{
+    if (!reconnect(ledger, err))
+        return false;
+    if (db_begin(ledger->db, err) && lease_fence(bucket->lease, ledger->db, err))
+        return true;
+    bucket->has_lost_lease |= err->kind == ERROR_CONFLICT;
+    return db_end(ledger->db, false, err);
+}
+
 static bool check_buckets(struct pull_ledger *ledger, struct error *err)
 {
     const struct pull_job *job = ledger->job;
     const struct db_value *args =
         DB_ARGS(DB_TEXT(job->first_name), DB_INT(job->start_ms), DB_INT(job->bucket_ms));
 #define MISFITS \
-    "FROM buckets WHERE job = ?1 AND end_ms > ?2 AND (end_ms - start_ms != ?3 OR (start_ms - ?2) % ?3)"
+    "FROM buckets WHERE job = ?1 AND end_ms > ?2 AND (end_ms - start_ms != ?3 OR (start_ms - ?2) % ?3 != 0)"
     if (!db_run(ledger->db, "DELETE " MISFITS " AND NOT " HAS_ROWS, args, err))
         return false;
     const char *sql = "SELECT start_ms, end_ms " MISFITS " ORDER BY 1 DESC";
@@ -161,7 +243,10 @@ static bool note_settings(struct pull_ledger *ledger, const char *query, struct 
                "DELETE FROM buckets WHERE job = ?1 AND state = 2 AND NOT " HAS_ROWS
                " AND (NOT EXISTS (SELECT * FROM jobs INTERSECT VALUES (?1, ?2, ?3, ?4, ?5)) OR end_ms > ?6)",
                DB_ARGS(SETTINGS, DB_INT(clock_now_ms())), err) &&
-           db_run(ledger->db, "REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)", DB_ARGS(SETTINGS), err);
+           db_run(ledger->db,
+                  "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (job) DO UPDATE SET"
+                  " target = ?2, source = ?3, query_sha256 = ?4, times_sha256 = ?5",
+                  DB_ARGS(SETTINGS), err);
 }
 
 bool pull_ledger_adopt(struct pull_ledger *ledger, json_t *pulls, bool dry_run, struct error *err)
@@ -181,9 +266,12 @@ bool pull_ledger_check(struct db *copy, const struct pull_job *job, json_t *pull
 bool pull_ledger_has_rows(struct pull_ledger *ledger, bool *has_rows, struct error *err)
 {
     LOCKED(&ledger->mutex);
+    if (!reconnect(ledger, err))
+        return false;
     const struct db_value *args = DB_ARGS(DB_TEXT(ledger->job->first_name));
     SCOPED(db_rows_release)
-    struct db_rows rows = db_query(ledger->db, "SELECT 1 FROM buckets WHERE job = ? AND " HAS_ROWS, args);
+    struct db_rows rows =
+        db_query(ledger->db, "SELECT 1 FROM buckets WHERE job = ? AND " HAS_ROWS " LIMIT 1", args);
     *has_rows = db_next(&rows);
     return db_rows_check(&rows, err);
 }
@@ -191,17 +279,30 @@ bool pull_ledger_has_rows(struct pull_ledger *ledger, bool *has_rows, struct err
 bool pull_ledger_reopen_empty(struct pull_ledger *ledger, struct error *err)
 {
     LOCKED(&ledger->mutex);
-    return db_run(ledger->db, "DELETE FROM buckets WHERE job = ? AND state = 2 AND NOT " HAS_ROWS,
+    return reconnect(ledger, err) &&
+           db_run(ledger->db, "DELETE FROM buckets WHERE job = ? AND state = 2 AND NOT " HAS_ROWS,
                   DB_ARGS(DB_TEXT(ledger->job->first_name)), err);
 }
 
-bool pull_ledger_forget(const char *state_folder, const char *first_name, struct error *err)
+static bool check_no_bucket_held(struct db *db, const char *first_name, struct error *err)
+{
+    SCOPED(heap_release) char *prefix = must_printf(LEASE_PREFIX, first_name);
+    const char *sql =
+        "SELECT 1 FROM leases WHERE starts_with(name, ?) AND " SESSION_IS_ALIVE("leases.session");
+    SCOPED(db_rows_release) struct db_rows rows = db_query(db, sql, DB_ARGS(DB_TEXT(prefix)));
+    return db_next(&rows) ? fail(err, ERROR_CONFLICT, "another replica is pulling %s", first_name)
+                          : db_rows_check(&rows, err);
+}
+
+bool pull_ledger_forget(struct state *state, const char *first_name, struct error *err)
 {
     static const char *const tables[] = {"parts", "folders", "buckets", "runs", "jobs"};
-    SCOPED(db_release) struct db *db = db_connect(state_folder, &pull_db, err);
-    if (!db)
+    SCOPED(db_release) struct db *db = state_connect(state, &pull_db, err);
+    struct uuid session; /* with which the table of leases is made */
+    if (!db || (state->fleet && !session_id(state, &session, err)))
         return false;
-    bool ok = db_begin(db, err), found = false;
+    bool ok = db_begin(db, err) && (!state->fleet || check_no_bucket_held(db, first_name, err)),
+         found = false;
     for (size_t i = 0; ok && i < COUNT_OF(tables); i++) {
         SCOPED(heap_release) char *sql = must_printf("DELETE FROM %s WHERE job = ?", tables[i]);
         ok = db_run(db, sql, DB_ARGS(DB_TEXT(first_name)), err);
@@ -212,11 +313,8 @@ bool pull_ledger_forget(const char *state_folder, const char *first_name, struct
             fail(err, ERROR_NOT_FOUND, "there are no checkpoints of a job named \"%s\"", first_name));
 }
 
-bool pull_ledger_load(struct pull_ledger *ledger, struct bucket *bucket, struct error *err)
+static bool read_bucket(struct pull_ledger *ledger, struct bucket *bucket, struct error *err)
 {
-    LOCKED(&ledger->mutex);
-    bucket_release(bucket);
-    *bucket = (struct bucket){.span = bucket->span};
     const char *sql =
         "SELECT state, parts_delivered, parts_before, landed, rejected, bytes, crc32 FROM buckets "
         "LEFT JOIN parts USING (job, start_ms) WHERE job = ? AND start_ms = ? ORDER BY number";
@@ -234,32 +332,47 @@ bool pull_ledger_load(struct pull_ledger *ledger, struct bucket *bucket, struct 
     return db_rows_check(&rows, err);
 }
 
+bool pull_ledger_load(struct pull_ledger *ledger, struct bucket *bucket, struct error *err)
+{
+    LOCKED(&ledger->mutex);
+    bucket_release(bucket);
+    *bucket = (struct bucket){.span = bucket->span, .lease = bucket->lease};
+    if (!bucket->lease)
+        return reconnect(ledger, err) && read_bucket(ledger, bucket, err);
+    return begin_as_holder(ledger, bucket, err) && db_end(ledger->db, read_bucket(ledger, bucket, err), err);
+}
+
 /* A manifest is written once, with the checkpoint that comes before any of its parts is delivered. */
 static bool save_manifest(struct pull_ledger *ledger, const struct bucket *bucket, struct error *err)
 {
     bool spooled = bucket->state == BUCKET_SPOOLED;
     if (spooled && bucket->parts_delivered)
         return true;
-    bool ok = db_run(ledger->db, "DELETE FROM parts WHERE job = ? AND start_ms = ?",
-                     DB_ARGS(BUCKET_KEY(ledger, bucket->span)), err);
+    bool ok = db_queue(ledger->db, "DELETE FROM parts WHERE job = ? AND start_ms = ?",
+                       DB_ARGS(BUCKET_KEY(ledger, bucket->span)), err);
     for (size_t i = 0; ok && spooled && i < bucket->part_count; i++)
-        ok = db_run(ledger->db, "INSERT INTO parts VALUES (?, ?, ?, ?, ?)",
-                    DB_ARGS(BUCKET_KEY(ledger, bucket->span), DB_INT(i), DB_INT(bucket->parts[i].bytes),
-                            DB_INT(bucket->parts[i].checksum)),
-                    err);
+        ok = db_queue(ledger->db, "INSERT INTO parts VALUES (?, ?, ?, ?, ?)",
+                      DB_ARGS(BUCKET_KEY(ledger, bucket->span), DB_INT(i), DB_INT(bucket->parts[i].bytes),
+                              DB_INT(bucket->parts[i].checksum)),
+                      err);
     return ok;
 }
 
-bool pull_ledger_save(struct pull_ledger *ledger, const struct bucket *bucket, struct error *err)
+bool pull_ledger_save(struct pull_ledger *ledger, struct bucket *bucket, struct error *err)
 {
     LOCKED(&ledger->mutex);
-    bool ok = db_begin(ledger->db, err) &&
-              db_run(ledger->db, "REPLACE INTO buckets VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-                     DB_ARGS(BUCKET_KEY(ledger, bucket->span), DB_INT(bucket->span.end_ms),
-                             DB_INT(bucket->state), DB_INT(bucket->parts_delivered),
-                             DB_INT(bucket->parts_before), DB_INT(bucket->rows), DB_INT(bucket->rejected)),
-                     err) &&
-              save_manifest(ledger, bucket, err);
+    if (!begin_as_holder(ledger, bucket, err))
+        return false;
+    bool ok =
+        db_queue(ledger->db,
+                 "INSERT INTO buckets VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL)"
+                 " ON CONFLICT (job, start_ms) DO UPDATE SET end_ms = ?3, state = ?4, parts_delivered = ?5,"
+                 " parts_before = ?6, landed = ?7, rejected = ?8, error = NULL",
+                 DB_ARGS(BUCKET_KEY(ledger, bucket->span), DB_INT(bucket->span.end_ms), DB_INT(bucket->state),
+                         DB_INT(bucket->parts_delivered), DB_INT(bucket->parts_before), DB_INT(bucket->rows),
+                         DB_INT(bucket->rejected)),
+                 err) &&
+        save_manifest(ledger, bucket, err);
     return db_end(ledger->db, ok, err);
 }
 
@@ -269,7 +382,8 @@ bool pull_ledger_note_folder(struct pull_ledger *ledger, struct span bucket, con
 {
     LOCKED(&ledger->mutex);
     const struct db_value *args = DB_ARGS(BUCKET_KEY(ledger, bucket), DB_TEXT(sink), DB_TEXT(folder));
-    if (!db_run(ledger->db, "INSERT OR IGNORE INTO folders VALUES (?, ?, ?, ?)", args, err))
+    if (!reconnect(ledger, err) ||
+        !db_run(ledger->db, "INSERT INTO folders VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", args, err))
         return false;
     const char *sql = "SELECT folder, count(*) OVER () FROM folders "
                       "WHERE job = ? AND start_ms = ? AND sink = ? AND folder != ?";
@@ -282,22 +396,26 @@ bool pull_ledger_note_folder(struct pull_ledger *ledger, struct span bucket, con
     return db_rows_check(&rows, err);
 }
 
-bool pull_ledger_note_failure(struct pull_ledger *ledger, struct span bucket, const char *message,
+bool pull_ledger_note_failure(struct pull_ledger *ledger, struct bucket *bucket, const char *message,
                               struct error *err)
 {
     LOCKED(&ledger->mutex);
-    return db_run(ledger->db,
-                  "INSERT INTO buckets (job, start_ms, end_ms, error) VALUES (?, ?, ?, ?) "
-                  "ON CONFLICT DO UPDATE SET error = excluded.error",
-                  DB_ARGS(BUCKET_KEY(ledger, bucket), DB_INT(bucket.end_ms), DB_TEXT(message)), err);
+    const char *sql = "INSERT INTO buckets (job, start_ms, end_ms, error) VALUES (?, ?, ?, ?) "
+                      "ON CONFLICT (job, start_ms) DO UPDATE SET error = excluded.error";
+    const struct db_value *args =
+        DB_ARGS(BUCKET_KEY(ledger, bucket->span), DB_INT(bucket->span.end_ms), DB_TEXT(message));
+    return begin_as_holder(ledger, bucket, err) &&
+           db_end(ledger->db, db_queue(ledger->db, sql, args, err), err);
 }
 
 bool pull_ledger_note_run(struct pull_ledger *ledger, int64_t time_ms, const char *failure, struct error *err)
 {
     LOCKED(&ledger->mutex);
-    return db_run(ledger->db,
-                  "INSERT INTO runs VALUES (?1, ?2, iif(?3 IS NULL, ?2, NULL), ?3) ON CONFLICT DO UPDATE SET "
-                  "last_ms = ?2, success_ms = coalesce(excluded.success_ms, success_ms), error = ?3",
+    return reconnect(ledger, err) &&
+           db_run(ledger->db,
+                  "INSERT INTO runs VALUES (?1, ?2, CASE WHEN ?3 IS NULL THEN ?2 END, ?3)"
+                  " ON CONFLICT (job) DO UPDATE SET last_ms = ?2, error = ?3,"
+                  " success_ms = coalesce(excluded.success_ms, runs.success_ms)",
                   DB_ARGS(DB_TEXT(ledger->job->first_name), DB_INT(time_ms), DB_TEXT(failure)), err);
 }
 
@@ -314,7 +432,7 @@ static bool find_gaps(struct pull_ledger *ledger, struct span within, bool witho
                       struct error *err)
 {
     const char *sql = "SELECT start_ms, end_ms FROM buckets WHERE job = ? AND start_ms >= ? AND "
-                      "start_ms < ? AND (state = 2 OR (? AND error IS NOT NULL)) ORDER BY 1";
+                      "start_ms < ? AND (state = 2 OR (? = 1 AND error IS NOT NULL)) ORDER BY 1";
     const struct db_value *args =
         DB_ARGS(BUCKET_KEY(ledger, within), DB_INT(within.end_ms), DB_INT(without_failed));
     SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
@@ -327,7 +445,7 @@ static bool find_gaps(struct pull_ledger *ledger, struct span within, bool witho
 bool pull_ledger_gaps(struct pull_ledger *ledger, struct span within, struct spans *out, struct error *err)
 {
     LOCKED(&ledger->mutex);
-    return find_gaps(ledger, within, false, out, err);
+    return reconnect(ledger, err) && find_gaps(ledger, within, false, out, err);
 }
 
 static json_t *time_or_null(int64_t time_ms)
@@ -345,7 +463,7 @@ static json_t *list_span(json_t *list, int64_t start_ms, int64_t end_ms)
 
 static bool describe_runs(struct pull_ledger *ledger, json_t *status, struct error *err)
 {
-    const char *sql = "SELECT max(last_ms), success_ms, error FROM runs WHERE job = ?";
+    const char *sql = "SELECT max(last_ms), max(success_ms), max(error) FROM runs WHERE job = ?";
     const struct db_value *args = DB_ARGS(DB_TEXT(ledger->job->first_name));
     SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
     if (db_next(&rows))
@@ -411,8 +529,8 @@ json_t *pull_ledger_status(struct pull_ledger *ledger, int64_t now_ms, struct er
     struct span ripe = pull_job_ripe(job, ALL_TIME, now_ms);
     LOCKED(&ledger->mutex);
     /* One transaction, so that the counts add up while a run moves them. */
-    bool ok = db_run(ledger->db, "BEGIN", NULL, err) && describe_runs(ledger, status, err) &&
-              describe_done(ledger, status, err) && describe_failed(ledger, ripe, status, err) &&
-              describe_missing(ledger, ripe, status, err);
+    bool ok = (is_shared(ledger) ? db_begin(ledger->db, err) : db_run(ledger->db, "BEGIN", NULL, err)) &&
+              describe_runs(ledger, status, err) && describe_done(ledger, status, err) &&
+              describe_failed(ledger, ripe, status, err) && describe_missing(ledger, ripe, status, err);
     return db_end(ledger->db, ok, err) ? json_incref(status) : NULL;
 }

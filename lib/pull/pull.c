@@ -11,6 +11,8 @@
 /* Buckets ripen, and commands run, without this process being told. */
 #define METRICS_PERIOD_MS (30 * SECOND_MS)
 
+#define MAX_DATABASE_WAIT_MS (15 * SECOND_MS)
+
 static struct metric buckets_metric = {
     "landfall_pull_buckets", "A pull job's buckets that are due, by state.", METRIC_GAUGE, {"pull", "state"}};
 static struct metric rows_metric = {
@@ -138,7 +140,7 @@ bool pulls_forget(const struct pulls *pulls, const char *name, struct error *err
     if (!name_is_valid(slice_of(name)))
         return fail(err, ERROR_CONFIG, "a job's name is made of " NAME_RULE);
     const struct pull_job *job = pulls_job(pulls, name, err);
-    return pull_forget(pulls->gateway->settings->state, job ? job->first_name : name, err);
+    return pull_forget(pulls->gateway->state, job ? job->first_name : name, err);
 }
 
 static void set_gauge(struct metric *gauge, const char *const *labels, const json_t *status, const char *key)
@@ -166,8 +168,8 @@ json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, str
         const struct pull_job *job = &pulls->entries[i].job;
         if (only && job != only)
             continue;
-        const char *folder = pulls->gateway->settings->state;
-        SCOPED(pull_ledger_release) struct pull_ledger *ledger = pull_ledger_open(folder, job, err);
+        SCOPED(pull_ledger_release)
+        struct pull_ledger *ledger = pull_ledger_open(pulls->gateway->state, job, err);
         json_t *status = ledger ? pull_ledger_status(ledger, clock_earliest_ms(), err) : NULL;
         if (!status)
             return NULL;
@@ -193,9 +195,9 @@ static void log_failed_bucket(struct pull_run *run, struct span bucket, const st
                   LOG_TEXT("message", failure->message));
 }
 
-static void run_on_schedule(void *context, struct latch *stop)
+/* False if it was cut off from the fleet's database. */
+static bool run_and_log(struct entry *entry, struct latch *stop)
 {
-    struct entry *entry = context;
     struct pull_run run = {.gateway = entry->pulls->gateway,
                            .job = &entry->job,
                            .wanted = ALL_TIME,
@@ -209,6 +211,14 @@ static void run_on_schedule(void *context, struct latch *stop)
               LOG_NUMBER("done", run.tally.done), LOG_NUMBER("failed", run.tally.failed),
               LOG_NUMBER("rows", run.tally.rows), LOG_NUMBER("rejected", run.tally.rejected),
               LOG_TEXT("message", ok ? NULL : err.message));
+    return !run.was_cut_off;
+}
+
+static void run_on_schedule(void *entry, struct latch *stop)
+{
+    for (unsigned tries = 0; !run_and_log(entry, stop); tries++)
+        if (latch_wait_for(stop, backoff_ms(tries, SECOND_MS, MAX_DATABASE_WAIT_MS)))
+            return;
 }
 
 bool pulls_start(struct pulls *pulls, struct error *err)
@@ -216,7 +226,7 @@ bool pulls_start(struct pulls *pulls, struct error *err)
     if (!pulls->entry_count)
         return true;
     json_auto_t *status = pulls_status(pulls, NULL, err);
-    if (!status)
+    if (!status && !(pulls->gateway->state->fleet && err->kind == ERROR_UNAVAILABLE))
         return false;
     pulls->metrics_ticker = ticker_start("pull-metrics", METRICS_PERIOD_MS, refresh_metrics, pulls);
     pulls->scheduler = scheduler_new();

@@ -1,5 +1,7 @@
 #include "lib/pull/run.h"
 
+#include <sys/param.h>
+
 #include "lib/base/clock.h"
 #include "lib/pull/bucket.h"
 #include "lib/pull/probe.h"
@@ -11,13 +13,17 @@ enum { MAX_UNDELIVERED_IN_A_ROW = 32 };
 
 enum { SPOOL_FORMAT = 1 };
 
+/* How often a bucket that another replica holds is looked at. */
+enum { HELD_POLL_MS = 250 };
+
 struct queue {
     struct pull_context context;
     struct pull_run *run;
 
     pthread_mutex_t mutex; /* guards these, and the run's tally */
-    struct spans due;
-    size_t next_span, undelivered_in_a_row;
+    struct spans due;      /* a bucket that another replica holds goes to the back */
+    size_t next_span, first_put_back, undelivered_in_a_row;
+    bool is_cut_off;
     struct error first_failure;
 
     /* Logins go one at a time, so that a wrong password is tried once and locks no account. */
@@ -34,17 +40,32 @@ struct worker {
     bool cannot_connect; /* why the last attempt failed */
 };
 
-static bool claim_bucket(struct queue *queue, struct span *bucket)
+static bool claim_bucket(struct queue *queue, struct span *bucket, bool *was_put_back)
 {
     LOCKED(&queue->mutex);
-    if (queue->next_span == queue->due.count || latch_is_set(queue->run->stop) ||
+    if (queue->next_span == queue->due.count || latch_is_set(queue->run->stop) || queue->is_cut_off ||
         queue->undelivered_in_a_row >= MAX_UNDELIVERED_IN_A_ROW)
         return false;
     struct span *span = &queue->due.items[queue->next_span];
     *bucket = (struct span){span->start_ms, span->start_ms + queue->run->job->bucket_ms};
     span->start_ms = bucket->end_ms;
+    *was_put_back = queue->next_span >= queue->first_put_back;
     queue->next_span += span->start_ms >= span->end_ms;
     return true;
+}
+
+static void put_back(struct queue *queue, struct span bucket)
+{
+    LOCKED(&queue->mutex);
+    struct spans *due = &queue->due;
+    if (queue->next_span > queue->first_put_back) { /* or a long wait would grow the list without end */
+        size_t left = due->count - queue->next_span;
+        memmove(due->items, due->items + queue->next_span, left * sizeof bucket);
+        due->count = left;
+        queue->next_span = queue->first_put_back = 0;
+    }
+    due->items = must_realloc(due->items, due->count + 1, sizeof bucket);
+    due->items[due->count++] = bucket;
 }
 
 /* A source that has answered in this run is waited for, as it may be restarting. */
@@ -66,12 +87,14 @@ static bool connect_worker(struct worker *worker, bool last_try, struct error *e
     return worker->connection;
 }
 
-static bool fetch(struct worker *worker, struct bucket *bucket, bool last_try, struct error *err)
+static bool fetch(struct worker *worker, struct bucket *bucket, bool starts_over, bool last_try,
+                  struct error *err)
 {
     struct pull_context *context = &worker->queue->context;
     if (!worker->connection && !connect_worker(worker, last_try, err))
         return false;
-    if (bucket->state == BUCKET_SPOOLED && !context->run->dry_run && !bucket_reopen(context, bucket, err))
+    if (starts_over && bucket->state == BUCKET_SPOOLED && !context->run->dry_run &&
+        !bucket_reopen(context, bucket, err))
         return false;
     if (bucket_fetch(context, worker->connection, bucket, &worker->text, err))
         return true;
@@ -81,12 +104,10 @@ static bool fetch(struct worker *worker, struct bucket *bucket, bool last_try, s
 }
 
 /* Each try starts from the ledger, just as a run does after a crash. */
-static bool pull_bucket(struct worker *worker, struct bucket *bucket, struct error *err)
+static bool pull_bucket(struct worker *worker, struct bucket *bucket, bool must_fetch, struct error *err)
 {
     struct pull_context *context = &worker->queue->context;
     const struct pull_run *run = context->run;
-    bool must_fetch = run->again || run->dry_run;
-    worker->cannot_connect = false;
     for (unsigned retries = 0;; retries++) {
         bool last_try = retries == run->job->retries;
         if (!pull_ledger_load(context->ledger, bucket, err))
@@ -96,16 +117,67 @@ static bool pull_bucket(struct worker *worker, struct bucket *bucket, struct err
         if (resumes && context->table->on_invalid == ON_INVALID_SPLIT &&
             bucket->parts_before <= bucket->parts_delivered && bucket->parts_delivered < bucket->part_count)
             bucket->parts_before = bucket->parts_delivered + 1;
-        if (resumes || fetch(worker, bucket, last_try, err)) {
+        bool has_spool = resumes && (!bucket->lease || bucket_spool_is_here(context, bucket));
+        if (has_spool || fetch(worker, bucket, !resumes, last_try, err)) {
             must_fetch = false;
             if (run->dry_run || bucket_deliver(context, bucket, &worker->text, err))
                 return true;
         }
-        if (last_try || worker->cannot_connect ||
+        if (!bucket_check_lease(bucket, err) || last_try || worker->cannot_connect ||
             (err->kind != ERROR_UNAVAILABLE && err->kind != ERROR_BUSY) ||
             latch_wait_for(run->stop, backoff_ms(retries, SECOND_MS, MINUTE_MS)))
             return false;
     }
+}
+
+/* BUCKET_HELD and BUCKET_TAKEN are by another replica: it is at work, or has finished. */
+enum bucket_outcome { BUCKET_PULLED, BUCKET_FAILED, BUCKET_HELD, BUCKET_TAKEN };
+
+static enum bucket_outcome pull_and_note(struct worker *worker, struct bucket *bucket, bool must_fetch,
+                                         struct error *err)
+{
+    struct queue *queue = worker->queue;
+    if (pull_bucket(worker, bucket, must_fetch, err))
+        return BUCKET_PULLED;
+    /* The run's own note would meet the same trouble, and report it. */
+    if (!worker->cannot_connect && !latch_is_set(queue->run->stop) && !queue->run->dry_run)
+        pull_ledger_note_failure(queue->context.ledger, bucket, err->message, &(struct error){0});
+    return BUCKET_FAILED;
+}
+
+/* A store knows nothing of leases, so a holder that was paused may have touched one part after another had
+ * taken over. A put that does not replace harms nothing, unless the bucket now has fewer parts. Otherwise
+ * the bucket is pulled once more when the other has finished. */
+static enum bucket_outcome pull_under_lease(struct worker *worker, struct bucket *bucket, struct error *err)
+{
+    struct pull_ledger *ledger = worker->queue->context.ledger;
+    const struct pull_run *run = worker->queue->run;
+    size_t stray_part = 0;
+    bool stray_replaced = false;
+    do {
+        SCOPED(lease_release)
+        struct lease *lease = bucket->lease = pull_ledger_lease(ledger, bucket->span, err);
+        if (!lease && (err->kind != ERROR_CONFLICT || !stray_part))
+            return err->kind == ERROR_CONFLICT ? BUCKET_HELD : BUCKET_FAILED;
+        if (!lease)
+            continue;
+        if (pull_ledger_load(ledger, bucket, err)) {
+            bool is_done = bucket->state == BUCKET_DONE;
+            bool is_spoilt = is_done && (stray_replaced || stray_part > bucket->parts_before);
+            if (is_done && !is_spoilt && !run->again)
+                return BUCKET_TAKEN;
+            if (is_spoilt)
+                bucket->parts_before = MAX(bucket->parts_before, stray_part);
+            if ((!is_spoilt || bucket_reopen(&worker->queue->context, bucket, err)) &&
+                pull_and_note(worker, bucket, run->again, err) == BUCKET_PULLED)
+                return BUCKET_PULLED;
+        }
+        if (!bucket->has_lost_lease)
+            return BUCKET_FAILED;
+        stray_part = MAX(stray_part, bucket->part_in_flight);
+        stray_replaced |= bucket->part_in_flight && bucket->part_in_flight <= bucket->parts_before;
+    } while (!latch_wait_for(run->stop, HELD_POLL_MS));
+    return BUCKET_FAILED;
 }
 
 static void count_bucket(struct queue *queue, const struct bucket *bucket, const struct error *failure)
@@ -121,6 +193,7 @@ static void count_bucket(struct queue *queue, const struct bucket *bucket, const
         if (!tally->failed++)
             queue->first_failure = *failure;
         queue->undelivered_in_a_row += bucket->state == BUCKET_SPOOLED;
+        queue->is_cut_off |= pull_ledger_was_cut_off(queue->context.ledger);
     }
     queue->run->on_bucket(queue->run, bucket->span, failure);
 }
@@ -130,13 +203,22 @@ static void *work(void *argument)
     struct worker *worker = argument;
     struct queue *queue = worker->queue;
     SCOPED(bucket_release) struct bucket bucket = {0};
-    while (claim_bucket(queue, &bucket.span)) {
-        struct error why, ignored; /* the run's own note would meet the same trouble, and report it */
-        if (pull_bucket(worker, &bucket, &why)) {
+    struct pull_run *run = queue->run;
+    for (bool was_put_back; claim_bucket(queue, &bucket.span, &was_put_back);) {
+        struct error why;
+        worker->cannot_connect = false;
+        enum bucket_outcome outcome = run->gateway->state->fleet && !run->dry_run
+                                          ? pull_under_lease(worker, &bucket, &why)
+                                          : pull_and_note(worker, &bucket, run->again || run->dry_run, &why);
+        if (outcome == BUCKET_PULLED) {
             count_bucket(queue, &bucket, NULL);
-        } else if (!worker->cannot_connect && !latch_is_set(queue->run->stop)) {
-            if (!queue->run->dry_run)
-                pull_ledger_note_failure(queue->context.ledger, bucket.span, why.message, &ignored);
+        } else if (outcome == BUCKET_TAKEN) {
+            LOCKED(&queue->mutex);
+            run->tally.due--;
+        } else if (outcome == BUCKET_HELD) {
+            put_back(queue, bucket.span);
+            latch_wait_for(run->stop, was_put_back ? HELD_POLL_MS : 0);
+        } else if (!worker->cannot_connect && !latch_is_set(run->stop)) {
             count_bucket(queue, &bucket, &why);
         }
     }
@@ -170,6 +252,7 @@ static bool find_due(struct queue *queue, struct error *err)
     } else if (!pull_ledger_gaps(queue->context.ledger, ripe, &queue->due, err)) {
         return false;
     }
+    queue->first_put_back = queue->due.count;
     for (size_t i = 0; i < queue->due.count; i++)
         run->tally.due +=
             (size_t)((queue->due.items[i].end_ms - queue->due.items[i].start_ms) / run->job->bucket_ms);
@@ -227,6 +310,22 @@ static int take_lock(const char *state_folder, const char *first_name, struct er
     return lock_take(state_folder, lock_name, err);
 }
 
+/* Those that this replica left, of buckets that another has finished since. */
+static void remove_stale_spools(const struct pull_context *context)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct strings names = {0};
+    struct error ignored; /* the next run tries again */
+    folder_list(context->spool_folder, &arena, &names, &ignored);
+    for (size_t i = 0; i < names.count; i++) {
+        SCOPED(bucket_release) struct bucket bucket = {0};
+        struct slice name = slice_of(names.items[i]), start;
+        if (slice_split(&name, '.', &start) && slice_to_int(start, &bucket.span.start_ms) &&
+            pull_ledger_load(context->ledger, &bucket, &ignored) && bucket.state != BUCKET_SPOOLED)
+            unlink(bucket_spool_path(context, bucket.span, &arena));
+    }
+}
+
 static bool pull_due(struct pull_run *run, struct pull_ledger *ledger, struct error *err)
 {
     const struct pull_job *job = run->job;
@@ -245,6 +344,8 @@ static bool pull_due(struct pull_run *run, struct pull_ledger *ledger, struct er
               find_due(&queue, err);
     if (ok)
         work_in_parallel(&queue);
+    if (ok && run->gateway->state->fleet && !run->dry_run && !queue.is_cut_off)
+        remove_stale_spools(&queue.context);
     free(queue.due.items);
     return ok && judge_run(&queue, err) && check_emptiness(&queue, err);
 }
@@ -255,20 +356,26 @@ bool pull_run(struct pull_run *run, struct error *err)
     SCOPED(fd_release) int lock = run->dry_run ? -1 : take_lock(state_folder, run->job->first_name, err);
     if (lock < 0 && !run->dry_run)
         return false;
-    SCOPED(pull_ledger_release) struct pull_ledger *ledger = pull_ledger_open(state_folder, run->job, err);
-    if (!ledger)
+    SCOPED(pull_ledger_release)
+    struct pull_ledger *ledger = pull_ledger_open(run->gateway->state, run->job, err);
+    if (!ledger) {
+        run->was_cut_off = run->gateway->state->fleet && err->kind == ERROR_UNAVAILABLE;
         return false;
+    }
     bool ok = pull_due(run, ledger, err);
     if (run->dry_run || latch_is_set(run->stop))
         return ok;
-    return pull_ledger_note_run(ledger, clock_now_ms(), ok ? NULL : err->message, err) && ok;
+    ok = pull_ledger_note_run(ledger, clock_now_ms(), ok ? NULL : err->message, err) && ok;
+    run->was_cut_off = !ok && pull_ledger_was_cut_off(ledger);
+    return ok;
 }
 
-bool pull_forget(const char *state_folder, const char *first_name, struct error *err)
+bool pull_forget(struct state *state, const char *first_name, struct error *err)
 {
+    const char *state_folder = state->folder;
     SCOPED(fd_release) int lock = take_lock(state_folder, first_name, err);
     if (lock < 0 || !pull_check_spool(state_folder, first_name, err) ||
-        !pull_ledger_forget(state_folder, first_name, err))
+        !pull_ledger_forget(state, first_name, err))
         return false;
     SCOPED(heap_release) char *spool = spool_folder(state_folder, first_name);
     SCOPED(arena_release) struct arena arena = {0};

@@ -7,9 +7,12 @@
 #include "lib/record/transform.h"
 #include "lib/rejects/rejects.h"
 #include "lib/sink/files.h"
+#include "lib/state/lease.h"
 
 /* The quarantine holds in clear what a transform drops or hashes, so that is not kept for ever unasked. */
 #define HIDDEN_DATA_RETENTION_MS (30 * DAY_MS)
+
+#define TURN_POLL_MS (3 * SECOND_MS)
 
 struct retention {
     struct gateway *gateway;
@@ -18,6 +21,7 @@ struct retention {
     struct latch stop;
     int64_t next_pass_ms, next_survey_ms; /* on the steady clock */
     uint64_t settings_seen;
+    struct lease *lease; /* in a fleet, during a pass */
 };
 
 static struct table_retention retention_of(const struct catalog *catalog, const struct table *table)
@@ -114,6 +118,10 @@ static void expire(struct retention *retention, const char *table, int64_t lifet
     if (!lifetime_ms)
         return;
     come_back_for(retention, lifetime_ms);
+    if (retention->lease && lease_is_lost(retention->lease)) {
+        retention->next_pass_ms = 0;
+        return;
+    }
     struct selection old = {.filter = {.table = table,
                                        .kept_before_ms = clock_earliest_ms() - lifetime_ms,
                                        .trusts_time = trusts_time},
@@ -189,6 +197,12 @@ static void tick(void *context)
     if (settings == retention->settings_seen && clock_steady_ms() < retention->next_pass_ms)
         return;
     retention->settings_seen = settings;
+    /* Each replica makes its own passes, which also bring its index up to date, but they take turns. */
+    struct state *state = retention->gateway->state;
+    if (state->fleet && !(retention->lease = lease_take(state, "retention", &err))) {
+        retention->next_pass_ms = clock_steady_ms() + TURN_POLL_MS;
+        return;
+    }
     retention->next_pass_ms = clock_steady_ms() + HOUR_MS;
     if (catalog->reject_retention_ms)
         come_back_for(retention, catalog->reject_retention_ms);
@@ -196,6 +210,7 @@ static void tick(void *context)
         expire_in_table(retention, catalog, &catalog->tables[i]);
     if (!expire_in_deleted_tables(retention, catalog, &err))
         report(retention, NULL, &err);
+    lease_release(&retention->lease);
 }
 
 struct retention *retention_start(struct gateway *gateway)
