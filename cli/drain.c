@@ -156,9 +156,8 @@ static enum exit_code run_drain(struct call *call)
     SCOPED(gateway_release) struct gateway *gateway = call_gateway(call, &err);
     if (!gateway || !check_names(call, gateway, &err))
         return call_failed(&err);
-    struct idempotency *keys =
-        idempotency_open(gateway->settings->state, gateway->settings->idempotency_ttl_ms, gateway->sinks,
-                         gateway->sink_count, &err);
+    struct idempotency *keys = idempotency_open(gateway->state, gateway->settings->idempotency_ttl_ms,
+                                                gateway->sinks, gateway->sink_count, &err);
     if (!keys)
         return call_failed(&err);
 

@@ -21,7 +21,7 @@ sources += files(
   'gateway/gateway.c', 'gateway/health.c', 'gateway/roster.c',
   'gateway/schema_fetcher.c', 'gateway/watch.c',
 
-  'idempotency/idempotency.c', 'idempotency/key_store.c',
+  'idempotency/idempotency.c', 'idempotency/key_group.c', 'idempotency/key_store.c',
 
   'ingest/answer.c', 'ingest/ingest.c', 'ingest/plan.c', 'ingest/validation.c',
 
@@ -68,7 +68,7 @@ sources += files(
 
   'source/snowflake.c', 'source/source.c', 'source/value.c',
 
-  'state/db.c', 'state/folder_format.c', 'state/lease.c', 'state/lock.c', 'state/sqlite.c',
+  'state/db.c', 'state/folder_format.c', 'state/lease.c', 'state/list.c', 'state/lock.c', 'state/sqlite.c',
   'state/state.c',
 
   'store/azure.c', 'store/cloud.c', 'store/cloud_list.c', 'store/credential.c', 'store/databricks.c',

@@ -71,8 +71,8 @@ bool app_start(struct app *app, struct error *err)
         return false;
     struct whole_app *whole = CONTAINER_OF(app, struct whole_app, app);
     const struct gateway *gateway = app->gateway;
-    app->idempotency = idempotency_open(gateway->settings->state, gateway->settings->idempotency_ttl_ms,
-                                        gateway->sinks, gateway->sink_count, err);
+    app->idempotency = idempotency_open(gateway->state, gateway->settings->idempotency_ttl_ms, gateway->sinks,
+                                        gateway->sink_count, err);
     if (!app->idempotency || !gateway_start(app->gateway, err))
         return false;
     whole->roster = roster_join(app->gateway);

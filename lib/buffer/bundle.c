@@ -26,6 +26,20 @@ static bool route_of(const struct parcel *parcel, struct buf *route)
     return parcel->zone == ZONE_INCOMING && !parcel->replace;
 }
 
+/* A plan that is made while keyed entries must wait gives them routes and files of their own. */
+static bool has_keyed_route(const struct map *by_route, const struct parcel *parcel, struct buf *route,
+                            bool is_wanted)
+{
+    if (!parcel->receipt.len)
+        return false;
+    size_t plain = route->len;
+    buf_add_text(route, " keyed");
+    if (is_wanted || map_get(by_route, buf_slice(route)))
+        return true;
+    route->len = plain;
+    return false;
+}
+
 /* One attempt's view of the segment: where the content of each file lies. */
 struct survey {
     struct flush *flush;
@@ -40,6 +54,7 @@ struct bundle {
     struct parcel first; /* only the table, version and columns_id of its first entry */
     struct buf extents;
     uint64_t bytes;
+    bool must_wait;
     struct bundle *next;
 };
 
@@ -82,7 +97,8 @@ static struct planned_file plan_file(struct flush *flush, const char *folder, co
     };
 }
 
-static struct bundle *plan_route(struct survey *survey, const struct parcel *parcel, struct slice route)
+static struct bundle *plan_route(struct survey *survey, const struct parcel *parcel, struct slice route,
+                                 bool is_keyed)
 {
     const char *folder = files_folder(survey->flush->sink, parcel, &survey->arena);
     /* A typed file has one set of columns. */
@@ -90,6 +106,8 @@ static struct bundle *plan_route(struct survey *survey, const struct parcel *par
     const char *place = sink_is_typed(survey->flush->sink) && kind
                             ? arena_printf(&survey->arena, "%s %s", folder, kind)
                             : folder;
+    if (is_keyed)
+        place = arena_printf(&survey->arena, "%s keyed", place);
     struct bundle *bundle = map_get(&survey->by_place, slice_of(place));
     if (!bundle) {
         bundle = add_bundle(survey, plan_file(survey->flush, folder, place, parcel->origin.time_ms));
@@ -108,11 +126,14 @@ static const char *keep_text(struct survey *survey, const char *text)
 
 static bool survey_entry(struct survey *survey, const struct find *find, struct buf *route, struct error *err)
 {
+    const struct flush *flush = survey->flush;
     struct bundle *bundle = NULL;
     if (route_of(&find->parcel, route)) {
+        bool is_keyed = has_keyed_route(&survey->by_route, &find->parcel, route,
+                                        flush->keys_wait && !flush->checkpoint.has_plan);
         bundle = map_get(&survey->by_route, buf_slice(route));
-        if (!bundle && !survey->flush->checkpoint.has_plan)
-            bundle = plan_route(survey, &find->parcel, buf_slice(route));
+        if (!bundle && !flush->checkpoint.has_plan)
+            bundle = plan_route(survey, &find->parcel, buf_slice(route), is_keyed);
     }
     if (!bundle) {
         survey->flush->has_singles = true;
@@ -123,6 +144,7 @@ static bool survey_entry(struct survey *survey, const struct find *find, struct 
                                         .version = keep_text(survey, find->parcel.version),
                                         .columns_id = keep_text(survey, find->parcel.columns_id)};
     buf_add(&bundle->extents, (struct slice){(const char *)&find->content, sizeof find->content});
+    bundle->must_wait |= flush->keys_wait && find->parcel.receipt.len;
     bundle->bytes += extent_size(find->content);
     return buf_check(route, err) && buf_check(&bundle->extents, err);
 }
@@ -257,14 +279,15 @@ static bool write_bundles(const struct survey *survey, struct error *err)
     struct planned_file *file = flush->checkpoint.files;
     bool ok = true, changed = false;
     for (const struct bundle *bundle = survey->first; ok && bundle; bundle = bundle->next, file++) {
-        if (file->state == FILE_PENDING && bundle->bytes && !flush_is_blocked(flush, bundle->first.table)) {
+        if (file->state == FILE_PENDING && bundle->bytes && !bundle->must_wait &&
+            !flush_is_blocked(flush, bundle->first.table)) {
             ok = flush_may_go_on(flush, err) && write_bundle(flush, bundle, &file->state, err);
             changed |= file->state != FILE_PENDING;
         }
         flush->has_singles |= bundle->bytes && file->state != FILE_WRITTEN;
         map_routes(&flush->file_by_route, file->routes, file);
     }
-    if (!changed || (ok && !flush->has_singles))
+    if (!changed || (ok && !flush->has_singles && !flush->keys_wait))
         return ok;
     /* The segment will stay for a while, in which a reader may take the finished files away. */
     return checkpoint_save(&flush->checkpoint, err) && ok;
@@ -287,7 +310,9 @@ bool bundle_takes(const struct flush *flush, const struct parcel *parcel)
     if (!flush->file_by_route.count)
         return false;
     SCOPED(buf_release) struct buf route = {0};
-    const struct planned_file *file =
-        route_of(parcel, &route) ? map_get(&flush->file_by_route, buf_slice(&route)) : NULL;
+    if (!route_of(parcel, &route))
+        return false;
+    has_keyed_route(&flush->file_by_route, parcel, &route, false);
+    const struct planned_file *file = map_get(&flush->file_by_route, buf_slice(&route));
     return file && file->state == FILE_WRITTEN;
 }

@@ -44,14 +44,24 @@ static void put_down(struct drain *drain)
     flush->has_torn_tail = flush->has_singles = flush->has_moved = drain->has_segment = false;
 }
 
+static bool is_in_fleet(const struct flush *flush)
+{
+    return flush->config->receipts && flush->config->receipts->is_surplus;
+}
+
+/* A fleet's are saved before a segment is shipped, and an outage then holds back only what has a key. */
+static bool save_keys(const struct flush *flush, struct error *err)
+{
+    struct receipt_keeper *keeper = flush->config->receipts;
+    return !keeper || is_in_fleet(flush) || keeper->save(keeper, err);
+}
+
 /* Receipts first: a log with nothing left to deliver may be given up, and must not have the only copy of one.
  */
 static bool save_place(struct drain *drain, struct error *err)
 {
     struct flush *flush = &drain->flush;
-    struct receipt_keeper *keeper = flush->config->receipts;
-    if (flush->has_moved &&
-        !((!keeper || keeper->save(keeper, err)) && checkpoint_save(&flush->checkpoint, err)))
+    if (flush->has_moved && !(save_keys(flush, err) && checkpoint_save(&flush->checkpoint, err)))
         return false;
     flush->has_moved = flush->has_given_up = false;
     drain->saved_ms = clock_steady_ms();
@@ -66,6 +76,7 @@ static bool load(struct drain *drain, const struct backlog_front *front, struct 
     drain->has_segment =
         checkpoint_load(folder, &front->segment, front->is_oldest, &flush->checkpoint, err) &&
         scanner_open(&flush->scanner, folder, &flush->checkpoint.segment, err);
+    flush->has_keys = drain->has_segment && checkpoint_floor(&flush->checkpoint, NULL) > 0;
     if (drain->has_segment && flush->checkpoint.was_damaged) {
         log_event(LOG_ERROR, "buffer_checkpoint_unreadable", LOG_TEXT("file", flush->checkpoint.path),
                   LOG_TEXT("message", "a checkpoint is damaged, so its segment is delivered from the start"));
@@ -130,8 +141,8 @@ static bool remove_segment(struct drain *drain, struct error *err)
     SCOPED(heap_release) char *seal = segment_side_path(config->folder, &flush->scanner.segment, SEAL_ENDING);
     SCOPED(heap_release)
     char *own = segment_side_path(config->folder, &flush->scanner.segment, CHECKPOINT_ENDING);
-    if ((config->receipts && !config->receipts->save(config->receipts, err)) ||
-        !remove_file(config->folder, seal, err) || !remove_file(config->folder, flush->scanner.path, err))
+    if (!save_keys(flush, err) || !remove_file(config->folder, seal, err) ||
+        !remove_file(config->folder, flush->scanner.path, err))
         return false;
     unlink(own);
     put_down(drain);
@@ -147,15 +158,21 @@ static bool ship(struct drain *drain, const struct backlog_front *front, struct 
     const struct checkpoint *checkpoint = &flush->checkpoint;
     if (!pick_up(drain, front, err))
         return false;
+    struct error why;
+    flush->keys_wait = is_in_fleet(flush) && !flush->config->receipts->save(flush->config->receipts, &why);
     bool keeps_files = flush->sink->store != NULL;
     if (keeps_files && checkpoint_floor(checkpoint, flush->blocked) < checkpoint->segment.size &&
         !bundle_ship(flush, err))
         return false;
-    if ((!keeps_files || flush->has_singles || json_object_size(checkpoint->behind)) &&
-        !relay_rest(drain, err))
+    /* Other sinks promise no more than at least once, so only files wait for the keys. */
+    bool has_rest = flush->has_singles || json_object_size(checkpoint->behind);
+    if ((!keeps_files || (has_rest && !(flush->keys_wait && flush->has_keys))) && !relay_rest(drain, err))
         return false;
 
-    bool is_done = !json_object_size(checkpoint->behind);
+    bool stays_for_keys = flush->keys_wait && flush->has_keys;
+    if (stays_for_keys && !flush_block(flush, "entries with keys", &why, err))
+        return false;
+    bool is_done = !stays_for_keys && !json_object_size(checkpoint->behind);
     backlog_advance(flush->backlog, is_done ? front->segment.size : checkpoint_floor(checkpoint, NULL), 0);
     if (is_done && front->sealed)
         return remove_segment(drain, err);

@@ -18,9 +18,19 @@ static bool deal_with_gap(struct flush *flush, const struct find *gap, struct er
     return true;
 }
 
+static bool is_surplus(struct flush *flush, const struct parcel *parcel)
+{
+    struct receipt_keeper *keeper = flush->config->receipts;
+    flush->has_keys |= parcel->receipt.len > 0;
+    return parcel->receipt.len && keeper && keeper->is_surplus &&
+           keeper->is_surplus(keeper, flush->config->sink->name, parcel);
+}
+
 bool flush_next(struct flush *flush, struct find *find, struct error *err)
 {
     while (scanner_next(&flush->scanner, find, err)) {
+        if (find->kind == FOUND_ENTRY && is_surplus(flush, &find->parcel))
+            continue;
         if (find->kind == FOUND_ENTRY || find->kind == FOUND_END)
             return true;
         if (!deal_with_gap(flush, find, err))

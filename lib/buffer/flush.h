@@ -25,13 +25,16 @@ struct flush {
     struct scanner scanner;
     struct checkpoint checkpoint;
     struct map file_by_route; /* to the checkpoint's files */
-    bool has_torn_tail;       /* and the log has been told */
-    bool has_singles;         /* entries that no written file has */
-    bool has_moved;           /* since the checkpoint was saved */
-    bool has_given_up;        /* likewise. Sent again after a crash, those records could land and wait too */
+    bool has_keys;            /* some entry has, or may have, an Idempotency-Key */
+    bool keys_wait;     /* the fleet's database cannot say now which of those are this log's to deliver */
+    bool has_torn_tail; /* and the log has been told */
+    bool has_singles;   /* entries that no written file has */
+    bool has_moved;     /* since the checkpoint was saved */
+    bool has_given_up;  /* likewise. Sent again after a crash, those records could land and wait too */
 };
 
-/* Like scanner_next(), but finds only entries and the end: it drops a torn tail and sets damage aside. */
+/* Like scanner_next(), but finds only entries and the end: it drops a torn tail and what another replica
+ * delivers, and sets damage aside. */
 bool flush_next(struct flush *flush, struct find *find, struct error *err);
 
 /* The columns by which to write an entry: those of the schema that accepted it or, failing that, the best

@@ -17,4 +17,8 @@ struct receipt_keeper {
      * began with. Must not block. */
     void (*forget)(struct receipt_keeper *keeper, const char *sink, const struct digest *key,
                    const struct uuid *id);
+
+    /* NULL without a fleet. Whether another replica's log has the parcel too, and is the one to deliver it.
+     * That is known once its note has been saved. */
+    bool (*is_surplus)(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel);
 };

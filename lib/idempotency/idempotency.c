@@ -3,14 +3,21 @@
 #include "lib/base/map.h"
 #include "lib/base/thread.h"
 #include "lib/buffer/buffer.h"
+#include "lib/state/lease.h"
 
 struct idempotency {
     struct receipt_keeper keeper;
     struct sink *const *sinks;
     size_t sink_count;
+    struct state *state;
     struct key_store *key_store;
     pthread_mutex_t mutex;
-    struct map in_flight; /* of key digests */
+    struct map in_flight; /* of holds */
+};
+
+struct hold {
+    struct digest key;
+    struct uuid session; /* empty unless the key is claimed in a fleet */
 };
 
 /* A receipt is this, then an answer that ends in a NUL. The answer is empty unless the log that has the
@@ -68,15 +75,23 @@ static bool save_receipts(struct receipt_keeper *keeper, struct error *err)
     return key_store_save(keys_of(keeper)->key_store, err);
 }
 
-struct idempotency *idempotency_open(const char *state_folder, int64_t ttl_ms, struct sink *const *sinks,
+static bool is_surplus(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel)
+{
+    return key_store_is_surplus(keys_of(keeper)->key_store, sink, &parcel->origin.id);
+}
+
+struct idempotency *idempotency_open(struct state *state, int64_t ttl_ms, struct sink *const *sinks,
                                      size_t sink_count, struct error *err)
 {
-    struct key_store *key_store = key_store_open(state_folder, ttl_ms, err);
+    struct key_store *key_store = key_store_open(state, ttl_ms, err);
     if (!key_store)
         return NULL;
     struct idempotency *keys = must_alloc(sizeof *keys);
-    keys->keeper =
-        (struct receipt_keeper){.note = note_receipt, .save = save_receipts, .forget = forget_receipt};
+    keys->keeper = (struct receipt_keeper){.note = note_receipt,
+                                           .save = save_receipts,
+                                           .forget = forget_receipt,
+                                           .is_surplus = state->fleet ? is_surplus : NULL};
+    keys->state = state;
     keys->sinks = sinks;
     keys->sink_count = sink_count;
     keys->key_store = key_store;
@@ -117,22 +132,41 @@ struct digest idempotency_body_digest(const char *version, struct slice body)
     return sha256_end(state);
 }
 
-bool idempotency_hold(struct idempotency *keys, struct digest *key, struct error *err)
+bool idempotency_hold(struct idempotency *keys, const struct digest *key, struct error *err)
 {
     LOCKED(&keys->mutex);
     if (map_get(&keys->in_flight, digest_slice(key)))
         return fail(err, ERROR_CONFLICT, "a request with this Idempotency-Key is still in flight");
-    map_put(&keys->in_flight, digest_slice(key), key);
+    struct hold *hold = must_alloc(sizeof *hold);
+    hold->key = *key;
+    map_put(&keys->in_flight, digest_slice(&hold->key), hold);
     return true;
 }
 
 void idempotency_release(struct idempotency *keys, const struct digest *key)
 {
     LOCKED(&keys->mutex);
-    map_remove(&keys->in_flight, digest_slice(key));
+    struct hold *hold = map_remove(&keys->in_flight, digest_slice(key));
+    if (hold->session.text[0]) /* under the mutex, so that it comes before the next holder's claim */
+        key_store_release(keys->key_store, key, &hold->session);
+    free(hold);
+}
+
+static struct uuid *session_of(struct idempotency *keys, const struct digest *key)
+{
+    LOCKED(&keys->mutex);
+    struct hold *hold = map_get(&keys->in_flight, digest_slice(key));
+    return &hold->session;
+}
+
+bool idempotency_check_hold(struct idempotency *keys, const struct digest *key, struct error *err)
+{
+    return !keys->state->fleet || session_is_sure(keys->state, session_of(keys, key)) ||
+           fail(err, ERROR_UNAVAILABLE, KEY_LEASE_LOST);
 }
 
 void idempotency_submit(struct idempotency *keys, struct key_store_job *job)
 {
+    job->session = keys->state->fleet ? session_of(keys, &job->entry.key) : NULL;
     key_store_submit(keys->key_store, job);
 }

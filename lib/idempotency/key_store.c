@@ -1,10 +1,13 @@
 #include "lib/idempotency/key_store.h"
 
 #include <stdatomic.h>
+#include <sys/param.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/map.h"
 #include "lib/base/thread.h"
-#include "lib/state/db.h"
+#include "lib/idempotency/key_group.h"
+#include "lib/state/lease.h"
 
 static const char *const migrations[] = {
     "CREATE TABLE keys (key BLOB NOT NULL UNIQUE, body BLOB NOT NULL, id TEXT NOT NULL,"
@@ -13,42 +16,49 @@ static const char *const migrations[] = {
     "ALTER TABLE keys ADD COLUMN plan TEXT",
     /* `time_ms` is the request's, by a clock that may have been behind. */
     "ALTER TABLE keys ADD COLUMN kept_ms INTEGER NOT NULL DEFAULT 0",
+    /* A refused body's row is of key and body together, and this is the key alone. */
+    "ALTER TABLE keys ADD COLUMN refused_key BLOB",
     NULL,
 };
 
-const struct db_file key_store_db = {"idempotency", migrations, DB_SALVAGED,
-                                     "a retry under a key that could not be read from it lands again"};
+const struct db_file key_store_db = {
+    "idempotency",     migrations,
+    DB_SALVAGED,       "a retry under a key that could not be read from it lands again",
+    .is_shared = true, .locks_rows = true};
+
+/* A replica answers before it has given up its claim, so a quick resend waits a little for that. */
+enum { CLAIM_PATIENCE_MS = 500, CLAIM_POLL_MS = 10 };
+enum { RECONNECT_AFTER_MS = 100, RETRY_NOTES_MS = 500 };
 
 struct job_list {
     struct key_store_job *first, *last;
 };
 
 struct key_store {
-    char *folder;
-    int64_t ttl_ms;
+    struct state *state;
     pthread_t thread;
-    struct db *db;          /* the thread's, like the next */
-    struct job_list owed;   /* notes whose commit failed */
-    _Atomic size_t unsaved; /* notes */
+    _Atomic size_t unsaved; /* notes, other than releases */
+
+    /* The thread's. */
+    struct key_group group;
+    struct job_list owed;    /* notes whose commit failed */
+    struct job_list waiting; /* finds that met another replica's claim */
+    int64_t reconnect_ms;
 
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     struct job_list queue;
     bool closing;
+    bool is_away;         /* the fleet's database is, with notes owed */
+    struct error failure; /* the last; only the thread writes it */
+    struct map surplus;   /* of names that it owns; one for each request that a failure left in two logs */
 };
 
 /* A job with no `done`, which the key store owns. */
 struct note {
     struct key_store_job job;
     char *answer, *held_by;
-};
-
-struct transaction {
-    struct db *db;
-    struct db_rows find, store;
-    struct arena arena;
-    int64_t expired_ms; /* entries from this time or earlier count for nothing */
-    size_t stored;
+    struct uuid session;
 };
 
 static void append(struct job_list *list, struct key_store_job *job)
@@ -58,169 +68,54 @@ static void append(struct job_list *list, struct key_store_job *job)
     list->last = job;
 }
 
-bool key_store_entry_is_held_by(const struct key_store_entry *entry, const char *sink)
+static void move_all(struct job_list *to, struct job_list *from)
 {
-    for (struct slice rest = slice_of(entry->held_by), name; slice_split(&rest, ',', &name);)
-        if (slice_equal(name, slice_of(sink)))
-            return true;
-    return false;
+    if (!from->first)
+        return;
+    *(to->first ? &to->last->next : &to->first) = from->first;
+    to->last = from->last;
+    from->first = NULL;
 }
 
-static const char *copy_text(struct arena *arena, const char *text)
+static struct key_store_job *take_group(struct job_list *list)
 {
-    return text ? arena_text(arena, slice_of(text)) : NULL;
+    struct key_store_job *first = list->first, *last = first;
+    for (size_t count = 1; count < MAX_JOBS_A_GROUP && last->next; count++)
+        last = last->next;
+    list->first = last->next;
+    last->next = NULL;
+    return first;
 }
 
-static struct digest row_key(const struct key_store_entry *entry)
+static bool join_fleet(struct key_store *key_store, struct error *err)
 {
-    struct digest both[] = {entry->key, entry->body};
-    return entry->refused ? sha256((struct slice){(const char *)both, sizeof both}) : entry->key;
-}
-
-/* Looks up the entry's row, and leaves the entry alone if there is nothing. */
-static bool find(struct transaction *work, struct key_store_entry *entry, struct arena *arena, bool *found,
-                 struct error *err)
-{
-    struct db_rows *rows = &work->find;
-    struct digest key = row_key(entry);
-    db_rebind(rows, DB_ARGS(DB_BLOB(digest_slice(&key)), DB_INT(work->expired_ms)));
-    *found = db_next(rows) && db_blob(rows, 0).len == sizeof entry->body.bytes &&
-             uuid_parse(slice_of(db_text(rows, 1)), &entry->id);
-    if (*found) {
-        memcpy(entry->body.bytes, db_blob(rows, 0).ptr, sizeof entry->body.bytes);
-        entry->time_ms = db_int(rows, 2);
-        entry->answer = copy_text(arena, db_text(rows, 3));
-        entry->held_by = copy_text(arena, db_text(rows, 4));
-        entry->plan = copy_text(arena, db_text(rows, 5));
-    }
-    db_next(rows); /* to its end, so that no read is open during a write */
-    return db_rows_check(rows, err);
-}
-
-static bool store(struct transaction *work, const struct key_store_entry *entry, struct error *err)
-{
-    struct digest key = row_key(entry);
-    db_rebind(&work->store,
-              DB_ARGS(DB_BLOB(digest_slice(&key)), DB_BLOB(digest_slice(&entry->body)),
-                      DB_TEXT(entry->id.text), DB_INT(entry->time_ms), DB_TEXT(entry->answer),
-                      DB_TEXT(entry->held_by), DB_TEXT(entry->plan), DB_INT(clock_latest_ms())));
-    db_next(&work->store);
-    work->stored++;
-    return db_rows_check(&work->store, err);
-}
-
-/* A log repeats its notes after a restart, so one may be known already, expired, or of the key's last use. */
-static bool merge(struct transaction *work, const struct key_store_entry *news, struct error *err)
-{
-    struct key_store_entry known = *news;
-    bool found;
-    if (!find(work, &known, &work->arena, &found, err))
-        return false;
-    if (!found || strcmp(known.id.text, news->id.text) != 0)
-        return news->time_ms <= work->expired_ms || known.time_ms > news->time_ms || store(work, news, err);
-
-    bool adds_answer = news->answer && !known.answer;
-    bool adds_sink = news->held_by && !key_store_entry_is_held_by(&known, news->held_by);
-    if (adds_answer)
-        known.answer = news->answer;
-    if (adds_sink)
-        known.held_by =
-            known.held_by ? arena_printf(&work->arena, "%s,%s", known.held_by, news->held_by) : news->held_by;
-    if (news->plan)
-        known.plan = news->plan;
-    if (known.answer && !known.held_by) /* only a log can still lose it */
-        known.plan = NULL;
-    return !(adds_answer || adds_sink || news->plan) || store(work, &known, err);
-}
-
-static bool find_key_or_refusal(struct transaction *work, struct key_store_job *job, struct error *err)
-{
-    if (!find(work, &job->entry, job->arena, &job->found, err))
-        return false;
-    if (job->found)
-        return true;
-    job->entry.refused = true;
-    bool ok = find(work, &job->entry, job->arena, &job->found, err);
-    job->entry.refused = job->found;
-    return ok;
-}
-
-static bool free_key(struct transaction *work, const struct key_store_entry *entry, struct error *err)
-{
-    return db_run(work->db, "DELETE FROM keys WHERE key = ? AND body = ?",
-                  DB_ARGS(DB_BLOB(digest_slice(&entry->key)), DB_BLOB(digest_slice(&entry->body))), err);
-}
-
-static bool run_job(struct transaction *work, struct key_store_job *job, struct error *err)
-{
-    switch (job->action) {
-    case KEY_STORE_FIND:
-        return find_key_or_refusal(work, job, err);
-    case KEY_STORE_MERGE:
-        return (!job->entry.refused || free_key(work, &job->entry, err)) && merge(work, &job->entry, err);
-    case KEY_STORE_FORGET:
-        return free_key(work, &job->entry, err);
-    case KEY_STORE_LOST:
-        return db_run(work->db,
-                      "UPDATE keys SET answer = NULL,"
-                      " held_by = nullif(trim(replace(',' || held_by || ',', ',' || ? || ',', ','), ','), '')"
-                      " WHERE key = ? AND id = ?",
-                      DB_ARGS(DB_TEXT(job->entry.held_by), DB_BLOB(digest_slice(&job->entry.key)),
-                              DB_TEXT(job->entry.id.text)),
-                      err);
-    case KEY_STORE_REPLAYED:
-        return db_run(
-            work->db, "UPDATE keys SET answer = ? WHERE time_ms = ? AND id = ? AND answer IS NULL",
-            DB_ARGS(DB_TEXT(job->entry.answer), DB_INT(job->entry.time_ms), DB_TEXT(job->entry.id.text)),
-            err);
-    case KEY_STORE_WAIT:
-        break;
-    }
-    return true;
-}
-
-/* Faster than entries are added, yet never so many at once that requests would notice. */
-static bool purge_some(struct transaction *work, struct error *err)
-{
-    return !work->stored ||
-           db_run(work->db,
-                  "DELETE FROM keys WHERE rowid IN (SELECT rowid FROM keys WHERE time_ms <= ?1"
-                  " AND kept_ms <= ?1 LIMIT ?2)",
-                  DB_ARGS(DB_INT(work->expired_ms), DB_INT(2 * work->stored + 16)), err);
-}
-
-static void transaction_release(struct transaction *work)
-{
-    db_rows_release(&work->find);
-    db_rows_release(&work->store);
-    arena_release(&work->arena);
-}
-
-static bool run_jobs(struct key_store *key_store, struct key_store_job *jobs, struct error *err)
-{
-    SCOPED(transaction_release)
-    struct transaction work = {
-        .db = key_store->db,
-        .find = db_query(key_store->db,
-                         "SELECT body, id, time_ms, answer, held_by, plan FROM keys WHERE key = ?"
-                         " AND max(time_ms, kept_ms) > ?",
-                         NULL),
-        .store = db_query(key_store->db, "INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?, ?, ?)", NULL),
-        .expired_ms = clock_earliest_ms() - key_store->ttl_ms,
-    };
-    for (; jobs; jobs = jobs->next)
-        if (!run_job(&work, jobs, err))
+    struct state *state = key_store->state;
+    struct key_group *group = &key_store->group;
+    if (!group->db) {
+        SCOPED(db_release) struct db *migrated = state_connect(state, &key_claims_db, err);
+        if (!migrated || !state_replica_id(state, &group->replica, err))
             return false;
-    return purge_some(&work, err);
+    }
+    return state_reconnect(state, &key_store_db, &group->db, err) && session_id(state, &group->session, err);
 }
 
 static bool connect_db(struct key_store *key_store, struct error *err)
 {
-    if (key_store->db && db_is_spoilt(key_store->db))
-        db_release(&key_store->db);
-    if (!key_store->db)
-        key_store->db = db_connect(key_store->folder, &key_store_db, err);
-    return key_store->db != NULL;
+    if (!key_store->state->fleet)
+        return state_reconnect(key_store->state, &key_store_db, &key_store->group.db, err);
+    int64_t began_ms = clock_steady_ms();
+    if (began_ms < key_store->reconnect_ms) {
+        *err = key_store->failure;
+        return false;
+    }
+    if (join_fleet(key_store, err))
+        return true;
+    /* After a timeout, those who queued meanwhile are not made to sit through another. */
+    int64_t now_ms = clock_steady_ms();
+    key_store->reconnect_ms = now_ms + (now_ms - began_ms > SECOND_MS ? SECOND_MS : RECONNECT_AFTER_MS);
+    LOCKED(&key_store->mutex);
+    key_store->failure = *err;
+    return false;
 }
 
 static void note_free(struct key_store_job *job)
@@ -231,59 +126,119 @@ static void note_free(struct key_store_job *job)
     free(note);
 }
 
-static void commit(struct key_store *key_store, struct key_store_job *jobs)
+static char *surplus_name(const char *sink, const struct uuid *id)
 {
-    if (key_store->owed.first) {
-        key_store->owed.last->next = jobs;
-        jobs = key_store->owed.first;
-        key_store->owed.first = NULL;
+    return must_printf("%s %s", sink, id->text);
+}
+
+static void settle_note(struct key_store *key_store, struct key_store_job *job)
+{
+    if (job->action == KEY_STORE_MERGE && job->entry.held_by &&
+        (job->is_surplus || key_store->surplus.count)) {
+        char *name = surplus_name(job->entry.held_by, &job->entry.id);
+        LOCKED(&key_store->mutex);
+        free(map_remove(&key_store->surplus, slice_of(name)));
+        if (job->is_surplus)
+            map_put(&key_store->surplus, slice_of(name), name);
+        else
+            free(name);
     }
-    struct error err;
-    bool ok = connect_db(key_store, &err) && db_begin(key_store->db, &err) &&
-              db_end(key_store->db, run_jobs(key_store, jobs, &err), &err);
-    if (!ok) {
-        /* A connection that was opened on a read-only disk would stay read-only. */
-        db_release(&key_store->db);
-        err.kind = ERROR_UNAVAILABLE;
-    }
+    key_store->unsaved -= job->action != KEY_STORE_RELEASE;
+    note_free(job);
+}
+
+bool key_store_is_surplus(struct key_store *key_store, const char *sink, const struct uuid *id)
+{
+    LOCKED(&key_store->mutex);
+    SCOPED(heap_release) char *name = key_store->surplus.count ? surplus_name(sink, id) : NULL;
+    return name && map_get(&key_store->surplus, slice_of(name));
+}
+
+static bool may_wait_for_claim(struct key_store_job *job)
+{
+    int64_t now_ms = clock_steady_ms();
+    job->patient_until_ms = job->patient_until_ms ?: now_ms + CLAIM_PATIENCE_MS;
+    return now_ms < job->patient_until_ms;
+}
+
+/* `failure` is NULL for a group that is durable. */
+static void finish(struct key_store *key_store, struct key_store_job *jobs, const struct error *failure)
+{
     for (struct key_store_job *job = jobs, *next; job; job = next) {
         next = job->next;
-        job->ok = ok;
-        if (!ok)
-            job->error = err;
-        if (job->done) {
-            job->done(job);
-        } else if (ok) {
-            note_free(job);
-            key_store->unsaved--;
-        } else {
-            append(&key_store->owed, job);
+        if (failure) {
+            job->ok = false;
+            job->error = *failure;
         }
+        if (!job->done && failure)
+            append(&key_store->owed, job);
+        else if (!job->done)
+            settle_note(key_store, job);
+        else if (!job->ok && job->error.kind == ERROR_CONFLICT && may_wait_for_claim(job))
+            append(&key_store->waiting, job);
+        else
+            job->done(job);
     }
 }
 
-static struct key_store_job *take_jobs(struct key_store *key_store)
+static bool commit_group(struct key_store *key_store, struct key_store_job *jobs, struct error *err)
+{
+    struct key_group *group = &key_store->group;
+    if (connect_db(key_store, err) && key_group_commit(group, jobs, err))
+        return true;
+    /* A connection that was opened on a read-only disk would stay read-only. */
+    db_release(&group->db);
+    err->kind = ERROR_UNAVAILABLE;
+    return false;
+}
+
+static void commit(struct key_store *key_store, struct job_list *arrived)
+{
+    /* Owed notes go alone. A find that failed with them might hold a claim, and so add to the debt. */
+    struct job_list owed = {0};
+    move_all(&owed, &key_store->owed);
+    struct error err = {0};
+    bool ok = true;
+    while (owed.first || arrived->first) {
+        struct key_store_job *jobs = take_group(owed.first ? &owed : arrived);
+        ok = ok && commit_group(key_store, jobs, &err);
+        finish(key_store, jobs, ok ? NULL : &err);
+    }
+    LOCKED(&key_store->mutex);
+    key_store->is_away = key_store->state->fleet && key_store->owed.first;
+    if (!ok)
+        key_store->failure = err;
+}
+
+/* Other replicas wait for what is owed, so in a fleet it is tried again unasked. False at the end. */
+static bool take_jobs(struct key_store *key_store, struct job_list *out)
 {
     LOCKED(&key_store->mutex);
-    while (!key_store->queue.first && !key_store->closing)
-        pthread_cond_wait(&key_store->changed, &key_store->mutex);
-    struct key_store_job *jobs = key_store->queue.first;
-    key_store->queue.first = NULL;
-    return jobs;
+    int64_t pause_ms = key_store->waiting.first ? CLAIM_POLL_MS : key_store->is_away ? RETRY_NOTES_MS : 0;
+    int64_t deadline_ms = clock_steady_ms() + pause_ms;
+    while (!key_store->queue.first && !key_store->closing) {
+        if (!pause_ms)
+            pthread_cond_wait(&key_store->changed, &key_store->mutex);
+        else if (!cond_wait_until(&key_store->changed, &key_store->mutex, deadline_ms))
+            break;
+    }
+    move_all(out, &key_store->waiting);
+    move_all(out, &key_store->queue);
+    return out->first || !key_store->closing;
 }
 
 static void *run_key_store(void *key_store)
 {
-    for (struct key_store_job *jobs; (jobs = take_jobs(key_store));)
-        commit(key_store, jobs);
+    for (struct job_list jobs = {0}; take_jobs(key_store, &jobs);)
+        commit(key_store, &jobs);
     return NULL;
 }
 
-struct key_store *key_store_open(const char *state_folder, int64_t ttl_ms, struct error *err)
+struct key_store *key_store_open(struct state *state, int64_t ttl_ms, struct error *err)
 {
     struct key_store *key_store = must_alloc(sizeof *key_store);
-    key_store->folder = must_strdup(state_folder);
-    key_store->ttl_ms = ttl_ms;
+    key_store->state = state;
+    key_store->group.ttl_ms = ttl_ms;
     bool is_readable = connect_db(key_store, err) || err->kind != ERROR_CONFIG;
     key_store->thread = thread_start("idempotency", run_key_store, key_store);
     if (is_readable)
@@ -302,13 +257,16 @@ void key_store_close(struct key_store *key_store)
         pthread_cond_signal(&key_store->changed);
     }
     pthread_join(key_store->thread, NULL);
-    /* Their logs still have these, and will note them again. */
+    /* Their logs still have these, and will note them again. Claims end with the session. */
     for (struct key_store_job *job = key_store->owed.first, *next; job; job = next) {
         next = job->next;
         note_free(job);
     }
-    db_release(&key_store->db);
-    free(key_store->folder);
+    const struct map_entry *entry;
+    for (size_t position = 0; (entry = map_next(&key_store->surplus, &position));)
+        free(entry->value);
+    map_release(&key_store->surplus);
+    db_release(&key_store->group.db);
     free(key_store);
 }
 
@@ -330,6 +288,23 @@ void key_store_note(struct key_store *key_store, enum key_store_action action,
     key_store_submit(key_store, &note->job);
 }
 
+void key_store_release(struct key_store *key_store, const struct digest *key, const struct uuid *session)
+{
+    struct note *note = must_alloc(sizeof *note);
+    note->session = *session;
+    note->job =
+        (struct key_store_job){.action = KEY_STORE_RELEASE, .entry.key = *key, .session = &note->session};
+    key_store_submit(key_store, &note->job);
+}
+
+static bool is_away(struct key_store *key_store, struct error *err)
+{
+    LOCKED(&key_store->mutex);
+    if (key_store->is_away)
+        *err = key_store->failure;
+    return key_store->is_away;
+}
+
 struct wait {
     struct key_store_job job;
     struct latch over;
@@ -344,6 +319,8 @@ bool key_store_save(struct key_store *key_store, struct error *err)
 {
     if (!key_store->unsaved)
         return true;
+    if (is_away(key_store, err))
+        return false;
     struct wait wait = {.job = {.action = KEY_STORE_WAIT, .done = end_wait}};
     key_store_submit(key_store, &wait.job);
     latch_wait(&wait.over);

@@ -660,6 +660,9 @@ static enum stage keep_remainder(struct run *run)
 
 static enum stage deliver(struct run *run)
 {
+    struct error err;
+    if (run->ingest->key.len && !idempotency_check_hold(run->ingest->keys, &run->memory->key, &err))
+        return give_up(run, &err);
     run->pending = 1; /* keeps the run here until every sink has had it */
     EACH_TARGET(target, run)
     {

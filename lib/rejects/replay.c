@@ -126,7 +126,8 @@ static void answer_its_key(struct rerun *rerun)
     const struct settings *settings = batch->replay->gateway->settings;
     struct error ignored;
     if (!batch->key_store)
-        batch->key_store = key_store_open(settings->state, settings->idempotency_ttl_ms, &ignored);
+        batch->key_store =
+            key_store_open(batch->replay->gateway->state, settings->idempotency_ttl_ms, &ignored);
     if (batch->key_store)
         key_store_note(
             batch->key_store, KEY_STORE_REPLAYED,

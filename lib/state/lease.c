@@ -120,6 +120,12 @@ bool session_id(struct state *state, struct uuid *out, struct error *err)
     return ok;
 }
 
+bool session_is_sure(struct state *state, const struct uuid *id)
+{
+    struct uuid current;
+    return sure_id(session_of(state), &current) && strcmp(current.text, id->text) == 0;
+}
+
 void session_end(struct state *state)
 {
     struct session *session = state->session;

@@ -23,6 +23,9 @@ bool lease_fence(const struct lease *lease, struct db *db, struct error *err);
  * use. It blocks only when there is none. */
 bool session_id(struct state *state, struct uuid *out, struct error *err);
 
+/* Whether that session of this process is certainly still alive. It does not block. */
+bool session_is_sure(struct state *state, const struct uuid *id);
+
 /* In a statement: whether the session that this SQL expression names is alive. */
 #define SESSION_IS_ALIVE(id) \
     "EXISTS (SELECT 1 FROM sessions WHERE sessions.id = " id " AND expires_ms > " POSTGRES_NOW_MS ")"

@@ -14,7 +14,7 @@
 
 /* A database that says nothing for this long is away. */
 enum { SILENCE_MS = 10000 };
-enum { MAX_PARAMETERS = 32, MAX_QUEUED = 512 };
+enum { MAX_QUEUED = 512 };
 enum { OID_BOOL = 16, OID_BYTEA = 17, OID_INT8 = 20, OID_TEXT = 25 };
 
 /* For one transaction. A replica that is paused within one loses it, and its locks, after five seconds. */
@@ -39,7 +39,7 @@ struct connection {
 struct statement {
     char *sql;
     struct arena arena; /* of one run */
-    struct db_value args[MAX_PARAMETERS + 1];
+    struct db_value *args;
     PGresult *result;
     int row;
 };
@@ -128,13 +128,23 @@ static const char *as_utf8(const char *text, struct arena *arena)
     return copy ?: text;
 }
 
+static size_t count_args(const struct db_value *args)
+{
+    size_t count = 0;
+    while (args && args[count].type != DB_END)
+        count++;
+    return count;
+}
+
 static void send_statement(struct connection *c, const char *sql, const struct db_value *args)
 {
     SCOPED(arena_release) struct arena arena = {0};
-    Oid types[MAX_PARAMETERS];
-    const char *values[MAX_PARAMETERS];
-    int lengths[MAX_PARAMETERS], is_binary[MAX_PARAMETERS], count = 0;
-    uint64_t numbers[MAX_PARAMETERS];
+    size_t room = count_args(args) + 1;
+    Oid *types = arena_alloc(&arena, room * sizeof *types);
+    const char **values = arena_alloc(&arena, room * sizeof *values);
+    int *lengths = arena_alloc(&arena, room * sizeof *lengths);
+    int *is_binary = arena_alloc(&arena, room * sizeof *is_binary), count = 0;
+    uint64_t *numbers = arena_alloc(&arena, room * sizeof *numbers);
     for (; args && args[count].type != DB_END; count++) {
         const struct db_value *arg = &args[count];
         numbers[count] = htobe64((uint64_t)arg->number);
@@ -189,15 +199,14 @@ static void postgres_bind(struct db_rows *rows, const struct db_value *args)
 {
     struct statement *statement = rows->statement;
     struct arena arena = {0}; /* a new one, as an argument may be a value of the last run */
-    size_t count = 0;
-    for (; args && args[count].type != DB_END; count++) {
-        assert(count < MAX_PARAMETERS);
-        struct db_value *arg = &statement->args[count];
-        *arg = args[count];
+    size_t count = count_args(args);
+    statement->args = arena_alloc(&arena, (count + 1) * sizeof *args);
+    for (size_t i = 0; i < count; i++) {
+        struct db_value *arg = &statement->args[i];
+        *arg = args[i];
         if (arg->bytes.ptr)
             arg->bytes.ptr = arena_text(&arena, arg->type == DB_TEXT ? slice_of(arg->bytes.ptr) : arg->bytes);
     }
-    statement->args[count].type = DB_END;
     clear_run(statement);
     statement->arena = arena;
     rows->status = READY;
