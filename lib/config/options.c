@@ -310,6 +310,18 @@ static void add_row(json_t *root, json_t *object, const struct option_spec *spec
         json_array_append_new(member(object, "required", json_array), json_string(spec->name));
 }
 
+/* Where the latest variant has its own choices for a common key, the common ones are for the others. */
+static void shadow_choices(json_t *whole, json_t *own, const char *name)
+{
+    json_t *common = json_object_get(json_object_get(json_object_get(whole, "properties"), name), "anyOf");
+    json_t *variants = json_object_get(whole, "allOf");
+    if (!common)
+        return;
+    json_t *others = member(json_array_get(variants, json_array_size(variants) - 1), "else", json_object);
+    json_object_set_new(property(others, name), "anyOf", json_deep_copy(common));
+    json_array_append(common, json_array_get(json_object_get(property(own, name), "anyOf"), 0));
+}
+
 json_t *options_schema(const char *document)
 {
     json_t *root = json_pack("{ssso ss}", "$schema", "https://json-schema.org/draft/2020-12/schema", "title",
@@ -330,8 +342,11 @@ json_t *options_schema(const char *document)
                 whole = object = property(object, step);
         }
         json_object_set_new(whole, "unevaluatedProperties", json_false());
-        for (const struct option_spec *spec = table->specs; spec->name; spec++)
+        for (const struct option_spec *spec = table->specs; spec->name; spec++) {
             add_row(root, object, spec);
+            if (object != whole && spec->choices)
+                shadow_choices(whole, object, spec->name);
+        }
     }
     return root;
 }

@@ -125,7 +125,8 @@ static void write_map(struct assembly *assembly, const struct column *column, co
 {
     SCOPED(buf_release) struct buf spelled = {0};
     buf_add_char(assembly->out, '{');
-    for (const struct parquet_value *key = map->items; key < map->items + 2 * map->count; key += 2) {
+    for (size_t i = 0; i < map->count; i++) {
+        const struct parquet_value *key = &map->items[2 * i];
         bool is_text = key->present && column->children->type == PARQUET_STRING;
         spelled.len = 0;
         if (!is_text)
