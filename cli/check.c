@@ -125,6 +125,10 @@ static enum exit_code examine(const struct call *call, json_t *report, struct re
     upgrade_advise(gateway, reporter);
     publisher_check(app->publisher, reporter);
     bool is_broken = reporter->errors;
+    if (call_has(call, "connect") && !app_probe_fleet(gateway, &err)) {
+        report_error(reporter, "%s", err.message);
+        is_broken |= err.kind == ERROR_CONFIG;
+    }
     if (call_has(call, "connect"))
         check_sinks(gateway, report, reporter);
     return is_broken ? EXIT_USAGE : reporter->errors ? EXIT_FAILED : EXIT_OK;
@@ -161,10 +165,9 @@ static enum exit_code run(struct call *call)
 const struct command check_command = {
     .name = "check",
     .summary = "Check the settings, schemas, policies and state.",
-    .description =
-        "Exits 2 if any of them is broken, and 1 if only a sink fails its probe. Warnings do not fail it.",
+    .description = "Exits 2 if any of them is broken, and 1 if only a probe fails. Warnings do not fail it.",
     .example = "landfall check --connect",
-    .flags = (const struct flag[]){{"connect", NULL, "Also probe every sink: write, list and delete."},
+    .flags = (const struct flag[]){{"connect", NULL, "Also probe every sink, and the fleet's database."},
                                    FLAG_JSON,
                                    {0}},
     .run = run,

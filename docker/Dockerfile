@@ -6,6 +6,7 @@ RUN apt-get update \
     && xargs -a /tmp/packages apt-get install -y --no-install-recommends dpkg-dev
 COPY . .
 RUN meson setup build --prefix=/usr --strip -Dtests=disabled -Dkafka=enabled -Davro=enabled -Dodbc=enabled \
+        -Dpostgres=enabled \
     && meson install -C build --destdir /out
 # The final image gets just the packages that the program links to.
 RUN mkdir debian && touch debian/control \

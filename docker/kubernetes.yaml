@@ -52,7 +52,9 @@ metadata:
   name: landfall
 spec:
   serviceName: landfall-replicas
-  replicas: 1 # a second would not know this one's idempotency keys, and could land a retry again
+  # For more, first add "fleet": {"postgres": "${FLEET_URL}"} to the settings, and FLEET_URL to the Secret
+  # landfall-credentials. Otherwise a second would not know this one's keys, and could land a retry again.
+  replicas: 1
   podManagementPolicy: Parallel
   selector:
     matchLabels: {app.kubernetes.io/name: landfall}

@@ -9,7 +9,7 @@
 #include "lib/pull/pull.h"
 #include "lib/quarantine/index.h"
 #include "lib/rejects/retention.h"
-#include "lib/state/db.h"
+#include "lib/state/state.h"
 #include "lib/usage/figures.h"
 #include "server/routes.h"
 
@@ -41,10 +41,19 @@ struct app *app_open(struct gateway *gateway, const char *own_url, struct error 
     return app;
 }
 
+static const struct db_file *const files[] = {&accounts_db, &key_store_db, &publish_db,
+                                              &pull_db,     &rejects_db,   &usage_db};
+
+bool app_probe_fleet(const struct gateway *gateway, struct error *err)
+{
+    return state_probe(gateway->state, files, COUNT_OF(files), err);
+}
+
 void app_examine_state(const struct gateway *gateway, bool reads_it_all, struct reporter *reporter)
 {
-    static const struct db_file *const files[] = {&accounts_db, &key_store_db, &publish_db,
-                                                  &pull_db,     &rejects_db,   &usage_db};
+    struct error err;
+    if (!state_check_fleet(gateway->state, &err))
+        report_error(reporter, "%s", err.message);
     for (size_t i = 0; i < COUNT_OF(files); i++)
         db_examine(gateway->settings->state, files[i], reads_it_all, reporter);
     if (reads_it_all)

@@ -10,6 +10,9 @@ struct app *app_open(struct gateway *gateway, const char *own_url, struct error 
 /* db_examine() for each database under state/. */
 void app_examine_state(const struct gateway *gateway, bool reads_it_all, struct reporter *reporter);
 
+/* state_probe() for the same. */
+bool app_probe_fleet(const struct gateway *gateway, struct error *err);
+
 /* Starts the background work. */
 bool app_start(struct app *app, struct error *err);
 

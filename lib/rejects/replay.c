@@ -6,6 +6,7 @@
 #include "lib/idempotency/key_store.h"
 #include "lib/ingest/answer.h"
 #include "lib/sink/files.h"
+#include "lib/state/lease.h"
 #include "lib/state/lock.h"
 
 enum { MAX_RESULTS = 1000 };
@@ -17,7 +18,8 @@ static const char *const outcome_names[] = {"landed", "still_invalid", "already_
 struct batch {
     const struct replay *replay;
     struct store *store;
-    const char *owner; /* the same for all who share this one's lock, and for no one else */
+    const char *owner;   /* the same for all who share this one's lock or lease, and for no one else */
+    struct lease *lease; /* in a fleet */
     size_t counts[OUTCOME_COUNT], records, rejected, done;
     json_t *results;
     int64_t last_landed_ms;
@@ -177,10 +179,11 @@ static json_t *describe(const struct rerun *rerun, enum replay_outcome outcome, 
     return described;
 }
 
-static bool replay_one(void *context, const struct reject_entry *entry, struct error *unused)
+static bool replay_one(void *context, const struct reject_entry *entry, struct error *stopped)
 {
-    (void)unused;
     struct batch *batch = context;
+    if (batch->lease && lease_is_lost(batch->lease))
+        return fail(stopped, ERROR_UNAVAILABLE, "the replay has lost its lease: run it again for the rest");
     struct reservation reservation = {&batch->replay->gateway->budget};
     struct rerun rerun = {batch, entry, .arena.reservation = &reservation, .body.reservation = &reservation};
     struct error err;
@@ -217,8 +220,14 @@ json_t *replay_run(const struct replay *replay, struct error *err)
     if ((!replay->dry_run && (lock < 0 || !read_owner(lock, &owner, err))) ||
         (replay->version && !table_version(replay->table, replay->version, err)))
         return NULL;
+    struct state *state = replay->gateway->state;
+    bool needs_lease = state->fleet && !replay->dry_run;
+    SCOPED(lease_release) struct lease *lease = needs_lease ? lease_take(state, lock_name, err) : NULL;
+    if (needs_lease && !lease)
+        return NULL;
     json_auto_t *results = json_array();
-    struct batch batch = {replay, replay->gateway->quarantine_sink->store, owner.text, .results = results};
+    struct batch batch = {replay, replay->gateway->quarantine_sink->store, lease ? "the fleet" : owner.text,
+                          lease, .results = results};
     bool finished = rejects_each(replay->gateway, &replay->selection, replay_one, &batch, err);
     key_store_close(batch.key_store);
     if (!finished)

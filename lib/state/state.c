@@ -127,6 +127,17 @@ bool state_check_fleet(const struct state *state, struct error *err)
                path);
 }
 
+bool state_probe(const struct state *state, const struct db_file *const *files, size_t count,
+                 struct error *err)
+{
+#if HAVE_POSTGRES
+    return !state->fleet || postgres_probe(state->fleet, files, count, err);
+#else
+    (void)state, (void)files, (void)count, (void)err;
+    return true;
+#endif
+}
+
 struct db *state_connect(struct state *state, const struct db_file *file, struct error *err)
 {
     if (!file->is_shared)

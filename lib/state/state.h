@@ -23,6 +23,10 @@ bool state_replica_id(struct state *state, struct uuid *out, struct error *err);
 /* Fails with ERROR_CONFIG if the folder has been in a fleet, and the settings now name none. */
 bool state_check_fleet(const struct state *state, struct error *err);
 
+/* As postgres_probe(), and true without a fleet. */
+bool state_probe(const struct state *state, const struct db_file *const *files, size_t count,
+                 struct error *err);
+
 /* As db_connect(). In a fleet a shared concern is in PostgreSQL and never in its file, whose rows the first
  * connection brings in. */
 struct db *state_connect(struct state *state, const struct db_file *file, struct error *err);
