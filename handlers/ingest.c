@@ -11,13 +11,14 @@ struct upload {
     const char *key_header; /* the one that gave the key */
 };
 
-static bool take_quota(struct ingest *ingest, size_t records, struct error *err)
+static enum admission take_quota(struct ingest *ingest, size_t records, bool may_wait, struct error *err)
 {
     struct request *request = ingest->context;
-    if (!guard_take_quota(ingest->gateway->guard, &request->caller, records, err))
-        return false;
-    CONTAINER_OF(ingest, struct upload, ingest)->quota_taken += records;
-    return true;
+    enum admission admission =
+        guard_take_quota(ingest->gateway->guard, &request->caller, records, may_wait, err);
+    if (admission == ADMITTED)
+        CONTAINER_OF(ingest, struct upload, ingest)->quota_taken += records;
+    return admission;
 }
 
 static void wake_request(struct ingest *ingest)

@@ -94,7 +94,7 @@ static bool open_quarantine(struct gateway *gateway, struct error *err)
     if (strcmp(sink_type(sink), "pinot") == 0)
         return option_fail(&settings->scope, "quarantine", err, "Pinot cannot keep refused data");
     gateway->quarantine_sink = sink;
-    gateway->quarantine = quarantine_open(sink, settings->state, settings->limits.quarantine_bytes);
+    gateway->quarantine = quarantine_open(sink, gateway->state, settings->limits.quarantine_bytes);
     return true;
 }
 
@@ -108,7 +108,7 @@ static bool open_parts(struct gateway *gateway, struct reporter *reporter, struc
     gateway->waiters = pool_new("waiter", WAITERS, MAX_WAITING_TASKS);
     if (!open_sinks(gateway, err) || !open_quarantine(gateway, err))
         return false;
-    struct guard_config guard = {settings->state, settings->trusted_proxies, settings->jwt_leeway_ms};
+    struct guard_config guard = {gateway->state, settings->trusted_proxies, settings->jwt_leeway_ms};
     if (!(gateway->guard = guard_new(&guard, err)))
         return false;
     gateway->watch = watch_new(gateway);

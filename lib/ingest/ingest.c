@@ -35,6 +35,7 @@ enum stage {
     VALIDATE,
     PREPARE,
     ADMIT,
+    AWAIT_ADMISSION,
     WRITE_CLAIM,
     SAVE_KEY,
     KEEP_REMAINDER, /* of a split */
@@ -518,7 +519,12 @@ static enum stage admit(struct run *run)
     run->is_final = !result->accepted;
     if (ingest->dry_run || !result->accepted)
         return conclude(run, result->rejected ? INGEST_SPLIT : INGEST_STORED);
-    if (ingest->admit && !ingest->admit(ingest, result->accepted, &result->error))
+    enum admission admission =
+        ingest->admit ? ingest->admit(ingest, result->accepted, run->stage == AWAIT_ADMISSION, &result->error)
+                      : ADMITTED;
+    if (admission == ADMISSION_MUST_WAIT)
+        return AWAIT_ADMISSION;
+    if (admission == ADMISSION_REFUSED)
         return conclude(run, INGEST_FAILED);
     if (!run->memory)
         return KEEP_REMAINDER;
@@ -881,6 +887,7 @@ static const struct {
     [VALIDATE] = {validate, MAY_COMPUTE},
     [PREPARE] = {prepare, MAY_COMPUTE},
     [ADMIT] = {admit, MAY_COMPUTE},
+    [AWAIT_ADMISSION] = {admit, MAY_WAIT},
     [WRITE_CLAIM] = {write_claim, MAY_WAIT},
     [SAVE_KEY] = {save_key},
     [KEEP_REMAINDER] = {keep_remainder},

@@ -60,8 +60,8 @@ struct ingest {
     struct idempotency *keys;
     const struct replay_source *source;
 
-    /* Optional: a last say on the number of records, before anything lands. Must not block. */
-    bool (*admit)(struct ingest *ingest, size_t records, struct error *err);
+    /* Optional: a last say on the number of records, before anything lands. Blocks only if `may_wait`. */
+    enum admission (*admit)(struct ingest *ingest, size_t records, bool may_wait, struct error *err);
     void (*done)(
         struct ingest *ingest); /* once, on any thread, perhaps within ingest_start(); must not block */
     void *context;

@@ -76,10 +76,13 @@ bool quota_take(struct caller *caller, size_t records, struct instant now, struc
                 max, records);
 }
 
-bool guard_take_quota(struct guard *guard, struct caller *caller, size_t records, struct error *err)
+enum admission guard_take_quota(struct guard *guard, struct caller *caller, size_t records, bool may_wait,
+                                struct error *err)
 {
-    (void)guard;
-    return !caller->client->policy->records_per_day || quota_take(caller, records, instant_now(), err);
+    (void)guard, (void)may_wait;
+    return !caller->client->policy->records_per_day || quota_take(caller, records, instant_now(), err)
+               ? ADMITTED
+               : ADMISSION_REFUSED;
 }
 
 void guard_return_quota(struct guard *guard, const struct caller *caller, size_t records)

@@ -22,7 +22,7 @@ struct guard *guard_new(const struct guard_config *config, struct error *err)
     guard->leeway_ms = config->jwt_leeway_ms;
     guard->keyring = keyring_new();
     guard->tokens = token_cache_new();
-    guard->accounts = accounts_new(config->state_folder);
+    guard->accounts = accounts_new(config->state->folder);
     struct option_scope scope = {.arena = &guard->arena, .file = "settings"};
     if (networks_read(&scope, "trusted_proxies", config->trusted_proxies, &guard->proxies, err))
         return guard;

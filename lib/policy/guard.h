@@ -8,9 +8,10 @@
 #include "lib/base/fields.h"
 #include "lib/config/options.h"
 #include "lib/policy/policy.h"
+#include "lib/state/state.h"
 
 struct guard_config {
-    const char *state_folder;
+    struct state *state; /* borrowed */
     struct strings trusted_proxies;
     int64_t jwt_leeway_ms;
 };
@@ -76,9 +77,11 @@ enum admission guard_admit(struct guard *guard, const struct policy_set *policie
 bool guard_confirm(struct guard *guard, const struct policy_set *policies, const struct attempt *attempt,
                    int64_t admitted_ms, struct caller *caller, struct error *err);
 
-/* Takes records from the day's quota, and gives back those that did not land. Neither blocks. Refusal is
- * ERROR_THROTTLED, or ERROR_TOO_LARGE for more than a whole day allows. */
-bool guard_take_quota(struct guard *guard, struct caller *caller, size_t records, struct error *err);
+/* Takes records from the day's quota, and gives back those that did not land. Only a fleet has to wait,
+ * and only now and then. Refusal is ERROR_THROTTLED, ERROR_TOO_LARGE for more than a whole day allows, or
+ * ERROR_BUSY while the fleet's database is away. */
+enum admission guard_take_quota(struct guard *guard, struct caller *caller, size_t records, bool may_wait,
+                                struct error *err);
 void guard_return_quota(struct guard *guard, const struct caller *caller, size_t records);
 
 /* What all of an admitted client's requests hold between them, for their reservations. It lasts as long as

@@ -27,11 +27,11 @@ struct quarantine {
     struct ticker *measurer;
 };
 
-struct quarantine *quarantine_open(struct sink *sink, const char *state_folder, int64_t client_bytes)
+struct quarantine *quarantine_open(struct sink *sink, struct state *state, int64_t client_bytes)
 {
     struct quarantine *quarantine = must_alloc(sizeof *quarantine);
-    *quarantine = (struct quarantine){sink, sink->store ? index_open(sink, state_folder) : NULL, client_bytes,
-                                      INT64_MAX};
+    *quarantine = (struct quarantine){sink, sink->store ? index_open(sink, state->folder) : NULL,
+                                      client_bytes, INT64_MAX};
     return quarantine;
 }
 

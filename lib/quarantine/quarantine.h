@@ -3,9 +3,10 @@
 
 #include "lib/base/file.h"
 #include "lib/sink/sink.h"
+#include "lib/state/state.h"
 
-/* Touches no file. The sink is borrowed. `client_bytes` caps what each client may have kept; 0 is no cap. */
-struct quarantine *quarantine_open(struct sink *sink, const char *state_folder, int64_t client_bytes);
+/* Touches no file. Both are borrowed. `client_bytes` caps what each client may have kept; 0 is no cap. */
+struct quarantine *quarantine_open(struct sink *sink, struct state *state, int64_t client_bytes);
 void quarantine_close(struct quarantine *quarantine); /* NULL is fine */
 
 /* For the server: reads what each client has kept so far, for the cap, and watches the disk's room. */

@@ -87,7 +87,7 @@ static int set_up(void **state)
     f->scope = (struct option_scope){.arena = &f->arena, .file = "test", .folder = f->folder};
     f->target.sink = (struct sink){.driver = &scripted_driver, .name = "target"};
     f->rejects.sink = (struct sink){.driver = &scripted_driver, .name = "rejects"};
-    f->quarantine = quarantine_open(&f->rejects.sink, f->folder, 0);
+    f->quarantine = quarantine_open(&f->rejects.sink, &(struct state){f->folder}, 0);
     return 0;
 }
 

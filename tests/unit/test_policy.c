@@ -31,7 +31,7 @@ static int set_up(void **state)
 {
     struct rig *rig = *state = must_alloc(sizeof *rig);
     *rig = (struct rig){.folder = "/tmp/landfall-policy-XXXXXX"};
-    rig->guard = guard_new(&(struct guard_config){.state_folder = mkdtemp(rig->folder)}, &rig->err);
+    rig->guard = guard_new(&(struct guard_config){.state = &(struct state){mkdtemp(rig->folder)}}, &rig->err);
     return 0;
 }
 
