@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#define REPLACEMENT ".replace-"
+
 static bool fail_to_read(const char *path, struct error *err)
 {
     return fail(err, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE, "cannot read %s: %m", path);
@@ -55,7 +57,7 @@ bool file_replace(const char *path, struct slice content, mode_t mode, struct er
 {
     SCOPED(arena_release) struct arena arena = {0};
     const char *folder = path_parent(&arena, path);
-    const char *hidden = arena_printf(&arena, "%s/.replace-%08x", folder, arc4random());
+    const char *hidden = arena_printf(&arena, "%s/" REPLACEMENT "%08x", folder, arc4random());
     SCOPED(fd_release) int fd = open(hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (fd >= 0 && fd_write(fd, content) && fsync(fd) == 0 && rename(hidden, path) == 0)
         return folder_sync(folder, err);
@@ -63,6 +65,17 @@ bool file_replace(const char *path, struct slice content, mode_t mode, struct er
     if (fd >= 0)
         unlink(hidden);
     return false;
+}
+
+void file_sweep_replacements(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (slice_starts_with(slice_of(entry->d_name), SLICE(REPLACEMENT)))
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    closedir(listing);
 }
 
 bool folder_sync(const char *path, struct error *err)

@@ -22,6 +22,9 @@ bool fd_read_at(int fd, void *into, size_t size, uint64_t offset);
 /* Durably and atomically replaces or creates a file, by way of a hidden name beside it. */
 bool file_replace(const char *path, struct slice content, mode_t mode, struct error *err);
 
+/* Removes the hidden files that a crash left there. Nobody else may be replacing a file in the folder. */
+void file_sweep_replacements(const char *folder);
+
 /* Makes a folder and its missing parents, durably. */
 bool folder_make(const char *path, struct error *err);
 bool folder_sync(const char *path, struct error *err);

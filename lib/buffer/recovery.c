@@ -71,6 +71,7 @@ static bool recover_segment(const struct backlog_config *config, struct segment 
 bool recover_log(const struct backlog_config *config, struct arena *arena, struct segments *out,
                  struct error *err)
 {
+    file_sweep_replacements(config->folder);
     if (!folder_make(config->folder, err) || !segments_list(config->folder, arena, out, err))
         return false;
     if (!out->count)

@@ -181,12 +181,14 @@ def test_a_table_that_is_stuck_holds_up_no_other_and_loses_nothing(new_gateway):
         post(gateway, number)
         wait_for(lambda number=number: number in landed_ids(gateway), "the other table", timeout=20)
     gateway.kill()
-    for taken_by_a_reader in gateway.files("incoming", "meal"):
+    # The kill may have come before the last file was noted, and then only its name shows that it is there.
+    for taken_by_a_reader in gateway.files("incoming", "meal")[:2]:
         taken_by_a_reader.unlink()
+    (gateway.folder / "state/buffers/landing/.replace-0000abcd").touch()
 
     outage.end()
     assert drained_ids(gateway, "snack") == [0, 1, 2]
-    assert landed_ids(gateway) == []
+    assert landed_ids(gateway) == [2]
     left = {path.name for path in (gateway.folder / "state/buffers/landing").iterdir()}
     assert left <= {"checkpoint.json", "hurry"}
 
