@@ -18,6 +18,9 @@ sources += files(
   'decode/body.c', 'decode/compression.c', 'decode/recoder.c', 'decode/xml_element.c',
   'decode/xml_reader.c',
 
+  'delta/checkpoint.c', 'delta/commit.c', 'delta/data.c', 'delta/delta.c', 'delta/log.c', 'delta/snapshot.c',
+  'delta/upkeep.c',
+
   'gateway/gateway.c', 'gateway/health.c', 'gateway/roster.c',
   'gateway/schema_fetcher.c', 'gateway/watch.c',
 
@@ -64,7 +67,7 @@ sources += files(
 
   'schema/infer/infer.c',
 
-  'sink/drivers.c', 'sink/files.c', 'sink/landed.c', 'sink/layout.c', 'sink/pinot.c', 'sink/sink.c',
+  'sink/delta.c', 'sink/drivers.c', 'sink/files.c', 'sink/landed.c', 'sink/layout.c', 'sink/pinot.c', 'sink/sink.c',
 
   'source/snowflake.c', 'source/source.c', 'source/value.c',
 

@@ -10,6 +10,7 @@
 #include "lib/buffer/aside.h"
 #include "lib/buffer/drain.h"
 #include "lib/buffer/recovery.h"
+#include "lib/delta/delta.h"
 #include "lib/state/lock.h"
 
 enum { TICK_MS = 250, SINK_AWAY_MS = 30000 };
@@ -162,12 +163,17 @@ struct sink *buffer_open(struct sink *wrapped, json_t *settings, const struct op
                  .name = wrapped->name,
                  .store = wrapped->store,
                  .format = wrapped->format,
+                 .delta = wrapped->delta,
                  .wrapped = wrapped},
         .config = {.sink = &buffer->sink, .folder = folder},
         .state_folder = arena_text(scope->arena, slice_of(state_folder)),
         .hurry_path = path_join(scope->arena, folder, "hurry"),
         .lock = -1,
     };
+    if (wrapped->delta)
+        delta_lake_set_notes(
+            wrapped->delta,
+            path_join(scope->arena, path_join(scope->arena, state_folder, "delta"), wrapped->name));
     if (read_settings(buffer, settings, scope, err))
         return &buffer->sink;
     buffer_close(&buffer->sink);
@@ -216,6 +222,8 @@ bool buffer_start(struct sink *sink, struct quarantine *quarantine, struct error
     buffer->backlog = backlog_start(&buffer->config, found);
     tick(buffer);
     buffer->ticker = ticker_start("buffer-watch", TICK_MS, tick, buffer);
+    if (sink->delta)
+        delta_lake_start(sink->delta);
     buffer->drain = drain_start(&buffer->config, buffer->backlog, quarantine, buffer->gzip);
     return true;
 }

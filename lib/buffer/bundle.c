@@ -3,7 +3,9 @@
 #include <fcntl.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/digest.h"
 #include "lib/config/document.h"
+#include "lib/sink/delta.h"
 #include "lib/sink/files.h"
 #include "lib/table/format.h"
 
@@ -51,7 +53,7 @@ struct survey {
 
 struct bundle {
     struct planned_file file;
-    struct parcel first; /* only the table, version and columns_id of its first entry */
+    struct parcel first; /* only what route_of() reads of its first entry */
     struct buf extents;
     uint64_t bytes;
     bool must_wait;
@@ -140,7 +142,9 @@ static bool survey_entry(struct survey *survey, const struct find *find, struct 
         return buf_check(route, err);
     }
     if (!bundle->first.table)
-        bundle->first = (struct parcel){.table = keep_text(survey, find->parcel.table),
+        bundle->first = (struct parcel){.origin = {.time_ms = find->parcel.origin.time_ms,
+                                                   .client = keep_text(survey, find->parcel.origin.client)},
+                                        .table = keep_text(survey, find->parcel.table),
                                         .version = keep_text(survey, find->parcel.version),
                                         .columns_id = keep_text(survey, find->parcel.columns_id)};
     buf_add(&bundle->extents, (struct slice){(const char *)&find->content, sizeof find->content});
@@ -273,15 +277,121 @@ static bool write_bundle(struct flush *flush, const struct bundle *bundle, enum 
     return *state != FILE_PENDING || flush_block(flush, bundle->first.table, &put.error, err);
 }
 
+/* A table's bundles go into its Delta log together. Those with routes of their own, for keys, go apart. */
+static bool has_keyed_routes(const struct bundle *bundle)
+{
+    return slice_ends_with(slice_of(json_string_value(json_array_get(bundle->file.routes, 0))),
+                           SLICE(" keyed"));
+}
+
+static bool is_for_delta(const struct flush *flush, const struct bundle *bundle)
+{
+    return flush->sink->delta && bundle->bytes && file_format_of(bundle->file.key) == &parquet_format;
+}
+
+static bool shares_commit(const struct flush *flush, const struct bundle *lead, const struct bundle *other)
+{
+    return is_for_delta(flush, other) && strcmp(lead->first.table, other->first.table) == 0 &&
+           has_keyed_routes(lead) == has_keyed_routes(other);
+}
+
+/* The log's name in Delta tables. The number that goes with it stands for a segment, and only the latest
+ * counts: the drain records each commit before it makes the table's next. A rising number would lose records
+ * once a state folder was restored or copied. */
+static bool name_commit(const struct flush *flush, const struct bundle *lead, struct delta_change *change,
+                        struct arena *arena, struct error *err)
+{
+    const char *path = path_join(arena, flush->config->folder, "writer");
+    SCOPED(buf_release) struct buf text = {0};
+    struct uuid writer;
+    if (!file_read(path, &text, err) && err->kind != ERROR_NOT_FOUND)
+        return false;
+    if (!uuid_parse(buf_slice(&text), &writer)) {
+        writer = uuid_new(clock_now_ms());
+        if (!file_replace(path, slice_of(writer.text), 0666, err))
+            return false;
+    }
+    struct digest digest = sha256(slice_of(flush->checkpoint.segment.id.text));
+    change->app_id =
+        arena_printf(arena, "landfall/buffer/%s%s", writer.text, has_keyed_routes(lead) ? "/keyed" : "");
+    change->is_unordered = true;
+    for (size_t i = 0; i < sizeof change->number - 1; i++)
+        change->number = change->number << 8 | digest.bytes[i];
+    return true;
+}
+
+/* Under a layout that has changed since the plan, its entries may belong to several partitions: they go
+ * singly. */
+static bool add_to_commit(struct flush *flush, const struct bundle *bundle, struct delta_change *change,
+                          enum file_state *state, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    const char *folder = files_folder(flush->sink, &bundle->first, &arena);
+    const char *id = arena_printf(&arena, "%.*s", UUID_LENGTH, strrchr(bundle->file.key, '/') + 1);
+    if (strcmp(folder, path_parent(&arena, bundle->file.key)) == 0) {
+        SCOPED(columns_release) struct columns *columns = flush_columns(flush, &bundle->first, err);
+        struct bundle_source source = {{copy_bundle}, &flush->scanner, bundle};
+        if (!columns)
+            return false;
+        if (delta_add(change, folder, id, columns, &source.lines, err))
+            return true;
+        if (err->kind != ERROR_INVALID && err->kind != ERROR_TOO_LARGE)
+            return false;
+    }
+    *state = FILE_REFUSED; /* saved first, or after a crash the commit would be taken to have it */
+    return checkpoint_save(&flush->checkpoint, err);
+}
+
+/* `files` are the plan's, from that of `lead` on. */
+static bool commit_bundles(struct flush *flush, const struct bundle *lead, struct planned_file *files,
+                           struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    SCOPED(delta_change_release)
+    struct delta_change change = {sink_delta_table(flush->sink, lead->first.table)};
+    struct error cause;
+    bool ok = name_commit(flush, lead, &change, &arena, &cause) && delta_begin(&change, &cause);
+    struct planned_file *file = files;
+    for (const struct bundle *bundle = lead; ok && !change.is_done && bundle; bundle = bundle->next, file++)
+        if (file->state == FILE_PENDING && shares_commit(flush, lead, bundle))
+            ok =
+                flush_may_go_on(flush, &cause) && add_to_commit(flush, bundle, &change, &file->state, &cause);
+    if (!ok && flush->scanner.met_bad_block) {
+        *err = cause;
+        return false;
+    }
+    if (!ok || !delta_commit(&change, &cause))
+        return flush_block(flush, lead->first.table, &cause, err);
+    count_rescued(lead->first.table, change.rescued);
+    file = files;
+    for (const struct bundle *bundle = lead; bundle; bundle = bundle->next, file++)
+        if (file->state == FILE_PENDING && shares_commit(flush, lead, bundle))
+            file->state = FILE_WRITTEN;
+    return true;
+}
+
+/* A commit has the same files at every try, so they all wait if one does. */
+static bool must_wait(const struct survey *survey, const struct bundle *bundle)
+{
+    const struct flush *flush = survey->flush;
+    for (const struct bundle *other = survey->first; flush->keys_wait && other; other = other->next)
+        if (other->must_wait &&
+            (other == bundle || (is_for_delta(flush, bundle) && shares_commit(flush, bundle, other))))
+            return true;
+    return false;
+}
+
 static bool write_bundles(const struct survey *survey, struct error *err)
 {
     struct flush *flush = survey->flush;
     struct planned_file *file = flush->checkpoint.files;
     bool ok = true, changed = false;
     for (const struct bundle *bundle = survey->first; ok && bundle; bundle = bundle->next, file++) {
-        if (file->state == FILE_PENDING && bundle->bytes && !bundle->must_wait &&
+        if (file->state == FILE_PENDING && bundle->bytes && !must_wait(survey, bundle) &&
             !flush_is_blocked(flush, bundle->first.table)) {
-            ok = flush_may_go_on(flush, err) && write_bundle(flush, bundle, &file->state, err);
+            ok = flush_may_go_on(flush, err) &&
+                 (is_for_delta(flush, bundle) ? commit_bundles(flush, bundle, file, err)
+                                              : write_bundle(flush, bundle, &file->state, err));
             changed |= file->state != FILE_PENDING;
         }
         flush->has_singles |= bundle->bytes && file->state != FILE_WRITTEN;

@@ -10,6 +10,7 @@
 #include "lib/catalog/remote_schema.h"
 #include "lib/catalog/table_settings.h"
 #include "lib/config/document.h"
+#include "lib/sink/delta.h"
 
 /* A version of a table, as a file's name or a setting announces it. */
 struct candidate {
@@ -141,6 +142,23 @@ static struct schema *last_good_schema(const struct builder *builder, const stru
     return NULL;
 }
 
+/* A table that cannot be read just now holds up no schema: its records wait in the buffer. */
+static bool delta_tables_take(const struct table *table, const struct columns *columns, struct error *err)
+{
+    for (size_t i = 0; i < table->sink_count; i++)
+        if (table->sinks[i]->delta &&
+            !delta_would_take(sink_delta_table(table->sinks[i], table->name), columns, false, err) &&
+            err->kind == ERROR_INVALID)
+            return false;
+    return true;
+}
+
+static struct columns *columns_for(const struct table *table, const struct schema *schema, struct error *err)
+{
+    SCOPED(columns_release) struct columns *columns = columns_from_schema(schema, &table->columns, err);
+    return columns && delta_tables_take(table, columns, err) ? columns_ref(columns) : NULL;
+}
+
 /* A new schema is good for a typed table only if it gives columns, and so it comes with them. */
 static struct schema *load_schema(struct builder *builder, const struct table *table,
                                   const struct candidate *candidate, struct columns **columns)
@@ -171,7 +189,7 @@ static struct schema *load_schema(struct builder *builder, const struct table *t
     if (load->keep_schemas)
         return last_good;
     struct schema *schema = schema_compile_file(builder->loader, path, &err);
-    if (schema && table_is_typed(table) && !(*columns = columns_from_schema(schema, &table->columns, &err))) {
+    if (schema && table_is_typed(table) && !(*columns = columns_for(table, schema, &err))) {
         error_prefix(&err, "%s", path);
         schema_unref(schema);
         schema = NULL;
@@ -207,7 +225,7 @@ static bool complete_columns(struct table *table, struct arena *arena, struct er
         has_all_schemas &= version->schema != NULL;
         if (!version->schema || version->columns)
             continue;
-        if (!(version->columns = columns_from_schema(version->schema, &table->columns, err)))
+        if (!(version->columns = columns_for(table, version->schema, err)))
             return false;
         arena_defer(arena, drop_columns, version->columns);
     }

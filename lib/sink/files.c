@@ -4,6 +4,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/pool.h"
+#include "lib/sink/delta.h"
 #include "lib/sink/layout.h"
 
 enum { MAX_QUEUED = 16384, MAX_IN_GROUP = 256, MAX_GROUP_BYTES = 1 << 20 };
@@ -30,7 +31,6 @@ struct writer {
 
 struct files_sink {
     struct sink sink;
-    const char *layout;
     struct pool *threads;
 
     pthread_mutex_t mutex; /* for the rest */
@@ -40,7 +40,7 @@ struct files_sink {
 
 const char *files_layout(struct sink *sink)
 {
-    return ((struct files_sink *)sink_direct(sink))->layout;
+    return sink_direct(sink)->layout;
 }
 
 static const char *key_of(struct sink *sink, const struct parcel *parcel, const char *suffix,
@@ -162,6 +162,10 @@ static enum outcome outcome_of(const struct put *put)
 static bool make_file(struct sink *sink, struct job *job)
 {
     const struct parcel *parcel = job->delivery->parcel;
+    if (sink->delta && parcel->zone == ZONE_INCOMING) {
+        job->file.result = sink_delta_deliver(sink, parcel, &job->file.error);
+        return false;
+    }
     if (!parcel->replace && is_there(sink->store, job->twin_key)) {
         job->file.result = PUT_EXISTED;
         return false;
@@ -265,7 +269,7 @@ static void files_submit(struct sink *sink, struct delivery *delivery)
     job->file.replace = parcel->replace;
     if (parcel->zone != ZONE_INCOMING)
         job->reason_key = key_of(sink, parcel, REASON_SUFFIX, delivery->arena);
-    else if (parcel->is_repeat || parcel->replace)
+    else if ((parcel->is_repeat || parcel->replace) && !sink->delta)
         job->twin_key = twin_key_of(sink, parcel, delivery->arena);
     if (!enqueue((struct files_sink *)sink, job)) {
         fail(&delivery->error, ERROR_BUSY, "too many files are waiting to be written");
@@ -281,6 +285,8 @@ static bool files_probe(struct sink *sink, json_t *details, struct error *err)
 
 static bool files_withdraw(struct sink *sink, const struct parcel *parcel, struct error *err)
 {
+    if (sink->delta && parcel->zone == ZONE_INCOMING)
+        return sink_delta_withdraw(sink, parcel, err);
     SCOPED(arena_release) struct arena arena = {0};
     const char *other = parcel->zone == ZONE_INCOMING ? twin_key_of(sink, parcel, &arena)
                                                       : key_of(sink, parcel, REASON_SUFFIX, &arena);
@@ -291,6 +297,7 @@ static bool files_withdraw(struct sink *sink, const struct parcel *parcel, struc
 static void files_close(struct sink *sink)
 {
     pool_free(((struct files_sink *)sink)->threads);
+    delta_lake_free(sink->delta);
     sink->store->driver->close(sink->store);
     free(sink);
 }
@@ -308,12 +315,13 @@ struct files_config {
     int format;
 };
 
-static const char *const format_names[] = {"jsonl", "parquet", NULL};
-static const struct file_format *const formats[] = {&jsonl_format, &parquet_format};
+enum { FORMAT_JSONL, FORMAT_PARQUET, FORMAT_DELTA };
+static const char *const format_names[] = {"jsonl", "parquet", "delta", NULL};
+static const struct file_format *const formats[] = {&jsonl_format, &parquet_format, &parquet_format};
 
 static const struct option_spec files_options[] = {
     {OPTION(struct files_config, format, OPTION_CHOICE), .choices = format_names, .fallback = "jsonl",
-     .help = "JSON Lines, or [Parquet](parquet.md) with typed columns. Only for sinks that keep files."},
+     .help = "JSON Lines, [Parquet](parquet.md) or [Delta Lake](delta.md). Only for sinks that keep files."},
     {OPTION(struct files_config, layout, OPTION_STRING), .fallback = "{zone}/{table}",
      .help = "The folders that files land in. Only for sinks that keep files."},
     {0},
@@ -337,7 +345,9 @@ struct sink *files_open(const struct store_driver *driver, json_t *settings, con
     files->sink.driver = &files_driver;
     files->sink.store = store;
     files->sink.format = formats[own.format];
-    files->layout = own.layout;
+    files->sink.layout = own.layout;
+    if (own.format == FORMAT_DELTA)
+        files->sink.delta = delta_lake_new(store, strstr(own.layout, "{table}") + strlen("{table}"));
     files->threads = pool_new("writer", driver->writers, driver->writers);
     return &files->sink;
 }

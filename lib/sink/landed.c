@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "lib/sink/delta.h"
 #include "lib/sink/files.h"
 #include "lib/table/format.h"
 
@@ -77,9 +78,27 @@ static bool take_file(void *context, const struct store_entry *entry, struct err
     return landed_read_file(walk->landed, walk->store, entry->key, err);
 }
 
+/* A file that has gone was not taken away with its records: they are in a later version's files. */
+static bool read_delta_table(struct landed_reader *landed, struct delta_table *table, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct delta_view view;
+    if (!delta_view(table, &arena, &view, err))
+        return false;
+    for (size_t i = 0; i < view.count; i++, landed->files++) {
+        struct walk walk = {landed, view.store, {take_run}};
+        landed->key = view.files[i].entry.key;
+        if (!delta_read(&view, &view.files[i], landed->adds_partitions, &walk.runs, err))
+            return fail_within(err, "%s", landed->key);
+    }
+    return true;
+}
+
 bool landed_read_table(struct landed_reader *landed, struct sink *sink, const char *table, struct error *err)
 {
     assert(sink->store);
+    if (sink->delta)
+        return read_delta_table(landed, sink_delta_table(sink, table), err);
     SCOPED(arena_release) struct arena arena = {0};
     struct walk walk = {landed, sink->store};
     const char *folder = files_table_folder(sink, ZONE_INCOMING, table, &arena);

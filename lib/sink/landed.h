@@ -8,14 +8,16 @@ struct landed_reader {
     /* False stops the reading, with its error, which gets the file's name in front. */
     bool (*take)(struct landed_reader *landed, const struct record *record, struct error *err);
     unsigned max_depth;
-    bool skips_missing; /* a file that was listed, and that a downstream job has since taken away */
+    bool skips_missing;   /* a file that was listed, and that a downstream job has since taken away */
+    bool adds_partitions; /* gives a Delta table's records its partition columns too */
 
     size_t files;         /* read to their end so far */
     const char *key;      /* within take(), the file at hand */
     struct reader *lines; /* within take(), for reader_line_of() */
 };
 
-/* Every record in the table's incoming folder, in the order of the files' names. The sink has a store. */
+/* Every record in the table's incoming folder, in the order of the files' names. The sink has a store.
+ * Of a Delta table, those are the files of its latest version. */
 bool landed_read_table(struct landed_reader *landed, struct sink *sink, const char *table, struct error *err);
 
 /* Every record in one file. One whose name is of no format has none. */

@@ -31,10 +31,11 @@ struct parcel {
     size_t records;
     struct slice reason;
 
-    const char *folder;   /* in a store, where an earlier try put it; NULL leaves that to the layout */
-    bool replace;         /* supersedes an earlier parcel with this id and time */
-    bool is_repeat;       /* an earlier try may have stored it */
-    struct latch *cancel; /* asks a sink that is slow by nature to give up; may be NULL */
+    const char *folder;         /* in a store, where an earlier try put it; NULL leaves that to the layout */
+    bool replace;               /* supersedes an earlier parcel with this id and time */
+    bool is_repeat;             /* an earlier try may have stored it */
+    struct parcel_batch *batch; /* with which a Delta sink is to commit it; may be NULL */
+    struct latch *cancel;       /* asks a sink that is slow by nature to give up; may be NULL */
     struct slice receipt; /* opaque, and made durable with the records by the buffer: an Idempotency-Key */
 };
 
@@ -86,6 +87,8 @@ struct sink {
     const char *name;
     struct store *store;              /* NULL unless the sink keeps files */
     const struct file_format *format; /* of its records; likewise */
+    const char *layout;               /* likewise, and only in the sink that is behind any buffer */
+    struct delta_lake *delta;         /* NULL unless those files are in Delta tables */
     struct sink *wrapped;             /* for a buffer, the sink behind it */
     _Atomic int64_t next_complaint_ms;
 };

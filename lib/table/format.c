@@ -23,11 +23,6 @@ const struct file_format *file_format_of(const char *name)
     return NULL;
 }
 
-struct memory_source {
-    struct file_source source;
-    struct slice bytes;
-};
-
 static bool copy_memory(struct file_source *source, struct consumer *to, struct error *err)
 {
     struct slice bytes = CONTAINER_OF(source, struct memory_source, source)->bytes;
@@ -37,10 +32,15 @@ static bool copy_memory(struct file_source *source, struct consumer *to, struct 
     return true;
 }
 
+struct memory_source memory_source_of(struct slice bytes)
+{
+    return (struct memory_source){{copy_memory}, bytes};
+}
+
 bool file_format_write(const struct file_format *format, struct slice lines, struct typing *typing,
                        struct buf *file, struct error *err)
 {
-    struct memory_source memory = {{copy_memory}, lines};
+    struct memory_source memory = memory_source_of(lines);
     struct collector collector = collector_for(file);
     return format->write(&memory.source, typing, &collector.consumer, err);
 }

@@ -14,6 +14,13 @@ struct file_source {
                        struct error *err);
 };
 
+struct memory_source {
+    struct file_source source; /* which can only copy */
+    struct slice bytes;
+};
+
+struct memory_source memory_source_of(struct slice bytes);
+
 /* What a typed format needs to write a file, and what it tells of that. Other formats leave it alone. */
 struct typing {
     const struct columns *columns;

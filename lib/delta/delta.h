@@ -1,0 +1,87 @@
+/* Delta Lake tables in a store, which any number of writers share with no other service.
+ * Threads: any, but one at a time for a change. All but the first three calls block. */
+#pragma once
+
+#include <jansson.h>
+
+#include "lib/store/store.h"
+#include "lib/table/format.h"
+
+/* Names the delivery that a row came in, in a table whose deliveries can be replaced. A file's name would
+ * not outlast compaction. */
+#define PART_COLUMN "_landfall_part"
+
+/* The tables of one sink. `layout` is the part of the sink's that follows {table}, and each of its folders of
+ * the form name=value is a partition column. Both arguments outlive the lake. */
+struct delta_lake *delta_lake_new(struct store *store, const char *layout);
+
+/* Where on this machine it notes its latest commits and each table's columns. Call it before any other use. */
+void delta_lake_set_notes(struct delta_lake *lake, const char *folder);
+
+/* It lasts as long as the lake. */
+struct delta_table *delta_lake_table(struct delta_lake *lake, const char *folder);
+
+/* Moves upkeep to a thread. Until then it is done within the commit that makes it due. */
+void delta_lake_start(struct delta_lake *lake);
+void delta_lake_free(struct delta_lake *lake); /* NULL is fine */
+
+/* One commit in the making. Set the first members, begin it, add to it and commit it. Whatever fails, it is
+ * safe to make the same change again. */
+struct delta_change {
+    struct delta_table *table;
+    /* Optional. The table remembers each app_id's latest number, and takes none that is not higher; or, if
+     * they are unordered, any but the latest. */
+    const char *app_id;
+    int64_t number;
+    bool is_unordered;
+    bool is_replaceable; /* its files are parts that a later change may withdraw */
+
+    bool is_done;     /* the table has it, so that adding and committing do nothing */
+    uint64_t rescued; /* how many of its records have something in _rescued */
+
+    struct columns *columns; /* the table's, with those of the files added */
+    json_t *adds, *removes;  /* lists of actions' bodies */
+    json_t *withdrawn;       /* its keys are parts */
+    bool keeps_rows;         /* it only moves them between files */
+};
+
+bool delta_begin(struct delta_change *change, struct error *err);
+
+/* Whether a change that has begun is to a table with PART_COLUMN. */
+bool delta_has_parts(const struct delta_change *change);
+
+/* Writes the records as a data file in `folder`, a store's key within the table's, and creates the table if
+ * there is none. `id` names the file, and is the same for the same records and for no others. ERROR_INVALID
+ * or ERROR_TOO_LARGE is the records' fault. */
+bool delta_add(struct delta_change *change, const char *folder, const char *id, const struct columns *columns,
+               struct file_source *lines, struct error *err);
+
+/* The commit will also remove the rows that the table had under this id. */
+void delta_withdraw(struct delta_change *change, const char *id);
+
+bool delta_commit(struct delta_change *change, struct error *err);
+void delta_change_release(struct delta_change *change);
+
+/* ERROR_INVALID names a column that the table has with another type. Any other error is about the table or its
+ * store. Unless it `may_connect`, it asks a cloud only to confirm a misfit in the columns that were noted. */
+bool delta_would_take(struct delta_table *table, const struct columns *columns, bool may_connect,
+                      struct error *err);
+
+struct delta_live_file {
+    struct store_entry entry;
+    const json_t *partition; /* from each partition column to a string or null */
+};
+
+/* A table at one version. All of it lives in the arena. */
+struct delta_view {
+    struct store *store;
+    const struct columns *columns; /* NULL if there is no table yet */
+    struct delta_live_file *files; /* in the order of their keys */
+    size_t count;
+};
+
+bool delta_view(struct delta_table *table, struct arena *arena, struct delta_view *out, struct error *err);
+
+/* Gives `lines` the file's records, as a file format's read() does. */
+bool delta_read(const struct delta_view *view, const struct delta_live_file *file, bool adds_partition,
+                struct consumer *lines, struct error *err);
