@@ -45,6 +45,13 @@ static struct sink *open_sink(const struct settings *settings, const char *name,
     struct sink *sink = options_read_some(&scope, entry, buffer_option, &buffer, &rest, err)
                             ? sink_open(name, rest, &scope, err)
                             : NULL;
+    if (sink && sink->delta && json_is_false(buffer)) {
+        option_fail(&scope, "buffer", err, "a Delta sink is always buffered");
+        sink_close(sink);
+        return NULL;
+    }
+    if (sink && sink->delta && !buffer)
+        buffer = json_true();
     if (!sink || !buffer || json_is_false(buffer))
         return sink;
     struct option_scope inner = option_scope_enter(&scope, "buffer");
