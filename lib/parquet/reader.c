@@ -92,20 +92,20 @@ struct parquet_reader *parquet_reader_open(struct parquet_source source, struct 
     return reader;
 }
 
-void parquet_reader_release(struct parquet_reader **pointer)
+void parquet_reader_release(struct parquet_reader **reader)
 {
-    struct parquet_reader *reader = *pointer;
-    if (!reader)
+    struct parquet_reader *own = *reader;
+    if (!own)
         return;
-    for (struct chunk_reader *chunk = reader->chunks; chunk != reader->chunks_end; chunk++)
+    for (struct chunk_reader *chunk = own->chunks; chunk != own->chunks_end; chunk++)
         chunk_reader_release(chunk);
-    ZSTD_freeDCtx(reader->source.zstd);
-    buf_release(&reader->tail);
-    buf_release(&reader->group_bytes);
-    arena_release(&reader->row_arena);
-    arena_release(&reader->arena);
-    free(reader);
-    *pointer = NULL;
+    ZSTD_freeDCtx(own->source.zstd);
+    buf_release(&own->tail);
+    buf_release(&own->group_bytes);
+    arena_release(&own->row_arena);
+    arena_release(&own->arena);
+    free(own);
+    *reader = NULL;
 }
 
 const struct parquet_field *parquet_reader_schema(const struct parquet_reader *reader)

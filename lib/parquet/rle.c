@@ -57,7 +57,7 @@ bool rle_next_run(struct rle_decoder *decoder)
         /* Some writers leave out the padding of the last group. */
         bytes = decoder->rest.len;
         decoder->left = decoder->run && decoder->bits ? bytes * 8 / decoder->bits : 0;
-    } else if (!decoder->run) {
+    } else if (!(head & 1)) {
         memcpy(&decoder->value, decoder->rest.ptr, bytes);
     }
     decoder->rest = slice_after(decoder->rest, bytes);

@@ -103,21 +103,21 @@ struct parquet_writer *parquet_writer_new(const struct parquet_field *schema,
     return writer;
 }
 
-void parquet_writer_release(struct parquet_writer **pointer)
+void parquet_writer_release(struct parquet_writer **writer)
 {
-    struct parquet_writer *writer = *pointer;
-    if (!writer)
+    struct parquet_writer *own = *writer;
+    if (!own)
         return;
-    for (struct chunk_writer *chunk = writer->root.first; chunk < writer->root.end; chunk++)
+    for (struct chunk_writer *chunk = own->root.first; chunk < own->root.end; chunk++)
         chunk_writer_release(chunk);
-    ZSTD_freeCCtx(writer->workspace.zstd);
-    buf_release(&writer->workspace.page);
-    buf_release(&writer->workspace.compressed);
-    buf_release(&writer->workspace.indexes.out);
-    buf_release(&writer->groups);
-    arena_release(&writer->arena);
-    free(writer);
-    *pointer = NULL;
+    ZSTD_freeCCtx(own->workspace.zstd);
+    buf_release(&own->workspace.page);
+    buf_release(&own->workspace.compressed);
+    buf_release(&own->workspace.indexes.out);
+    buf_release(&own->groups);
+    arena_release(&own->arena);
+    free(own);
+    *writer = NULL;
 }
 
 struct parquet_column *parquet_root(struct parquet_writer *writer)

@@ -393,19 +393,19 @@ struct columns *columns_merge(const struct columns *existing, const struct colum
     return columns_finish(columns);
 }
 
-struct columns *columns_without(const struct columns *from, struct strings names)
+struct columns *columns_without(const struct columns *columns, struct strings names)
 {
-    struct columns *columns = columns_new();
-    struct column *root = &columns->root;
-    root->children = arena_alloc(&columns->arena, from->root.child_count * sizeof *root->children);
-    for (size_t i = 0; i < from->root.child_count; i++) {
+    struct columns *rest = columns_new();
+    struct column *root = &rest->root;
+    root->children = arena_alloc(&rest->arena, columns->root.child_count * sizeof *root->children);
+    for (size_t i = 0; i < columns->root.child_count; i++) {
         bool is_named = false;
         for (size_t n = 0; n < names.count; n++)
-            is_named |= strcmp(names.items[n], from->root.children[i].name) == 0;
+            is_named |= strcmp(names.items[n], columns->root.children[i].name) == 0;
         if (!is_named)
-            merge_column(columns, &root->children[root->child_count++], &from->root.children[i], NULL);
+            merge_column(rest, &root->children[root->child_count++], &columns->root.children[i], NULL);
     }
-    return columns_finish(columns);
+    return columns_finish(rest);
 }
 
 static bool type_can_take(const struct column *existing, const struct column *wanted)

@@ -64,17 +64,17 @@ struct row_writer *row_writer_new(const struct columns *columns, struct parquet_
     return writer;
 }
 
-void row_writer_release(struct row_writer **pointer)
+void row_writer_release(struct row_writer **writer)
 {
-    struct row_writer *writer = *pointer;
-    if (!writer)
+    struct row_writer *own = *writer;
+    if (!own)
         return;
-    parquet_writer_release(&writer->file);
-    buf_release(&writer->rescued);
-    buf_release(&writer->scratch);
-    arena_release(&writer->arena);
-    free(writer);
-    *pointer = NULL;
+    parquet_writer_release(&own->file);
+    buf_release(&own->rescued);
+    buf_release(&own->scratch);
+    arena_release(&own->arena);
+    free(own);
+    *writer = NULL;
 }
 
 static void write_pointer(struct buf *out, const struct path *path)
