@@ -17,11 +17,11 @@ static const struct command settings_command = {
 };
 
 static const struct command *const schema_commands[] = {&schema_infer_command, &schema_diff_command,
-                                                        &settings_command, NULL};
+                                                        &schema_export_command, &settings_command, NULL};
 
 const struct command schema_command = {
     .name = "schema",
-    .summary = "Write a schema from samples, compare two, or print that of the settings.",
+    .summary = "Write a schema from samples, compare two, export one as SQL, or print that of the settings.",
     .example = "landfall schema infer samples.jsonl > schemas/meal.json",
     .children = schema_commands,
 };

@@ -114,6 +114,76 @@ static bool list_obstacles(struct call *call, const struct trial *trial, json_t 
     return json_array_size(rows) > before;
 }
 
+static const char *kind_of(struct arena *arena, const struct column *column)
+{
+    return column->is_json ? "json" : arena_text(arena, slice_of(column_type_name(column).text));
+}
+
+/* The same field, or the same part of a list or map. */
+static const struct column *counterpart(const struct column *parent, const struct column *child, size_t place)
+{
+    for (size_t i = 0; child->name && i < parent->child_count; i++)
+        if (strcmp(parent->children[i].name, child->name) == 0)
+            return &parent->children[i];
+    return child->name ? NULL : &parent->children[place];
+}
+
+static const char *path_of(struct arena *arena, const char *parent, const struct column *child)
+{
+    return child->name ? arena_printf(arena, "%s%s%s", parent, *parent ? "." : "", child->name)
+                       : arena_printf(arena, "%s[]", parent);
+}
+
+/* Either column may be NULL. Returns whether one has changed its type, which no reader expects. */
+static bool list_columns(struct arena *arena, const char *path, const struct column *before,
+                         const struct column *after, json_t *rows)
+{
+    const char *was = before ? kind_of(arena, before) : NULL, *is = after ? kind_of(arena, after) : NULL;
+    if (!before || !after || strcmp(was, is) != 0) {
+        const char *change = !before ? "added" : !after ? "no longer filled" : "changes type";
+        json_array_append_new(rows, json_pack("{s:o, s:s, s:s?, s:s?}", "column", document_text(path),
+                                              "change", change, "old", was, "new", is));
+        return before && after;
+    }
+    bool is_retyped = false;
+    for (size_t i = 0; i < after->child_count; i++) {
+        const struct column *child = &after->children[i];
+        is_retyped |=
+            list_columns(arena, path_of(arena, path, child), counterpart(before, child, i), child, rows);
+    }
+    for (size_t i = 0; i < before->child_count; i++)
+        if (!counterpart(after, &before->children[i], i))
+            list_columns(arena, path_of(arena, path, &before->children[i]), &before->children[i], NULL, rows);
+    return is_retyped;
+}
+
+/* Returns whether the change breaks those whom the caller cares about. */
+static bool compare_columns(struct call *call, const struct schema *before, const struct trial *trial,
+                            json_t *changes, json_t *rows)
+{
+    const struct column_options *options =
+        trial->table ? &trial->table->columns : &(struct column_options){0};
+    const char *only = call_value(call, "for");
+    struct error err;
+    SCOPED(columns_release) struct columns *old = columns_from_schema(before, options, &err);
+    SCOPED(columns_release) struct columns *new = columns_from_schema(trial->schema, options, &err);
+    if (!new) {
+        list_obstacle(changes, "it can have no columns", &err);
+        return true;
+    }
+    return old && list_columns(&call->arena, "", &old->root, &new->root, rows) &&
+           (!only || strcmp(only, "readers") == 0);
+}
+
+static void print_columns(const json_t *rows)
+{
+    putchar('\n');
+    if (json_array_size(rows))
+        print_table(rows, (const char *const[]){"column", "change", "old", "new", NULL});
+    else
+        print_line(stdout, "The columns stay as they are.");
+}
+
 static enum exit_code compare(struct call *call, const struct schema *before, struct trial *trial)
 {
     static const char *const columns[] = {"breaks_senders", "breaks_readers", "pointer", "change", NULL};
@@ -122,6 +192,9 @@ static enum exit_code compare(struct call *call, const struct schema *before, st
     bool breaks =
         list_changes(schema_diff(before, trial->schema, &call->arena), call_value(call, "for"), rows);
     breaks |= trial->table && list_obstacles(call, trial, rows);
+    bool has_columns = call_has(call, "columns") || (trial->table && table_is_typed(trial->table));
+    json_auto_t *column_rows = json_array();
+    breaks |= has_columns && compare_columns(call, before, trial, rows, column_rows);
     bool tries_landed = call_has(call, "against") && table_file_sink(trial->table);
     trial->errors = errors;
     trial->prints = !call_has(call, "json");
@@ -129,12 +202,16 @@ static enum exit_code compare(struct call *call, const struct schema *before, st
         print_table(rows, columns);
     else if (trial->prints)
         print_line(stdout, "The schemas have no differences that bear on a record.");
+    if (trial->prints && has_columns)
+        print_columns(column_rows);
     struct error err;
     if (tries_landed && !try_landed(trial, &err))
         return call_failed(&err);
     breaks |= trial->refused > 0;
     if (!trial->prints) {
         json_t *report = json_pack("{s:b, s:O}", "breaking", breaks, "changes", rows);
+        if (has_columns)
+            json_object_set(report, "columns", column_rows);
         if (tries_landed)
             json_object_set_new(report, "landed",
                                 json_pack("{s:I, s:I, s:I, s:O}", "files", (json_int_t)trial->landed.files,
@@ -210,6 +287,7 @@ static enum exit_code run_diff(struct call *call)
 static const struct flag diff_flags[] = {
     {"against", "TABLE", "Also try NEW on the table's landed files. OLD may then be left out."},
     {"for", "WHOM", "Exit 1 only for what can break \"senders\", or only \"readers\"."},
+    {"columns", NULL, "Also say what it does to the columns, as is done anyway for a typed table."},
     FLAGS_OF_SCHEMA_FILES,
     FLAG_JSON,
     {0},

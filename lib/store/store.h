@@ -47,6 +47,7 @@ struct disk_space {
 struct store {
     const struct store_driver *driver;
     const char *sink_name; /* under which a write that hangs is reported; may be NULL */
+    const char *location;  /* the path or URL by which a query engine knows its root */
 };
 
 struct store_driver {

@@ -27,8 +27,12 @@ static inline bool usage_is_delivery(const struct usage_event *event)
     return usage_landed_data(event) && event->action != USAGE_REPLAY;
 }
 
+/* Parquet has a folder of its own, since an engine reads every file in a table's folders as one format. */
+enum events_form { EVENTS_JSONL, EVENTS_PARQUET };
+
 struct usage_config {
     bool events;
+    int form; /* enum events_form */
     const char *sink, *path;
     int64_t flush_every_ms, rollup_every_ms, spool_bytes;
 };
@@ -70,7 +74,8 @@ void meters_release(struct usage *usage);
 void spool_count_lost(size_t events);
 bool spool_flush(struct usage *usage, bool closes);
 bool spool_ship(struct usage *usage, struct error *err);
-const char *events_day_folder(const struct usage *usage, struct slice date, struct arena *arena);
+const char *events_day_folder(const struct usage *usage, enum events_form form, struct slice date,
+                              struct arena *arena);
 
 /* Fails, naming the version, if `folder`'s child `name` is the folder of a later format. */
 bool events_check_version(const char *folder, struct slice name, struct error *err);

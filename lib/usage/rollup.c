@@ -4,11 +4,10 @@
 
 #include "lib/base/log.h"
 #include "lib/base/name.h"
-#include "lib/record/reader.h"
+#include "lib/sink/landed.h"
 
 /* These bound the memory, and the work that an interruption wastes. */
 enum {
-    PIECE_BYTES = 4 << 20,
     BATCH_MAX_FILES = 1000,
     BATCH_MAX_BYTES = 256 << 20,
     BATCH_MAX_TALLIES = 100000,
@@ -31,6 +30,7 @@ struct rollup {
     struct usage *usage;
     struct db *db;
     struct db_rows is_counted;
+    struct consumer lines;
     struct batch batch;
     struct buf tally_key;
     size_t bad_lines; /* in the file being read */
@@ -130,10 +130,11 @@ static bool count_line(struct rollup *rollup, const struct node *line)
     return true;
 }
 
-static void count_lines(struct rollup *rollup, struct slice lines)
+static bool count_lines(struct consumer *consumer, struct slice lines, struct error *err)
 {
-    if (!slice_trim(lines).len)
-        return;
+    struct rollup *rollup = CONTAINER_OF(consumer, struct rollup, lines);
+    if (latch_is_set(&rollup->usage->stopping))
+        return fail(err, ERROR_BUSY, "the server is stopping");
     SCOPED(reader_release)
     struct reader *reader = reader_open(lines, &(struct reader_options){.max_depth = 8, .by_lines = true});
     struct record record;
@@ -142,27 +143,21 @@ static void count_lines(struct rollup *rollup, struct slice lines)
     while ((result = reader_next(reader, &record, &why)) == READ_RECORD || result == READ_BAD_LINE)
         rollup->bad_lines += result == READ_BAD_LINE || !count_line(rollup, record.root);
     rollup->bad_lines += result == READ_FAILED;
+    rollup->batch.bytes += lines.len;
+    return true;
 }
 
-/* A piece at a time, each cut at its last line end. */
-static bool count_file(struct rollup *rollup, const char *key, uint64_t size, struct error *err)
+static bool count_file(struct rollup *rollup, const struct file_format *format, const char *key,
+                       struct error *err)
 {
-    SCOPED(buf_release) struct buf piece = {0};
+    struct stored_file file = stored_file_at(rollup->usage->store, key);
     rollup->bad_lines = 0;
-    for (uint64_t offset = 0; offset < size; offset += piece.len) {
-        if (latch_is_set(&rollup->usage->stopping))
-            return fail(err, ERROR_BUSY, "the server is stopping");
-        uint64_t rest = size - offset;
-        struct byte_range range = {offset, rest < PIECE_BYTES ? rest : PIECE_BYTES};
-        piece.len = 0;
-        if (!store_read(rollup->usage->store, key, range, &piece, err))
-            return false;
-        if (piece.len != range.length)
-            return fail(err, ERROR_UNAVAILABLE, "%s changed while it was read", key);
-        const char *line_end = rest > PIECE_BYTES ? memrchr(piece.ptr, '\n', piece.len) : NULL;
-        if (line_end)
-            piece.len = (size_t)(line_end - piece.ptr) + 1;
-        count_lines(rollup, buf_slice(&piece));
+    if (!format->read(&file.source, &rollup->lines, err)) {
+        if (err->kind != ERROR_INVALID)
+            return fail_within(err, "%s", key);
+        /* One damaged file must not hold up the figures for ever. */
+        log_event(LOG_WARNING, "usage_file_skipped", LOG_TEXT("file", key),
+                  LOG_TEXT("message", err->message));
     }
     if (rollup->bad_lines)
         log_event(LOG_WARNING, "usage_lines_skipped", LOG_TEXT("file", key),
@@ -219,11 +214,15 @@ static bool visit(void *context, const struct store_entry *file, struct error *e
     struct batch *batch = &rollup->batch;
     if (latch_is_set(&rollup->usage->stopping))
         return fail(err, ERROR_BUSY, "the server is stopping");
-    if (!slice_ends_with(slice_of(file->key), SLICE(".json")))
+    const struct file_format *format = file_format_of(file->key);
+    if (format != &jsonl_format && format != &parquet_format)
         return true;
 
-    /* Without its folders, so that moving the events elsewhere does not count them again. */
-    const char *name = strrchr(file->key, '/') + 1;
+    /* Without its folders, so that moving the events elsewhere does not count them again, and with one
+     * suffix, since a file that was sent twice may have landed in both forms. */
+    const char *base = strrchr(file->key, '/') + 1;
+    SCOPED(heap_release)
+    char *name = must_printf("%.*s.json", (int)(strlen(base) - strlen(format->suffix)), base);
     db_rebind(&rollup->is_counted, DB_ARGS(DB_TEXT(name)));
     bool counted = db_next(&rollup->is_counted);
     if (!db_rows_check(&rollup->is_counted, err))
@@ -232,14 +231,10 @@ static bool visit(void *context, const struct store_entry *file, struct error *e
     if (counted || map_get(&batch->files, slice_of(name)))
         return true;
 
-    struct store_entry sized = {.size = file->size};
-    if (!sized.size && !store_stat(rollup->usage->store, file->key, &sized, err))
-        return false;
-    if (!count_file(rollup, file->key, sized.size, err))
+    if (!count_file(rollup, format, file->key, err))
         return false;
     char *copy = arena_text(&batch->arena, slice_of(name));
     map_put(&batch->files, slice_of(copy), copy);
-    batch->bytes += sized.size;
     bool full = batch->files.count >= BATCH_MAX_FILES || batch->bytes >= BATCH_MAX_BYTES ||
                 batch->tallies.count >= BATCH_MAX_TALLIES;
     return !full || commit(rollup, 0, err);
@@ -263,8 +258,12 @@ static bool walk_day(struct rollup *rollup, int64_t time_ms, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct time_text day = time_format(time_ms);
-    return store_walk_keys(rollup->usage->store, events_day_folder(rollup->usage, date_of(&day), &arena),
-                           visit, rollup, err);
+    for (enum events_form form = EVENTS_JSONL; form <= EVENTS_PARQUET; form++)
+        if (!store_walk_keys(rollup->usage->store,
+                             events_day_folder(rollup->usage, form, date_of(&day), &arena), visit, rollup,
+                             err))
+            return false;
+    return true;
 }
 
 static void rollup_release(struct rollup *rollup)
@@ -277,7 +276,8 @@ static void rollup_release(struct rollup *rollup)
 bool rollup_run(struct usage *usage, struct db *db, enum rollup_reach reach, struct error *err)
 {
     SCOPED(rollup_release)
-    struct rollup rollup = {usage, db, db_query(db, "SELECT 1 FROM files WHERE name = ?", NULL)};
+    struct rollup rollup = {
+        usage, db, db_query(db, "SELECT 1 FROM files WHERE name = ?", NULL), {count_lines}};
     int64_t now_ms = clock_now_ms();
     bool walked = reach == ROLLUP_EVERY_MONTH
                       ? store_walk_keys(usage->store, usage->versions_folder, visit_any_version, &rollup, err)

@@ -13,6 +13,7 @@
 #include "lib/base/encode.h"
 #include "lib/base/log.h"
 #include "lib/base/trouble.h"
+#include "lib/table/format.h"
 
 #define OPEN_SUFFIX ".open"
 #define SPOOL_TROUBLE STATE_TROUBLE("usage-spool")
@@ -31,9 +32,11 @@ void spool_count_lost(size_t events)
     series_add(metric_series(&lost_metric, NULL), (int64_t)events);
 }
 
-const char *events_day_folder(const struct usage *usage, struct slice date, struct arena *arena)
+const char *events_day_folder(const struct usage *usage, enum events_form form, struct slice date,
+                              struct arena *arena)
 {
-    return arena_printf(arena, "%s/month=%.7s/date=%.*s", usage->events_folder, date.ptr, SLICE_ARG(date));
+    return arena_printf(arena, "%s/%smonth=%.7s/date=%.*s", usage->events_folder,
+                        form == EVENTS_PARQUET ? "parquet/" : "", date.ptr, SLICE_ARG(date));
 }
 
 bool events_check_version(const char *folder, struct slice name, struct error *err)
@@ -70,15 +73,44 @@ static void add_event(struct buf *out, const struct usage_event *event)
     buf_add(out, SLICE("}\n"));
 }
 
+#define COLUMN(name, type) "{\"name\":\"" name "\",\"type\":\"" type "\",\"nullable\":true,\"metadata\":{}}"
+
+// clang-format off
+static const char event_columns[] = "{\"type\":\"struct\",\"fields\":["
+    COLUMN("time", "timestamp") "," COLUMN("id", "string") "," COLUMN("table", "string") ","
+    COLUMN("client", "string") "," COLUMN("action", "string") "," COLUMN("outcome", "string") ","
+    COLUMN("records", "long") "," COLUMN("bytes", "long") "," COLUMN("refused", "long") ","
+    COLUMN(RESCUED_COLUMN, "string") "]}";
+// clang-format on
+
+static bool make_parquet(struct content content, struct buf *file, struct error *err)
+{
+    SCOPED(buf_release) struct buf lines = {0};
+    SCOPED(columns_release) struct columns *columns = columns_parse(slice_of(event_columns), err);
+    return columns && (!content.path || file_read(content.path, &lines, err)) &&
+           file_format_write(&parquet_format, content.path ? buf_slice(&lines) : content.bytes,
+                             &(struct typing){columns}, file, err);
+}
+
 static bool send_to_store(struct usage *usage, const char *spool_name, struct content content,
                           struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct slice file = slice_of(spool_name), date;
     slice_split(&file, '_', &date);
+    file.len -= strlen(jsonl_format.suffix);
+    SCOPED(buf_release) struct buf parquet = {0};
+    enum events_form form = usage->config.form;
+    if (form == EVENTS_PARQUET && !make_parquet(content, &parquet, err)) {
+        if (err->kind != ERROR_INVALID)
+            return false;
+        form = EVENTS_JSONL; /* a damaged file goes as it is, so that its good lines still count */
+    }
     struct put put = {
-        .key = arena_printf(&arena, "%s/%.*s", events_day_folder(usage, date, &arena), SLICE_ARG(file)),
-        .content = content,
+        .key =
+            arena_printf(&arena, "%s/%.*s%s", events_day_folder(usage, form, date, &arena), SLICE_ARG(file),
+                         (form == EVENTS_PARQUET ? &parquet_format : &jsonl_format)->suffix),
+        .content = form == EVENTS_PARQUET ? (struct content){buf_slice(&parquet)} : content,
     };
     if (store_put(usage->store, &put))
         return true;

@@ -20,9 +20,13 @@ const char *const usage_outcome_names[] = {[USAGE_FAILED] = "failed",
                                            [USAGE_UNREADABLE] = "unreadable",
                                            [USAGE_INVALID] = "invalid"};
 
+static const char *const form_names[] = {[EVENTS_JSONL] = "jsonl", [EVENTS_PARQUET] = "parquet", NULL};
+
 static const struct option_spec usage_options[] = {
     {OPTION(struct usage_config, events, OPTION_BOOL), .fallback = "true",
      .help = "`false` records no events. The metrics still move."},
+    {OPTION_AS("format", struct usage_config, form, OPTION_CHOICE), .choices = form_names,
+     .fallback = "jsonl", .help = "Of new event files, whatever the sink's own. Statistics count both."},
     {OPTION(struct usage_config, sink, OPTION_STRING),
      .help = "A sink that keeps files, by default the quarantine's. Its `layout` and `buffer` are unused."},
     {OPTION(struct usage_config, path, OPTION_STRING), .fallback = "usage",

@@ -1,4 +1,4 @@
-/* Who sent and fetched what. Events are gathered in memory, land in batches as JSON Lines in a store, and
+/* Who sent and fetched what. Events are gathered in memory, land in batches in a store, and
  * are rolled up from there into monthly figures. */
 #pragma once
 
