@@ -74,3 +74,45 @@ void layout_add_table_folder(struct buf *out, const char *layout, enum zone zone
     struct slice start = {layout, (size_t)(strstr(layout, "{table}") - layout) + strlen("{table}")};
     expand(out, start, &(struct parcel){.zone = zone, .table = table});
 }
+
+struct folder_values {
+    struct slice client, version, date, hour;
+};
+
+/* A value may hold the character that follows it in the layout, so each length is tried. */
+static bool match(const char *layout, struct slice folder, struct folder_values *values)
+{
+    for (; *layout && *layout != '{'; layout++, folder = slice_after(folder, 1))
+        if (!folder.len || *folder.ptr != *layout)
+            return false;
+    if (!*layout)
+        return !folder.len;
+    const char *rest = strchr(layout, '}') + 1;
+    struct slice name = {layout, (size_t)(rest - layout)}, other;
+    struct slice *value = slice_equal(name, SLICE("{client}"))    ? &values->client
+                          : slice_equal(name, SLICE("{version}")) ? &values->version
+                          : slice_equal(name, SLICE("{date}"))    ? &values->date
+                          : slice_equal(name, SLICE("{hour}"))    ? &values->hour
+                                                                  : &other;
+    size_t width = value == &values->date ? strlen("2026-03-01") : value == &values->hour ? 2 : 0;
+    for (size_t length = 1; length <= folder.len && folder.ptr[length - 1] != '/'; length++) {
+        *value = (struct slice){folder.ptr, length};
+        if ((!width || length == width) && match(rest, slice_after(folder, length), values))
+            return true;
+    }
+    return false;
+}
+
+bool layout_read_folder(const char *layout, struct slice folder, struct parcel *parcel, struct arena *arena)
+{
+    struct folder_values values = {.date = SLICE(""), .hour = SLICE("00")};
+    if (!match(layout, folder, &values))
+        return false;
+    if (values.client.len)
+        parcel->origin.client = arena_text(arena, values.client);
+    if (values.version.len)
+        parcel->version = arena_text(arena, values.version);
+    const char *time =
+        arena_printf(arena, "%.*sT%.*s:00:00Z", SLICE_ARG(values.date), SLICE_ARG(values.hour));
+    return time_parse(slice_of(time), &parcel->origin.time_ms);
+}

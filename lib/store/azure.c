@@ -493,8 +493,12 @@ static struct store *azure_open(const void *config, const struct option_scope *s
     azure->cloud = (struct cloud){{&azure_driver}, &azure_service, &azure->settings.cloud};
     azure->delegation.fetch = azure_fetch_delegation;
     azure->tree.read_level = read_level;
-    if (azure_read_settings(azure, scope, err) && azure_use_credentials(azure, scope, err))
+    if (azure_read_settings(azure, scope, err) && azure_use_credentials(azure, scope, err)) {
+        azure->cloud.store.location =
+            arena_printf(scope->arena, "abfss://%s@%s.dfs.core.windows.net/%s", azure->settings.container,
+                         azure->settings.account, azure->cloud.prefix);
         return &azure->cloud.store;
+    }
     azure_close(&azure->cloud.store);
     return NULL;
 }

@@ -448,8 +448,10 @@ static struct store *databricks_open(const void *config, const struct option_sco
         (struct cloud){{&databricks_driver}, &databricks_service, &databricks->settings.cloud};
     databricks->tree.read_level = read_level;
     if (locate_workspace(databricks, scope, err) && locate_volume(databricks, scope, err) &&
-        databricks_choose_credentials(databricks, scope, err))
+        databricks_choose_credentials(databricks, scope, err)) {
+        databricks->cloud.store.location = arena_printf(scope->arena, "/%s", databricks->cloud.prefix);
         return &databricks->cloud.store;
+    }
     databricks_close(&databricks->cloud.store);
     return NULL;
 }

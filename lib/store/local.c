@@ -52,7 +52,7 @@ static struct store *local_open(const void *config, const struct option_scope *s
 {
     (void)scope, (void)err;
     struct local_store *local = must_alloc(sizeof *local);
-    local->root = ((const struct local_config *)config)->path;
+    local->root = local->store.location = ((const struct local_config *)config)->path;
     local->mount_point = find_mount_point(local->root);
     return &local->store;
 }

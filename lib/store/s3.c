@@ -465,8 +465,11 @@ static struct store *s3_open(const void *config, const struct option_scope *scop
     s3->cloud = (struct cloud){{&s3_driver}, &s3_service, &s3->settings.cloud};
     if (locate_bucket(s3, scope, err) &&
         cloud_read_prefix(scope, "prefix", s3->settings.prefix, &s3->cloud.prefix, err) &&
-        s3_choose_credentials(s3, scope, err))
+        s3_choose_credentials(s3, scope, err)) {
+        s3->cloud.store.location =
+            arena_printf(scope->arena, "s3://%s/%s", s3->settings.bucket, s3->cloud.prefix);
         return &s3->cloud.store;
+    }
     s3_close(&s3->cloud.store);
     return NULL;
 }

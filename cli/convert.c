@@ -1,0 +1,93 @@
+/* landfall convert */
+#include "lib/convert/convert.h"
+
+#include "cli/command.h"
+
+static void show_progress(uint64_t files_done, uint64_t files)
+{
+    progress_show("Converting", files_done, files);
+}
+
+static bool lands_in(const struct table *table, const struct sink *sink)
+{
+    for (size_t i = 0; i < table->sink_count; i++)
+        if (table->sinks[i] == sink)
+            return true;
+    return false;
+}
+
+static const char *pull_client(struct call *call, const struct settings *settings, const struct table *table)
+{
+    const char *name;
+    json_t *job;
+    json_object_foreach (settings->pulls, name, job)
+        if (slice_equal_nocase(slice_of(json_string_value(json_object_get(job, "table"))),
+                               slice_of(table->name)))
+            return arena_printf(&call->arena, "pull.%s", name);
+    return NULL;
+}
+
+static bool prepare(struct call *call, const struct gateway *gateway, struct conversion *conversion,
+                    struct error *err)
+{
+    const struct table *table = conversion->table;
+    if (!call_has(call, "from") || !call_has(call, "to"))
+        return fail(err, ERROR_CONFIG, "name both sinks, with --from and --to");
+    if (!(conversion->from = call_file_sink(call, "from", gateway, table, err)) ||
+        !(conversion->to = call_file_sink(call, "to", gateway, table, err)) ||
+        !call_time(call, "until", &conversion->until_ms, err))
+        return false;
+    if (!sink_is_typed(conversion->to))
+        return fail(err, ERROR_CONFIG, "--to: the sink %s keeps JSON Lines; give it a \"format\"",
+                    conversion->to->name);
+    if (conversion->from != conversion->to && lands_in(table, conversion->from) &&
+        lands_in(table, conversion->to) && !call_has(call, "until"))
+        return fail(
+            err, ERROR_CONFIG,
+            "%s lands in both sinks, so its newer records are in %s already. Give --until the time at "
+            "which that began",
+            table->name, conversion->to->name);
+    conversion->pull_client = pull_client(call, gateway->settings, table);
+    return table_version(table, NULL, err) != NULL;
+}
+
+static enum exit_code run(struct call *call)
+{
+    struct error err;
+    SCOPED(gateway_release) struct gateway *gateway = call_gateway(call, &err);
+    SCOPED(catalog_release) struct catalog *catalog = gateway ? gateway_catalog(gateway) : NULL;
+    struct conversion conversion = {catalog ? call_table(catalog, call->arguments.items[0], &err) : NULL,
+                                    .until_ms = INT64_MAX, .show_progress = show_progress};
+    bool ok = conversion.table && prepare(call, gateway, &conversion, &err) && convert_run(&conversion, &err);
+    progress_end();
+    if (!ok)
+        return call_failed(&err);
+    json_int_t files = (json_int_t)conversion.files, records = (json_int_t)conversion.records,
+               before = (json_int_t)conversion.files_before;
+    if (call_has(call, "json"))
+        print_json(json_pack("{s:I, s:I, s:I}", "files", files, "records", records, "files_before", before));
+    else
+        print_line(stdout, "Converted %lld records from %lld files. Earlier runs had converted %lld files.",
+                   records, files, before);
+    return EXIT_OK;
+}
+
+static const struct flag flags[] = {
+    {"from", "SINK", "The sink that has the JSON Lines. They stay as they are."},
+    {"to", "SINK", "A Parquet or Delta sink."},
+    {"until", "TIME", "Only the files that began to land before this."},
+    FLAG_JSON,
+    {0},
+};
+
+const struct command convert_command = {
+    .name = "convert",
+    .arguments = "TABLE",
+    .min_arguments = 1,
+    .max_arguments = 1,
+    .summary = "Copy a table's JSON Lines history into a Parquet or Delta sink.",
+    .description = "Each record arrives once. Run it again to go on after a failure, or to take newer files.",
+    .example = "landfall convert meal --from landing --to lake",
+    .flags = flags,
+    .run = run,
+};

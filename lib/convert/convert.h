@@ -1,0 +1,19 @@
+/* Copies a table's JSON Lines files from one sink into a typed one, so that each record arrives once however
+ * often the work is cut short and begun again. It blocks. */
+#pragma once
+
+#include "lib/catalog/catalog.h"
+
+struct conversion {
+    const struct table *table;
+    struct sink *from, *to; /* both keep files, and `to` is typed */
+    int64_t until_ms;       /* files from this time on are left out */
+    /* For a table that a job pulls into. Each file then keeps its id, by which a later pull replaces it. */
+    const char *pull_client;
+    void (*show_progress)(uint64_t files_done, uint64_t files);
+
+    uint64_t files, records; /* that this run converted */
+    uint64_t files_before;   /* that earlier ones had */
+};
+
+bool convert_run(struct conversion *conversion, struct error *err);
