@@ -121,9 +121,9 @@ static enum exit_code examine(const struct call *call, json_t *report, struct re
     name_passed_over(gateway->settings->schemas, reporter);
     name_passed_over(gateway->settings->policies, reporter);
     check_grants(gateway->guard, catalog, reporter);
-    pulls_check(app->pulls, reporter);
+    pulls_check(app->pulls, call_has(call, "connect"), reporter);
     upgrade_advise(gateway, reporter);
-    publisher_check(app->publisher, reporter);
+    publisher_check(app->publisher, call_has(call, "connect"), reporter);
     bool is_broken = reporter->errors;
     if (call_has(call, "connect") && !app_probe_fleet(gateway, &err)) {
         report_error(reporter, "%s", err.message);

@@ -12,8 +12,9 @@ extern const struct db_file publish_db;
  * the gateway's own links point; it may be NULL, for the settings' own. */
 struct publisher *publisher_open(struct gateway *gateway, const char *public_url, struct error *err);
 
-/* Reports the datasets of which no extract can be made, or that an upgrade narrows. It writes nothing. */
-void publisher_check(struct publisher *publisher, struct reporter *reporter);
+/* Reports the datasets of which no extract can be made, or that an upgrade narrows; a fleet's only if it
+ * `connects`. It writes nothing. */
+void publisher_check(struct publisher *publisher, bool connects, struct reporter *reporter);
 
 /* For the server: publishes new and edited datasets, follows the schedule, and renews links. */
 bool publisher_start(struct publisher *publisher, struct error *err);

@@ -115,18 +115,24 @@ bool scope_covers(const json_t *scope, const json_t *earlier)
 }
 
 /* The list is read as it lies, with only the columns that every version has. */
-void publisher_check(struct publisher *publisher, struct reporter *reporter)
+void publisher_check(struct publisher *publisher, bool connects, struct reporter *reporter)
 {
     SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(publisher->gateway);
-    SCOPED(db_release) struct db *db = db_open_read_only(publisher->gateway->settings->state, &publish_db);
-    if (!publisher->settings.portal || !db)
+    const struct gateway *gateway = publisher->gateway;
+    if (!publisher->settings.portal)
+        return;
+    if (gateway->state->fleet && !gateway->settings->public_url && !publisher->settings.upload &&
+        !publisher->store->driver->sign)
+        report_warning(reporter,
+                       "published links will lead to one replica: set public_url to the load balancer");
+    SCOPED(db_release) struct db *db = db_open_read_only(gateway->settings->state, &publish_db);
+    const char *sql = db ? "SELECT table_name, columns, user_version FROM datasets, pragma_user_version"
+                           " WHERE state = ? AND origin = ?"
+                         : "SELECT table_name, columns, 0 FROM datasets WHERE state = ? AND origin = ?";
+    if (!db && !(connects && (db = state_look(gateway->state, &publish_db))))
         return;
     SCOPED(db_rows_release)
-    struct db_rows rows =
-        db_query(db,
-                 "SELECT table_name, columns, user_version FROM datasets, pragma_user_version"
-                 " WHERE state = ? AND origin = ?",
-                 DB_ARGS(DB_INT(DATASET_ACTIVE), DB_TEXT(ORIGIN_LANDED)));
+    struct db_rows rows = db_query(db, sql, DB_ARGS(DB_INT(DATASET_ACTIVE), DB_TEXT(ORIGIN_LANDED)));
     while (db_next(&rows)) {
         const struct table *table = catalog_table(catalog, slice_of(db_text(&rows, 0)));
         json_auto_t *chosen = json_loads(slice_of(db_text(&rows, 1)).ptr, 0, NULL), *columns = json_array();

@@ -1,6 +1,7 @@
 /* From a bucket's spool to the table's sinks. A part's id follows from its job, bucket and number, so that a
  * second delivery finds its file there, or replaces its segment. */
 #include <fcntl.h>
+#include <sys/param.h>
 #include <zlib.h>
 
 #include "lib/pull/bucket.h"
@@ -203,6 +204,20 @@ static bool settle_part(const struct pull_context *context, struct bucket *bucke
     return pull_ledger_save(context->ledger, bucket, err);
 }
 
+/* For the usage figures, where a bucket counts once though a takeover has replaced its parts. */
+static void report_part(struct bucket *bucket, struct ingest *ingest)
+{
+    struct ingest_result *result = &ingest->result;
+    size_t repeated = MIN(bucket->rows_reported, result->accepted);
+    if (repeated) {
+        result->bytes -= result->bytes * repeated / result->accepted;
+        result->accepted -= repeated;
+        bucket->rows_reported -= repeated;
+    }
+    if (!repeated || result->accepted)
+        ingest_report(ingest, VIA_PULL);
+}
+
 bool part_ingest(const struct pull_context *context, struct bucket *bucket, size_t number, struct slice text,
                  bool judge_only, struct error *err)
 {
@@ -228,7 +243,7 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
     bool ok = settle_part(context, bucket, &ingest, part, err);
     /* One that has landed with no checkpoint comes again, here or on another replica, and is counted then. */
     if (ok || ingest.result.verdict == INGEST_FAILED || !ingest.result.accepted)
-        ingest_report(&ingest, VIA_PULL);
+        report_part(bucket, &ingest);
     return ok;
 }
 

@@ -169,6 +169,7 @@ static void take_over(struct bucket *fresh, const struct bucket *stored)
         fresh->rejected = stored->rejected;
     } else {
         fresh->parts_before = MAX(fresh->parts_before, stored->part_count);
+        fresh->rows_reported = stored->rows;
     }
 }
 

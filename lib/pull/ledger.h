@@ -26,6 +26,7 @@ struct bucket {
     /* Not stored. */
     struct lease *lease; /* in a fleet; borrowed */
     bool has_lost_lease;
+    size_t rows_reported;  /* by a replica that had the bucket before, and not yet made up for */
     size_t part_in_flight; /* 1 + the number of a part that has been touched since the last checkpoint */
 };
 
@@ -50,7 +51,7 @@ struct lease *pull_ledger_lease(struct pull_ledger *ledger, struct span bucket, 
  * others. `pulls` is the member of the settings. */
 bool pull_ledger_adopt(struct pull_ledger *ledger, json_t *pulls, bool dry_run, struct error *err);
 
-/* Fails as that would. `copy` is from db_open_copy(), since the checks write. */
+/* Fails as that would. The checks write and roll back, so a file must be from db_open_copy(). */
 bool pull_ledger_check(struct db *copy, const struct pull_job *job, json_t *pulls, struct error *err);
 
 /* Whether any bucket has had a row. */

@@ -96,10 +96,12 @@ struct pulls *pulls_open(struct gateway *gateway, struct error *err)
     return NULL;
 }
 
-void pulls_check(const struct pulls *pulls, struct reporter *reporter)
+void pulls_check(const struct pulls *pulls, bool connects, struct reporter *reporter)
 {
     const struct settings *settings = pulls->gateway->settings;
     SCOPED(db_release) struct db *copy = db_open_copy(settings->state, &pull_db);
+    if (!copy && connects && pulls->entry_count)
+        copy = state_look(pulls->gateway->state, &pull_db);
     struct error err;
     for (size_t i = 0; copy && i < pulls->entry_count; i++)
         if (!pull_ledger_check(copy, &pulls->entries[i].job, settings->pulls, &err))

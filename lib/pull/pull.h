@@ -12,8 +12,9 @@ extern const struct db_file pull_db;
  * nothing and touches no network. The gateway must outlive the result. */
 struct pulls *pulls_open(struct gateway *gateway, struct error *err);
 
-/* Reports each job that its checkpoints would stop. It writes nothing. Blocks. */
-void pulls_check(const struct pulls *pulls, struct reporter *reporter);
+/* Reports each job that its checkpoints would stop; a fleet's only if it `connects`. It writes nothing.
+ * Blocks. */
+void pulls_check(const struct pulls *pulls, bool connects, struct reporter *reporter);
 
 /* Removes the checkpoints of a job, which may have left the settings. Blocks. */
 bool pulls_forget(const struct pulls *pulls, const char *name, struct error *err);

@@ -481,6 +481,19 @@ struct db *postgres_connect(const struct fleet_settings *fleet, const struct db_
     return db;
 }
 
+struct db *postgres_look(const struct fleet_settings *fleet, const struct db_file *file)
+{
+    struct error ignored;
+    int64_t version, newest = db_newest_version(file);
+    struct db *db = log_in(fleet, &ignored);
+    if (!db)
+        return NULL;
+    connection_of(db)->file = *file;
+    if (!read_version(connection_of(db), newest, &version, &ignored) || version != newest)
+        db_release(&db);
+    return db;
+}
+
 bool postgres_probe(const struct fleet_settings *fleet, const struct db_file *const *files, size_t count,
                     struct error *err)
 {

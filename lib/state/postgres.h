@@ -25,6 +25,9 @@ bool postgres_check_settings(const struct fleet_settings *fleet, const struct op
 struct db *postgres_connect(const struct fleet_settings *fleet, const struct db_file *file,
                             struct error *err);
 
+/* Connects and migrates nothing. NULL unless the concern's tables are there, and of this release. */
+struct db *postgres_look(const struct fleet_settings *fleet, const struct db_file *file);
+
 /* Connects, and sees that these concerns' tables can be read or made. It writes nothing. */
 bool postgres_probe(const struct fleet_settings *fleet, const struct db_file *const *files, size_t count,
                     struct error *err);

@@ -138,6 +138,16 @@ bool state_probe(const struct state *state, const struct db_file *const *files, 
 #endif
 }
 
+struct db *state_look(const struct state *state, const struct db_file *file)
+{
+#if HAVE_POSTGRES
+    return state->fleet ? postgres_look(state->fleet, file) : NULL;
+#else
+    (void)state, (void)file;
+    return NULL;
+#endif
+}
+
 struct db *state_connect(struct state *state, const struct db_file *file, struct error *err)
 {
     if (!file->is_shared)

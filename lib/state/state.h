@@ -27,6 +27,9 @@ bool state_check_fleet(const struct state *state, struct error *err);
 bool state_probe(const struct state *state, const struct db_file *const *files, size_t count,
                  struct error *err);
 
+/* As postgres_look(), and NULL without a fleet. It brings nothing in. */
+struct db *state_look(const struct state *state, const struct db_file *file);
+
 /* As db_connect(). In a fleet a shared concern is in PostgreSQL and never in its file, whose rows the first
  * connection brings in. */
 struct db *state_connect(struct state *state, const struct db_file *file, struct error *err);

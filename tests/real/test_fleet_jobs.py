@@ -32,7 +32,11 @@ def add_jobs(fleet, orders, **settings):
     """Each bucket has several parts, and those of January are all that are ripe."""
     delay = f"{int(time.time()) - 1767225600 - DAYS * DAY - DAY // 2}s"
     for replica in fleet:
-        add_job(replica, orders.source, **{"time_format": "epoch_seconds", "part_bytes": 1024, "delay": delay} | settings)
+        add_job(
+            replica,
+            orders.source,
+            **{"time_format": "epoch_seconds", "part_bytes": 1024, "delay": delay} | settings,
+        )
     assert status(fleet[0])["missing"] == DAYS
     return fleet
 
@@ -63,7 +67,8 @@ def caught_in_mid_bucket(fleet, database):
             replica.env["PGAPPNAME"] = replica.folder.name
         with ThreadPoolExecutor() as together:
             starts = [together.submit(replica.start) for replica in fleet]
-            waiter = "SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE objid = 7 AND NOT granted"
+            waiter = """SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
+                WHERE objid = 7 AND NOT granted"""
             ((name,),) = wait_for(lambda: gate.execute(waiter).fetchall(), "a second checkpoint")
             (caught,) = [replica for replica in fleet if replica.folder.name == name]
             starts[fleet.replicas.index(caught)].result()
@@ -83,10 +88,11 @@ def spools(replica):
 
 
 @pytest.mark.parametrize("source_changes", [False, True])
-def test_each_bucket_lands_once_while_the_replica_at_work_is_killed(new_fleet, database, orders, source_changes):
+def test_each_bucket_lands_once_while_the_replica_at_work_is_killed(
+    new_fleet, database, orders, source_changes
+):
     fleet = add_jobs(new_fleet(3, fleet=SHORT_LEASE), orders, schedule=EVERY_SECOND, parallel=1)
     with caught_in_mid_bucket(fleet, database) as caught:
-        wait_for(lambda: list(caught.folder.glob("state/usage-spool/v1/*")), "its events to be on disk")
         caught.kill()
         assert spools(caught)
         if source_changes:  # so that the parts are cut elsewhere, and are fewer
@@ -98,8 +104,7 @@ def test_each_bucket_lands_once_while_the_replica_at_work_is_killed(new_fleet, d
     fleet.stop()
     assert ids(fleet.landed("orders")) == ALL_IDS
     assert {(status(replica)["done"], status(replica)["rows"]) for replica in fleet} == {(DAYS, len(ALL_IDS))}
-    counted = [event["id"] for event in pulled_events(fleet)]
-    assert counted and (source_changes or len(counted) == len(set(counted)))
+    assert sum(event["records"] for event in pulled_events(fleet)) == len(ALL_IDS)
 
 
 def test_a_replica_that_was_paused_in_mid_bucket_changes_nothing(new_fleet, database, orders):
@@ -118,12 +123,47 @@ def test_a_replica_that_was_paused_in_mid_bucket_changes_nothing(new_fleet, data
     assert sum(event["records"] for event in pulled_events(fleet)) == len(ALL_IDS)
 
 
-def test_a_holder_that_has_lost_its_lease_unawares_commits_nothing(new_fleet, database, orders):
-    fleet = add_jobs(new_fleet(2), orders, parallel=1)
+def steal_lease_after_two_parts(database):
     at_second_checkpoint(
         database,
-        "INSERT INTO sessions VALUES ('other', 'other', 9e15); UPDATE leases SET session = 'other', token = 't'",
+        "INSERT INTO sessions VALUES ('other', 'other', 9e15);"
+        "UPDATE leases SET session = 'other', token = 't'",
     )
+
+
+def test_a_part_that_a_paused_holder_lands_too_late_is_taken_back(new_fleet, database, orders):
+    fleet = add_jobs(new_fleet(2), orders)
+    steal_lease_after_two_parts(database)
+    with pull_in_background(fleet[0], 1) as run:
+        wait_for(lambda: len(fleet[0].landed("orders")) > 16, "a third part")
+        run.send_signal(signal.SIGSTOP)
+        late = {path: path.read_bytes() for path in fleet[0].files("incoming", "orders")}
+        orders.run("UPDATE orders SET note = ''")
+        let_expire(database)
+        assert pull(fleet[1], 1)["rows"] == 24
+        (third,) = [path for path, text in late.items() if b'"id":17,' in text]
+        assert not third.exists()
+        third.write_bytes(late[third])  # as if its put had only now arrived
+        run.send_signal(signal.SIGCONT)
+        assert run.wait(60) == 0
+    assert (done(database), ids(fleet.landed("orders"))) == ((1, 24), ALL_IDS[:24])
+
+
+def test_check_holds_the_settings_against_the_fleets_state(new_fleet, orders, portal):
+    fleet = add_jobs(new_fleet(2), orders)
+    publishing(fleet, portal)
+    pull(fleet[0], 1)
+    fleet[0].run("publish", "add", "meal")
+    assert "set public_url" in fleet[1].run("check", "--connect").stderr
+    change_job(fleet[1], bucket="1h")
+    fleet[1].add_table("meal", {"type": "object"})
+    said = fleet[1].run("check", "--connect", code=2).stderr
+    assert "its start or bucket has changed" in said and "the dataset of meal" in said
+
+
+def test_a_holder_that_has_lost_its_lease_unawares_commits_nothing(new_fleet, database, orders):
+    fleet = add_jobs(new_fleet(2), orders)
+    steal_lease_after_two_parts(database)
     with pull_in_background(fleet[0], 1) as run:
         wait_for(lambda: len(fleet[0].files("incoming", "orders")) >= 3, "a third part")
         assert "another replica is pulling" in fleet[1].run("pull", "forget", "orders", code=1).stderr
@@ -159,7 +199,11 @@ def test_a_backfill_spreads_over_the_replicas_through_a_pooler(new_fleet, pooled
 
 def test_a_failure_whose_message_is_not_utf8_shows_on_every_replica(new_fleet, orders):
     fleet = add_jobs(new_fleet(2), orders)
-    change_job(fleet[0], query="SELECT *, json_extract('{}', CAST(x'e9' AS TEXT)) AS x FROM orders WHERE at BETWEEN $START AND $END")
+    change_job(
+        fleet[0],
+        query="SELECT *, json_extract('{}', CAST(x'e9' AS TEXT)) AS x FROM orders"
+        " WHERE at BETWEEN $START AND $END",
+    )
     fleet[0].run("pull", "run", "orders", "--to", "2026-01-02", code=1)
     assert "JSON path error" in status(fleet[1])["error"]
 
@@ -176,7 +220,6 @@ def test_joining_keeps_what_each_replica_had_pulled(new_fleet, orders):
     fleet = new_fleet(2)
     for replica in fleet:
         add_job(replica, orders.source, time_format="epoch_seconds")
-    orders.run("UPDATE orders SET at = at + 0.5 WHERE id = 0")
     with on_their_own(fleet):
         pull(fleet[0], 3)
         pull(fleet[1], 5, "--from", "2026-01-03")
@@ -288,7 +331,9 @@ def test_joining_keeps_each_replicas_datasets_and_links(new_fleet, portal):
     links = [portal.link("meal"), portal.link("snack")]
     fleet.start()
     for admin in admins:
-        wait_for(lambda a=admin: {a.gateway.request("GET", link).status for link in links} == {200}, "both links")
+        wait_for(
+            lambda a=admin: {a.gateway.request("GET", link).status for link in links} == {200}, "both links"
+        )
         datasets = admin.get("/api/_datasets").json["datasets"]
         assert [each["package_id"] for each in datasets] == ["meal", "snack"]
     assert wait_for(lambda: outcomes(admins[1])[1:]) and outcomes(admins[1])[:2] == ["published", "unchanged"]
@@ -304,7 +349,9 @@ def test_jobs_wait_while_the_database_is_away(new_fleet, postgres, database, ord
         assert "the fleet's database" in fleet[0].run("pull", "run", "orders", code=1).stderr
         change_job(fleet[0], schedule=EVERY_SECOND)
         fleet.start()
-        wait_for(lambda: fleet[0].events("pull_ran") and fleet[1].events("publish_stalled"), "the jobs to try")
+        wait_for(
+            lambda: fleet[0].events("pull_ran") and fleet[1].events("publish_stalled"), "the jobs to try"
+        )
         assert admins[1].get("/api/_datasets").status == 503
         assert (fleet.landed("orders"), portal.requests) == ([], [])
         assert not [path for each in fleet for path in each.folder.glob("state/pu*.db")]
@@ -317,7 +364,11 @@ def test_jobs_wait_while_the_database_is_away(new_fleet, postgres, database, ord
 
 def hold(database, name):
     database.run("INSERT INTO landfall.sessions VALUES ('other', 'other', 9e15)")
-    database.run("INSERT INTO landfall.leases VALUES (%s, 'other', 't') ON CONFLICT (name) DO UPDATE SET session = 'other', token = 't'", [name])
+    database.run(
+        "INSERT INTO landfall.leases VALUES (%s, 'other', 't')"
+        " ON CONFLICT (name) DO UPDATE SET session = 'other', token = 't'",
+        [name],
+    )
 
 
 def let_expire(database):
@@ -348,6 +399,6 @@ def test_replay_and_retention_wait_their_turn(new_fleet, database):
         CREATE TRIGGER try BEFORE INSERT ON landfall.leases FOR EACH ROW EXECUTE FUNCTION public.try()""")
     fleet.configure(defaults={"reject_retention": "1s"})
     wait_for(lambda: database.run("SELECT last_value FROM public.tries")[0][0] >= 3, "tries for the lease")
-    assert fleet[0].rejects("bad-files", "meal") + fleet[0].rejects("bad-records", "meal")
+    assert fleet[0].rejects("bad_records", "meal")
     let_expire(database)
     wait_for(lambda: fleet[0].events("rejects_expired") + fleet[1].events("rejects_expired"), "a pass")
