@@ -96,6 +96,13 @@ static void usage_free(struct usage *usage)
     free(usage);
 }
 
+static void flush(void *context)
+{
+    struct usage *usage = context;
+    if (spool_flush(usage, false) && usage->worker)
+        worker_poke(usage);
+}
+
 static void record_delivery(void *usage, const struct ingest *ingest, enum via via)
 {
     static const enum usage_action actions[] = {
@@ -121,6 +128,9 @@ static void record_delivery(void *usage, const struct ingest *ingest, enum via v
                             .bytes = landed ? result->bytes : 0,
                             .refused = outcome == USAGE_FAILED ? 0 : result->rejected,
                         });
+    /* A part has been checkpointed, so no one will report it again. Its thread may wait. */
+    if (via == VIA_PULL)
+        flush(usage);
 }
 
 struct usage *usage_open(struct gateway *gateway, struct error *err)
@@ -132,13 +142,6 @@ struct usage *usage_open(struct gateway *gateway, struct error *err)
         return usage;
     usage_free(usage);
     return NULL;
-}
-
-static void flush(void *context)
-{
-    struct usage *usage = context;
-    if (spool_flush(usage, false) && usage->worker)
-        worker_poke(usage);
 }
 
 bool usage_start(struct usage *usage, struct error *err)
