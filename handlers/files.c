@@ -1,10 +1,10 @@
 /* GET /api/{table}/files and /api/{table}/files/{name} */
+#include "lib/sink/files.h"
 #include "handlers/handlers.h"
-
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
-#include "lib/sink/files.h"
+#include "lib/publish/publish.h"
 #include "lib/table/format.h"
 #include "lib/usage/usage.h"
 
@@ -165,5 +165,25 @@ bool handle_file(struct request *request, struct error *err)
     request->reply.content_type = format ? format->content_type : "application/octet-stream";
     request->reply.stream = &download->stream;
     reply_header(request, "Content-Disposition", attachment(request, key));
+    return true;
+}
+
+/* GET /published/{name}: an extract, for whoever holds its signed link. */
+bool handle_published(struct request *request, struct error *err)
+{
+    struct signed_link link = {request->name, request_query(request, "expires"),
+                               request_query(request, "signature")};
+    struct store_entry file;
+    struct store *store = publisher_follow(request->app->publisher, &link, &request->arena, &file, err);
+    if (!store)
+        return false;
+    struct download *extract = arena_alloc(&request->arena, sizeof *extract);
+    *extract = (struct download){{.size = file.size, .read = read_download}, request, store, file.key};
+    request->reply.status = 200;
+    request->reply.content_type = "text/csv; charset=utf-8; header=present";
+    request->reply.stream = &extract->stream;
+    reply_header(request, "Cache-Control", "no-store"); /* or a cache would outlast the link */
+    reply_header(request, "Content-Disposition", "attachment");
+    reply_header(request, "Access-Control-Allow-Origin", "*"); /* for the portal's previews */
     return true;
 }

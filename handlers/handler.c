@@ -49,8 +49,7 @@ json_t *request_json(struct request *request, struct error *err)
                                                       : json_object());
     if (json_is_object(json))
         return json;
-    fail(err, ERROR_INVALID, "%s", json ? "the body must be a JSON object" : err->message);
-    return NULL;
+    return fail_null(err, ERROR_INVALID, "%s", json ? "the body must be a JSON object" : err->message);
 }
 
 void request_defer(struct request *request, handler_fn *next, void *state)

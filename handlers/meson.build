@@ -1,8 +1,6 @@
 sources += files(
   'check.c', 'console.c', 'datasets.c', 'docs.c', 'files.c', 'fleet.c',
-  'handler.c', 'ingest.c', 'metrics.c',
-  'openapi.c', 'overview.c', 'problem.c', 'published.c', 'pulls.c', 'rejects.c', 'schema.c', 'statistics.c',
-  'tables.c',
+  'handler.c', 'ingest.c', 'openapi.c', 'overview.c', 'problem.c', 'rejects.c', 'statistics.c', 'tables.c',
 )
 
 embedded = files(

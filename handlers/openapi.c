@@ -73,18 +73,6 @@ static json_t *request_body(const struct table *table, const struct schema *sche
                      "description", "One record, or a root that wraps many.");
 }
 
-static void describe_records(struct description *description, json_t *operation, const struct table *table)
-{
-    struct error unusable;
-    const struct table_version *current = table_version(table, NULL, &unusable);
-    if (current)
-        schema_write_components(current->schema, table->name, &description->schemas);
-    else
-        buf_printf(&description->schemas, ",\"%s\":{\"description\":\"There is no current schema.\"}",
-                   table->name);
-    json_object_set_new(operation, "requestBody", request_body(table, current ? current->schema : NULL));
-}
-
 static void list_versions(json_t *operation, const struct table *table)
 {
     json_t *parameter;
@@ -123,8 +111,16 @@ static void describe_operation(struct description *description, const struct rou
             operation, json_pack("{ss++, s[s]}", "operationId", table->name, ".", id, "tags", table->name));
         list_versions(operation, table);
     }
-    if (table && route->handle == handle_ingest)
-        describe_records(description, operation, table);
+    if (table && route->handle == handle_ingest) {
+        struct error unusable;
+        const struct table_version *current = table_version(table, NULL, &unusable);
+        if (current)
+            schema_write_components(current->schema, table->name, &description->schemas);
+        else
+            buf_printf(&description->schemas, ",\"%s\":{\"description\":\"There is no current schema.\"}",
+                       table->name);
+        json_object_set_new(operation, "requestBody", request_body(table, current ? current->schema : NULL));
+    }
 
     char *method = arena_text(arena, slice_of(route->method));
     for (char *c = method; *c; c++)

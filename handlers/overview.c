@@ -1,8 +1,9 @@
-/* GET /api/_overview: the figures that the console shows. Periods with no traffic are left out. */
+/* GET /api/_overview and /api/_pulls: the figures that the console shows. Periods with no traffic are left
+ * out. */
 #include "handlers/handlers.h"
-
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
+#include "lib/pull/pull.h"
 #include "lib/state/db.h"
 #include "lib/usage/figures.h"
 
@@ -117,4 +118,10 @@ bool handle_overview(struct request *request, struct error *err)
                          document_time(request->time_ms), "updated", updated, "events",
                          usage_keeps_events(usage)));
     return add_tables(request, db, err) && add_clients(request, err);
+}
+
+bool handle_pulls(struct request *request, struct error *err)
+{
+    json_t *status = pulls_status(request->app->pulls, NULL, err);
+    return status && reply_json(request, 200, status);
 }

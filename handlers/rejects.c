@@ -78,29 +78,26 @@ static bool check_selection(const struct selection *selection, bool all, struct 
 }
 
 /* Neither a purge nor a replay can be undone, so a misspelt dry_run or bound must not be passed over. */
-static bool check_query(const struct request *request, const char *const *known, struct error *err)
+static bool check_query(const struct request *request, struct error *err)
 {
     for (size_t i = 0; i < request->query.count; i++) {
         const struct field *given = &request->query.items[i];
-        const char *const *name = known;
-        while (*name && strcmp(*name, given->name) != 0)
-            name++;
-        if (!*name && *given->name && strcmp(given->name, "code") != 0)
+        bool is_known = slice_in_words(slice_of(given->name), request->route->parameters, slice_equal);
+        if (!is_known && *given->name && strcmp(given->name, "code") != 0)
             return fail(err, ERROR_INVALID, "query parameter %zu is not one that this route takes", i + 1);
-        if (*name && request_query(request, *name) != given->value)
-            return fail(err, ERROR_INVALID, "the query parameter %s is repeated", *name);
+        if (is_known && request_query(request, given->name) != given->value)
+            return fail(err, ERROR_INVALID, "the query parameter %s is repeated", given->name);
     }
     return true;
 }
 
 bool handle_purge(struct request *request, struct error *err)
 {
-    static const char *const known[] = {"id", "client", "since", "until", "replayed", "all", "dry_run", NULL};
     const char *id = request_query(request, "id");
     struct selection selection = {.ids = {&id, id != NULL}, .cancel = &request->app->stopping};
     bool all = false, dry_run = false;
     size_t purged = 0;
-    return check_query(request, known, err) && read_filter(request, &selection.filter, err) &&
+    return check_query(request, err) && read_filter(request, &selection.filter, err) &&
            request_query_bool(request, "all", &all, err) &&
            request_query_bool(request, "replayed", &selection.replayed_only, err) &&
            request_query_bool(request, "dry_run", &dry_run, err) && check_selection(&selection, all, err) &&
@@ -138,8 +135,7 @@ bool handle_replay(struct request *request, struct error *err)
     }
     /* As on the ingest route; ignoring it here would land what the caller only meant to try. */
     bool dry_by_query = false;
-    if (!check_query(request, (const char *[]){"dry_run", NULL}, err) ||
-        !request_query_bool(request, "dry_run", &dry_by_query, err) ||
+    if (!check_query(request, err) || !request_query_bool(request, "dry_run", &dry_by_query, err) ||
         !check_selection(&order.replay.selection, order.all, err))
         return false;
     order.replay.dry_run |= dry_by_query;

@@ -5,19 +5,6 @@
 #include "lib/state/db.h"
 #include "lib/usage/figures.h"
 
-static json_t *without_table(json_t *rows)
-{
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        json_object_del(json_array_get(rows, i), "table");
-    return rows;
-}
-
-static json_t *quiet_month(const char *month)
-{
-    return json_pack("{ss, si, si, si, si, si, si}", "month", month, "uploads", 0, "records", 0, "bytes", 0,
-                     "rejected", 0, "downloads", 0, "clients", 0);
-}
-
 /* `busy` has a row for some of the months, newest first. */
 static json_t *every_month(json_t *busy, int64_t now_ms)
 {
@@ -27,8 +14,11 @@ static json_t *every_month(json_t *busy, int64_t now_ms)
         struct time_text month = time_format(month_start_ms(now_ms, back));
         month.text[strlen("2026-03")] = '\0';
         json_t *row = json_array_get(busy, next);
+        json_object_del(row, "table");
         bool is_busy = row && strcmp(json_string_value(json_object_get(row, "month")), month.text) == 0;
-        json_array_append_new(months, is_busy ? json_incref(row) : quiet_month(month.text));
+        json_auto_t *quiet = json_pack("{ss, si, si, si, si, si, si}", "month", month.text, "uploads", 0,
+                                       "records", 0, "bytes", 0, "rejected", 0, "downloads", 0, "clients", 0);
+        json_array_append(months, is_busy ? row : quiet);
         next += is_busy;
     }
     return months;
@@ -57,8 +47,7 @@ bool handle_statistics(struct request *request, struct error *err)
     if (!updated)
         return false;
     reply_json(request, 200,
-               json_pack("{so, so}", "updated", updated, "months",
-                         every_month(without_table(months), request->time_ms)));
+               json_pack("{so, so}", "updated", updated, "months", every_month(months, request->time_ms)));
     reply_list(request, "by_client");
     query.by_client = true;
     query.client = client_is_admin(request->caller.client) ? NULL : client_name(request->caller.client);

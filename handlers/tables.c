@@ -1,21 +1,15 @@
-/* GET /api */
+/* GET /api and /api/{table}/schema */
 #include "handlers/handlers.h"
 
 static json_t *describe(const struct table *table, unsigned grants)
 {
-    static const struct {
-        enum grant grant;
-        const char *name;
-    } rights[] = {{GRANT_WRITE, "write"}, {GRANT_READ, "read"}, {GRANT_DOWNLOAD, "download"}};
-    json_t *granted = json_array(), *versions = json_array();
-    for (size_t i = 0; i < COUNT_OF(rights); i++)
-        if (grants & rights[i].grant)
-            json_array_append_new(granted, json_string(rights[i].name));
+    json_t *versions = json_array();
     for (size_t i = 0; i < table->version_count; i++)
         json_array_append_new(versions, json_string(table->versions[i].name));
-    return json_pack("{s:s, s:o, s:o, s:s, s:I}", "name", table->name, "grants", granted, "versions",
-                     versions, "on_invalid", table->on_invalid == ON_INVALID_SPLIT ? "split" : "reject",
-                     "body_bytes", (json_int_t)table->body_bytes);
+    return json_pack("{s:s, s:o, s:o, s:s, s:I}", "name", table->name, "grants", grants_describe(grants),
+                     "versions", versions, "on_invalid",
+                     table->on_invalid == ON_INVALID_SPLIT ? "split" : "reject", "body_bytes",
+                     (json_int_t)table->body_bytes);
 }
 
 bool handle_tables(struct request *request, struct error *err)
@@ -31,4 +25,15 @@ bool handle_tables(struct request *request, struct error *err)
             return false;
     }
     return true;
+}
+
+bool handle_schema(struct request *request, struct error *err)
+{
+    const struct table_version *version =
+        table_version(request->table, request_query(request, "schema_version"), err);
+    if (!version)
+        return false;
+    reply_bytes(request, 200, "application/schema+json", SLICE(""));
+    schema_bundle(version->schema, &request->reply.body);
+    return buf_check(&request->reply.body, err);
 }

@@ -121,24 +121,6 @@ static void reply_too_busy(struct request *request)
     reply_problem(request, PROBLEM_UNAVAILABLE, "too many requests are waiting their turn", NULL);
 }
 
-static struct exchange *new_exchange(struct connection *connection, const char *method)
-{
-    struct exchange *exchange = connection->exchange = must_alloc(sizeof *exchange);
-    exchange->connection = connection;
-    exchange->is_head = strcmp(method, "HEAD") == 0;
-    exchange->started_us = exchange->judged_us = clock_steady_us();
-
-    struct request *request = &exchange->request;
-    request->app = connection->site->app;
-    request->catalog = gateway_catalog(request->app->gateway);
-    request->reservation.budget = &request->app->gateway->budget;
-    request->arena.reservation = request->body.reservation = &request->reservation;
-    request->time_ms = clock_now_ms();
-    request->id = uuid_new(request->time_ms);
-    request->wake = wake;
-    return exchange;
-}
-
 static void admit_waiting(struct exchange *exchange)
 {
     exchange->attempt.may_wait = true;
@@ -162,8 +144,19 @@ static bool begin_body(struct exchange *exchange)
 
 static bool begin(struct connection *connection, const struct request_line *line)
 {
-    struct exchange *exchange = new_exchange(connection, line->method);
+    struct exchange *exchange = connection->exchange = must_alloc(sizeof *exchange);
+    exchange->connection = connection;
+    exchange->is_head = strcmp(line->method, "HEAD") == 0;
+    exchange->started_us = exchange->judged_us = clock_steady_us();
+
     struct request *request = &exchange->request;
+    request->app = connection->site->app;
+    request->catalog = gateway_catalog(request->app->gateway);
+    request->reservation.budget = &request->app->gateway->budget;
+    request->arena.reservation = request->body.reservation = &request->reservation;
+    request->time_ms = clock_now_ms();
+    request->id = uuid_new(request->time_ms);
+    request->wake = wake;
     if (!router_match(exchange, line))
         return begin_body(exchange);
     exchange->attempt = (struct attempt){request->headers, request->query, connection->peer};

@@ -61,19 +61,6 @@ bool listener_check(const char *address, struct error *err)
     return resolve(address, &found, err);
 }
 
-static void describe(struct listener *listener)
-{
-    struct sockaddr_storage bound = {0};
-    socklen_t length = sizeof bound;
-    char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
-    getsockname(listener->fd, (struct sockaddr *)&bound, &length);
-    getnameinfo((struct sockaddr *)&bound, length, host, sizeof host, port, sizeof port,
-                NI_NUMERICHOST | NI_NUMERICSERV);
-    snprintf(listener->address, sizeof listener->address, bound.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s",
-             host, port);
-    listener->is_loopback = slice_starts_with(slice_of(host), SLICE("127.")) || strcmp(host, "::1") == 0;
-}
-
 struct listener *listener_open(const char *address, struct error *err)
 {
     SCOPED(addresses_release) struct addrinfo *found = NULL;
@@ -90,7 +77,15 @@ struct listener *listener_open(const char *address, struct error *err)
     }
     struct listener *listener = must_alloc(sizeof *listener);
     *listener = (struct listener){fd, eventfd(0, EFD_CLOEXEC), eventfd(0, EFD_CLOEXEC)};
-    describe(listener);
+    struct sockaddr_storage bound = {0};
+    socklen_t length = sizeof bound;
+    char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
+    getsockname(listener->fd, (struct sockaddr *)&bound, &length);
+    getnameinfo((struct sockaddr *)&bound, length, host, sizeof host, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    snprintf(listener->address, sizeof listener->address, bound.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s",
+             host, port);
+    listener->is_loopback = slice_starts_with(slice_of(host), SLICE("127.")) || strcmp(host, "::1") == 0;
     return listener;
 }
 
@@ -120,14 +115,6 @@ static void turn_away(struct listener *listener, int fd, const char *why)
     }
 }
 
-static size_t count_connections(const struct listener *listener)
-{
-    size_t total = 0;
-    for (size_t i = 0; i < listener->loop_count; i++)
-        total += loop_connections(listener->loops[i]);
-    return total;
-}
-
 /* In a burst the loops lag, with connections yet to take in or to close. The choice of who gives way waits
  * for them, or it would fall on the few that they had before. */
 static bool make_room(struct listener *listener)
@@ -137,7 +124,9 @@ static bool make_room(struct listener *listener)
     size_t limit = seats->requests.limit;
     size_t max_lag = limit / 4 < SEATS_MAX_LEAVING ? limit / 4 : SEATS_MAX_LEAVING - 1;
     for (int waited_ms = 0; waited_ms < MAX_WAIT_MS; waited_ms++) {
-        size_t count = count_connections(listener);
+        size_t count = 0;
+        for (size_t i = 0; i < listener->loop_count; i++)
+            count += loop_connections(listener->loops[i]);
         if (count < limit)
             return true;
         if (count <= seats->seated + max_lag)

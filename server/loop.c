@@ -38,7 +38,7 @@ struct loop {
     struct buf arrivals;
     atomic_bool has_mail;
 
-    struct connection *connections;
+    LIST_HEAD(, connection) connections;
     struct pollfd watched[WATCH_LINGERING + MAX_LINGERING];
     int64_t linger_until_ms[WATCH_LINGERING + MAX_LINGERING];
     size_t watched_count;
@@ -96,16 +96,6 @@ void connection_linger(struct connection *connection)
         connection->lingering_fd = fcntl(connection->fd, F_DUPFD_CLOEXEC, 0);
 }
 
-static void start_lingering(struct loop *loop, int fd)
-{
-    if (loop->watched_count == COUNT_OF(loop->watched) || shutdown(fd, SHUT_WR) < 0) {
-        close(fd);
-        return;
-    }
-    loop->linger_until_ms[loop->watched_count] = clock_steady_ms() + LINGER_MS;
-    loop->watched[loop->watched_count++] = (struct pollfd){fd, POLLIN};
-}
-
 static void drain_lingering(struct loop *loop, int64_t now)
 {
     enum { DISCARD_BYTES = 1 << 20 };
@@ -138,23 +128,23 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **stat
             .is_fresh = true,
             .loop = loop,
             .mhd = mhd,
-            .next = loop->connections,
             .lingering_fd = -1};
         connection->deadline_ms =
             clock_steady_ms() + loop->site->app->gateway->settings->limits.header_timeout_ms;
-        if (connection->next)
-            connection->next->previous = connection;
-        loop->connections = connection;
+        LIST_INSERT_HEAD(&loop->connections, connection, link);
         seat_enter(&connection->seat, loop->seats, connection->fd, connection->peer);
         loop->connection_count++;
         return;
     }
-    *(connection->previous ? &connection->previous->next : &loop->connections) = connection->next;
-    if (connection->next)
-        connection->next->previous = connection->previous;
+    LIST_REMOVE(connection, link);
     seat_leave(&connection->seat);
-    if (connection->lingering_fd >= 0)
-        start_lingering(loop, connection->lingering_fd);
+    int fd = connection->lingering_fd;
+    if (fd >= 0 && loop->watched_count < COUNT_OF(loop->watched) && shutdown(fd, SHUT_WR) == 0) {
+        loop->linger_until_ms[loop->watched_count] = clock_steady_ms() + LINGER_MS;
+        loop->watched[loop->watched_count++] = (struct pollfd){fd, POLLIN};
+    } else {
+        fd_release(&fd);
+    }
     loop->connection_count--;
     free(connection);
 }
@@ -289,7 +279,8 @@ static void cut_off_slow_clients(struct loop *loop, int64_t now)
     int64_t stopping_since = loop->stopping_since_ms;
     bool out_of_time = stopping_since && now > stopping_since + LAST_BYTE_MS;
     loop->next_sweep_ms = now + SWEEP_MS;
-    for (struct connection *connection = loop->connections; connection; connection = connection->next) {
+    struct connection *connection;
+    LIST_FOREACH (connection, &loop->connections, link) {
         bool is_late = connection->deadline_ms && (now >= connection->deadline_ms || out_of_time);
         loop->events->tick(connection, now, is_late);
         if (is_late) {
@@ -304,7 +295,8 @@ static bool is_finished(const struct loop *loop, int64_t now)
     int64_t stopping_since = loop->stopping_since_ms;
     if (!stopping_since || (loop->connection_count && now < stopping_since + LAST_CALL_MS) || loop->has_mail)
         return false;
-    for (const struct connection *connection = loop->connections; connection; connection = connection->next)
+    const struct connection *connection;
+    LIST_FOREACH (connection, &loop->connections, link)
         if (connection->exchange)
             return false;
     return true;
@@ -314,7 +306,7 @@ static int time_to_wait_ms(const struct loop *loop)
 {
     MHD_UNSIGNED_LONG_LONG wanted = SWEEP_MS;
     bool has_timeout = MHD_get_timeout(loop->daemon, &wanted) == MHD_YES;
-    if (!has_timeout && !loop->connections && loop->watched_count == WATCH_LINGERING &&
+    if (!has_timeout && LIST_EMPTY(&loop->connections) && loop->watched_count == WATCH_LINGERING &&
         !loop->stopping_since_ms)
         return -1;
     return wanted < SWEEP_MS ? (int)wanted : SWEEP_MS;

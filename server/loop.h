@@ -32,7 +32,8 @@ struct connection {
     /* The loop's own. */
     struct loop *loop;
     struct MHD_Connection *mhd;
-    struct connection *previous, *next, *next_woken;
+    LIST_ENTRY(connection) link;
+    struct connection *next_woken;
     int lingering_fd; /* -1 if there is none */
 };
 

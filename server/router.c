@@ -117,25 +117,10 @@ static bool fits(const char *pattern, struct slice path, struct match *match)
     return !next_segment(&path, &segment);
 }
 
-/* A proxy may send the whole URL. */
-static struct slice path_of(const char *url)
-{
-    const char *authority = url[0] == '/' ? NULL : strstr(url, "://");
-    return slice_of(authority ? strchrnul(authority + strlen("://"), '/') : url);
-}
-
-static const struct route *first_fit(const struct route *routes, struct slice path, struct match *match)
-{
-    for (const struct route *route = routes; route->path; route++)
-        if (fits(route->path, path, match))
-            return route;
-    return NULL;
-}
-
 static const struct route *with_method(const struct route *first, const char *method)
 {
     method = strcmp(method, "HEAD") == 0 ? "GET" : method;
-    for (const struct route *route = first; first && route->path; route++)
+    for (const struct route *route = first; route->path; route++)
         if (strcmp(route->method, method) == 0 && strcmp(route->path, first->path) == 0)
             return route;
     return NULL;
@@ -144,11 +129,7 @@ static const struct route *with_method(const struct route *first, const char *me
 static bool match_alias(struct exchange *exchange, struct slice path)
 {
     struct request *request = &exchange->request;
-    while (slice_starts_with(path, SLICE("/")))
-        path = slice_after(path, 1);
-    while (slice_ends_with(path, SLICE("/")))
-        path.len--;
-    const struct table *table = catalog_table_at(request->catalog, path);
+    const struct table *table = catalog_table_at(request->catalog, slice_strip(path, "/"));
     for (const struct route *route = exchange->connection->site->routes; table && route->path; route++) {
         if (route->handle == handle_ingest) {
             request->route = route;
@@ -159,17 +140,6 @@ static bool match_alias(struct exchange *exchange, struct slice path)
     return false;
 }
 
-static void refuse_method(struct request *request, const struct route *first)
-{
-    const char *allowed = first->method;
-    for (const struct route *route = first + 1; route->path; route++)
-        if (strcmp(route->path, first->path) == 0)
-            allowed = arena_printf(&request->arena, "%s, %s", allowed, route->method);
-    reply_header(request, "Allow", allowed);
-    reply_problem(request, PROBLEM_WRONG_METHOD, arena_printf(&request->arena, "this path takes %s", allowed),
-                  NULL);
-}
-
 bool router_match(struct exchange *exchange, const struct request_line *line)
 {
     struct request *request = &exchange->request;
@@ -178,19 +148,28 @@ bool router_match(struct exchange *exchange, const struct request_line *line)
     if (!connection_read_head(exchange->connection, request, &err) || !tidy_headers(request, &err) ||
         !read_framing(exchange, line->is_http_1_0, &err) || !decode_query(request, &err))
         return !reply_error(request, &err);
-    struct slice path = path_of(line->url);
+    /* A proxy may send the whole URL. */
+    const char *authority = line->url[0] == '/' ? NULL : strstr(line->url, "://");
+    struct slice path = slice_of(authority ? strchrnul(authority + strlen("://"), '/') : line->url);
     struct match match = {0};
-    const struct route *first = first_fit(exchange->connection->site->routes, path, &match);
+    const struct route *first = exchange->connection->site->routes;
+    while (first->path && !fits(first->path, path, &match))
+        first++;
     request->route = with_method(first, line->method);
     bool names_a_table = request->route && catalog_table(request->catalog, match.table);
     if (!names_a_table && strcmp(line->method, "POST") == 0 && match_alias(exchange, path))
         return true;
+    if (!first->path)
+        return !reply_problem(request, PROBLEM_NOT_FOUND,
+                              "there is no such route; records go to POST /api/{table}", NULL);
     if (!request->route) {
-        if (first)
-            refuse_method(request, first);
-        else
-            reply_problem(request, PROBLEM_NOT_FOUND,
-                          "there is no such route; records go to POST /api/{table}", NULL);
+        const char *allowed = first->method;
+        for (const struct route *route = first + 1; route->path; route++)
+            if (strcmp(route->path, first->path) == 0)
+                allowed = arena_printf(&request->arena, "%s, %s", allowed, route->method);
+        reply_header(request, "Allow", allowed);
+        reply_problem(request, PROBLEM_WRONG_METHOD,
+                      arena_printf(&request->arena, "this path takes %s", allowed), NULL);
         return false;
     }
     const char *table = url_decode(&request->arena, match.table);
@@ -251,14 +230,6 @@ static bool check_declared_size(struct exchange *exchange, struct error *err)
     return true;
 }
 
-static bool takes_parameter(const struct route *route, struct slice name)
-{
-    for (struct slice rest = slice_of(route->parameters), known; slice_split(&rest, ' ', &known);)
-        if (slice_equal(known, name))
-            return true;
-    return false;
-}
-
 /* Senders and proxies add parameters of their own, so only what was surely meant for the gateway is refused.
  */
 static bool check_query(const struct request *request, struct error *err)
@@ -267,7 +238,7 @@ static bool check_query(const struct request *request, struct error *err)
     for (size_t i = 0; i < request->query.count; i++) {
         const struct field *given = &request->query.items[i];
         struct slice name = slice_of(given->name);
-        if (takes_parameter(route, name)) {
+        if (slice_in_words(name, route->parameters, slice_equal)) {
             if (strcmp(request_query(request, given->name), given->value) != 0)
                 return fail(err, ERROR_INVALID, "the query parameter %s is repeated", given->name);
             continue;

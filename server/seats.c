@@ -16,19 +16,14 @@ void seat_enter(struct seat *seat, struct seats *seats, int fd, const struct soc
     *seat = (struct seat){
         .seats = seats, .fd = fd, .network = address_hash(&address), .idle_since_ms = clock_steady_ms()};
     LOCKED(&seats->mutex);
-    seat->next = seats->first;
-    if (seat->next)
-        seat->next->previous = seat;
-    seats->first = seat;
+    LIST_INSERT_HEAD(&seats->all, seat, link);
     seats->seated++;
 }
 
 void seat_leave(struct seat *seat)
 {
     LOCKED(&seat->seats->mutex);
-    *(seat->previous ? &seat->previous->next : &seat->seats->first) = seat->next;
-    if (seat->next)
-        seat->next->previous = seat->previous;
+    LIST_REMOVE(seat, link);
     seat->seats->seated -= seat->idle_since_ms != SEAT_LOST;
 }
 
@@ -67,13 +62,14 @@ bool seats_displace(struct seats *seats)
     uint32_t strangers[NETWORK_BUCKETS] = {0};
     int64_t now = clock_steady_ms();
     LOCKED(&seats->mutex);
-    for (const struct seat *seat = seats->first; seat; seat = seat->next)
+    struct seat *seat;
+    LIST_FOREACH (seat, &seats->all, link)
         strangers[seat->network % NETWORK_BUCKETS] += !seat->is_known && seat->idle_since_ms >= 0;
     for (;;) {
         struct seat *chosen = NULL;
         size_t chosen_rank = 1;
         int64_t chosen_since = INT64_MAX;
-        for (struct seat *seat = seats->first; seat; seat = seat->next) {
+        LIST_FOREACH (seat, &seats->all, link) {
             int64_t since = seat->idle_since_ms;
             size_t its_rank =
                 since < 0 ? 0 : rank(seat, now - since, strangers[seat->network % NETWORK_BUCKETS]);

@@ -3,6 +3,7 @@
  * Threads: any. */
 #pragma once
 
+#include <sys/queue.h>
 #include <sys/socket.h>
 
 #include "lib/base/budget.h"
@@ -15,14 +16,14 @@ enum { SEATS_MAX_LEAVING = 32 };
 struct seats {
     struct budget requests;
     pthread_mutex_t mutex;
-    struct seat *first;
+    LIST_HEAD(, seat) all;
     _Atomic size_t seated; /* of those, the ones that have not been displaced */
 };
 
 /* One connection's place. Its loop makes every call that takes it. */
 struct seat {
     struct seats *seats;
-    struct seat *previous, *next;
+    LIST_ENTRY(seat) link;
     int fd;
     uint64_t network;
     _Atomic int64_t idle_since_ms; /* on the steady clock, or SEAT_BUSY or SEAT_LOST */

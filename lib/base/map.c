@@ -18,8 +18,8 @@ static void grow(struct map *map)
 {
     struct map larger = {.count = map->count, .capacity = map->capacity ? map->capacity * 2 : 16};
     larger.slots = must_alloc(larger.capacity * sizeof *larger.slots);
-    MAP_EACH(entry, map)
-    *find(&larger, entry->key, entry->hash) = *entry;
+    MAP_EACH (entry, map)
+        *find(&larger, entry->key, entry->hash) = *entry;
     free(map->slots);
     *map = larger;
 }

@@ -74,8 +74,8 @@ void series_observe_us(struct series *histogram, int64_t duration_us)
 void metric_hide_all(struct metric *gauge)
 {
     LOCKED(&mutex);
-    MAP_EACH(entry, &gauge->series)
-    ((struct series *)entry->value)->hidden = true;
+    MAP_EACH (entry, &gauge->series)
+        ((struct series *)entry->value)->hidden = true;
 }
 
 static void export_name(struct buf *out, const char *name, const char *suffix, const struct series *series)
@@ -111,8 +111,7 @@ void metrics_export(struct buf *out)
     for (const struct metric *metric = registry; metric; metric = metric->next) {
         buf_printf(out, "# HELP %s %s\n# TYPE %s %s\n", metric->name, metric->help, metric->name,
                    type_names[metric->type]);
-        MAP_EACH(entry, &metric->series)
-        {
+        MAP_EACH (entry, &metric->series) {
             const struct series *series = entry->value;
             if (metric->type == METRIC_HISTOGRAM) {
                 export_histogram(out, metric->name, series);

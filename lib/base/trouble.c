@@ -97,8 +97,7 @@ void trouble_each(trouble_visitor *visit, void *context)
     int64_t now = clock_steady_ms();
     LOCKED(&mutex);
     const struct stall *stall;
-    LIST_FOREACH(stall, &stalls, link)
-    {
+    LIST_FOREACH (stall, &stalls, link) {
         if (now < stall->due_ms)
             continue;
         struct error err;
@@ -140,8 +139,8 @@ bool stall_any(void)
     int64_t now = clock_steady_ms();
     LOCKED(&mutex);
     const struct stall *stall;
-    LIST_FOREACH(stall, &stalls, link)
-    if (now >= stall->due_ms)
-        return true;
+    LIST_FOREACH (stall, &stalls, link)
+        if (now >= stall->due_ms)
+            return true;
     return false;
 }

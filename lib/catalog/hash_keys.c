@@ -30,9 +30,8 @@ static json_t *read_known(const char *path, struct arena *arena, struct error *e
     json_int_t format = json_integer_value(json_object_get(file, "format"));
     if (format == FORMAT && json_is_object(known))
         return known;
-    error_set(err, ERROR_CONFIG, "%s has format version %lld, and this release reads %d", path, format,
-              FORMAT);
-    return NULL;
+    return fail_null(err, ERROR_CONFIG, "%s has format version %lld, and this release reads %d", path, format,
+                     FORMAT);
 }
 
 /* Or NULL. Where a table and the defaults name one field, the table's rule is the one that is applied. */

@@ -126,14 +126,6 @@ static bool check_fleet(const struct settings *settings, struct error *err)
 #endif
 }
 
-static bool fail_for_missing(const char *path, struct error *err)
-{
-    SCOPED(heap_release) char *as_text = must_printf("%s.txt", path);
-    if (access(as_text, F_OK) == 0)
-        return fail(err, ERROR_CONFIG, "there is no %s, but there is %s: rename it", path, as_text);
-    return fail(err, ERROR_CONFIG, "there is no %s: run `landfall init`, or name one with --config", path);
-}
-
 static bool read_settings(struct settings *settings, const char *path, struct error *err)
 {
     struct arena *arena = &settings->arena;
@@ -141,8 +133,14 @@ static bool read_settings(struct settings *settings, const char *path, struct er
         (struct option_scope){arena, arena_text(arena, slice_of(path)), path_parent(arena, path)};
     const struct option_scope *scope = &settings->scope;
     SCOPED(buf_release) struct buf text = {0};
-    if (!file_read(path, &text, err))
-        return err->kind == ERROR_NOT_FOUND && fail_for_missing(path, err);
+    if (!file_read(path, &text, err)) {
+        if (err->kind != ERROR_NOT_FOUND)
+            return false;
+        if (access(arena_printf(arena, "%s.txt", path), F_OK) == 0)
+            return fail(err, ERROR_CONFIG, "there is no %s, but there is %s.txt: rename it", path, path);
+        return fail(err, ERROR_CONFIG, "there is no %s: run `landfall init`, or name one with --config",
+                    path);
+    }
     settings->text = (struct slice){arena_text(arena, buf_slice(&text)), text.len};
     settings->document = document_keep(arena, edited_parse(settings->text, path, err));
     if (!settings->document || !secrets_expand(scope, settings->document, err) ||

@@ -17,8 +17,8 @@ struct slice batch_body(const struct batch *batch, const struct mark *first, con
 struct slice batch_record(const struct batch *batch, const struct mark *mark)
 {
     struct slice text = slice_trim((struct slice){batch->text + mark->offset, mark[1].offset - mark->offset});
-    while (slice_starts_with(text, BYTE_ORDER_MARK))
-        text = slice_trim(slice_after(text, BYTE_ORDER_MARK.len));
+    while (slice_take(&text, BYTE_ORDER_MARK))
+        text = slice_trim(text);
     if (batch->in_array && text.len) {
         text = slice_after(text, 1);
         text.len -= !mark[1].is_comma && slice_ends_with(text, SLICE("]"));
@@ -183,29 +183,28 @@ static bool scan(struct scanner *scanner, struct error *err)
     return true;
 }
 
-static bool scan_file(struct scanner *scanner, struct send_input *input, struct error *err)
+static void scanner_release(struct scanner *scanner)
 {
-    struct pending *pending = &scanner->pending;
-    if (!add_mark(pending, (struct mark){.line = 1, .column = 1}, false, err))
-        return false;
-    for (struct slice piece; send_input_read(input, SIZE_MAX, &piece, err);) {
-        if (!piece.len) {
-            size_t end_line = scanner->last_token_line + 1;
-            return add_mark(pending, (struct mark){pending->text.len, end_line, 1, false}, true, err);
-        }
-        buf_add(&pending->text, piece);
-        if (!buf_check(&pending->text, err) || !scan(scanner, err))
-            return false;
-    }
-    return false;
+    pending_release(&scanner->pending);
 }
 
 static bool batch_json(struct batcher *batcher, struct send_input *input, bool by_lines, struct error *err)
 {
+    SCOPED(scanner_release)
     struct scanner scanner = {.pending = {.batcher = batcher, .by_lines = by_lines}, .line = 1, .column = 1};
-    bool done = scan_file(&scanner, input, err);
-    pending_release(&scanner.pending);
-    return done;
+    struct pending *pending = &scanner.pending;
+    if (!add_mark(pending, (struct mark){.line = 1, .column = 1}, false, err))
+        return false;
+    for (struct slice piece; send_input_read(input, SIZE_MAX, &piece, err);) {
+        if (!piece.len) {
+            size_t end_line = scanner.last_token_line + 1;
+            return add_mark(pending, (struct mark){pending->text.len, end_line, 1, false}, true, err);
+        }
+        buf_add(&pending->text, piece);
+        if (!buf_check(&pending->text, err) || !scan(&scanner, err))
+            return false;
+    }
+    return false;
 }
 
 struct converter {
@@ -259,8 +258,7 @@ bool batcher_run(struct batcher *batcher, struct send_input *input, const char *
         (media_needs_recoding(&media) && !send_input_recode(input, media.charset, err)) ||
         !send_input_peek(input, &head, err))
         return false;
-    size_t mark_length = slice_starts_with(head, BYTE_ORDER_MARK) ? BYTE_ORDER_MARK.len : 0;
-    head = slice_after(head, mark_length);
+    size_t mark_length = slice_take(&head, BYTE_ORDER_MARK) ? BYTE_ORDER_MARK.len : 0;
     if (!media.format->convert && slice_starts_with(slice_trim(head), SLICE("<")))
         media.format = &xml_format;
     if (media.format->convert)

@@ -366,26 +366,6 @@ static bool recall(struct transfer *transfer, struct error *err)
     return !transfer->must_stop;
 }
 
-static bool run_transfer(struct transfer *transfer, struct error *err)
-{
-    struct send_job *job = transfer->job;
-    if (transfer->ledger && !recall(transfer, err))
-        return false;
-    transfer->batcher.take = send_batch;
-    return batcher_run(&transfer->batcher, transfer->input, job->path, err) &&
-           (!transfer->ledger || job->problems || ledger_finish(transfer->ledger, err));
-}
-
-static void identify(const struct send_job *job, const char *path, const struct stat *file, struct buf *out)
-{
-    if (job->choice == SEND_AGAIN || !S_ISREG(file->st_mode))
-        buf_add_text(out, uuid_new(clock_now_ms()).text);
-    else
-        buf_printf(out, "%s %s %s %jd %jd.%ld", job->table, slice_of(job->client->schema_version).ptr,
-                   path ? path : job->path, (intmax_t)file->st_size, (intmax_t)file->st_mtim.tv_sec,
-                   file->st_mtim.tv_nsec);
-}
-
 bool send_file(struct send_job *job, struct error *err)
 {
     SCOPED(send_input_close) struct send_input input = {0};
@@ -408,8 +388,17 @@ bool send_file(struct send_job *job, struct error *err)
         .input = &input,
         .ledger = ledger,
     };
-    identify(job, path, &input.status, &transfer.identity);
-    bool done = run_transfer(&transfer, err);
+    if (job->choice == SEND_AGAIN || !S_ISREG(input.status.st_mode))
+        buf_add_text(&transfer.identity, uuid_new(clock_now_ms()).text);
+    else
+        buf_printf(&transfer.identity, "%s %s %s %jd %jd.%ld", job->table,
+                   slice_of(job->client->schema_version).ptr, path ? path : job->path,
+                   (intmax_t)input.status.st_size, (intmax_t)input.status.st_mtim.tv_sec,
+                   input.status.st_mtim.tv_nsec);
+    bool done = !ledger || recall(&transfer, err);
+    transfer.batcher.take = send_batch;
+    done = done && batcher_run(&transfer.batcher, &input, job->path, err) &&
+           (!ledger || job->problems || ledger_finish(ledger, err));
     buf_release(&transfer.identity);
     buf_release(&transfer.prints);
     if (done)

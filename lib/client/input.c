@@ -85,15 +85,6 @@ static bool recode_piece(struct send_input *input, struct error *err)
     return ok;
 }
 
-static bool refill(struct send_input *input, struct error *err)
-{
-    if (!(input->inflater ? unpack_piece(input, err) : read_piece(input->file, &input->raw, err)))
-        return false;
-    input->at_end = input->raw.len < PIECE_BYTES;
-    input->ready = buf_slice(&input->raw);
-    return !input->recoder.converter || recode_piece(input, err);
-}
-
 bool send_input_recode(struct send_input *input, const char *charset, struct error *err)
 {
     struct slice head;
@@ -103,9 +94,14 @@ bool send_input_recode(struct send_input *input, const char *charset, struct err
 
 bool send_input_peek(struct send_input *input, struct slice *bytes, struct error *err)
 {
-    while (!input->ready.len && !input->at_end)
-        if (!refill(input, err))
+    while (!input->ready.len && !input->at_end) {
+        if (!(input->inflater ? unpack_piece(input, err) : read_piece(input->file, &input->raw, err)))
             return false;
+        input->at_end = input->raw.len < PIECE_BYTES;
+        input->ready = buf_slice(&input->raw);
+        if (input->recoder.converter && !recode_piece(input, err))
+            return false;
+    }
     *bytes = input->ready;
     return true;
 }

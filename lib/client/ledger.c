@@ -280,8 +280,7 @@ static const char *weigh(struct ledger *ledger, struct candidate *earlier, bool 
 static bool choose_sources(struct ledger *ledger, struct error *err)
 {
     bool continues_own = false;
-    EACH_CANDIDATE(each, ledger)
-    {
+    EACH_CANDIDATE (each, ledger) {
         if (continues_own && !each->is_own)
             break;
         bool is_renamed = strcmp(each->path, ledger->subject.path) != 0;
@@ -295,14 +294,6 @@ static bool choose_sources(struct ledger *ledger, struct error *err)
         continues_own |= each->is_own && each->is_continued && each->present;
     }
     return true;
-}
-
-static bool absorb(struct ledger *ledger, const struct candidate *earlier, struct error *err)
-{
-    const struct db_value *ids = DB_ARGS(DB_INT(ledger->source), DB_INT(earlier->id));
-    return db_run(ledger->db, "UPDATE parts SET source = ? WHERE source = ?", ids, err) &&
-           db_run(ledger->db, "UPDATE OR IGNORE names SET source = ? WHERE source = ?", ids, err) &&
-           db_run(ledger->db, "DELETE FROM sources WHERE id = ?", DB_ARGS(DB_INT(earlier->id)), err);
 }
 
 /* Forgets the files that have been gone for a while. */
@@ -344,9 +335,12 @@ static bool add_source(struct ledger *ledger, struct error *err)
                 err))
         return false;
     size_t kept = 0;
-    EACH_CANDIDATE(each, ledger)
-    {
-        if (each->is_continued && !absorb(ledger, each, err))
+    EACH_CANDIDATE (each, ledger) {
+        const struct db_value *ids = DB_ARGS(DB_INT(ledger->source), DB_INT(each->id));
+        if (each->is_continued &&
+            (!db_run(ledger->db, "UPDATE parts SET source = ? WHERE source = ?", ids, err) ||
+             !db_run(ledger->db, "UPDATE OR IGNORE names SET source = ? WHERE source = ?", ids, err) ||
+             !db_run(ledger->db, "DELETE FROM sources WHERE id = ?", DB_ARGS(DB_INT(each->id)), err)))
             return false;
         if (!each->is_continued && each->is_own &&
             (ledger->choice == SEND_AGAIN || ++kept > MAX_EARLIER_CONTENTS) &&

@@ -33,23 +33,6 @@ static const char *make_malformed(const struct subject *subject, const struct no
     return NULL;
 }
 
-/* Writes the example with one member's value replaced, or without that member if there is no `value`. */
-static void write_changed(struct buf *body, const struct node *example, const struct node *changed,
-                          const char *value)
-{
-    buf_add_char(body, '{');
-    NODE_EACH_CHILD (member, example) {
-        if (member == changed && !value)
-            continue;
-        json_add_key(body, node_key(member));
-        if (member == changed)
-            buf_add_text(body, value);
-        else
-            node_write(body, member);
-    }
-    buf_add_char(body, '}');
-}
-
 /* Formats are left out, as the table may not assert them. */
 static bool is_refused(const struct subject *subject, const struct buf *body)
 {
@@ -59,14 +42,24 @@ static bool is_refused(const struct subject *subject, const struct buf *body)
     return record && !schema_validate(subject->schema, record, &(struct validate_options){0}, NULL);
 }
 
-/* Changes each member in turn, until the schema minds. */
+/* Removes each member in turn, or gives it another type, until the schema minds. */
 static bool spoil_member(const struct subject *subject, const struct node *example, bool removes,
                          struct buf *body)
 {
     for (size_t i = 0; example->type == NODE_OBJECT && i < example->length; i++) {
         const struct node *member = nth_child(example, subject->round + i);
         const char *other_type = member->type == NODE_STRING ? "12345" : "\"wrong type\"";
-        write_changed(body, example, member, removes ? NULL : other_type);
+        buf_add_char(body, '{');
+        NODE_EACH_CHILD (each, example) {
+            if (each == member && removes)
+                continue;
+            json_add_key(body, node_key(each));
+            if (each == member)
+                buf_add_text(body, other_type);
+            else
+                node_write(body, each);
+        }
+        buf_add_char(body, '}');
         if (is_refused(subject, body))
             return true;
         body->len = 0;

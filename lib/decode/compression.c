@@ -94,31 +94,23 @@ bool inflater_finish(const struct inflater *inflater, struct error *err)
            fail(err, ERROR_INVALID, "the %s data is cut off", name_of(inflater));
 }
 
-static bool is_among(struct slice name, const char *const *names)
-{
-    while (*names && !slice_equal_nocase(name, slice_of(*names)))
-        names++;
-    return *names;
-}
-
 bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, struct error *err)
 {
     /* Some webhooks put their charset in this header. */
-    static const char *const plain[] = {"", "identity", "none", "utf-8", "utf8", NULL};
-    static const char *const gzip[] = {"gzip", "x-gzip", NULL};
-    static const char *const unread[] = {"zstd", "br", "snappy", "lz4", "compress", NULL};
+    static const char plain[] = "identity none utf-8 utf8";
     *out = ENCODING_NONE;
     for (struct slice rest = slice_of(content_encoding), name; slice_split(&rest, ',', &name);) {
         name = slice_trim(name);
-        if (is_among(name, plain))
+        if (!name.len || slice_in_words(name, plain, slice_equal_nocase))
             continue;
-        if (is_among(name, unread))
+        if (slice_in_words(name, "zstd br snappy lz4 compress", slice_equal_nocase))
             return fail(err, ERROR_UNSUPPORTED,
                         "Content-Encoding %.*s cannot be read; use gzip, deflate or none", SLICE_ARG(name));
-        if (*out != ENCODING_NONE || (!is_among(name, gzip) && !slice_equal_nocase(name, SLICE("deflate"))))
+        bool is_gzip = slice_in_words(name, "gzip x-gzip", slice_equal_nocase);
+        if (*out != ENCODING_NONE || (!is_gzip && !slice_equal_nocase(name, SLICE("deflate"))))
             return fail(err, ERROR_UNSUPPORTED,
                         "Content-Encoding must be gzip, deflate or absent; a charset goes in Content-Type");
-        *out = is_among(name, gzip) ? ENCODING_GZIP : ENCODING_DEFLATE;
+        *out = is_gzip ? ENCODING_GZIP : ENCODING_DEFLATE;
     }
     return true;
 }

@@ -80,20 +80,21 @@ static void emit(struct xml_reader *reader, struct xml_element *record)
     arena_release(&reader->tree);
 }
 
-/* Called when the root's first child is complete, and `next_name` follows it or nothing does. */
-static void choose_layout(struct xml_reader *reader, const char *next_name)
+/* Called between the root's children, where `next_name` follows or nothing does. The first child, once it is
+ * complete, decides the layout. */
+static void at_root_level(struct xml_reader *reader, const char *next_name)
 {
-    struct xml_element *first = xml_first_element(&reader->root);
-    bool repeats = next_name && strcmp(next_name, first->name) == 0;
-    bool wraps = (repeats || !next_name) && xml_wraps_records(&reader->root, repeats, reader->shape);
-    reader->layout = wraps ? ROOT_WRAPS : ROOT_IS_RECORD;
-    reader->record_name = first->name;
-    if (wraps)
-        emit(reader, first);
-}
-
-static void check_between_records(struct xml_reader *reader, const char *next_name)
-{
+    if (reader->layout == ROOT_UNDECIDED && reader->root.last && !reader->root.last->is_attribute) {
+        struct xml_element *first = xml_first_element(&reader->root);
+        bool repeats = next_name && strcmp(next_name, first->name) == 0;
+        bool wraps = (repeats || !next_name) && xml_wraps_records(&reader->root, repeats, reader->shape);
+        reader->layout = wraps ? ROOT_WRAPS : ROOT_IS_RECORD;
+        reader->record_name = first->name;
+        if (wraps)
+            emit(reader, first);
+    }
+    if (reader->layout != ROOT_WRAPS)
+        return;
     if (slice_trim(buf_slice(&reader->texts)).len)
         note_failure(reader, "there is loose text among the <%.60s> records", reader->record_name);
     else if (next_name && strcmp(next_name, reader->record_name) != 0)
@@ -101,14 +102,6 @@ static void check_between_records(struct xml_reader *reader, const char *next_na
                      "<%.60s> stands among <%.60s> records; a root that wraps records can hold nothing else",
                      next_name, reader->record_name);
     reader->texts.len = 0;
-}
-
-static void at_root_level(struct xml_reader *reader, const char *next_name)
-{
-    if (reader->layout == ROOT_UNDECIDED && reader->root.last && !reader->root.last->is_attribute)
-        choose_layout(reader, next_name);
-    if (reader->layout == ROOT_WRAPS)
-        check_between_records(reader, next_name);
 }
 
 static struct xml_element *add_child(struct xml_reader *reader)
@@ -192,14 +185,6 @@ static void on_text(void *context, const xmlChar *text, int length)
     reader->failed = reader->failed || !buf_check(&reader->texts, reader->err);
 }
 
-static void keep_text(struct xml_reader *reader, struct xml_element *element)
-{
-    struct slice text = slice_after(buf_slice(&reader->texts), element->text.len);
-    reader->texts.len = element->text.len;
-    char *copy = text.len ? allocate(reader, text.len) : NULL;
-    element->text = copy ? (struct slice){memcpy(copy, text.ptr, text.len), text.len} : SLICE("");
-}
-
 /* A root with nothing in it is a batch of no records, unless it is nil or a record is a list. */
 static void end_root(struct xml_reader *reader)
 {
@@ -224,7 +209,10 @@ static void on_end(void *context, const xmlChar *name, const xmlChar *prefix, co
     if (reader->failed)
         return;
     struct xml_element *element = reader->open;
-    keep_text(reader, element);
+    struct slice text = slice_after(buf_slice(&reader->texts), element->text.len);
+    reader->texts.len = element->text.len;
+    char *copy = text.len ? allocate(reader, text.len) : NULL;
+    element->text = copy ? (struct slice){memcpy(copy, text.ptr, text.len), text.len} : SLICE("");
     reader->open = element->parent;
     reader->depth--;
     if (!reader->failed && !reader->depth)
@@ -351,11 +339,18 @@ static bool refill(struct xml_reader *reader)
     return false;
 }
 
-/* XML reads CR and CRLF as LF. libxml2 does too, but would count no lines in a file that has only CR. */
-static int take_text(struct xml_reader *reader, char *into, int room)
+static int on_read(void *context, char *into, int max)
 {
+    struct xml_reader *reader = context;
+    /* Both of these arrays double as they grow, within a tag that has not been reported yet. */
+    if (reader->parser->maxatts > 4 * FIELDS_PER_ATTRIBUTE * MAX_ATTRIBUTES ||
+        reader->parser->nsMax > 4 * MAX_ATTRIBUTES)
+        note_failure(reader, "an element can have at most %d attributes and namespaces", MAX_ATTRIBUTES);
+    if (xmlDictSize(reader->parser->dict) > MAX_NAMES)
+        note_failure(reader, "a document can have at most %d different names", MAX_NAMES);
+    /* XML reads CR and CRLF as LF. libxml2 does too, but would count no lines in a file that has only CR. */
     int length = 0;
-    while (length < room && !reader->failed && (reader->unread.len || !reader->at_end)) {
+    while (length < max && !reader->failed && (reader->unread.len || !reader->at_end)) {
         if (!reader->unread.len) {
             reader->failed = !refill(reader);
             continue;
@@ -367,24 +362,6 @@ static int take_text(struct xml_reader *reader, char *into, int room)
         reader->after_return = c == '\r';
     }
     return reader->failed ? 0 : length;
-}
-
-static int on_read(void *context, char *into, int max)
-{
-    struct xml_reader *reader = context;
-    /* Both of these arrays double as they grow, within a tag that has not been reported yet. */
-    if (reader->parser->maxatts > 4 * FIELDS_PER_ATTRIBUTE * MAX_ATTRIBUTES ||
-        reader->parser->nsMax > 4 * MAX_ATTRIBUTES)
-        note_failure(reader, "an element can have at most %d attributes and namespaces", MAX_ATTRIBUTES);
-    if (xmlDictSize(reader->parser->dict) > MAX_NAMES)
-        note_failure(reader, "a document can have at most %d different names", MAX_NAMES);
-    return take_text(reader, into, max);
-}
-
-/* After the root, libxml2 takes a NUL for the end of the document. */
-static bool stopped_short(const xmlParserInput *input)
-{
-    return input && input->cur < input->end;
 }
 
 static bool xml_read(struct body_source *source, struct error *err)
@@ -413,7 +390,8 @@ static bool xml_read(struct body_source *source, struct error *err)
     xmlSetStructuredErrorFunc(&reader, on_error);
     if (xmlParseDocument(reader.parser) != 0)
         note_failure(&reader, "%s", cause_of(0));
-    else if (stopped_short(reader.parser->input))
+    /* After the root, libxml2 takes a NUL for the end of the document. */
+    else if (reader.parser->input && reader.parser->input->cur < reader.parser->input->end)
         note_failure(&reader, "%s", cause_of(XML_ERR_INVALID_CHAR));
     xmlSetStructuredErrorFunc(NULL, NULL);
 

@@ -4,6 +4,7 @@
 #include <curl/curl.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "lib/base/clock.h"
@@ -160,35 +161,27 @@ static size_t take_header(char *line, size_t size, size_t count, void *context)
     return response->headers.failed || response->headers.len > MAX_HEADER_BYTES ? 0 : text.len;
 }
 
-/* The time that a reader takes is not the server's fault. */
-static bool feed_reader(struct transfer *transfer, struct slice piece)
-{
-    struct consumer *reader = transfer->request->reader;
-    int64_t began_ms = clock_steady_ms();
-    transfer->reader_fed = true;
-    bool taken = reader->consume(reader, piece, transfer->err);
-    if (transfer->request->bulky)
-        transfer->deadline_ms += clock_steady_ms() - began_ms;
-    return taken;
-}
-
-static bool keep_piece(struct transfer *transfer, struct slice piece)
-{
-    struct buf *body = &transfer->response->body;
-    size_t max = transfer->request->max_body_bytes ?: DEFAULT_MAX_BODY_BYTES;
-    if (piece.len > max - body->len)
-        return fail(transfer->err, ERROR_UNAVAILABLE, "the reply is larger than %zu bytes", max);
-    buf_add(body, piece);
-    return buf_check(body, transfer->err);
-}
-
 static size_t take_body(char *bytes, size_t size, size_t count, void *context)
 {
     struct transfer *transfer = context;
     struct slice piece = {bytes, size * count};
     curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &transfer->response->status);
-    bool streamed = transfer->request->reader && http_succeeded(transfer->response);
-    transfer->gave_up = !(streamed ? feed_reader(transfer, piece) : keep_piece(transfer, piece));
+    const struct http_request *request = transfer->request;
+    struct buf *body = &transfer->response->body;
+    size_t max = request->max_body_bytes ?: DEFAULT_MAX_BODY_BYTES;
+    if (request->reader && http_succeeded(transfer->response)) {
+        int64_t began_ms = clock_steady_ms();
+        transfer->reader_fed = true;
+        transfer->gave_up = !request->reader->consume(request->reader, piece, transfer->err);
+        if (request->bulky) /* the time that a reader takes is not the server's fault */
+            transfer->deadline_ms += clock_steady_ms() - began_ms;
+    } else if (piece.len > max - body->len) {
+        transfer->gave_up =
+            !fail(transfer->err, ERROR_UNAVAILABLE, "the reply is larger than %zu bytes", max);
+    } else {
+        buf_add(body, piece);
+        transfer->gave_up = !buf_check(body, transfer->err);
+    }
     return transfer->gave_up ? CURL_WRITEFUNC_ERROR : piece.len;
 }
 
@@ -226,26 +219,7 @@ static bool set_form(struct transfer *transfer)
     return true;
 }
 
-/* No seek callback is given, so a second try is always ours: counted, and signed afresh. */
-static bool set_body(struct transfer *transfer)
-{
-    const struct content *body = &transfer->request->body;
-    transfer->body_size = body->bytes.len;
-    if (body->path) {
-        struct stat status;
-        transfer->body_fd = open(body->path, O_RDONLY | O_CLOEXEC);
-        if (transfer->body_fd < 0 || fstat(transfer->body_fd, &status) != 0)
-            return fail(transfer->err, ERROR_UNAVAILABLE, "cannot read %s: %m", body->path);
-        transfer->body_size = (uint64_t)status.st_size;
-    }
-    curl_easy_setopt(transfer->easy, CURLOPT_UPLOAD, 1L);
-    curl_easy_setopt(transfer->easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)transfer->body_size);
-    curl_easy_setopt(transfer->easy, CURLOPT_READFUNCTION, give_body);
-    curl_easy_setopt(transfer->easy, CURLOPT_READDATA, transfer);
-    return true;
-}
-
-static bool set_method(struct transfer *transfer)
+static bool set_method_and_body(struct transfer *transfer)
 {
     const struct http_request *request = transfer->request;
     const char *method = request->method ?: "GET";
@@ -253,9 +227,20 @@ static bool set_method(struct transfer *transfer)
     curl_easy_setopt(transfer->easy, CURLOPT_NOBODY, (long)(strcmp(method, "HEAD") == 0));
     if (request->parts)
         return set_form(transfer);
-    bool has_body = request->body.path || request->body.bytes.len || strcmp(method, "PUT") == 0 ||
-                    strcmp(method, "POST") == 0 || strcmp(method, "PATCH") == 0;
-    return !has_body || set_body(transfer);
+    const struct content *body = &request->body;
+    if (!body->path && !body->bytes.len && !slice_in_words(slice_of(method), "PUT POST PATCH", slice_equal))
+        return true;
+    struct stat status = {.st_size = (off_t)body->bytes.len};
+    if (body->path && ((transfer->body_fd = open(body->path, O_RDONLY | O_CLOEXEC)) < 0 ||
+                       fstat(transfer->body_fd, &status) != 0))
+        return fail(transfer->err, ERROR_UNAVAILABLE, "cannot read %s: %m", body->path);
+    transfer->body_size = (uint64_t)status.st_size;
+    /* No seek callback is given, so a second try is always ours: counted, and signed afresh. */
+    curl_easy_setopt(transfer->easy, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(transfer->easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)transfer->body_size);
+    curl_easy_setopt(transfer->easy, CURLOPT_READFUNCTION, give_body);
+    curl_easy_setopt(transfer->easy, CURLOPT_READDATA, transfer);
+    return true;
 }
 
 static void set_options(struct transfer *transfer)
@@ -298,11 +283,9 @@ static void note_progress(struct transfer *transfer, int64_t now_ms)
         return;
     transfer->moved_bytes += moved;
     transfer->moved_at_ms = now_ms;
-    if (transfer->request->bulky) {
-        int64_t earned = transfer->deadline_ms + moved / BULK_BYTES_PER_MS;
-        int64_t latest = now_ms + transfer->request->timeout_ms;
-        transfer->deadline_ms = earned < latest ? earned : latest;
-    }
+    if (transfer->request->bulky)
+        transfer->deadline_ms =
+            MIN(transfer->deadline_ms + moved / BULK_BYTES_PER_MS, now_ms + transfer->request->timeout_ms);
 }
 
 static CURLcode perform(struct transfer *transfer, CURLM *multi)
@@ -396,7 +379,7 @@ static enum transfer_result transfer_run(const struct http_request *request, int
     response->status = 0;
     response->body.len = response->headers.len = 0;
     set_options(&transfer);
-    if (!set_headers(&transfer) || !set_method(&transfer))
+    if (!set_headers(&transfer) || !set_method_and_body(&transfer))
         return TRANSFER_FAILED;
 
     CURLcode code = curl_multi_add_handle(client->multi, client->easy) == CURLM_OK
@@ -417,23 +400,18 @@ static bool reply_invites_retry(const struct http_request *request, const struct
     return hooks && hooks->wants_retry && hooks->wants_retry(hooks, response);
 }
 
-static int64_t retry_after_ms(const struct http_response *response)
-{
-    struct slice value = http_response_header(response, "Retry-After");
-    int64_t seconds, time_ms;
-    if (slice_to_int(value, &seconds))
-        return seconds < 0 ? 0 : seconds < DAY_MS / SECOND_MS ? seconds * SECOND_MS : DAY_MS;
-    return http_date_parse(value, &time_ms) ? time_ms - clock_now_ms() : 0;
-}
-
 /* False if the next try could not start before the deadline, or the call is cancelled. The jitter comes on
  * top of Retry-After, so that callers who were refused together do not return together. */
 static bool pause_before_retry(const struct http_request *request, const struct http_response *response,
                                int64_t deadline_ms)
 {
-    int64_t asked_ms = retry_after_ms(response);
-    int64_t pause_ms =
-        (asked_ms > 0 ? asked_ms : 0) + backoff_ms(response->tries - 1, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    struct slice retry_after = http_response_header(response, "Retry-After");
+    int64_t seconds, time_ms, asked_ms = 0;
+    if (slice_to_int(retry_after, &seconds))
+        asked_ms = MIN(MAX(seconds, 0), DAY_MS / SECOND_MS) * SECOND_MS;
+    else if (http_date_parse(retry_after, &time_ms))
+        asked_ms = time_ms - clock_now_ms();
+    int64_t pause_ms = MAX(asked_ms, 0) + backoff_ms(response->tries - 1, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
     struct latch never = {0};
     return clock_steady_ms() + pause_ms < deadline_ms && !latch_wait_for(request->cancel ?: &never, pause_ms);
 }

@@ -47,12 +47,10 @@ static struct address from_socket(const struct sockaddr *peer)
 static struct address from_hop(struct slice hop)
 {
     struct slice host = hop;
-    if (slice_starts_with(hop, SLICE("["))) {
-        hop = slice_after(hop, 1);
+    if (slice_take(&hop, SLICE("[")))
         slice_split(&hop, ']', &host);
-    } else if (memchr(hop.ptr, ':', hop.len) == memrchr(hop.ptr, ':', hop.len)) {
+    else if (memchr(hop.ptr, ':', hop.len) == memrchr(hop.ptr, ':', hop.len))
         slice_split(&hop, ':', &host);
-    }
     return from_text(host);
 }
 
@@ -84,19 +82,15 @@ bool networks_read(const struct option_scope *scope, const char *key, struct str
     return true;
 }
 
-static bool network_contains(const struct network *network, const struct address *address)
-{
-    unsigned whole = network->prefix_bits / 8, spare = network->prefix_bits % 8;
-    return network->base.family == address->family &&
-           memcmp(network->base.bytes, address->bytes, whole) == 0 &&
-           (spare == 0 || (network->base.bytes[whole] ^ address->bytes[whole]) >> (8 - spare) == 0);
-}
-
 bool networks_contain(const struct networks *networks, const struct address *address)
 {
-    for (size_t i = 0; i < networks->count; i++)
-        if (network_contains(&networks->items[i], address))
+    for (size_t i = 0; i < networks->count; i++) {
+        const struct address *base = &networks->items[i].base;
+        unsigned whole = networks->items[i].prefix_bits / 8, spare = networks->items[i].prefix_bits % 8;
+        if (base->family == address->family && memcmp(base->bytes, address->bytes, whole) == 0 &&
+            (spare == 0 || (base->bytes[whole] ^ address->bytes[whole]) >> (8 - spare) == 0))
             return true;
+    }
     return false;
 }
 

@@ -10,11 +10,6 @@ struct trial {
     struct verdict *verdict;
 };
 
-static bool could_have_signed(const struct signing_key *key, const struct token *token)
-{
-    return !token->key_id || !key->id || strcmp(key->id, token->key_id) == 0;
-}
-
 /* *settled says that a newer key set would not help. */
 static enum signature verify_in_set(const struct token *token, const struct key_set *set, unsigned allowed,
                                     bool *settled)
@@ -22,7 +17,7 @@ static enum signature verify_in_set(const struct token *token, const struct key_
     enum signature best = SIGNATURE_NO_KEY;
     *settled = false;
     for (size_t i = 0; set && i < set->count && best != SIGNATURE_GOOD; i++) {
-        if (!could_have_signed(&set->keys[i], token))
+        if (token->key_id && set->keys[i].id && strcmp(set->keys[i].id, token->key_id) != 0)
             continue;
         enum signature signature = token_verify(token, &set->keys[i], allowed);
         best = signature > best ? signature : best;
@@ -31,8 +26,13 @@ static enum signature verify_in_set(const struct token *token, const struct key_
     return best;
 }
 
-static enum signature verify_by_feed(struct trial *trial, struct key_feed *feed, unsigned allowed)
+static enum signature verify_by_rule(struct trial *trial, const struct rule_holder *holder)
 {
+    const struct token_rule *rule = holder->rule;
+    unsigned allowed = rule->algorithms;
+    if (!rule->jwks.url)
+        return token_verify(trial->token, &rule->key, allowed);
+    struct key_feed *feed = holder->client->feeds[rule - holder->client->policy->rules];
     const struct algorithm *algorithm = trial->token->algorithm;
     if (algorithm->key_type == KEY_SECRET || (allowed && !(allowed & algorithm_bit(algorithm))))
         return SIGNATURE_NOT_ALLOWED;
@@ -49,15 +49,6 @@ static enum signature verify_by_feed(struct trial *trial, struct key_feed *feed,
         trial->verdict->lacks_keys |= !set || renewal == RENEWAL_BUSY;
         return signature;
     }
-}
-
-static enum signature verify_by_rule(struct trial *trial, const struct rule_holder *holder)
-{
-    const struct token_rule *rule = holder->rule;
-    if (!rule->jwks.url)
-        return token_verify(trial->token, &rule->key, rule->algorithms);
-    return verify_by_feed(trial, holder->client->feeds[rule - holder->client->policy->rules],
-                          rule->algorithms);
 }
 
 /* Returns the refusal, or NULL and the rule of the one client whose token this is. */

@@ -86,10 +86,8 @@ static bool check_shape(struct policy_edit *edit, struct error *err)
 
 struct policy_edit *policy_edit_open(const char *folder, const char *client, bool create, struct error *err)
 {
-    if (!name_is_valid(slice_of(client))) {
-        fail(err, ERROR_CONFIG, "a client's name must be " NAME_RULE);
-        return NULL;
-    }
+    if (!name_is_valid(slice_of(client)))
+        return fail_null(err, ERROR_CONFIG, "a client's name must be " NAME_RULE);
     struct policy_edit *edit = must_alloc(sizeof *edit);
     edit->lock = -1;
     edit->client = arena_text(&edit->arena, slice_of(client));
@@ -113,18 +111,6 @@ void policy_edit_release(struct policy_edit **edit)
     free(*edit);
 }
 
-static void warn_if_broken(struct policy_edit *edit)
-{
-    struct error why;
-    json_t *document = current(edit, &why);
-    if (!secrets_expand(&edit->scope, document, &why))
-        return; /* the server may have what this shell lacks */
-    SCOPED(policy_release)
-    struct policy *policy = policy_read(edit->client, edit->scope.file, document, &why);
-    if (!policy && !fail_within(&why, "a server takes in no change until this is mended"))
-        log_event(LOG_WARNING, "policy_broken", LOG_TEXT("message", why.message));
-}
-
 bool policy_edit_commit(struct policy_edit *edit, struct error *err)
 {
     SCOPED(heap_release) char *target = realpath(edit->scope.file, NULL); /* a link stays a link */
@@ -138,7 +124,14 @@ bool policy_edit_commit(struct policy_edit *edit, struct error *err)
     if (existed && (chmod(path, old.st_mode & ACCESSPERMS) < 0 || chown(path, old.st_uid, old.st_gid) < 0))
         log_event(LOG_WARNING, "policy_owner_changed",
                   LOG_TEXT("message", arena_printf(&edit->arena, "cannot keep the owner of %s: %m", path)));
-    warn_if_broken(edit);
+    struct error why;
+    json_t *document = current(edit, &why);
+    if (!secrets_expand(&edit->scope, document, &why))
+        return true; /* the server may have what this shell lacks */
+    SCOPED(policy_release)
+    struct policy *policy = policy_read(edit->client, edit->scope.file, document, &why);
+    if (!policy && !fail_within(&why, "a server takes in no change until this is mended"))
+        log_event(LOG_WARNING, "policy_broken", LOG_TEXT("message", why.message));
     return true;
 }
 

@@ -125,8 +125,7 @@ static void keep_rights(const struct remains *remains, struct policy *kept)
     const struct policy *whole = kept->whole;
     kept->admin = whole->admin && strstr(remains->words, " admin true ");
     kept->wildcard_grants = whole->wildcard_grants & rights_left(remains, "*");
-    size_t position = 0;
-    for (const struct map_entry *entry; (entry = map_next(&whole->grants, &position));) {
+    MAP_EACH (entry, &whole->grants) {
         unsigned *bits = arena_alloc(&kept->arena, sizeof *bits);
         *bits = *(const unsigned *)entry->value & rights_left(remains, entry->key.ptr);
         if (*bits)

@@ -59,8 +59,7 @@ struct key_set *key_set_parse(struct slice text, struct error *err)
     if (set->count)
         return set;
     key_set_release(&set);
-    fail(err, ERROR_UNAVAILABLE, "the reply is not a key set with a usable signing key");
-    return NULL;
+    return fail_null(err, ERROR_UNAVAILABLE, "the reply is not a key set with a usable signing key");
 }
 
 void key_set_release(struct key_set **set)
@@ -85,10 +84,8 @@ static struct key_set *download(struct key_feed *feed, struct digest *content, s
     SCOPED(http_response_release) struct http_response response = {0};
     if (!http_send(&request, &response, err))
         return NULL;
-    if (response.status != 200) {
-        fail(err, ERROR_UNAVAILABLE, "jwks_url answered %ld", response.status);
-        return NULL;
-    }
+    if (response.status != 200)
+        return fail_null(err, ERROR_UNAVAILABLE, "jwks_url answered %ld", response.status);
     *content = sha256(buf_slice(&response.body));
     return key_set_parse(buf_slice(&response.body), err);
 }
@@ -175,30 +172,26 @@ void keyring_free(struct keyring *ring)
     free(ring);
 }
 
-static struct key_feed *add_feed(struct keyring *ring, const struct token_rule *rule, const char *name)
-{
-    struct arena *arena = &ring->arena;
-    struct key_feed *feed = arena_alloc(arena, sizeof *feed);
-    *feed = (struct key_feed){
-        .ring = ring,
-        .issuer = arena_text(arena, slice_of(rule->issuer)),
-        .url = arena_text(arena, slice_of(rule->jwks.url)),
-        .ca_file = rule->jwks.ca_file ? arena_text(arena, slice_of(rule->jwks.ca_file)) : NULL,
-        .is_loopback = rule->jwks.is_loopback,
-        .next = ring->feeds,
-    };
-    map_put(&ring->by_origin, slice_of(arena_text(arena, slice_of(name))), feed);
-    return ring->feeds = feed;
-}
-
 struct key_feed *keyring_feed(struct keyring *ring, const struct token_rule *rule, uint64_t edition)
 {
     SCOPED(heap_release)
     char *name = must_printf("%s %s", rule->jwks.url, rule->jwks.ca_file ? rule->jwks.ca_file : "");
     LOCKED(&ring->mutex);
     struct key_feed *feed = map_get(&ring->by_origin, slice_of(name));
-    if (!feed)
-        feed = add_feed(ring, rule, name);
+    if (!feed) {
+        struct arena *arena = &ring->arena;
+        feed = arena_alloc(arena, sizeof *feed);
+        *feed = (struct key_feed){
+            .ring = ring,
+            .issuer = arena_text(arena, slice_of(rule->issuer)),
+            .url = arena_text(arena, slice_of(rule->jwks.url)),
+            .ca_file = rule->jwks.ca_file ? arena_text(arena, slice_of(rule->jwks.ca_file)) : NULL,
+            .is_loopback = rule->jwks.is_loopback,
+            .next = ring->feeds,
+        };
+        ring->feeds = feed;
+        map_put(&ring->by_origin, slice_of(arena_text(arena, slice_of(name))), feed);
+    }
     if (feed->edition != edition || rule->jwks.refresh_ms < feed->refresh_ms)
         feed->refresh_ms = rule->jwks.refresh_ms;
     feed->edition = edition;

@@ -2,10 +2,14 @@
 #pragma once
 
 #include "lib/base/digest.h"
+#include <jansson.h>
+
 #include "lib/base/error.h"
 #include "lib/base/slice.h"
 
 enum grant { GRANT_WRITE = 1, GRANT_READ = 2, GRANT_DOWNLOAD = 4 };
+/* ["write", "read"] for those bits. Ownership: the caller's. */
+json_t *grants_describe(unsigned bits);
 
 /* Never fails: a broken file is reported and holds up no other. `previous`, which may be NULL, supplies
  * last good versions and is what changes are logged against. */

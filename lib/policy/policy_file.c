@@ -208,15 +208,6 @@ static bool read_sections(const struct option_scope *scope, json_t *document, st
            (!form.quota || options_read(&quota, form.quota, quota_options, policy, err));
 }
 
-static struct digest version_of(const struct policy *policy, const json_t *document)
-{
-    SCOPED(buf_release) struct buf content = {0};
-    document_write(&content, document);
-    for (size_t i = 0; i < policy->rule_count; i++)
-        buf_add(&content, policy->rules[i].key.material);
-    return sha256(buf_slice(&content));
-}
-
 struct policy *policy_read(const char *name, const char *path, json_t *document, struct error *err)
 {
     SCOPED(policy_release) struct policy *policy = policy_ref(must_alloc(sizeof *policy));
@@ -225,7 +216,11 @@ struct policy *policy_read(const char *name, const char *path, json_t *document,
     struct option_scope scope = {&policy->arena, path, path_parent(&policy->arena, path)};
     if (!read_sections(&scope, document, policy, err))
         return NULL;
-    policy->version = version_of(policy, document);
+    SCOPED(buf_release) struct buf content = {0};
+    document_write(&content, document);
+    for (size_t i = 0; i < policy->rule_count; i++)
+        buf_add(&content, policy->rules[i].key.material);
+    policy->version = sha256(buf_slice(&content));
     return policy_ref(policy);
 }
 
@@ -254,7 +249,7 @@ unsigned policy_grants(const struct policy *policy, struct slice table)
     return policy->wildcard_grants | (bits ? *bits : 0);
 }
 
-static json_t *describe_bits(unsigned bits)
+json_t *grants_describe(unsigned bits)
 {
     json_t *names = json_array();
     for (size_t i = 0; i < COUNT_OF(grant_names); i++)
@@ -266,10 +261,9 @@ static json_t *describe_bits(unsigned bits)
 json_t *policy_describe_grants(const struct policy *policy)
 {
     json_t *grants = json_object();
-    size_t position = 0;
-    for (const struct map_entry *entry; (entry = map_next(&policy->grants, &position));)
-        json_object_set_new(grants, entry->key.ptr, describe_bits(*(const unsigned *)entry->value));
+    MAP_EACH (entry, &policy->grants)
+        json_object_set_new(grants, entry->key.ptr, grants_describe(*(const unsigned *)entry->value));
     if (policy->wildcard_grants)
-        json_object_set_new(grants, "*", describe_bits(policy->wildcard_grants));
+        json_object_set_new(grants, "*", grants_describe(policy->wildcard_grants));
     return grants;
 }

@@ -120,9 +120,7 @@ bool signing_key_from_pem(struct arena *arena, struct slice pem, struct signing_
 /* Some issuers pad these, though they should not. */
 static bool add_decoded(struct buf *out, const json_t *jwk, const char *name)
 {
-    struct slice text = slice_of(document_string(jwk, name));
-    while (slice_ends_with(text, SLICE("=")))
-        text.len--;
+    struct slice text = slice_strip_end(slice_of(document_string(jwk, name)), "=");
     return text.len && base64url_decode(out, text) && !out->failed;
 }
 

@@ -72,14 +72,6 @@ static bool verify_with_libjwt(const struct token *token, const struct signing_k
     return good;
 }
 
-static bool verify_hmac(const struct token *token, const struct signing_key *key)
-{
-    unsigned char expected[EVP_MAX_MD_SIZE];
-    return HMAC(EVP_get_digestbyname(token->algorithm->digest), key->material.ptr, (int)key->material.len,
-                (const unsigned char *)token->signed_part.ptr, token->signed_part.len, expected, NULL) &&
-           CRYPTO_memcmp(expected, token->signature.ptr, token->signature.len) == 0;
-}
-
 static bool is_ecdsa(const struct signing_key *key)
 {
     return key->type == KEY_P256 || key->type == KEY_P384;
@@ -103,8 +95,11 @@ static void add_der_signature(struct buf *out, struct slice raw)
 
 static bool verify_with_openssl(const struct token *token, const struct signing_key *key)
 {
+    unsigned char expected[EVP_MAX_MD_SIZE];
     if (key->type == KEY_SECRET)
-        return verify_hmac(token, key);
+        return HMAC(EVP_get_digestbyname(token->algorithm->digest), key->material.ptr, (int)key->material.len,
+                    (const unsigned char *)token->signed_part.ptr, token->signed_part.len, expected, NULL) &&
+               CRYPTO_memcmp(expected, token->signature.ptr, token->signature.len) == 0;
     SCOPED(buf_release) struct buf der = {0};
     if (is_ecdsa(key))
         add_der_signature(&der, buf_slice(&token->signature));

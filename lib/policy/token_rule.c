@@ -38,22 +38,17 @@ static const struct option_spec rule_options[] = {
 };
 DESCRIBE_OPTIONS(rule_options, "policy.jwt.[]");
 
-static bool is_loopback(struct arena *arena, const struct url *url)
-{
-    struct slice rest = slice_of(url->host), host = rest;
-    slice_split(&rest, ':', &host);
-    struct in_addr ipv4;
-    if (inet_pton(AF_INET, arena_text(arena, host), &ipv4) == 1)
-        return ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    return slice_equal_nocase(host, SLICE("localhost")) ||
-           slice_starts_with(slice_of(url->host), SLICE("[::1]"));
-}
-
 static bool check_origin(const struct option_scope *scope, struct key_origin *origin, struct error *err)
 {
     struct url url;
     bool parsed = url_parse(origin->url, scope->arena, &url);
-    origin->is_loopback = parsed && is_loopback(scope->arena, &url);
+    const char *address = parsed ? url.host : "";
+    const char *host = arena_text(scope->arena, (struct slice){address, strcspn(address, ":")});
+    struct in_addr ipv4;
+    origin->is_loopback =
+        inet_pton(AF_INET, host, &ipv4) == 1
+            ? ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET
+            : strcasecmp(host, "localhost") == 0 || slice_starts_with(slice_of(address), SLICE("[::1]"));
     struct slice text = slice_of(origin->url);
     return (parsed && slice_starts_with(text, SLICE("https://"))) ||
            (origin->is_loopback && slice_starts_with(text, SLICE("http://"))) ||
@@ -176,25 +171,13 @@ static const json_t *find_claim(const json_t *claims, const char *name)
     return claims;
 }
 
-static bool is_one_of(const char *name, const char *const *names)
-{
-    while (*names && strcmp(*names, name) != 0)
-        names++;
-    return *names;
-}
-
 static bool claim_holds(const char *name, const json_t *claim, const json_t *wanted)
 {
-    static const char *const spaced_lists[] = {"scope", "scp", NULL};
     for (size_t i = 0; i < value_count(claim); i++)
         if (json_equal(value_at(claim, i), wanted))
             return true;
-    if (!json_is_string(wanted) || !is_one_of(name, spaced_lists))
-        return false;
-    for (struct slice rest = slice_of(json_string_value(claim)), word; slice_split(&rest, ' ', &word);)
-        if (slice_equal(word, slice_of(json_string_value(wanted))))
-            return true;
-    return false;
+    return json_is_string(wanted) && slice_in_words(slice_of(name), "scope scp", slice_equal) &&
+           slice_in_words(slice_of(json_string_value(wanted)), json_string_value(claim), slice_equal);
 }
 
 bool token_rule_has_claims(const struct token_rule *rule, const json_t *claims)
@@ -219,8 +202,7 @@ static bool could_share_signer(const struct token_rule *a, const struct token_ru
 
 enum overlap token_rules_overlap(const struct token_rule *a, const struct token_rule *b)
 {
-    static const char *const single_valued[] = {"sub", "azp", "appid",  "client_id", "clientId", "cid",
-                                                "oid", "tid", "org_id", "email",     NULL};
+    static const char single_valued[] = "sub azp appid client_id clientId cid oid tid org_id email";
     if (!could_share_signer(a, b) || (a->algorithms && b->algorithms && !(a->algorithms & b->algorithms)))
         return OVERLAP_NONE;
     enum overlap overlap = OVERLAP_IN_LISTS;
@@ -233,7 +215,8 @@ enum overlap token_rules_overlap(const struct token_rule *a, const struct token_
         const json_t *theirs = json_object_get(b->claims, name);
         if (!theirs || json_equal(ours, theirs))
             continue;
-        if (is_one_of(name, single_valued) && !json_is_array(ours) && !json_is_array(theirs))
+        if (slice_in_words(slice_of(name), single_valued, slice_equal) && !json_is_array(ours) &&
+            !json_is_array(theirs))
             return OVERLAP_NONE;
         overlap = OVERLAP_IN_LISTS;
     }

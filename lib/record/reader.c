@@ -18,13 +18,6 @@ struct reader {
     size_t counted_line;
 };
 
-static struct slice without_mark(struct slice text)
-{
-    while (slice_starts_with(text, BYTE_ORDER_MARK))
-        text = slice_after(text, BYTE_ORDER_MARK.len);
-    return text;
-}
-
 static const char *text_end(const struct reader *reader)
 {
     return reader->parser.text.ptr + reader->parser.text.len;
@@ -33,7 +26,8 @@ static const char *text_end(const struct reader *reader)
 struct reader *reader_open(struct slice text, const struct reader_options *options)
 {
     struct reader *reader = must_alloc(sizeof *reader);
-    text = without_mark(text);
+    while (slice_take(&text, BYTE_ORDER_MARK))
+        continue;
     reader->options = *options;
     reader->strings.reservation = reader->compact.reservation = options->reservation;
     reader->single_lines_until = reader->counted_until = text.ptr;

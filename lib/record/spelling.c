@@ -1,6 +1,7 @@
 #include "lib/record/spelling.h"
 
 #include <ctype.h>
+#include <unicode/utf8.h>
 
 #include "lib/base/encode.h"
 
@@ -16,16 +17,6 @@ static int32_t unicode_escape(const char *at, const char *end)
         unit = unit << 4 | (at[i] <= '9' ? at[i] - '0' : (at[i] | 0x20) - 'a' + 10);
     }
     return unit;
-}
-
-static char *put_utf8(char *out, int32_t code)
-{
-    static const unsigned char lead[] = {0, 0xc0, 0xe0, 0xf0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *out++ = (char)(lead[more] | code >> 6 * more);
-    while (more--)
-        *out++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-    return out;
 }
 
 /* Decodes the escape at *at and moves both cursors past it. Returns NULL, or what is wrong with it. */
@@ -49,7 +40,9 @@ static const char *unescape_one(const char **at, const char *end, char **out)
         code = 0x10000 + ((code - 0xd800) << 10) + (low - 0xdc00);
         *at += 6;
     }
-    *out = put_utf8(*out, code);
+    size_t length = 0;
+    U8_APPEND_UNSAFE(*out, length, code);
+    *out += length;
     *at += 6;
     return NULL;
 }

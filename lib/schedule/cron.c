@@ -161,21 +161,6 @@ static bool parse_crontab(const struct slice *fields, struct cron *cron, struct 
            parse_list(&year_field, SLICE("*"), &cron->years, err);
 }
 
-/* Returns how many there are, which may be more than `max`. */
-static size_t split_fields(struct slice text, struct slice *fields, size_t max)
-{
-    size_t count = 0;
-    for (; text.len; count++) {
-        struct slice field = {text.ptr, 1};
-        while (field.len < text.len && !isspace((unsigned char)text.ptr[field.len]))
-            field.len++;
-        if (count < max)
-            fields[count] = field;
-        text = slice_trim(slice_after(text, field.len));
-    }
-    return count;
-}
-
 bool cron_parse(struct slice text, struct cron *out, struct error *err)
 {
     text = slice_trim(text);
@@ -183,7 +168,15 @@ bool cron_parse(struct slice text, struct cron *out, struct error *err)
         if (slice_equal_nocase(text, slice_of(shorthands[i].name)))
             text = slice_of(shorthands[i].meaning);
     struct slice fields[7] = {0};
-    size_t count = split_fields(text, fields, COUNT_OF(fields));
+    size_t count = 0;
+    for (; text.len; count++) {
+        struct slice field = {text.ptr, 1};
+        while (field.len < text.len && !isspace((unsigned char)text.ptr[field.len]))
+            field.len++;
+        if (count < COUNT_OF(fields))
+            fields[count] = field;
+        text = slice_trim(slice_after(text, field.len));
+    }
     if (count < 5 || count > 7)
         return fail(err, ERROR_CONFIG, "a schedule has 5 fields (cron), or 6 or 7 (Quartz), not %zu", count);
     struct cron cron = {0};

@@ -46,25 +46,6 @@ static const char *name_import(struct bundler *b, const struct node *node)
     return name;
 }
 
-static void find_imports(struct bundler *b)
-{
-    const struct node *own = node_member(b->schema->document, b->holder);
-    if (own) {
-        NODE_EACH_CHILD (definition, own)
-            map_put(&b->names, node_key(definition), b);
-    }
-    for (struct reference *reference = b->schema->references; reference; reference = reference->next) {
-        map_put(&b->references, ADDRESS_KEY(reference->keyword), reference);
-        if (node_holds(b->schema->document, reference->target) ||
-            map_get(&b->imports, ADDRESS_KEY(reference->target)))
-            continue;
-        struct import *import = arena_alloc(&b->arena, sizeof *import);
-        *import = (struct import){reference->target, name_import(b, reference->target), b->first};
-        b->first = import;
-        map_put(&b->imports, ADDRESS_KEY(import->node), import);
-    }
-}
-
 static void write_pointer(struct bundler *b, const struct node *target)
 {
     SCOPED(buf_release) struct buf pointer = {0};
@@ -173,7 +154,21 @@ void schema_bundle(const struct schema *schema, struct buf *out)
     struct bundler b = {.schema = schema,
                         .out = out,
                         .holder = keywords[draft_is_legacy(schema->draft) ? KEY_DEFINITIONS : KEY_DEFS].name};
-    find_imports(&b);
+    const struct node *own = node_member(b.schema->document, b.holder);
+    if (own) {
+        NODE_EACH_CHILD (definition, own)
+            map_put(&b.names, node_key(definition), &b);
+    }
+    for (struct reference *reference = b.schema->references; reference; reference = reference->next) {
+        map_put(&b.references, ADDRESS_KEY(reference->keyword), reference);
+        if (node_holds(b.schema->document, reference->target) ||
+            map_get(&b.imports, ADDRESS_KEY(reference->target)))
+            continue;
+        struct import *import = arena_alloc(&b.arena, sizeof *import);
+        *import = (struct import){reference->target, name_import(&b, reference->target), b.first};
+        b.first = import;
+        map_put(&b.imports, ADDRESS_KEY(import->node), import);
+    }
     if (b.first)
         write_value(&b, schema->document, SUBSCHEMA_ITSELF, false);
     else

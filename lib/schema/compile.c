@@ -168,14 +168,6 @@ static bool is_nullable(const struct subschema *s)
     return s->keys[KEY_OPENAPI_NULLABLE] && node_is_true(s->keys[KEY_OPENAPI_NULLABLE]);
 }
 
-static uint8_t compile_types(const struct node *node, const struct subschema *s)
-{
-    const struct node *type = s->keys[KEY_TYPE];
-    if (!type)
-        return node->type == NODE_BOOLEAN && !node_is_true(node) ? 0 : TYPE_ANY;
-    return (uint8_t)(types_listed(type) | (is_nullable(s) ? TYPE_NULL : 0));
-}
-
 static const struct format *compile_format(struct compiler *c, struct place at)
 {
     const struct format *format = at.node ? format_named(node_text(at.node)) : NULL;
@@ -265,8 +257,11 @@ struct rule *rule_for(struct compiler *c, struct resource *resource, const struc
         refuse_other_documents(c, at);
     struct subschema s;
     bool is_leaf = read_subschema(c, at, &s);
+    unsigned types = node->type == NODE_BOOLEAN && !node_is_true(node) ? 0 : TYPE_ANY;
+    if (s.keys[KEY_TYPE])
+        types = types_listed(s.keys[KEY_TYPE]) | (is_nullable(&s) ? TYPE_NULL : 0);
     const struct rule start = {
-        .types = compile_types(node, &s),
+        .types = (uint8_t)types,
         .format = compile_format(c, (struct place){at.resource, s.keys[KEY_FORMAT]}),
         .plain_integers = at.resource->dialect.draft == DRAFT_4,
         .format_mandatory = at.resource->dialect.format_mandatory,
@@ -299,20 +294,6 @@ static const struct rule *compile_reference(struct compiler *c, struct place fro
     struct reference reference = {from.node, target.node, c->schema->references};
     c->schema->references = compiler_keep(c, &reference, sizeof reference);
     return rule_for(c, target.resource, target.node);
-}
-
-static void compile_dynamic_reference(struct compiler *c, const struct subschema *s, struct logic_rule *logic,
-                                      struct pending *pending)
-{
-    const struct node *keyword =
-        s->keys[KEY_DYNAMIC_REF] ? s->keys[KEY_DYNAMIC_REF] : s->keys[KEY_RECURSIVE_REF];
-    const struct anchor *anchor = NULL;
-    logic->dynamic_ref = compile_reference(c, (struct place){s->resource, keyword}, &anchor);
-    /* It is only dynamic if it first lands on a dynamic anchor. */
-    if (logic->dynamic_ref && anchor && anchor->dynamic) {
-        logic->dynamic_name = anchor->name;
-        pending->dynamic_reference = c->schema->references;
-    }
 }
 
 static struct dependency *compile_dependencies(struct compiler *c, const struct subschema *s)
@@ -348,23 +329,20 @@ static bool compile_logic(struct compiler *c, const struct subschema *s, struct 
         .unevaluated_items = rule_for(c, s->resource, s->keys[KEY_UNEVALUATED_ITEMS]),
     };
     logic.ref = compile_reference(c, (struct place){s->resource, s->keys[KEY_REF]}, &anchor);
-    compile_dynamic_reference(c, s, &logic, pending);
+    const struct node *dynamic = s->keys[KEY_DYNAMIC_REF] ?: s->keys[KEY_RECURSIVE_REF];
+    anchor = NULL;
+    logic.dynamic_ref = compile_reference(c, (struct place){s->resource, dynamic}, &anchor);
+    /* It is only dynamic if it first lands on a dynamic anchor. */
+    if (logic.dynamic_ref && anchor && anchor->dynamic) {
+        logic.dynamic_name = anchor->name;
+        pending->dynamic_reference = c->schema->references;
+    }
     bool has_more = logic.dynamic_ref || logic.all.count || logic.any.branches.count ||
                     logic.one.branches.count || logic.negated || logic.condition || logic.dependencies ||
                     logic.unevaluated_properties || logic.unevaluated_items;
     if (has_more || logic.ref)
         pending->rule->logic = compiler_keep(c, &logic, sizeof logic);
     return logic.ref && !has_more;
-}
-
-/* OpenAPI 3.0.3 is explicit that "nullable" adds nothing to an "enum". */
-static void warn_if_null_is_unlisted(struct compiler *c, const struct subschema *s, const struct rule *rule)
-{
-    static const struct node null = {.text = "null", .length = 4, .span = 1, .type = NODE_NULL};
-    if (is_nullable(s) && rule->values && !values_have(rule->values, &null) &&
-        !nullable_needs_branch(rule->source))
-        compile_warn(c, (struct place){s->resource, s->keys[KEY_OPENAPI_NULLABLE]},
-                     "null is still refused, as \"%s\" lacks it", rule->values->keyword);
 }
 
 static void compile_rule(struct compiler *c, struct pending *pending)
@@ -382,7 +360,12 @@ static void compile_rule(struct compiler *c, struct pending *pending)
     if (compile_logic(c, &s, pending) && rule->types == TYPE_ANY && rule_has_only_types(rule) &&
         !rule->anchors)
         rule->same_as = rule->logic->ref;
-    warn_if_null_is_unlisted(c, &s, rule);
+    /* OpenAPI 3.0.3 is explicit that "nullable" adds nothing to an "enum". */
+    static const struct node null = {.text = "null", .length = 4, .span = 1, .type = NODE_NULL};
+    if (is_nullable(&s) && rule->values && !values_have(rule->values, &null) &&
+        !nullable_needs_branch(rule->source))
+        compile_warn(c, (struct place){s.resource, s.keys[KEY_OPENAPI_NULLABLE]},
+                     "null is still refused, as \"%s\" lacks it", rule->values->keyword);
     rule_settle(rule);
     pending->filled = true;
 }

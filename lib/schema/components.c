@@ -49,14 +49,6 @@ static const char *choose_name(struct writer *writer, const struct node *node)
     return name;
 }
 
-static void write_reference(struct writer *writer, const struct node *target)
-{
-    struct component *component = map_get(&writer->components, ADDRESS_KEY(target));
-    if (!component)
-        component = add_component(writer, target, choose_name(writer, target));
-    buf_printf(writer->out, "\"" COMPONENT_PREFIX "%s\"", component->name);
-}
-
 static void write_schema(struct writer *writer, const struct node *schema);
 
 /* `lists` chooses between the two kinds of member that "dependencies" has. */
@@ -137,7 +129,10 @@ static void write_keyword(struct writer *writer, const struct node *schema, cons
     bool has_ref = has(schema, KEY_REF, NODE_STRING);
     if (target && (!has_ref || slice_equal(node_key(member), keywords[KEY_REF].name))) {
         json_add_key(writer->out, keywords[KEY_REF].name);
-        write_reference(writer, target);
+        struct component *component = map_get(&writer->components, ADDRESS_KEY(target));
+        if (!component)
+            component = add_component(writer, target, choose_name(writer, target));
+        buf_printf(writer->out, "\"" COMPONENT_PREFIX "%s\"", component->name);
         return;
     }
     if (!keyword || (has_ref && draft_is_legacy(writer->schema->draft) && keyword->role != ROLE_NOTE))

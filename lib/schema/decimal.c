@@ -16,25 +16,27 @@ static int64_t read_exponent(const char *at, const char *end)
 
 static uint64_t read_head(struct slice digits)
 {
-    static const uint64_t powers[DECIMAL_HEAD_DIGITS] = {1,
-                                                         10,
-                                                         100,
-                                                         1000,
-                                                         10000,
-                                                         100000,
-                                                         1000000,
-                                                         10000000,
-                                                         100000000,
-                                                         1000000000,
-                                                         10000000000,
-                                                         100000000000,
-                                                         1000000000000,
-                                                         10000000000000,
-                                                         100000000000000,
-                                                         1000000000000000,
-                                                         10000000000000000,
-                                                         100000000000000000,
-                                                         1000000000000000000};
+    static const uint64_t powers[DECIMAL_HEAD_DIGITS] = {
+        1,
+        10,
+        100,
+        1000,
+        10000,
+        100000,
+        1000000,
+        10000000,
+        100000000,
+        1000000000,
+        10000000000,
+        100000000000,
+        1000000000000,
+        10000000000000,
+        100000000000000,
+        1000000000000000,
+        10000000000000000,
+        100000000000000000,
+        1000000000000000000,
+    };
     uint64_t head = (uint64_t)(digits.ptr[0] - '0');
     size_t missing = DECIMAL_HEAD_DIGITS - 1;
     for (size_t i = 1; i < digits.len && missing; i++) {

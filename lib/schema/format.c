@@ -75,10 +75,5 @@ const struct format *format_meant(struct slice name)
 
 bool format_is_note(struct slice name)
 {
-    static const char *const notes[] = {"int32",   "int64", "float",  "double",
-                                        "decimal", "byte",  "binary", "password"};
-    for (size_t i = 0; i < COUNT_OF(notes); i++)
-        if (slice_equal(name, slice_of(notes[i])))
-            return true;
-    return false;
+    return slice_in_words(name, "int32 int64 float double decimal byte binary password", slice_equal);
 }

@@ -46,9 +46,8 @@ bool draft_of_uri(struct slice uri, enum schema_draft *out)
         {"://spec.openapis.org/oas/3.1/dialect/base", DRAFT_2020_12},
         {"://iglucentral.com/schemas/com.snowplowanalytics.self-desc/schema/jsonschema/1-0-0", DRAFT_4},
     };
-    if (!slice_starts_with(uri, SLICE("http")))
+    if (!slice_take(&uri, SLICE("https")) && !slice_take(&uri, SLICE("http")))
         return false;
-    uri = slice_after(uri, slice_starts_with(uri, SLICE("https")) ? 5 : 4);
     uri.len -= slice_ends_with(uri, SLICE("#"));
     for (size_t i = 0; i < COUNT_OF(aliases); i++)
         if (slice_equal(uri, slice_of(aliases[i].address)))
@@ -89,17 +88,9 @@ bool keyword_matters(const struct keyword *keyword)
            keyword->id == KEY_WRITE_ONLY;
 }
 
-static bool is_among(struct slice name, const char *const *words)
-{
-    while (*words && !slice_equal(name, slice_of(*words)))
-        words++;
-    return *words != NULL;
-}
-
 bool keyword_is_foreign_note(struct slice name)
 {
-    static const char *const notes[] = {"self", "xml", "externalDocs", NULL};
-    return slice_starts_with(name, SLICE("x-")) || is_among(name, notes);
+    return slice_starts_with(name, SLICE("x-")) || slice_in_words(name, "self xml externalDocs", slice_equal);
 }
 
 static bool is_meant_as(const struct node *member, const struct keyword *keyword)
@@ -120,9 +111,7 @@ static bool is_meant_as(const struct node *member, const struct keyword *keyword
 const struct keyword *keyword_meant(const struct node *member)
 {
     /* Other tools' words that happen to be one slip from a keyword. */
-    static const char *const real[] = {"when", "href",  "xref",  "requires", "nillable",
-                                       "cost", "dtype", "ctype", NULL};
-    if (is_among(node_key(member), real))
+    if (slice_in_words(node_key(member), "when href xref requires nillable cost dtype ctype", slice_equal))
         return NULL;
     for (const struct keyword *keyword = keywords; keyword < keywords + KEY_COUNT; keyword++)
         if (is_meant_as(member, keyword))

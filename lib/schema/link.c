@@ -4,13 +4,6 @@
 enum { MAX_CHAINED_RULES = 500, MAX_TAG_STEPS = 64 };
 enum { UNVISITED, VISITING, VISITED };
 
-static const struct rule *anchor_named(const struct dynamic_anchor *anchors, struct slice name)
-{
-    while (anchors && !slice_equal(anchors->name, name))
-        anchors = anchors->next;
-    return anchors ? anchors->rule : NULL;
-}
-
 /* Every run comes through the root's resource first, so an anchor there always wins. */
 static void fix_dynamic_reference(const struct compiler *c, const struct pending *pending)
 {
@@ -18,7 +11,10 @@ static void fix_dynamic_reference(const struct compiler *c, const struct pending
     const struct rule *root = c->schema->root;
     for (int i = 0; root->same_as && i < MAX_CHAINED_RULES; i++)
         root = root->same_as;
-    const struct rule *target = anchor_named(root->anchors, logic->dynamic_name);
+    const struct dynamic_anchor *anchor = root->anchors;
+    while (anchor && !slice_equal(anchor->name, logic->dynamic_name))
+        anchor = anchor->next;
+    const struct rule *target = anchor ? anchor->rule : NULL;
     if (target) {
         logic->dynamic_ref = target;
         logic->dynamic_name = (struct slice){0};
@@ -30,16 +26,6 @@ struct loop_search {
     const struct rule *culprit;
     bool too_long;
 };
-
-static bool is_loop_free(struct loop_search *search, const struct rule *rule, unsigned depth);
-
-static bool are_loop_free(struct loop_search *search, struct rules rules, unsigned depth)
-{
-    for (size_t i = 0; i < rules.count; i++)
-        if (!is_loop_free(search, rules.items[i], depth))
-            return false;
-    return true;
-}
 
 /* Follows only what stays on the same value. A loop through a dynamic reference that is still open meets the
  * validator's depth limit instead. */
@@ -59,8 +45,9 @@ static bool is_loop_free(struct loop_search *search, const struct rule *rule, un
     const struct rules lists[] = {
         {single, COUNT_OF(single)}, logic->all, logic->any.branches, logic->one.branches};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
-        if (!are_loop_free(search, lists[i], depth))
-            return false;
+        for (size_t k = 0; k < lists[i].count; k++)
+            if (!is_loop_free(search, lists[i].items[k], depth))
+                return false;
     for (const struct dependency *dependency = logic->dependencies; dependency; dependency = dependency->next)
         if (!is_loop_free(search, dependency->rule, depth))
             return false;
@@ -159,14 +146,6 @@ static void choose_tag(struct compiler *c, struct choice *choice)
         choice->tag_values[i] = tag_values_in(choice->branches.items[i], choice->tag);
 }
 
-static void shorten_references(struct rule *rule)
-{
-    while (rule->same_as && rule->same_as->same_as)
-        rule->same_as = rule->same_as->same_as;
-    if (rule->same_as)
-        rule->settled = rule->same_as->settled;
-}
-
 static void tune(struct compiler *c, const struct rule *rule)
 {
     for (size_t i = 0; rule->object && i < rule->object->properties.count; i++) {
@@ -189,8 +168,13 @@ void link_rules(struct compiler *c)
             fix_dynamic_reference(c, pending);
     if (!refuse_loops(c))
         return;
-    for (const struct pending *pending = c->first; pending; pending = pending->next)
-        shorten_references(pending->rule);
+    for (const struct pending *pending = c->first; pending; pending = pending->next) {
+        struct rule *rule = pending->rule;
+        while (rule->same_as && rule->same_as->same_as)
+            rule->same_as = rule->same_as->same_as;
+        if (rule->same_as)
+            rule->settled = rule->same_as->settled;
+    }
     for (const struct pending *pending = c->first; pending; pending = pending->next)
         tune(c, pending->rule);
 }

@@ -48,10 +48,8 @@ static struct schema_file *file_load(const char *path, struct error *err)
 {
     struct stat status;
     if (stat(path, &status) == 0 &&
-        (S_ISDIR(status.st_mode) || S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode))) {
-        error_set(err, ERROR_CONFIG, "%s is not a file", path);
-        return NULL;
-    }
+        (S_ISDIR(status.st_mode) || S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)))
+        return fail_null(err, ERROR_CONFIG, "%s is not a file", path);
     SCOPED(buf_release) struct buf text = {0};
     return file_read(path, &text, err) ? file_parse(buf_slice(&text), path, err) : NULL;
 }

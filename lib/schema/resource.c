@@ -95,19 +95,6 @@ static void add_anchor(struct compiler *c, struct place at, struct slice name, b
     at.resource->anchors = anchor;
 }
 
-static void add_anchors(struct compiler *c, struct place at)
-{
-    const struct node *plain = string_member(at.node, KEY_ANCHOR);
-    const struct node *dynamic = string_member(at.node, KEY_DYNAMIC_ANCHOR);
-    const struct node *recursive = node_member(at.node, keywords[KEY_RECURSIVE_ANCHOR].name);
-    if (plain)
-        add_anchor(c, at, node_text(plain), false);
-    if (dynamic && dynamic->length)
-        add_anchor(c, at, node_text(dynamic), true);
-    if (recursive && node_is_true(recursive) && at.node == at.resource->root)
-        add_anchor(c, at, SLICE(""), true);
-}
-
 /* The resource that the subschema is in: a new one, if it has an identifier. */
 static struct resource *identify(struct compiler *c, struct place at)
 {
@@ -146,7 +133,15 @@ static void scan(struct compiler *c, struct place at)
         return;
     at.resource = identify(c, at);
     facts_of(at)->resource = at.resource;
-    add_anchors(c, at);
+    const struct node *plain = string_member(at.node, KEY_ANCHOR);
+    const struct node *dynamic = string_member(at.node, KEY_DYNAMIC_ANCHOR);
+    const struct node *recursive = node_member(at.node, keywords[KEY_RECURSIVE_ANCHOR].name);
+    if (plain)
+        add_anchor(c, at, node_text(plain), false);
+    if (dynamic && dynamic->length)
+        add_anchor(c, at, node_text(dynamic), true);
+    if (recursive && node_is_true(recursive) && at.node == at.resource->root)
+        add_anchor(c, at, SLICE(""), true);
     NODE_EACH_CHILD (member, at.node) {
         if (member->span == 1)
             continue;
@@ -158,14 +153,6 @@ static void scan(struct compiler *c, struct place at)
                 scan(c, (struct place){at.resource, child});
         }
     }
-}
-
-static void hold_file(struct schema *schema, struct schema_file *file)
-{
-    struct file_use *use = arena_alloc(&schema->arena, sizeof *use);
-    *use = (struct file_use){file, schema->files};
-    schema->files = use;
-    atomic_fetch_add(&file->holders, 1);
 }
 
 struct resource *resource_of_file(struct compiler *c, struct schema_file *file, const char *uri,
@@ -181,7 +168,10 @@ struct resource *resource_of_file(struct compiler *c, struct schema_file *file, 
     *resource =
         (struct resource){.uri = uri ? uri : unit->uri, .unit = unit, .root = file->root, .dialect = dialect};
     unit->facts[0].resource = resource;
-    hold_file(c->schema, file);
+    struct file_use *use = arena_alloc(&c->schema->arena, sizeof *use);
+    *use = (struct file_use){file, c->schema->files};
+    c->schema->files = use;
+    atomic_fetch_add(&file->holders, 1);
     map_put(&c->units, slice_of(unit->uri), unit);
     name_resource(c, resource, resource->uri);
     scan(c, (struct place){resource, file->root});

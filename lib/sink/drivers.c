@@ -1,8 +1,6 @@
 #include "lib/sink/drivers.h"
 
 #include "lib/sink/files.h"
-#include "lib/sink/kafka/kafka.h"
-#include "lib/sink/pinot.h"
 
 /* Besides these, every store is a type of sink. */
 static const struct sink_driver *const drivers[] = {

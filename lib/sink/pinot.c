@@ -1,10 +1,11 @@
-#include "lib/sink/pinot.h"
-
+/* The sink that uploads each parcel to Apache Pinot as a segment. */
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/base/name.h"
 #include "lib/base/pool.h"
 #include "lib/config/document.h"
+#include "lib/net/http.h"
+#include "lib/sink/drivers.h"
 
 enum { MAX_WAITING = 256, HTTP_OK = 200, HTTP_BAD_REQUEST = 400, HTTP_NOT_FOUND = 404 };
 
@@ -89,15 +90,6 @@ static bool check_status(const struct http_response *response, struct error *err
                 response->status);
 }
 
-static bool table_is_missing(const struct pinot *pinot, const char *table, struct arena *arena)
-{
-    SCOPED(http_response_release) struct http_response response = {0};
-    struct error ignored;
-    return call(pinot, (struct http_request){0}, arena_printf(arena, "/segments/%s_OFFLINE", table),
-                &response, &ignored) &&
-           response.status == HTTP_NOT_FOUND;
-}
-
 /* The controller answers 500 for a missing table, for a value that does not fit and for passing trouble
  * alike. Its words may quote a record, so no more than a column's name is passed on. */
 static enum outcome explain_failure(const struct pinot *pinot, const char *table,
@@ -105,7 +97,11 @@ static enum outcome explain_failure(const struct pinot *pinot, const char *table
 {
     static const char column_mark[] = "data type for column: ";
     const char *said = buf_text(&response->body), *column = strstr(said, column_mark);
-    if (table_is_missing(pinot, table, arena)) {
+    SCOPED(http_response_release) struct http_response segments = {0};
+    struct error ignored;
+    if (call(pinot, (struct http_request){0}, arena_printf(arena, "/segments/%s_OFFLINE", table), &segments,
+             &ignored) &&
+        segments.status == HTTP_NOT_FOUND) {
         fail(err, ERROR_UNAVAILABLE, "Pinot has no offline table %s", table);
         return OUTCOME_RETRY;
     }

@@ -52,28 +52,23 @@ bool odbc_check(const struct odbc_connection *odbc, SQLRETURN result, struct err
     return false;
 }
 
-/* `number` is where the driver will find an integer. */
-static bool bind_parameter(struct odbc_connection *odbc, size_t index, const struct parameter *parameter,
-                           int64_t *number, struct error *err)
-{
-    struct slice text = slice_of(parameter->text);
-    bool is_number = parameter->is_integer && slice_to_int(text, number);
-    SQLRETURN result = SQLBindParameter(
-        odbc->statement, (SQLUSMALLINT)(index + 1), SQL_PARAM_INPUT, is_number ? SQL_C_SBIGINT : SQL_C_CHAR,
-        is_number ? SQL_BIGINT : SQL_VARCHAR, text.len, 0,
-        is_number ? (SQLPOINTER)number : (SQLPOINTER)text.ptr, (SQLLEN)text.len + 1, NULL);
-    return odbc_check(odbc, result, err);
-}
-
 bool odbc_run(struct odbc_connection *odbc, const char *sql, const struct query *query, struct error *err)
 {
     SQLFreeStmt(odbc->statement, SQL_CLOSE);
     SQLFreeStmt(odbc->statement, SQL_RESET_PARAMS);
     size_t count = query ? query->parameter_count : 0;
+    /* The driver reads an integer from here when the statement runs. */
     SCOPED(heap_release) int64_t *numbers = must_realloc(NULL, count + 1, sizeof *numbers);
-    for (size_t i = 0; i < count; i++)
-        if (!bind_parameter(odbc, i, &query->parameters[i], &numbers[i], err))
+    for (size_t i = 0; i < count; i++) {
+        struct slice text = slice_of(query->parameters[i].text);
+        bool is_number = query->parameters[i].is_integer && slice_to_int(text, &numbers[i]);
+        SQLRETURN bound = SQLBindParameter(
+            odbc->statement, (SQLUSMALLINT)(i + 1), SQL_PARAM_INPUT, is_number ? SQL_C_SBIGINT : SQL_C_CHAR,
+            is_number ? SQL_BIGINT : SQL_VARCHAR, text.len, 0,
+            is_number ? (SQLPOINTER)&numbers[i] : (SQLPOINTER)text.ptr, (SQLLEN)text.len + 1, NULL);
+        if (!odbc_check(odbc, bound, err))
             return false;
+    }
     SQLRETURN result = SQLExecDirect(odbc->statement, (SQLCHAR *)sql, SQL_NTS);
     return result == SQL_NO_DATA || odbc_check(odbc, result, err);
 }
@@ -138,16 +133,6 @@ static bool log_in(struct odbc_connection *odbc, const char *connection, struct 
     return fail_within(err, "cannot connect");
 }
 
-static const struct odbc_dialect *dialect_of(const char *product)
-{
-    static const struct odbc_dialect *const known[] = {&mariadb_dialect, &postgres_dialect, &sqlite_dialect};
-    for (size_t i = 0; i < COUNT_OF(known); i++)
-        for (size_t k = 0; k < COUNT_OF(known[i]->products) && known[i]->products[k]; k++)
-            if (strcmp(product, known[i]->products[k]) == 0)
-                return known[i];
-    return &standard_dialect;
-}
-
 /* A driver's calls block, and only another thread can cut one short. */
 static void watch_for_cancel(void *context)
 {
@@ -171,7 +156,11 @@ static bool odbc_connect(struct connection *connection, struct error *err)
     snprintf(odbc->base.product, sizeof odbc->base.product, "%s %s", name, version);
     odbc->base.quote = quote[0] == '`' ? '`' : '"';
     odbc->rereads_bound_columns = extensions & SQL_GD_BOUND;
-    odbc->dialect = dialect_of(name);
+    static const struct odbc_dialect *const known[] = {&mariadb_dialect, &postgres_dialect, &sqlite_dialect};
+    odbc->dialect = &standard_dialect;
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (slice_in_words(slice_of(name), known[i]->products, slice_equal))
+            odbc->dialect = known[i];
     odbc->timeout_ms = config->timeout_ms;
     SQLSetStmtAttr(odbc->statement, SQL_ATTR_QUERY_TIMEOUT,
                    as_attribute((uintptr_t)(config->timeout_ms / SECOND_MS)), 0);

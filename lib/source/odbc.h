@@ -11,7 +11,7 @@ struct odbc_cursor;
 
 /* How one database's driver is made to stream exact values. */
 struct odbc_dialect {
-    const char *products[2];    /* as SQL_DBMS_NAME gives them */
+    const char *products;       /* as SQL_DBMS_NAME gives them, between spaces */
     const char *relation_kinds; /* for SQLTables() */
     const char *after_login;    /* optional SQL */
     bool can_cancel;            /* by SQLCancel(), from another thread */

@@ -89,7 +89,7 @@ static enum fetch_result mariadb_fetch(struct odbc_cursor *cursor, struct error 
 }
 
 const struct odbc_dialect mariadb_dialect = {
-    .products = {"MariaDB", "MySQL"},
+    .products = "MariaDB MySQL",
     .relation_kinds = "TABLE,VIEW",
     .after_login = session_settings,
     .can_cancel = true,

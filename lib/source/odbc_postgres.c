@@ -57,13 +57,6 @@ static void add_subquery(struct buf *sql, const struct query *query, size_t colu
     buf_add_char(sql, ')');
 }
 
-static bool describe_unrun(struct odbc_cursor *cursor, const struct query *query, struct error *err)
-{
-    SCOPED(buf_release) struct buf sql = {0};
-    query_add_limited(&sql, query, 0);
-    return odbc_run_built(cursor, &sql, query, err) && odbc_describe(cursor, err);
-}
-
 /* Leaves the statement on one row that holds each column's type. COALESCE sees through a domain. */
 static bool learn_types(struct odbc_cursor *cursor, const struct query *query, struct error *err)
 {
@@ -108,8 +101,10 @@ static bool fetch_batch(struct odbc_cursor *cursor, size_t rows, struct error *e
 
 static bool postgres_execute(struct odbc_cursor *cursor, const struct query *query, struct error *err)
 {
+    SCOPED(buf_release) struct buf no_rows = {0};
+    query_add_limited(&no_rows, query, 0);
     if (!odbc_run(odbc_connection_of(cursor), "BEGIN READ ONLY", NULL, err) ||
-        !describe_unrun(cursor, query, err))
+        !odbc_run_built(cursor, &no_rows, query, err) || !odbc_describe(cursor, err))
         return false;
     return !cursor->base.rows.column_count ||
            (learn_types(cursor, query, err) && declare_cursor(cursor, query, err) &&
@@ -140,7 +135,7 @@ static void postgres_finish(struct odbc_cursor *cursor)
 }
 
 const struct odbc_dialect postgres_dialect = {
-    .products = {"PostgreSQL"},
+    .products = "PostgreSQL",
     .relation_kinds = "TABLE,VIEW,MATVIEW,FOREIGN TABLE",
     .after_login = session_settings,
     .can_cancel = true,

@@ -19,34 +19,31 @@ static enum value_type type_of(const char *name, SQLLEN sql_type)
     for (size_t i = 0; i < COUNT_OF(named); i++)
         if (slice_equal_nocase((struct slice){name, strcspn(name, " (")}, slice_of(named[i].name)))
             return named[i].type;
-    switch (sql_type) {
-    case SQL_BIT:
-        return VALUE_BOOLEAN;
-    case SQL_TINYINT:
-    case SQL_SMALLINT:
-    case SQL_INTEGER:
-    case SQL_BIGINT:
-        return VALUE_INTEGER;
-    case SQL_DECIMAL:
-    case SQL_NUMERIC:
-        return VALUE_DECIMAL;
-    case SQL_REAL:
-    case SQL_FLOAT:
-    case SQL_DOUBLE:
-        return VALUE_FLOAT;
-    case SQL_TYPE_DATE:
-        return VALUE_DATE;
-    case SQL_TYPE_TIME:
-        return VALUE_TIME;
-    case SQL_TYPE_TIMESTAMP:
-        return VALUE_TIMESTAMP;
-    case SQL_BINARY:
-    case SQL_VARBINARY:
-    case SQL_LONGVARBINARY:
-        return VALUE_BINARY;
-    default:
-        return VALUE_TEXT;
-    }
+    static const struct {
+        SQLLEN code;
+        enum value_type type;
+    } standard[] = {
+        {SQL_BIT, VALUE_BOOLEAN},
+        {SQL_TINYINT, VALUE_INTEGER},
+        {SQL_SMALLINT, VALUE_INTEGER},
+        {SQL_INTEGER, VALUE_INTEGER},
+        {SQL_BIGINT, VALUE_INTEGER},
+        {SQL_DECIMAL, VALUE_DECIMAL},
+        {SQL_NUMERIC, VALUE_DECIMAL},
+        {SQL_REAL, VALUE_FLOAT},
+        {SQL_FLOAT, VALUE_FLOAT},
+        {SQL_DOUBLE, VALUE_FLOAT},
+        {SQL_TYPE_DATE, VALUE_DATE},
+        {SQL_TYPE_TIME, VALUE_TIME},
+        {SQL_TYPE_TIMESTAMP, VALUE_TIMESTAMP},
+        {SQL_BINARY, VALUE_BINARY},
+        {SQL_VARBINARY, VALUE_BINARY},
+        {SQL_LONGVARBINARY, VALUE_BINARY},
+    };
+    for (size_t i = 0; i < COUNT_OF(standard); i++)
+        if (standard[i].code == sql_type)
+            return standard[i].type;
+    return VALUE_TEXT;
 }
 
 static bool describe_column(struct odbc_cursor *cursor, size_t index, struct error *err)

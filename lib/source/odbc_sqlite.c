@@ -75,15 +75,6 @@ static enum value_type declared_type(const char *declaration)
     return VALUE_TEXT;
 }
 
-static void bind_parameter(sqlite3_stmt *statement, int position, const struct parameter *parameter)
-{
-    int64_t number;
-    if (parameter->is_integer && slice_to_int(slice_of(parameter->text), &number))
-        sqlite3_bind_int64(statement, position, number);
-    else
-        sqlite3_bind_text(statement, position, parameter->text, -1, SQLITE_TRANSIENT);
-}
-
 /* Comments and semicolons are none. */
 static bool holds_statement(sqlite3 *db, const char *sql)
 {
@@ -105,8 +96,14 @@ static bool sqlite_execute(struct odbc_cursor *cursor, const struct query *query
     /* SQLite would take one with no value as NULL, which no row matches. */
     if ((size_t)sqlite3_bind_parameter_count(cursor->sqlite) != query->parameter_count)
         return fail(err, ERROR_INVALID, "the query has a parameter other than $START and $END");
-    for (size_t i = 0; i < query->parameter_count; i++)
-        bind_parameter(cursor->sqlite, (int)i + 1, &query->parameters[i]);
+    for (size_t i = 0; i < query->parameter_count; i++) {
+        const struct parameter *parameter = &query->parameters[i];
+        int64_t number;
+        if (parameter->is_integer && slice_to_int(slice_of(parameter->text), &number))
+            sqlite3_bind_int64(cursor->sqlite, (int)i + 1, number);
+        else
+            sqlite3_bind_text(cursor->sqlite, (int)i + 1, parameter->text, -1, SQLITE_TRANSIENT);
+    }
 
     int count = sqlite3_column_count(cursor->sqlite);
     odbc_set_width(cursor, (size_t)count);
@@ -175,7 +172,7 @@ static void sqlite_finish(struct odbc_cursor *cursor)
 }
 
 const struct odbc_dialect sqlite_dialect = {
-    .products = {"SQLite"},
+    .products = "SQLite",
     .relation_kinds = "TABLE,VIEW",
     .open = sqlite_open,
     .close = sqlite_close,

@@ -201,15 +201,6 @@ static bool read_seconds(struct slice text, int64_t *seconds, int64_t *nanos)
     return true;
 }
 
-static int spell_clock(char *at, const struct tm *fields, int64_t nanos)
-{
-    int length =
-        sprintf(at, "%02d:%02d:%02d.%09d", fields->tm_hour, fields->tm_min, fields->tm_sec, (int)nanos);
-    while (at[length - 1] == '0')
-        length--;
-    return length - (at[length - 1] == '.');
-}
-
 /* Dates and times come as counts from 1970. If `value` is one, this rewrites it into `room` as SQL spells
  * it. False if it is no such count. */
 static bool snowflake_spell_time(struct value *value, char room[SNOWFLAKE_TIME_BYTES])
@@ -229,8 +220,13 @@ static bool snowflake_spell_time(struct value *value, char room[SNOWFLAKE_TIME_B
     if (type != VALUE_TIME)
         length += sprintf(room, "%04d-%02d-%02d%s", fields.tm_year + 1900, fields.tm_mon + 1, fields.tm_mday,
                           type == VALUE_DATE ? "" : " ");
-    if (type != VALUE_DATE)
-        length += spell_clock(room + length, &fields, nanos);
+    if (type != VALUE_DATE) {
+        length += sprintf(room + length, "%02d:%02d:%02d.%09d", fields.tm_hour, fields.tm_min, fields.tm_sec,
+                          (int)nanos);
+        while (room[length - 1] == '0')
+            length--;
+        length -= room[length - 1] == '.';
+    }
     if (type == VALUE_INSTANT)
         length += sprintf(room + length, "%c%02d:%02d", east < 0 ? '-' : '+', abs(east) / 60, abs(east) % 60);
     value->text = (struct slice){room, (size_t)length};

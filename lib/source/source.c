@@ -225,26 +225,19 @@ struct rows *connection_query(struct connection *connection, const struct query 
     return rows;
 }
 
-static bool standardise_row(struct cursor *cursor, struct error *err)
-{
-    for (size_t i = 0; i < cursor->rows.column_count; i++) {
-        if (!value_standardise(&cursor->values[i], &cursor->rewritten[i]))
-            return fail(err, ERROR_INVALID, "column \"%s\" holds text that is not UTF-8",
-                        cursor->columns[i].name);
-        if (cursor->rewritten[i].failed)
-            return buf_check(&cursor->rewritten[i], err);
-    }
-    return true;
-}
-
 enum fetch_result rows_next(struct rows *rows, struct error *err)
 {
     struct cursor *cursor = CONTAINER_OF(rows, struct cursor, rows);
     const struct connection *connection = cursor->connection;
     enum fetch_result result =
         may_go_on(connection, err) ? connection->source->driver->fetch(cursor, err) : FETCH_FAILED;
-    if (result == FETCH_ROW && !standardise_row(cursor, err))
-        result = FETCH_FAILED;
+    for (size_t i = 0; result == FETCH_ROW && i < rows->column_count; i++) {
+        bool is_utf8 =
+            value_standardise(&cursor->values[i], &cursor->rewritten[i]) ||
+            fail(err, ERROR_INVALID, "column \"%s\" holds text that is not UTF-8", cursor->columns[i].name);
+        if (!is_utf8 || (cursor->rewritten[i].failed && !buf_check(&cursor->rewritten[i], err)))
+            result = FETCH_FAILED;
+    }
     if (result == FETCH_FAILED)
         name_source(connection, err);
     return result;

@@ -123,13 +123,6 @@ static bool fail_refused(struct cloud_call *call, struct error *err)
     return fail_call(call, err);
 }
 
-static bool fail_unanswered(const struct cloud_call *call, struct error *err)
-{
-    if (call->fault == FAULT_ADDRESS && !call->response.status)
-        error_prefix(err, "the address is wrong or the service is down");
-    return fail_call(call, err);
-}
-
 bool cloud_fail_garbled(struct cloud_call *call, struct error *err)
 {
     call->fault = FAULT_ADDRESS;
@@ -197,8 +190,10 @@ bool cloud_send(struct cloud_call *call, struct error *err)
     bool is_outage = !status || status == 429 || (status >= 500 && status != 501);
     if (!is_outage)
         report_back(cloud, &admission, NULL);
+    if (!answered && call->fault == FAULT_ADDRESS && !status)
+        error_prefix(err, "the address is wrong or the service is down");
     bool succeeded =
-        answered ? http_succeeded(&call->response) || fail_refused(call, err) : fail_unanswered(call, err);
+        answered ? http_succeeded(&call->response) || fail_refused(call, err) : fail_call(call, err);
     if (is_outage)
         report_back(cloud, &admission, err);
     return succeeded;

@@ -127,22 +127,6 @@ static bool collect(const struct tree *tree, struct cloud *cloud, const char *fo
     return true;
 }
 
-static struct remainder *read_remainder(const struct tree *tree, struct cloud *cloud,
-                                        const struct listing *listing, const char *after, struct error *err)
-{
-    struct remainder *remainder = must_alloc(sizeof *remainder);
-    remainder->files.arena = &remainder->arena;
-    remainder->id = uuid_new(clock_now_ms());
-    remainder->folder = arena_text(&remainder->arena, slice_of(listing->folder));
-    remainder->is_last = true;
-    if (!collect(tree, cloud, listing->folder, after, listing_page_size(listing), remainder, err)) {
-        remainder_free(remainder);
-        return NULL;
-    }
-    remainder->read_at_ms = clock_steady_ms();
-    return remainder;
-}
-
 /* A cursor may come from outside, so it must fit the folder as well as the id. */
 static bool continues(const struct remainder *remainder, const struct listing *listing)
 {
@@ -194,10 +178,18 @@ bool tree_list(struct tree *tree, struct cloud *cloud, struct listing *listing, 
     if (listing->cursor && !tree_owns_cursor(listing->cursor))
         return fail_cursor(err);
     const char *after = listing->cursor ? listing->cursor + strlen(TREE_CURSOR_MARK) + UUID_LENGTH : "";
-    struct remainder *remainder =
-        take_remainder(tree, listing) ?: read_remainder(tree, cloud, listing, after, err);
-    if (!remainder)
-        return false;
+    struct remainder *remainder = take_remainder(tree, listing);
+    if (!remainder) {
+        remainder = must_alloc(sizeof *remainder);
+        *remainder =
+            (struct remainder){uuid_new(clock_now_ms()), .files.arena = &remainder->arena, .is_last = true};
+        remainder->folder = arena_text(&remainder->arena, slice_of(listing->folder));
+        if (!collect(tree, cloud, listing->folder, after, listing_page_size(listing), remainder, err)) {
+            remainder_free(remainder);
+            return false;
+        }
+        remainder->read_at_ms = clock_steady_ms();
+    }
     struct entries page = {.arena = arena};
     while (page.count < listing_page_size(listing) && remainder->given < remainder->files.count) {
         struct store_entry entry = remainder->files.items[remainder->given++];

@@ -246,20 +246,18 @@ static void write_group(struct group *group)
     sync_folders(group);
 }
 
-static uint64_t content_bytes(const struct content *content)
-{
-    struct stat status;
-    return content->path && stat(content->path, &status) == 0 ? (uint64_t)status.st_size : content->bytes.len;
-}
-
 void local_put_group(struct store *store, struct put *const *puts, size_t count)
 {
     struct group group = {.local = (struct local_store *)store, .count = count};
     SCOPED(stall_end) struct stall stall;
     stall_begin(&stall, SINK_TROUBLE(store->sink_name ? store->sink_name : "local", NULL), group.local->root);
     group.files = arena_alloc(&group.arena, count * sizeof *group.files);
-    for (size_t i = 0; i < count; i++)
-        stall_allow(&stall, content_bytes(&puts[i]->content));
+    for (size_t i = 0; i < count; i++) {
+        const struct content *content = &puts[i]->content;
+        struct stat status;
+        bool is_file = content->path && stat(content->path, &status) == 0;
+        stall_allow(&stall, is_file ? (uint64_t)status.st_size : content->bytes.len);
+    }
     int64_t now = clock_now_ms();
     struct error err;
     bool ready = open_staging(&group, &err);

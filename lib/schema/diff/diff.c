@@ -78,11 +78,6 @@ void compare_opaque(struct differ *d, const char *keyword, const struct rule *be
         note_change(d, UNCLEAR, "\"%s\" changed", keyword);
 }
 
-static bool have_one_tag(const struct choice *before, const struct choice *after)
-{
-    return before->tag_values && after->tag_values && slice_equal(before->tag, after->tag);
-}
-
 static bool share_a_value(const struct values *a, const struct values *b)
 {
     for (const struct node *value = a->first; value < a->end; value += value->span)
@@ -120,7 +115,8 @@ static bool are_alike(struct differ *d, enum likeness likeness, const struct cho
     if (likeness == LIKE_UNCHANGED)
         return d->only_probing ? i == j
                                : !rules_differ(d, before->branches.items[i], after->branches.items[j]);
-    if (have_one_tag(before, after) && before->tag_values[i] && after->tag_values[j])
+    if (before->tag_values && after->tag_values && slice_equal(before->tag, after->tag) &&
+        before->tag_values[i] && after->tag_values[j])
         return share_a_value(before->tag_values[i], after->tag_values[j]);
     return likeness == LIKE_IN_TYPE &&
            rule_types(before->branches.items[i]) & rule_types(after->branches.items[j]);
@@ -166,16 +162,6 @@ static void compare_choices(struct differ *d, const struct choice *before, const
             note_branch(d, after, j, true);
 }
 
-/* Where branches may overlap, widening one can make a record match two, and so fail. */
-static void compare_exclusive_choices(struct differ *d, const struct choice *before,
-                                      const struct choice *after)
-{
-    unsigned doubts = d->doubts;
-    d->doubts |= is_exclusive(before) && is_exclusive(after) ? 0 : UNCLEAR;
-    compare_choices(d, before, after);
-    d->doubts = doubts;
-}
-
 static const struct dependency *dependency_like(const struct dependency *list,
                                                 const struct dependency *wanted)
 {
@@ -211,7 +197,11 @@ static void compare_logic(struct differ *d, const struct logic_rule *before, con
     for (size_t i = 0; i < before->all.count; i++)
         compare_rules(d, before->all.items[i], after->all.items[i]);
     compare_choices(d, &before->any, &after->any);
-    compare_exclusive_choices(d, &before->one, &after->one);
+    /* Where branches may overlap, widening one can make a record match two, and so fail. */
+    unsigned doubts = d->doubts;
+    d->doubts |= is_exclusive(&before->one) && is_exclusive(&after->one) ? 0 : UNCLEAR;
+    compare_choices(d, &before->one, &after->one);
+    d->doubts = doubts;
     compare_opaque(d, "not", before->negated, after->negated);
     compare_opaque(d, "if", before->condition, after->condition);
     if (before->condition && after->condition) {

@@ -50,16 +50,6 @@ static void fold_all(struct flat_rule *into, struct rules parts, const struct lo
     *into = folded;
 }
 
-static void drop_idle_groups(struct flat_rule *flat)
-{
-    flat->format = flat->types & TYPE_STRING ? flat->format : NULL;
-    flat->string = flat->types & TYPE_STRING ? flat->string : NULL;
-    flat->number = flat->types & TYPE_NUMBER ? flat->number : NULL;
-    flat->array = flat->types & TYPE_ARRAY ? flat->array : NULL;
-    flat->object = flat->types & TYPE_OBJECT ? flat->object : NULL;
-    flat->listed_types &= flat->types;
-}
-
 /* Branches that each take different types amount to one rule. */
 static bool fold_choice(struct flat_rule *into, const struct choice *choice, size_t *steps)
 {
@@ -99,7 +89,12 @@ static struct flat_rule flatten_within(const struct rule *rule, size_t *steps)
         rest.ref = NULL;
         fold_all(&flat, (struct rules){&ref, ref != NULL}, &rest, steps);
     }
-    drop_idle_groups(&flat);
+    flat.format = flat.types & TYPE_STRING ? flat.format : NULL;
+    flat.string = flat.types & TYPE_STRING ? flat.string : NULL;
+    flat.number = flat.types & TYPE_NUMBER ? flat.number : NULL;
+    flat.array = flat.types & TYPE_ARRAY ? flat.array : NULL;
+    flat.object = flat.types & TYPE_OBJECT ? flat.object : NULL;
+    flat.listed_types &= flat.types;
     return flat;
 }
 

@@ -3,11 +3,6 @@
 #include "lib/schema/format.h"
 #include "lib/schema/pattern.h"
 
-#define ANY_LENGTH \
-    { \
-        0, UNLIMITED \
-    }
-
 /* Notes the values of those types that `listed` has and `other` lacks. */
 static void note_values(struct differ *d, const struct values *listed, const struct values *other,
                         unsigned types, enum effect effect)
@@ -122,7 +117,7 @@ static struct slice pattern_text(const struct pattern *pattern)
 
 static void compare_strings(struct differ *d, const struct flat_rule *before, const struct flat_rule *after)
 {
-    static const struct string_rule any = {.length = ANY_LENGTH};
+    static const struct string_rule any = {.length.max = UNLIMITED};
     const struct string_rule *old = before->string ? before->string : &any,
                              *new = after->string ? after->string : &any;
     struct slice old_format = slice_of(before->format ? before->format->name : NULL);
@@ -153,7 +148,7 @@ static const struct rule *item_rule(const struct array_rule *array, size_t index
 
 static void compare_arrays(struct differ *d, const struct array_rule *before, const struct array_rule *after)
 {
-    static const struct array_rule any = {.length = ANY_LENGTH};
+    static const struct array_rule any = {.length.max = UNLIMITED};
     before = before ? before : &any;
     after = after ? after : &any;
     compare_ranges(d, "Items", before->length, after->length);
@@ -223,7 +218,7 @@ static bool have_same_patterns(const struct object_rule *a, const struct object_
 static void compare_objects(struct differ *d, const struct object_rule *before,
                             const struct object_rule *after)
 {
-    static const struct object_rule any = {.length = ANY_LENGTH};
+    static const struct object_rule any = {.length.max = UNLIMITED};
     before = before ? before : &any;
     after = after ? after : &any;
     compare_ranges(d, "Properties", before->length, after->length);

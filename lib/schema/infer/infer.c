@@ -113,28 +113,22 @@ static void merge(struct arena *arena, struct tally *into, const struct tally *f
         merge(arena, member_tally(arena, into, member->key), member);
 }
 
-static void add_value(struct arena *arena, struct tally *tally, const struct node *node);
-
-static void add_object(struct arena *arena, struct tally *tally, const struct node *object)
-{
-    tally->objects++;
-    tally->widest = object->length > tally->widest ? object->length : tally->widest;
-    NODE_EACH_CHILD (member, object) {
-        size_t keys = tally->first ? tally->members.count : 0;
-        if (keys > MAX_KEYS || (keys > MANY_KEYS && keys > KEYS_FOR_EACH_MEMBER * tally->widest))
-            make_dictionary(arena, tally);
-        add_value(arena, member_tally(arena, tally, node_key(member)), member);
-    }
-}
-
 static void add_value(struct arena *arena, struct tally *tally, const struct node *node)
 {
     tally->values++;
     /* Whoever sends 72.0 will send 72.5. */
     tally->types |=
         node->type == NODE_NUMBER && number_is_plain(node_text(node)) ? TYPE_INTEGER : 1U << node->type;
-    if (node->type == NODE_OBJECT)
-        add_object(arena, tally, node);
+    if (node->type == NODE_OBJECT) {
+        tally->objects++;
+        tally->widest = node->length > tally->widest ? node->length : tally->widest;
+        NODE_EACH_CHILD (member, node) {
+            size_t keys = tally->first ? tally->members.count : 0;
+            if (keys > MAX_KEYS || (keys > MANY_KEYS && keys > KEYS_FOR_EACH_MEMBER * tally->widest))
+                make_dictionary(arena, tally);
+            add_value(arena, member_tally(arena, tally, node_key(member)), member);
+        }
+    }
     if (node->type == NODE_ARRAY) {
         NODE_EACH_CHILD (item, node)
             add_value(arena, tally_at(arena, &tally->items), item);
@@ -181,25 +175,20 @@ static void write_close(struct buf *out, int depth)
     buf_add_char(out, '}');
 }
 
-static void write_required(struct buf *out, const struct tally *object, int depth)
+static void write_schema(const struct writer *w, const struct tally *tally, int depth);
+
+static void write_properties(const struct writer *w, const struct tally *object, int depth)
 {
     size_t count = 0;
     for (const struct tally *member = object->first; member; member = member->next) {
         if (member->values < object->objects)
             continue;
         if (count++ == 0)
-            write_key(out, depth, SLICE("required"));
-        buf_add_text(out, count == 1 ? "[" : ", ");
-        json_quote(out, member->key);
+            write_key(w->out, depth, SLICE("required"));
+        buf_add_text(w->out, count == 1 ? "[" : ", ");
+        json_quote(w->out, member->key);
     }
-    buf_add_text(out, count ? "]" : "");
-}
-
-static void write_schema(const struct writer *w, const struct tally *tally, int depth);
-
-static void write_properties(const struct writer *w, const struct tally *object, int depth)
-{
-    write_required(w->out, object, depth);
+    buf_add_text(w->out, count ? "]" : "");
     write_key(w->out, depth, SLICE("properties"));
     buf_add_char(w->out, '{');
     for (const struct tally *member = object->first; member; member = member->next) {

@@ -164,14 +164,6 @@ static bool takes_null(avro_schema_t schema)
     return is_avro_null(schema);
 }
 
-static bool declares(const struct node *fields, struct slice name)
-{
-    NODE_EACH_CHILD (field, fields)
-        if (slice_equal(node_text(node_member(field, SLICE("name"))), name))
-            return true;
-    return false;
-}
-
 static bool fill_record(struct avro_encoder *encoder, avro_value_t *value, const struct node *declaration,
                         const struct spot *spot)
 {
@@ -201,7 +193,10 @@ static bool fill_record(struct avro_encoder *encoder, avro_value_t *value, const
         return true;
     NODE_EACH_CHILD (member, spot->json) {
         struct spot inner = spot_within(spot, member, node_key(member), 0);
-        if (!declares(fields, inner.key))
+        bool is_declared = false;
+        NODE_EACH_CHILD (field, fields)
+            is_declared = is_declared || slice_equal(node_text(node_member(field, SLICE("name"))), inner.key);
+        if (!is_declared)
             return misfit_at(encoder, &inner, "is not in the Avro schema, and would be lost");
     }
     return true;

@@ -62,20 +62,6 @@ static bool scale_exactly(struct slice number, int64_t scale, struct buf *out)
     return scale == 0 && out->len <= MAX_DIGITS && !out->failed;
 }
 
-/* The digits of a time's fraction that lie between milliseconds and microseconds. */
-static int64_t spare_microseconds(struct slice text)
-{
-    struct slice whole;
-    slice_split(&text, '.', &whole);
-    int64_t micros = 0;
-    size_t digits = 0;
-    while (digits < text.len && isdigit((unsigned char)text.ptr[digits]))
-        digits++;
-    for (size_t i = 3; i < 6; i++)
-        micros = micros * 10 + (i < digits ? text.ptr[i] - '0' : 0);
-    return micros;
-}
-
 /* RFC 3339 text that is known to be valid, up to any offset. */
 static struct slice without_offset(struct slice text)
 {
@@ -112,8 +98,14 @@ static const char *read_time(const struct avro_scalar *scalar, int64_t *out)
         if (!time_parse(text, &ms) || (!is_instant && !time_parse(without_offset(text), &ms)) ||
             (*kinds[i].prefix && ms >= DAY_MS) || (kinds[i].unit_us > 1000 && ms % DAY_MS))
             return kinds[i].misfit;
-        *out = ms * 1000 / kinds[i].unit_us +
-               (kinds[i].unit_us == 1 ? spare_microseconds(node_text(scalar->json)) : 0);
+        *out = ms * 1000 / kinds[i].unit_us;
+        /* time_parse() stops at milliseconds, so the next three digits of the fraction are read here. */
+        struct slice whole;
+        slice_split(&text, '.', &whole);
+        struct slice fraction = slice_take_while(&text, isdigit);
+        for (size_t at = 3, scale = 100; kinds[i].unit_us == 1 && at < fraction.len && scale;
+             at++, scale /= 10)
+            *out += (fraction.ptr[at] - '0') * (int64_t)scale;
         return NULL;
     }
     return "must be an integer in Avro";

@@ -23,35 +23,24 @@ static const struct {
     {"topic.metadata.refresh.interval.ms", "60000"},
 };
 
-/* Each property has up to two names, and may be set to the listed values only. */
+/* Each property, under any of its names, may be set to the listed values only. */
 static const struct {
-    const char *names[2], *values[5], *reason;
+    const char *names, *values, *reason;
 } guarded[] = {
-    {{"acks", "request.required.acks"}, {"all", "-1"}, "must be \"all\", as a 200 means durable"},
-    {{"enable.idempotence"}, {"true"}, "must be true, or the producer's own retries would repeat records"},
-    {{"max.in.flight", "max.in.flight.requests.per.connection"},
-     {"1", "2", "3", "4", "5"},
+    {"acks request.required.acks", "all -1", "must be \"all\", as a 200 means durable"},
+    {"enable.idempotence", "true", "must be true, or the producer's own retries would repeat records"},
+    {"max.in.flight max.in.flight.requests.per.connection", "1 2 3 4 5",
      "must be from 1 to 5, for an idempotent producer"},
-    {{"queuing.strategy"}, {"fifo"}, "must be \"fifo\", to keep records in order"},
-    {{"partitioner"}, {"murmur2_random", "murmur2"}, "must place keys as Java clients do (murmur2_random)"},
-    {{"delivery.report.only.error"}, {"false"}, "must be false, as each reply waits for its reports"},
-    {{"transactional.id"}, {0}, "cannot be set, as Landfall commits no transaction"},
-    {{"test.mock.num.brokers"}, {0}, "cannot be set, as records would be kept in memory only"},
-    {{"retries", "message.send.max.retries"},
-     {0},
-     "cannot be set: retries go on until the sink's \"timeout\""},
-    {{"message.timeout.ms", "delivery.timeout.ms"}, {0}, "is set by the sink's \"timeout\""},
-    {{"bootstrap.servers", "metadata.broker.list"}, {0}, "is set by the sink's \"brokers\""},
-    {{"message.max.bytes"}, {0}, "is set by the sink's \"message_bytes\""},
+    {"queuing.strategy", "fifo", "must be \"fifo\", to keep records in order"},
+    {"partitioner", "murmur2_random murmur2", "must place keys as Java clients do (murmur2_random)"},
+    {"delivery.report.only.error", "false", "must be false, as each reply waits for its reports"},
+    {"transactional.id", "", "cannot be set, as Landfall commits no transaction"},
+    {"test.mock.num.brokers", "", "cannot be set, as records would be kept in memory only"},
+    {"retries message.send.max.retries", "", "cannot be set: retries go on until the sink's \"timeout\""},
+    {"message.timeout.ms delivery.timeout.ms", "", "is set by the sink's \"timeout\""},
+    {"bootstrap.servers metadata.broker.list", "", "is set by the sink's \"brokers\""},
+    {"message.max.bytes", "", "is set by the sink's \"message_bytes\""},
 };
-
-static bool is_among(const char *text, const char *const *list, size_t max)
-{
-    for (size_t i = 0; i < max && list[i]; i++)
-        if (slice_equal_nocase(slice_of(text), slice_of(list[i])))
-            return true;
-    return false;
-}
 
 /* librdkafka's own message is left out, as it quotes the value. */
 static bool set_property(rd_kafka_conf_t *conf, const char *name, const json_t *json, struct error *err)
@@ -60,11 +49,11 @@ static bool set_property(rd_kafka_conf_t *conf, const char *name, const json_t *
     const char *value = json_is_string(json) ? json_string_value(json) : spelled;
     if (!json_is_string(json) && !json_is_number(json) && !json_is_boolean(json))
         return fail(err, ERROR_CONFIG, "must be a string, a number or a boolean");
-    /* librdkafka also takes a topic's properties with this prefix. */
-    const char *bare = slice_starts_with(slice_of(name), SLICE("topic.")) ? name + strlen("topic.") : name;
+    struct slice bare = slice_of(name);
+    slice_take(&bare, SLICE("topic.")); /* librdkafka also takes a topic's properties with this prefix */
     for (size_t i = 0; i < COUNT_OF(guarded); i++)
-        if (is_among(bare, guarded[i].names, COUNT_OF(guarded[i].names)) &&
-            !is_among(value, guarded[i].values, COUNT_OF(guarded[i].values)))
+        if (slice_in_words(bare, guarded[i].names, slice_equal_nocase) &&
+            !slice_in_words(slice_of(value), guarded[i].values, slice_equal_nocase))
             return fail(err, ERROR_CONFIG, "%s", guarded[i].reason);
     rd_kafka_conf_res_t result = rd_kafka_conf_set(conf, name, value, NULL, 0);
     if (result == RD_KAFKA_CONF_UNKNOWN)

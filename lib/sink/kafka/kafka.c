@@ -1,6 +1,6 @@
-#include "lib/sink/kafka/kafka.h"
-
+/* The sink that makes each record a Kafka message, and each refused body a dead letter. */
 #include "lib/base/clock.h"
+#include "lib/sink/drivers.h"
 #include "lib/sink/kafka/producer.h"
 
 #define TOPIC_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
@@ -108,9 +108,8 @@ static bool check_format(const struct kafka_config *config, const struct option_
 static struct sink *kafka_open(const void *settings, const struct option_scope *scope, struct error *err)
 {
     const struct kafka_config *config = settings;
-    const char *dead_letters = config->dead_letter_topic
-                                   ? config->dead_letter_topic
-                                   : arena_printf(scope->arena, "%s.rejected", config->topic);
+    const char *dead_letters =
+        config->dead_letter_topic ?: arena_printf(scope->arena, "%s.rejected", config->topic);
     if (!kafka_settings_check(&config->client, scope, err) || !check_format(config, scope, err) ||
         !check_topic(config->topic, "topic", scope, err) ||
         !check_topic(dead_letters, "dead_letter_topic", scope, err))

@@ -56,19 +56,6 @@ static void refuse_size(struct message_set *message_set, size_t record, size_t b
     message_set->delivery->refuse(message_set->delivery, record, SLICE(""), "size", message);
 }
 
-/* A string gives its text, as Java's StringSerializer would, and anything else its JSON. */
-static void add_key(struct buf *bytes, const struct node *key, struct place *place)
-{
-    if (!key || key->type == NODE_NULL)
-        return;
-    place->key_at = bytes->len;
-    if (key->type == NODE_STRING)
-        buf_add(bytes, node_text(key));
-    else
-        node_write(bytes, key);
-    place->key_length = bytes->len - place->key_at;
-}
-
 /* False if the record was refused. */
 static bool add_framed_value(struct packer *packer, const struct record *record, struct place *place)
 {
@@ -92,21 +79,29 @@ static bool add_framed_value(struct packer *packer, const struct record *record,
 static void pack_record(struct packer *packer, const struct record *record)
 {
     struct message_set *message_set = packer->message_set;
+    struct delivery *delivery = message_set->delivery;
     size_t max_bytes = message_set->topic->max_bytes;
     if (record->source.len / MAX_AVRO_SHRINKAGE > max_bytes) {
         refuse_size(message_set, record->index, message_set->overhead + record->source.len);
         return;
     }
     struct place place = {.key_at = NO_KEY,
-                          .value_at =
-                              (size_t)(record->source.ptr - message_set->delivery->parcel->content.bytes.ptr),
+                          .value_at = (size_t)(record->source.ptr - delivery->parcel->content.bytes.ptr),
                           .value_length = record->source.len};
-    if (message_set->delivery->parcel->key_pointer)
-        add_key(&message_set->bytes, node_at(record->root, packer->key_pointer), &place);
+    const struct node *key =
+        delivery->parcel->key_pointer ? node_at(record->root, packer->key_pointer) : NULL;
+    if (key && key->type != NODE_NULL) {
+        /* A string gives its text, as Java's StringSerializer would, and anything else its JSON. */
+        place.key_at = message_set->bytes.len;
+        if (key->type == NODE_STRING)
+            buf_add(&message_set->bytes, node_text(key));
+        else
+            node_write(&message_set->bytes, key);
+        place.key_length = message_set->bytes.len - place.key_at;
+    }
     message_set->lacks_key |= place.key_at == NO_KEY;
     if (place.key_at == NO_KEY && message_set->topic->is_compacted) {
-        message_set->delivery->refuse(message_set->delivery, record->index, packer->key_pointer, "key",
-                                      NEEDS_KEY);
+        delivery->refuse(delivery, record->index, packer->key_pointer, "key", NEEDS_KEY);
         return;
     }
     if (message_set->framed && !add_framed_value(packer, record, &place))

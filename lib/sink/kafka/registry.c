@@ -61,8 +61,7 @@ void registry_close(struct registry *registry)
 {
     if (!registry)
         return;
-    size_t position = 0;
-    for (const struct map_entry *entry; (entry = map_next(&registry->bindings, &position));) {
+    MAP_EACH (entry, &registry->bindings) {
         struct binding *binding = entry->value;
         subject_release(&binding->subject);
         schema_unref(binding->schema);
@@ -121,10 +120,9 @@ static json_t *call(const struct registry *registry, const char *path, const jso
     if (reply && response.status == 200)
         return json_incref(reply);
     const char *message = json_string_value(json_object_get(reply, "message"));
-    fail(err, message && response.status == 404 ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE,
-         "the Schema Registry answered %ld: %s", response.status,
-         message ? message : "not a registry's reply");
-    return NULL;
+    return fail_null(err, message && response.status == 404 ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE,
+                     "the Schema Registry answered %ld: %s", response.status,
+                     message ? message : "not a registry's reply");
 }
 
 bool registry_probe(struct registry *registry, struct error *err)
@@ -145,13 +143,6 @@ static json_t *call_subject(const struct registry *registry, const char *before,
                                          registry->options.avro ? NULL : "JSON")
                              : NULL;
     return call(registry, buf_text(&path), body, err);
-}
-
-/* Registers or looks up `text`; without one, takes the latest version. */
-static json_t *ask(const struct registry *registry, const char *topic, const char *text, struct error *err)
-{
-    const char *after = !text ? "/versions/latest" : registry->may_register ? "/versions" : "";
-    return call_subject(registry, "", topic, after, text, err);
 }
 
 static bool read_reply(const struct registry *registry, const json_t *reply, struct subject *subject,
@@ -188,7 +179,10 @@ static struct subject *fetch(const struct registry *registry, const char *topic,
 {
     SCOPED(subject_release) struct subject *subject = subject_ref(must_alloc(sizeof *subject));
     subject->text = text ? must_strdup(text) : NULL;
-    json_auto_t *reply = compile(registry, subject, err) ? ask(registry, topic, text, err) : NULL;
+    /* This registers or looks up `text`; without one, it takes the latest version. */
+    const char *after = !text ? "/versions/latest" : registry->may_register ? "/versions" : "";
+    json_auto_t *reply =
+        compile(registry, subject, err) ? call_subject(registry, "", topic, after, text, err) : NULL;
     return reply && read_reply(registry, reply, subject, err) && compile(registry, subject, err)
                ? subject_ref(subject)
                : NULL;
