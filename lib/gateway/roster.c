@@ -9,6 +9,7 @@
 #include "lib/buffer/buffer.h"
 #include "lib/config/document.h"
 #include "lib/gateway/watch.h"
+#include "lib/record/transform.h"
 
 enum { BEATS_A_LEASE = 5, DIGEST_DIGITS = 12 };
 
@@ -40,8 +41,8 @@ struct roster {
     struct db *db;
     char host[HOST_NAME_MAX + 1];
     char *digest_key;
-    struct catalog *catalog; /* which the next two describe */
-    struct digest schemas, policies;
+    struct catalog *catalog; /* which the digests describe */
+    struct digest settings, schemas, policies;
     uint64_t backlog_bytes;
 };
 
@@ -59,6 +60,20 @@ static struct digest digest_schemas(const struct catalog *catalog)
     return sha256_end(sum);
 }
 
+/* With the hash keys, which may come from the environment: replicas that differ land hashes that do not
+ * match. */
+static struct digest digest_settings(const struct gateway *gateway, const struct catalog *catalog)
+{
+    struct digest written = watch_settings_digest(gateway->watch);
+    EVP_MD_CTX *sum = sha256_begin();
+    sha256_add(sum, digest_slice(&written));
+    for (const struct table *table = catalog->tables; table < catalog->tables + catalog->table_count; table++)
+        for (size_t i = 0; table->transform && i < table->transform->rule_count; i++)
+            if (table->transform->rules[i].action == TRANSFORM_HASH)
+                sha256_add(sum, slice_of(table->transform->rules[i].key->fingerprint));
+    return sha256_end(sum);
+}
+
 /* What is in use, which after a broken edit is not what is on disk. */
 static void look_at_self(struct roster *roster)
 {
@@ -66,6 +81,7 @@ static void look_at_self(struct roster *roster)
     SCOPED(catalog_release) struct catalog *before = roster->catalog;
     roster->catalog = gateway_catalog(gateway);
     if (roster->catalog != before) {
+        roster->settings = digest_settings(gateway, roster->catalog);
         roster->schemas = digest_schemas(roster->catalog);
         roster->policies = policy_set_digest(roster->catalog->policies);
     }
@@ -103,7 +119,7 @@ static bool write_row(struct roster *roster, bool is_stopped, struct error *err)
     if (!state_replica_id(state, &id, err) || !read_digest_key(roster, err))
         return false;
     look_at_self(roster);
-    struct digest_hex settings = show_digest(roster, watch_settings_digest(roster->gateway->watch)),
+    struct digest_hex settings = show_digest(roster, roster->settings),
                       schemas = show_digest(roster, roster->schemas),
                       policies = show_digest(roster, roster->policies);
     return db_run(roster->db,

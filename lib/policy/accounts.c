@@ -1,8 +1,10 @@
 #include "lib/policy/accounts.h"
 
+#include <sys/param.h>
+
 #include "lib/base/arena.h"
+#include "lib/base/clock.h"
 #include "lib/base/map.h"
-#include "lib/state/db.h"
 
 static const char *const migrations[] = {
     "CREATE TABLE quota (client TEXT PRIMARY KEY, day INTEGER NOT NULL, records INTEGER NOT NULL);"
@@ -11,21 +13,37 @@ static const char *const migrations[] = {
     NULL,
 };
 
-const struct db_file accounts_db = {"access", migrations, DB_SALVAGED,
-                                    "quotas and last uses that could not be read from it start afresh"};
+/* What replicas have each counted of one day adds up. */
+static bool bring_in(struct db *file, struct db *shared, struct error *err)
+{
+    return db_copy_table(file, shared, "quota",
+                         "ON CONFLICT (client) DO UPDATE SET day = greatest(quota.day, excluded.day),"
+                         " records = quota.records * (quota.day >= excluded.day)::int"
+                         " + excluded.records * (excluded.day >= quota.day)::int,"
+                         " created_ms = greatest(quota.created_ms, excluded.created_ms)",
+                         err) &&
+           db_copy_table(
+               file, shared, "last_use",
+               "ON CONFLICT (credential) DO UPDATE SET time = greatest(last_use.time, excluded.time)", err);
+}
+
+const struct db_file accounts_db = {
+    "access",          migrations,
+    DB_SALVAGED,       "quotas and last uses that could not be read from it start afresh",
+    .is_shared = true, .bring_in = bring_in};
 
 struct accounts {
     pthread_mutex_t mutex; /* over the maps and the arena; never held while the disk is used */
     struct map by_client, uses;
     struct arena arena;
-    const char *folder;
+    struct state *state;
     struct db *db; /* opened when first needed */
 };
 
-struct accounts *accounts_new(const char *state_folder)
+struct accounts *accounts_new(struct state *state)
 {
     struct accounts *accounts = must_alloc(sizeof *accounts);
-    accounts->folder = arena_text(&accounts->arena, slice_of(state_folder));
+    accounts->state = state;
     return accounts;
 }
 
@@ -63,9 +81,20 @@ struct last_use *accounts_last_use(struct accounts *accounts, struct digest cred
     return use;
 }
 
-void account_set_rate(struct account *account, struct rate rate)
+struct account_list accounts_list(struct accounts *accounts)
+{
+    LOCKED(&accounts->mutex);
+    struct account_list list = {must_alloc((accounts->by_client.count + 1) * sizeof(struct account *))};
+    size_t position = 0;
+    for (const struct map_entry *entry; (entry = map_next(&accounts->by_client, &position));)
+        list.items[list.count++] = entry->value;
+    return list;
+}
+
+void account_set_limits(struct account *account, struct rate rate, int64_t records_per_day)
 {
     LOCKED(&account->mutex);
+    account->records_per_day = records_per_day;
     if (rate.interval_ns != account->rate.interval_ns || rate.burst != account->rate.burst)
         account->pace.full_at_ns = 0;
     account->rate = rate;
@@ -118,11 +147,7 @@ int64_t account_created_ms(struct account *account)
 
 static bool open_db(struct accounts *accounts, struct error *err)
 {
-    if (accounts->db && db_is_spoilt(accounts->db))
-        db_release(&accounts->db);
-    if (!accounts->db)
-        accounts->db = db_connect(accounts->folder, &accounts_db, err);
-    return accounts->db;
+    return state_reconnect(accounts->state, &accounts_db, &accounts->db, err);
 }
 
 static bool load_accounts(struct accounts *accounts, struct error *err)
@@ -133,8 +158,9 @@ static bool load_accounts(struct accounts *accounts, struct error *err)
     while (db_next(&rows)) {
         struct account *account = accounts_find(accounts, db_text(&rows, 0));
         LOCKED(&account->mutex);
-        account->tally = account->saved =
-            (struct tally){db_int(&rows, 1), db_int(&rows, 2), db_int(&rows, 3)};
+        account->saved = (struct tally){db_int(&rows, 1), db_int(&rows, 2), db_int(&rows, 3)};
+        account->tally = (struct tally){account->saved.day, account->saved.records,
+                                        MAX(account->saved.created_ms, account->tally.created_ms)};
     }
     return db_rows_check(&rows, err);
 }
@@ -148,7 +174,9 @@ static bool load_uses(struct accounts *accounts, struct error *err)
         struct digest credential;
         memcpy(credential.bytes, db_blob(&rows, 0).ptr, sizeof credential.bytes);
         struct last_use *use = accounts_last_use(accounts, credential);
-        use->time_s = use->saved_s = db_int(&rows, 1);
+        int64_t unchanged_s = use->saved_s;
+        use->saved_s = db_int(&rows, 1);
+        atomic_compare_exchange_strong(&use->time_s, &unchanged_s, use->saved_s);
     }
     return db_rows_check(&rows, err);
 }
@@ -160,9 +188,9 @@ static bool load(struct accounts *accounts, struct error *err)
 
 bool accounts_load(struct accounts *accounts, struct error *err)
 {
-    SCOPED(heap_release) char *path = must_printf("%s/%s.db", accounts->folder, accounts_db.name);
+    SCOPED(heap_release) char *path = must_printf("%s/%s.db", accounts->state->folder, accounts_db.name);
     /* A first try that meets damage has it set aside. */
-    return access(path, F_OK) != 0 || load(accounts, err) ||
+    return (!accounts->state->fleet && access(path, F_OK) != 0) || load(accounts, err) ||
            (accounts->db && db_is_spoilt(accounts->db) && load(accounts, err));
 }
 
@@ -199,13 +227,26 @@ static size_t collect_unsaved(struct accounts *accounts, struct unsaved **out)
 
 static bool write_unsaved(struct db *db, const struct unsaved *item, struct error *err)
 {
-    if (item->account)
-        return db_run(db, "REPLACE INTO quota VALUES (?, ?, ?, ?)",
-                      DB_ARGS(DB_TEXT(item->account->client), DB_INT(item->tally.day),
-                              DB_INT(item->tally.records), DB_INT(item->tally.created_ms)),
-                      err);
-    return db_run(db, "REPLACE INTO last_use VALUES (?, ?)",
-                  DB_ARGS(DB_BLOB(digest_slice(&item->use->credential)), DB_INT(item->time_s)), err);
+    /* Another replica may have seen a later use. One in the future was seen under a wrong clock. */
+    if (item->use)
+        return db_queue(
+            db,
+            "INSERT INTO last_use VALUES (?1, ?2) ON CONFLICT (credential) DO UPDATE SET time = ?2"
+            " WHERE last_use.time NOT BETWEEN ?2 AND ?3",
+            DB_ARGS(DB_BLOB(digest_slice(&item->use->credential)), DB_INT(item->time_s),
+                    DB_INT((clock_now_ms() + MINUTE_MS) / SECOND_MS)),
+            err);
+    /* In a fleet the count here never moves, and must not undo what another replica has brought in. */
+    struct tally tally = item->tally, saved = item->account->saved;
+    return db_queue(db,
+                    tally.day == saved.day && tally.records == saved.records
+                        ? "INSERT INTO quota VALUES (?1, ?2, ?3, ?4) ON CONFLICT (client) DO UPDATE"
+                          " SET created_ms = ?4"
+                        : "INSERT INTO quota VALUES (?1, ?2, ?3, ?4) ON CONFLICT (client) DO UPDATE"
+                          " SET day = ?2, records = ?3, created_ms = ?4",
+                    DB_ARGS(DB_TEXT(item->account->client), DB_INT(tally.day), DB_INT(tally.records),
+                            DB_INT(tally.created_ms)),
+                    err);
 }
 
 bool accounts_save(struct accounts *accounts, struct error *err)

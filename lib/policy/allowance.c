@@ -18,6 +18,11 @@ static void add_item(char list[static ALLOWANCE_SIZE], const char *name, const c
              name, keys[0], first, keys[1], second);
 }
 
+int64_t quota_used(struct account *account, struct instant now)
+{
+    return (account->shares ? share_records : account_records)(account, quota_day(now));
+}
+
 static void state_allowance(struct caller *caller, struct instant now)
 {
     const struct policy *policy = caller->client->policy;
@@ -35,7 +40,7 @@ static void state_allowance(struct caller *caller, struct instant now)
         add_item(allowance->state, "requests", "rt", left, whole_seconds(reset_ns));
     }
     if (policy->records_per_day) {
-        int64_t left = policy->records_per_day - account_records(account, quota_day(now));
+        int64_t left = policy->records_per_day - quota_used(account, now);
         add_item(allowance->policy, "records", "qw", policy->records_per_day, DAY_MS / SECOND_MS);
         add_item(allowance->state, "records", "rt", left > 0 ? left : 0, seconds_to_midnight(now));
     }
@@ -44,8 +49,11 @@ static void state_allowance(struct caller *caller, struct instant now)
 bool rate_take(struct caller *caller, struct instant now, struct error *err)
 {
     struct rate rate = caller->client->policy->rate;
-    struct pace *pace = &caller->client->account->pace;
+    struct account *account = caller->client->account;
+    struct pace *pace = &account->pace;
     bool taken = !rate.burst || pace_take(pace, rate, now.steady_ns);
+    if (rate.burst && taken && account->shares)
+        share_note_turn(account, now.steady_ns);
     state_allowance(caller, now);
     if (taken)
         return true;
@@ -55,41 +63,58 @@ bool rate_take(struct caller *caller, struct instant now, struct error *err)
                 (double)SECOND_NS / (double)rate.interval_ns);
 }
 
-bool quota_take(struct caller *caller, size_t records, struct instant now, struct error *err)
+static void refuse_over_quota(struct caller *caller, size_t records, struct instant now, struct error *err)
 {
     int64_t max = caller->client->policy->records_per_day;
-    if (!max || !records)
-        return true;
-    caller->quota_day = quota_day(now);
-    bool taken = account_take(caller->client->account, caller->quota_day, (int64_t)records, max);
-    state_allowance(caller, now);
-    if (taken)
-        return true;
     caller->refusal = "quota_exceeded";
-    if ((int64_t)records > max)
-        return fail(err, ERROR_TOO_LARGE,
-                    "%zu records are more than this client's quota of %" PRId64 " a day", records, max);
+    if ((int64_t)records > max) {
+        error_set(err, ERROR_TOO_LARGE, "%zu records are more than this client's quota of %" PRId64 " a day",
+                  records, max);
+        return;
+    }
     caller->allowance.retry_after_s = seconds_to_midnight(now);
-    return fail(err, ERROR_THROTTLED,
-                "this client's quota of %" PRId64
-                " records a day has no room for %zu more until midnight UTC",
-                max, records);
+    error_set(err, ERROR_THROTTLED,
+              "this client's quota of %" PRId64 " records a day has no room for %zu more until midnight UTC",
+              max, records);
+}
+
+enum admission quota_take(struct caller *caller, size_t records, struct instant now, bool may_wait,
+                          struct error *err)
+{
+    struct account *account = caller->client->account;
+    int64_t max = caller->client->policy->records_per_day;
+    if (!max || !records)
+        return ADMITTED;
+    int64_t day = caller->quota_day = quota_day(now);
+    enum share_outcome outcome;
+    if (account->shares)
+        outcome = share_take(account, day, (int64_t)records, may_wait);
+    else
+        outcome = account_take(account, day, (int64_t)records, max) ? SHARE_TAKEN : SHARE_USED_UP;
+    if (outcome == SHARE_MUST_WAIT)
+        return ADMISSION_MUST_WAIT;
+    state_allowance(caller, now);
+    if (outcome == SHARE_USED_UP)
+        refuse_over_quota(caller, records, now, err);
+    else if (outcome == SHARE_UNAVAILABLE)
+        error_set(err, ERROR_BUSY, "this client's quota cannot be counted just now");
+    return outcome == SHARE_TAKEN ? ADMITTED : ADMISSION_REFUSED;
 }
 
 enum admission guard_take_quota(struct guard *guard, struct caller *caller, size_t records, bool may_wait,
                                 struct error *err)
 {
-    (void)guard, (void)may_wait;
-    return !caller->client->policy->records_per_day || quota_take(caller, records, instant_now(), err)
-               ? ADMITTED
-               : ADMISSION_REFUSED;
+    (void)guard;
+    return caller->client->policy->records_per_day ? quota_take(caller, records, instant_now(), may_wait, err)
+                                                   : ADMITTED;
 }
 
 void guard_return_quota(struct guard *guard, const struct caller *caller, size_t records)
 {
     (void)guard;
+    struct account *account = caller->client->account;
     if (caller->client->policy->records_per_day)
-        account_give_back(caller->client->account, caller->quota_day, (int64_t)records);
+        (account->shares ? share_give_back : account_give_back)(account, caller->quota_day, (int64_t)records);
 }
 
 struct holdings *client_holdings(const struct client *client)

@@ -8,6 +8,7 @@
 #include "lib/policy/token_cache.h"
 
 #define SAVE_PERIOD_MS SECOND_MS
+#define LOAD_PERIOD_MS (3 * SECOND_MS) /* in a fleet */
 
 static struct metric key_expiry = {
     .name = "landfall_key_expiry_timestamp_seconds",
@@ -22,7 +23,8 @@ struct guard *guard_new(const struct guard_config *config, struct error *err)
     guard->leeway_ms = config->jwt_leeway_ms;
     guard->keyring = keyring_new();
     guard->tokens = token_cache_new();
-    guard->accounts = accounts_new(config->state->folder);
+    guard->accounts = accounts_new(config->state);
+    guard->shares = config->state->fleet ? shares_new(guard->accounts, config->state) : NULL;
     struct option_scope scope = {.arena = &guard->arena, .file = "settings"};
     if (networks_read(&scope, "trusted_proxies", config->trusted_proxies, &guard->proxies, err))
         return guard;
@@ -35,6 +37,10 @@ static void save(void *context)
     struct guard *guard = context;
     struct error err;
     bool saved = accounts_save(guard->accounts, &err);
+    if (saved && guard->shares && clock_steady_ms() >= guard->load_at_ms) {
+        saved = accounts_load(guard->accounts, &err);
+        guard->load_at_ms = clock_steady_ms() + LOAD_PERIOD_MS;
+    }
     if (!saved && !guard->save_is_failing)
         log_event(LOG_ERROR, "access_state_unsaved", LOG_TEXT("message", err.message));
     guard->save_is_failing = !saved;
@@ -42,13 +48,16 @@ static void save(void *context)
 
 bool guard_recall(struct guard *guard, struct error *err)
 {
-    return accounts_load(guard->accounts, err);
+    return accounts_load(guard->accounts, err) && (!guard->shares || shares_recall(guard->shares, err));
 }
 
 bool guard_start(struct guard *guard, struct error *err)
 {
-    if (!guard_recall(guard, err))
+    /* A fleet's database may be away for now. */
+    if (!guard_recall(guard, err) && !(guard->shares && err->kind == ERROR_UNAVAILABLE))
         return false;
+    if (guard->shares)
+        shares_start(guard->shares);
     keyring_start(guard->keyring);
     guard->saver = ticker_start("guard", SAVE_PERIOD_MS, save, guard);
     return true;
@@ -60,8 +69,10 @@ void guard_free(struct guard *guard)
         return;
     if (guard->saver) {
         ticker_stop(guard->saver);
+        guard->load_at_ms = NEVER;
         save(guard);
     }
+    shares_free(guard->shares);
     accounts_free(guard->accounts);
     keyring_free(guard->keyring);
     free(guard->tokens);
@@ -118,7 +129,9 @@ void guard_adopt(struct guard *guard, struct policy_set *policies)
     for (struct client *client = policies->clients; client < policies->clients + policies->count; client++) {
         const struct policy *policy = client->policy;
         client->account = accounts_find(guard->accounts, policy->name);
-        account_set_rate(client->account, policy->rate);
+        if (!client->account->edition)
+            client->account->shares = guard->shares;
+        account_set_limits(client->account, policy->rate, policy->records_per_day);
         client->uses =
             arena_alloc(&policies->arena, (policy->key_count + policy->rule_count) * sizeof *client->uses);
         client->feeds = arena_alloc(&policies->arena, policy->rule_count * sizeof *client->feeds);
@@ -165,6 +178,6 @@ json_t *guard_describe(struct guard *guard, const struct client *client)
     if (policy->records_per_day)
         json_object_set_new(description, "quota",
                             json_pack("{sI sI}", "records_per_day", (json_int_t)policy->records_per_day,
-                                      "used", (json_int_t)account_records(client->account, quota_day(now))));
+                                      "used", (json_int_t)quota_used(client->account, now)));
     return description;
 }

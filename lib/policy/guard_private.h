@@ -1,9 +1,9 @@
 /* The inside of the guard, for the rest of lib/policy and its tests. */
 #pragma once
 
-#include "lib/policy/accounts.h"
 #include "lib/policy/guard.h"
 #include "lib/policy/policy_private.h"
+#include "lib/policy/shares.h"
 
 enum { FAILURE_BUCKETS = 1 << 14 };
 
@@ -14,7 +14,9 @@ struct guard {
     struct keyring *keyring;
     struct token_cache *tokens;
     struct accounts *accounts;
+    struct shares *shares; /* NULL without a fleet */
     struct ticker *saver;
+    int64_t load_at_ms;
     bool save_is_failing;
     uint64_t edition; /* of the policy set that was adopted last */
 
@@ -99,7 +101,10 @@ static inline struct slice attempt_header(const struct attempt *attempt, const c
 enum admission guard_admit_at(struct guard *guard, const struct policy_set *policies,
                               const struct attempt *attempt, struct instant now, struct caller *caller,
                               struct error *err);
-bool quota_take(struct caller *caller, size_t records, struct instant now, struct error *err);
+enum admission quota_take(struct caller *caller, size_t records, struct instant now, bool may_wait,
+                          struct error *err);
+
+int64_t quota_used(struct account *account, struct instant now);
 
 /* Counts a request against the caller's rate, and fills in its allowance. */
 bool rate_take(struct caller *caller, struct instant now, struct error *err);

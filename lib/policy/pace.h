@@ -35,6 +35,14 @@ static inline bool pace_take(struct pace *pace, struct rate rate, int64_t now_ns
     return true;
 }
 
+/* For turns that were taken elsewhere, which may be more than a burst. */
+static inline void pace_hold_until(struct pace *pace, int64_t full_at_ns)
+{
+    int64_t seen = pace->full_at_ns;
+    while (seen < full_at_ns && !atomic_compare_exchange_weak(&pace->full_at_ns, &seen, full_at_ns))
+        continue;
+}
+
 static inline int64_t pace_turns_left(const struct pace *pace, struct rate rate, int64_t now_ns)
 {
     int64_t wait_ns = pace_wait_ns(pace, rate, now_ns);

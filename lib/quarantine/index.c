@@ -41,18 +41,27 @@ struct total {
     char client[];
 };
 
-struct reject_index *index_open(struct sink *sink, const char *state_folder)
+struct reject_index *index_open(struct sink *sink, struct state *state)
 {
     struct reject_index *index = must_alloc(sizeof *index);
     index->sink = sink;
-    index->state_folder = state_folder;
+    index->state_folder = state->folder;
+    index->tally = state->fleet ? tally_new(state) : NULL;
     index->refreshers = pool_new("refresh", REFRESHERS, MAX_WAITING_REFRESHES);
     return index;
 }
 
-bool index_charge(struct reject_index *index, const char *client, int64_t bytes, int64_t max)
+bool index_charge(struct reject_index *index, const char *table, const char *client, int64_t bytes,
+                  int64_t max)
 {
     LOCKED(&index->mutex);
+    if (index->tally) {
+        if (index->tracks_totals && bytes > 0 && max != INT64_MAX &&
+            bytes > max - tally_bytes(index->tally, client))
+            return false;
+        tally_note(index->tally, TALLY_CHANGE, table, client, bytes);
+        return true;
+    }
     if (!index->tracks_totals)
         return true;
     struct total *total = map_get(&index->totals, slice_of(client));
@@ -120,9 +129,19 @@ static bool insert(struct reject_index *index, struct db_rows *statement, const 
                                  DB_TEXT(client), DB_INT(bytes), DB_TEXT(buf_text(&cause)),
                                  DB_BLOB(change->reason), DB_INT(kept_ms), DB_INT(!is_dated)));
     db_next(statement);
-    if (change->kind == CHANGE_FOUND && db_changes(index->db))
-        index_charge(index, client, bytes, INT64_MAX);
+    if (change->kind == CHANGE_FOUND && !index->tally && db_changes(index->db))
+        index_charge(index, table, client, bytes, INT64_MAX);
     return db_rows_check(statement, &(struct error){0});
+}
+
+/* Needs `db_mutex`. The query gives a table, a client and bytes. */
+static bool tell_fleet(struct reject_index *index, enum tally_note note, const char *sql,
+                       const struct db_value *args, struct error *err)
+{
+    SCOPED(db_rows_release) struct db_rows rows = db_query(index->db, sql, args);
+    while (db_next(&rows))
+        tally_note(index->tally, note, db_text(&rows, 0), db_text(&rows, 1), db_int(&rows, 2));
+    return db_rows_check(&rows, err);
 }
 
 static bool apply(struct reject_index *index, const struct change *changes, struct error *err)
@@ -135,6 +154,10 @@ static bool apply(struct reject_index *index, const struct change *changes, stru
                  NULL);
     for (const struct change *change = changes; change; change = change->next) {
         index->removals += change->kind == CHANGE_REMOVED;
+        if (change->kind == CHANGE_REMOVED && index->tally &&
+            !tell_fleet(index, TALLY_CHANGE, "SELECT table_name, client, -bytes FROM rejects WHERE stem = ?",
+                        DB_ARGS(DB_TEXT(change->stem)), err))
+            return false;
         if (change->kind == CHANGE_KEPT || change->kind == CHANGE_FOUND) {
             if (!insert(index, &adding, change))
                 return db_rows_check(&adding, err);
@@ -235,8 +258,38 @@ static bool read_totals(struct reject_index *index, struct error *err)
     free_values(&index->totals);
     pthread_mutex_unlock(&index->mutex);
     for (; more; more = db_next(&rows))
-        index_charge(index, db_text(&rows, 0), db_int(&rows, 1), INT64_MAX);
+        index_charge(index, NULL, db_text(&rows, 0), db_int(&rows, 1), INT64_MAX);
     return db_rows_check(&rows, err);
+}
+
+bool index_share_count(struct reject_index *index, const char *table, struct error *err)
+{
+    if (!index->tally)
+        return true;
+    LOCKED(&index->db_mutex);
+    if (!index_settle(index, err))
+        return false;
+    SCOPED(db_rows_release)
+    struct db_rows rows =
+        db_query(index->db, "SELECT client, sum(bytes) FROM rejects WHERE table_name = ? GROUP BY 1",
+                 DB_ARGS(DB_TEXT(table)));
+    json_auto_t *sums = json_object();
+    while (db_next(&rows))
+        json_object_set_new(sums, db_text(&rows, 0), json_integer(db_int(&rows, 1)));
+    if (!db_rows_check(&rows, err))
+        return false;
+    tally_count(index->tally, table, sums);
+    return true;
+}
+
+/* So that a replica which joins a fleet brings in what it knows. */
+static void share_guess(struct reject_index *index)
+{
+    struct error err;
+    LOCKED(&index->db_mutex);
+    if (index_exists(index) && index_settle(index, &err))
+        tell_fleet(index, TALLY_GUESS, "SELECT table_name, client, sum(bytes) FROM rejects GROUP BY 1, 2",
+                   NULL, &err);
 }
 
 /* Totals are read again only when something has been removed, here or by another process. */
@@ -246,12 +299,14 @@ static void write_changes(void *context)
     pthread_mutex_lock(&index->mutex);
     bool has_changes = index->changes, tracks_totals = index->tracks_totals;
     pthread_mutex_unlock(&index->mutex);
-    if (!has_changes && !(tracks_totals && index_exists(index)))
-        return;
     struct error err;
-    bool written = tracks_totals ? read_totals(index, &err) : index_flush(index, &err);
+    bool written = tracks_totals && !index->tally && (has_changes || index_exists(index))
+                       ? read_totals(index, &err)
+                       : !has_changes || index_flush(index, &err);
     if (!written && has_changes)
         log_event(LOG_WARNING, "reject_index_failed", LOG_TEXT("message", err.message));
+    if (index->tally) /* an outage is reported where it is met */
+        tally_exchange(index->tally, tracks_totals && !index->closing, &err);
 }
 
 static void start_writer(struct reject_index *index)
@@ -262,11 +317,14 @@ static void start_writer(struct reject_index *index)
 
 void index_track_totals(struct reject_index *index)
 {
+    if (index->tally)
+        share_guess(index);
     pthread_mutex_lock(&index->mutex);
     index->tracks_totals = true;
-    start_writer(index);
     pthread_mutex_unlock(&index->mutex);
     write_changes(index);
+    LOCKED(&index->mutex);
+    start_writer(index);
 }
 
 static void note(struct reject_index *index, enum change_kind kind, const char *stem, struct slice reason)
@@ -313,6 +371,7 @@ void index_close(struct reject_index *index)
     pool_free(index->refreshers);
     ticker_stop(index->writer);
     write_changes(index);
+    tally_free(index->tally);
     db_release(&index->db);
     free_values(&index->totals);
     free_values(&index->refreshes);

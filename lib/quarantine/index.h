@@ -4,6 +4,7 @@
 
 #include "lib/base/file.h"
 #include "lib/sink/sink.h"
+#include "lib/state/state.h"
 
 enum { REASON_FORMAT = 1 };
 
@@ -14,7 +15,7 @@ extern const struct db_file rejects_db;
 #define REPLAYED_SUFFIX ".replayed.json"
 
 /* Touches no file. The sink must have a store. */
-struct reject_index *index_open(struct sink *sink, const char *state_folder);
+struct reject_index *index_open(struct sink *sink, struct state *state);
 void index_close(struct reject_index *index); /* NULL is fine */
 
 /* Notes a reject that has just been kept under `stem`, its key with no suffix. Never blocks. */
@@ -24,7 +25,8 @@ void index_note(struct reject_index *index, const char *stem, struct slice reaso
 void index_track_totals(struct reject_index *index);
 
 /* Adds to a client's total unless that would pass `max`. Never blocks. */
-bool index_charge(struct reject_index *index, const char *client, int64_t bytes, int64_t max);
+bool index_charge(struct reject_index *index, const char *table, const char *client, int64_t bytes,
+                  int64_t max);
 
 /* The rest block. */
 

@@ -3,11 +3,12 @@
 
 #include "lib/base/map.h"
 #include "lib/quarantine/index.h"
-#include "lib/state/db.h"
+#include "lib/quarantine/tally.h"
 
 struct reject_index {
     struct sink *sink;
     const char *state_folder;
+    struct reject_tally *tally; /* in a fleet, in place of `totals` */
 
     pthread_mutex_t db_mutex; /* taken before `mutex` */
     struct db *db;
@@ -33,3 +34,6 @@ bool index_flush(struct reject_index *index, struct error *err);
 
 /* For index_note() of a reject whose bytes have not been charged. */
 void index_note_found(struct reject_index *index, const char *stem, struct slice reason);
+
+/* Tells the fleet, if there is one, what the index has of a table that has just been refreshed. */
+bool index_share_count(struct reject_index *index, const char *table, struct error *err);

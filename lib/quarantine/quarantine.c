@@ -30,8 +30,8 @@ struct quarantine {
 struct quarantine *quarantine_open(struct sink *sink, struct state *state, int64_t client_bytes)
 {
     struct quarantine *quarantine = must_alloc(sizeof *quarantine);
-    *quarantine = (struct quarantine){sink, sink->store ? index_open(sink, state->folder) : NULL,
-                                      client_bytes, INT64_MAX};
+    *quarantine =
+        (struct quarantine){sink, sink->store ? index_open(sink, state) : NULL, client_bytes, INT64_MAX};
     return quarantine;
 }
 
@@ -130,7 +130,7 @@ static bool charge(const struct reject *reject, int64_t sign)
     const struct quarantine *quarantine = reject->quarantine;
     const struct parcel *parcel = &reject->parcel;
     return !quarantine->index || !quarantine->client_bytes ||
-           index_charge(quarantine->index, parcel->origin.client,
+           index_charge(quarantine->index, parcel->table, parcel->origin.client,
                         sign * (int64_t)(parcel->content.bytes.len + parcel->reason.len),
                         reject->is_repeat ? INT64_MAX : quarantine->client_bytes);
 }

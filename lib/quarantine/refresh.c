@@ -108,7 +108,7 @@ static bool refresh_table(struct reject_index *index, const char *table, struct 
             index_note_removed(index, entry->key.ptr);
     map_release(&survey.known);
     arena_release(&survey.arena);
-    return ok && index_flush(index, err);
+    return ok && index_flush(index, err) && index_share_count(index, table, err);
 }
 
 static bool is_spoilt(struct reject_index *index)

@@ -63,7 +63,7 @@ def test_equal_files_give_another_fleet_other_digests(new_fleet, postgres):
 
 
 def test_a_dead_replica_shows_its_backlog_and_is_forgotten_only_on_purpose(new_fleet):
-    fleet = named(new_fleet(3, sinks={"landing": {"type": "local", "buffer": {"flush_age": "1h"}}}))
+    fleet = named(new_fleet(3, sinks={"landing": {"type": "local", "buffer": {"flush_seconds": 3600}}}))
     fleet.add_table("meal", {"type": "object"})
     admins = fleet.add_client("root", admin=True)
     fleet.start()
@@ -105,3 +105,14 @@ def test_a_replica_starts_and_serves_while_the_database_is_away_and_says_so(new_
 
 def test_a_gateway_with_no_fleet_says_so(new_gateway):
     assert "no fleet" in new_gateway().run("fleet", code=2).stderr
+
+
+def test_replicas_with_different_hash_keys_differ(new_fleet):
+    fleet = named(new_fleet(3))
+    fleet.add_table("meal", {"type": "object"}, transform={"hash": ["/id"], "hash_key": "${HASH_KEY}"})
+    admin = fleet.add_client("root", admin=True)[0]
+    for replica, key in zip(fleet, "aab", strict=True):
+        replica.env["HASH_KEY"] = key * 40
+    fleet.start()
+    first, second, third = (replica["digests"]["settings"] for replica in roster(admin).values())
+    assert first == second != third

@@ -20,6 +20,7 @@
 struct rig {
     char folder[32];
     struct arena arena;
+    struct state state;
     struct guard *guard;
     struct policy_set *set;
     struct reporter reporter;
@@ -31,7 +32,8 @@ static int set_up(void **state)
 {
     struct rig *rig = *state = must_alloc(sizeof *rig);
     *rig = (struct rig){.folder = "/tmp/landfall-policy-XXXXXX"};
-    rig->guard = guard_new(&(struct guard_config){.state = &(struct state){mkdtemp(rig->folder)}}, &rig->err);
+    rig->state.folder = mkdtemp(rig->folder);
+    rig->guard = guard_new(&(struct guard_config){.state = &rig->state}, &rig->err);
     return 0;
 }
 
@@ -124,12 +126,12 @@ static void a_quota_starts_afresh_at_midnight_and_yesterday_refunds_nothing(void
     struct instant late = {.wall_ms = 20000 * DAY_MS - 1500};
     assert_string_equal(verdict_at(rig, late), "admitted");
     struct caller yesterday = rig->caller, today = rig->caller;
-    assert_true(quota_take(&yesterday, 10, late, &rig->err));
-    assert_false(quota_take(&today, 1, late, &rig->err));
+    assert_int_equal(quota_take(&yesterday, 10, late, false, &rig->err), ADMITTED);
+    assert_int_equal(quota_take(&today, 1, late, false, &rig->err), ADMISSION_REFUSED);
     assert_int_equal(today.allowance.retry_after_s, 2);
-    assert_true(quota_take(&today, 10, after(late, 1500), &rig->err));
+    assert_int_equal(quota_take(&today, 10, after(late, 1500), false, &rig->err), ADMITTED);
     guard_return_quota(rig->guard, &yesterday, 10);
-    assert_false(quota_take(&today, 1, after(late, 1500), &rig->err));
+    assert_int_equal(quota_take(&today, 1, after(late, 1500), false, &rig->err), ADMISSION_REFUSED);
 }
 
 static void names_that_differ_only_in_case_are_both_refused(void **state)
