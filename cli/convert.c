@@ -37,6 +37,9 @@ static bool prepare(struct call *call, const struct gateway *gateway, struct con
         !(conversion->to = call_file_sink(call, "to", gateway, table, err)) ||
         !call_time(call, "until", &conversion->until_ms, err))
         return false;
+    if (conversion->from->delta)
+        return fail(err, ERROR_CONFIG, "--from: the sink %s keeps Delta tables, not JSON Lines",
+                    conversion->from->name);
     if (!sink_is_typed(conversion->to))
         return fail(err, ERROR_CONFIG, "--to: the sink %s keeps JSON Lines; give it a \"format\"",
                     conversion->to->name);

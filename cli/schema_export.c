@@ -95,7 +95,10 @@ static enum exit_code run(struct call *call)
         return call_failed(&err);
 
     struct ddl_table ddl = {table->name, location_of(call, sink, table->name, engine),
-                            sink_is_typed(sink) ? DDL_PARQUET : DDL_JSONL, columns};
+                            sink->delta           ? DDL_DELTA
+                            : sink_is_typed(sink) ? DDL_PARQUET
+                                                  : DDL_JSONL,
+                            columns};
     if (ddl.format != DDL_JSONL)
         find_partitions(&ddl, files_layout(sink), &call->arena);
     const char *sql = ddl_write(&ddl, engine, &call->arena, &err);

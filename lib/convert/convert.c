@@ -86,6 +86,8 @@ static enum outcome deliver(struct run *run, struct error *err)
     parcel->table = table->name;
     parcel->schema = version->schema;
     parcel->columns = columns;
+    /* Only so does a Delta table note the part that its rows came in. */
+    parcel->replace = run->conversion->pull_client && run->conversion->to->delta;
     parcel->content.bytes = buf_slice(&batch->lines);
 
     struct sink *sink = sink_direct(run->conversion->to);

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import sqlite3
 import subprocess
 from collections import Counter
 
@@ -10,13 +11,14 @@ import deltalake
 import pyarrow.dataset
 import pytest
 
+from support import pulls
 from support.gateway import BINARY, environment, wait_for, write_atomically
 
 KILLS = int(os.environ.get("CONVERT_KILLS", "5"))
 CONVERT = ("convert", "meal", "--from", "landing", "--to", "lake", "--json")
 
 
-@pytest.fixture(params=["parquet"])
+@pytest.fixture(params=["parquet", "delta"])
 def form(request):
     return request.param
 
@@ -39,10 +41,10 @@ def put(gateway, name, ids, **more):
     return path
 
 
-def rows(gateway, columns=None):
-    folder = gateway.folder / "lake/incoming/meal"
+def rows(gateway, columns=None, table="meal"):
+    folder = gateway.folder / "lake/incoming" / table
     if gateway.form == "delta":
-        return deltalake.DeltaTable(folder).to_pyarrow_table(columns=columns).to_pylist()
+        return deltalake.DeltaTable(folder).to_pyarrow_dataset().to_table(columns=columns).to_pylist()
     return pyarrow.dataset.dataset(folder, partitioning="hive").to_table(columns=columns).to_pylist()
 
 
@@ -137,6 +139,26 @@ def test_a_batch_whose_end_was_not_noted_is_not_added_again(new_gateway, form):
         table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
     assert convert(gateway)["records"] == 0
     assert ids(gateway) == [0, 1]
+
+
+def test_a_converted_bucket_can_be_pulled_again(new_gateway, form):
+    gateway = make(new_gateway, form)
+    db = sqlite3.connect(gateway.folder / "wh.db", isolation_level=None)
+    db.execute("CREATE TABLE orders (id INTEGER, at INTEGER)")
+    db.executemany("INSERT INTO orders VALUES (?, ?)", [(n, pulls.JANUARY_1 + n * pulls.DAY) for n in (0, 1)])
+    pulls.add_job(
+        gateway,
+        pulls.SQLite(gateway.folder / "wh.db").source,
+        {"properties": {"id": {"type": "integer"}, "at": {}}},
+        time_format="epoch_seconds",
+    )
+    pulls.pull(gateway, 2)
+    gateway.configure(tables={"orders": {"sinks": ["lake"]}})
+    gateway.run("convert", "orders", "--from", "landing", "--to", "lake")
+    db.execute("UPDATE orders SET id = id + 10")
+    db.close()
+    pulls.pull(gateway, 1, "--from", "2026-01-01", "--again")
+    assert sorted(row["id"] for row in rows(gateway, table="orders")) == [1, 10]
 
 
 def test_a_damaged_file_is_named_and_can_be_mended(new_gateway):
