@@ -10,6 +10,7 @@
 #include "lib/gateway/health.h"
 #include "lib/publish/publish.h"
 #include "lib/pull/pull.h"
+#include "lib/sink/delta.h"
 #include "server/app.h"
 #include "server/listener.h"
 #include "server/tls.h"
@@ -89,6 +90,23 @@ static void check_buffers(const struct gateway *gateway, struct reporter *report
     }
 }
 
+/* A schema that a table cannot take has been reported as it was loaded, if that could be told. */
+static void check_delta_tables(const struct table *table, bool may_connect, struct reporter *reporter)
+{
+    for (size_t i = 0; i < table->sink_count; i++) {
+        struct sink *sink = table->sinks[i];
+        for (size_t k = 0; sink->delta && k < table->version_count; k++) {
+            const struct columns *columns = table->versions[k].columns;
+            struct error err;
+            if (columns &&
+                !delta_would_take(sink_delta_table(sink, table->name), columns, may_connect, &err)) {
+                report_error(reporter, "sink %s, table %s: %s", sink->name, table->name, err.message);
+                break;
+            }
+        }
+    }
+}
+
 static void check_sinks(struct gateway *gateway, json_t *report, struct reporter *reporter)
 {
     json_auto_t *probed = health_probe_sinks(gateway);
@@ -124,6 +142,8 @@ static enum exit_code examine(const struct call *call, json_t *report, struct re
     pulls_check(app->pulls, call_has(call, "connect"), reporter);
     upgrade_advise(gateway, reporter);
     publisher_check(app->publisher, call_has(call, "connect"), reporter);
+    for (size_t i = 0; i < catalog->table_count; i++)
+        check_delta_tables(&catalog->tables[i], call_has(call, "connect"), reporter);
     bool is_broken = reporter->errors;
     if (call_has(call, "connect") && !app_probe_fleet(gateway, &err)) {
         report_error(reporter, "%s", err.message);

@@ -5,6 +5,7 @@
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
 #include "lib/publish/publish.h"
+#include "lib/sink/delta.h"
 #include "lib/table/format.h"
 #include "lib/usage/usage.h"
 
@@ -14,6 +15,8 @@ enum { DEFAULT_PAGE = 100, LARGEST_PAGE = 1000 };
 struct incoming {
     struct store *store;
     const char *folder;
+    bool is_delta;
+    struct delta_view delta; /* whose files are then the only ones */
 };
 
 static bool find_incoming(struct request *request, struct incoming *out, struct error *err)
@@ -22,8 +25,36 @@ static bool find_incoming(struct request *request, struct incoming *out, struct 
     if (!sink)
         return fail(err, ERROR_NOT_FOUND, "table %s has no sink that keeps files", request->table->name);
     *out = (struct incoming){sink->store,
-                             files_table_folder(sink, ZONE_INCOMING, request->table->name, &request->arena)};
-    return true;
+                             files_table_folder(sink, ZONE_INCOMING, request->table->name, &request->arena),
+                             sink->delta != NULL};
+    if (!sink->delta ||
+        delta_view(sink_delta_table(sink, request->table->name), &request->arena, &out->delta, err))
+        return true;
+    err->kind = ERROR_UNAVAILABLE; /* its words are for the operator */
+    return false;
+}
+
+/* Returns the first of them in the view. */
+static const struct delta_live_file *list_live_files(const struct delta_view *view, struct listing *listing,
+                                                     struct arena *arena)
+{
+    size_t first = 0;
+    while (listing->cursor && first < view->count &&
+           strcmp(view->files[first].entry.key, listing->cursor) <= 0)
+        first++;
+    listing->entries = arena_alloc(arena, listing->max * sizeof *listing->entries);
+    for (; listing->count < listing->max && first + listing->count < view->count; listing->count++)
+        listing->entries[listing->count] = view->files[first + listing->count].entry;
+    listing->cursor = first + listing->count < view->count ? listing->entries[listing->count - 1].key : NULL;
+    return listing->count ? &view->files[first] : NULL;
+}
+
+static bool is_live(const struct incoming *incoming, const char *key)
+{
+    for (size_t i = 0; i < incoming->delta.count; i++)
+        if (strcmp(incoming->delta.files[i].entry.key, key) == 0)
+            return true;
+    return !incoming->is_delta;
 }
 
 /* Stricter than a store's own rule: Azure takes a backslash for a slash, and no landed name is hidden. */
@@ -60,7 +91,9 @@ bool handle_files(struct request *request, struct error *err)
         return false;
     listing.folder = incoming.folder;
     listing.max = (size_t)limit;
-    if (!store_list(incoming.store, &listing, &request->arena, err))
+    const struct delta_live_file *live =
+        incoming.is_delta ? list_live_files(&incoming.delta, &listing, &request->arena) : NULL;
+    if (!incoming.is_delta && !store_list(incoming.store, &listing, &request->arena, err))
         return false;
 
     struct slice prefix = slice_of(arena_printf(&request->arena, "%s/", incoming.folder));
@@ -70,8 +103,9 @@ bool handle_files(struct request *request, struct error *err)
         /* The cursor is the caller's, so the store is not trusted to have stayed in the folder. */
         if (slice_starts_with(slice_of(file->key), prefix) && stays_inside(file->key + prefix.len))
             json_array_append_new(
-                files, json_pack("{so, sI, ss}", "name", document_text(file->key + prefix.len), "bytes",
-                                 (json_int_t)file->size, "modified", time_format(file->modified_ms).text));
+                files, json_pack("{so, sI, ss, sO*}", "name", document_text(file->key + prefix.len), "bytes",
+                                 (json_int_t)file->size, "modified", time_format(file->modified_ms).text,
+                                 "partition", live ? live[i].partition : NULL));
     }
     return reply_json(request, 200,
                       json_pack("{so, so}", "files", files, "next", write_cursor(listing.cursor)));
@@ -148,6 +182,8 @@ bool handle_file(struct request *request, struct error *err)
         return no_such_file(request, err);
     const char *key = arena_printf(&request->arena, "%s/%s", incoming.folder, request->name);
     struct store_entry file;
+    if (!is_live(&incoming, key))
+        return no_such_file(request, err);
     if (!store_stat(incoming.store, key, &file, err))
         return err->kind != ERROR_UNAVAILABLE &&
                no_such_file(request, err); /* the store's words hold a path */

@@ -140,6 +140,13 @@ groups:
         annotations:
           summary: "Values sent to {{ $labels.table }} fit no column, and are in _rescued."
 
+      - alert: LandfallDeltaUpkeepFailing
+        expr: sum by (job, sink) (increase(landfall_delta_upkeep_failures_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A Delta table of the sink {{ $labels.sink }} is not being looked after."
+
       - alert: LandfallKeyExpiring
         expr: min by (job, client, key_id) (landfall_key_expiry_timestamp_seconds) - time() > 0 < 14 * 86400
         labels: {severity: warning}

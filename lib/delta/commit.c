@@ -25,7 +25,8 @@ bool delta_refresh(struct delta_table *table, enum delta_use use, struct error *
 
 static bool has_number(const struct snapshot *snapshot, const struct delta_change *change)
 {
-    const json_t *transaction = change->app_id ? json_object_get(snapshot->transactions, change->app_id) : NULL;
+    const json_t *transaction =
+        change->app_id ? json_object_get(snapshot->transactions, change->app_id) : NULL;
     int64_t number = json_integer_value(json_object_get(transaction, "version"));
     return transaction && (change->is_unordered ? number == change->number : number >= change->number);
 }
@@ -55,15 +56,21 @@ void delta_change_release(struct delta_change *change)
 static bool is_in(const struct snapshot *snapshot, const struct delta_change *change)
 {
     const json_t *add = json_array_get(change->adds, 0);
+    if (!add && !json_array_size(change->removes)) {
+        SCOPED(columns_release) struct columns *both = columns_merge(snapshot->columns, change->columns);
+        return slice_equal(both->text, snapshot->columns->text);
+    }
     return has_number(snapshot, change) || (add && snapshot_file(snapshot, document_string(add, "path")));
 }
 
-static bool check_conflicts(const struct snapshot *snapshot, const struct delta_change *change, struct error *err)
+static bool check_conflicts(const struct snapshot *snapshot, const struct delta_change *change,
+                            struct error *err)
 {
     if (snapshot->version < 0)
         return fail(err, ERROR_CONFLICT, "the table was removed while its files were written");
     for (size_t i = 0; i < json_array_size(change->removes); i++) {
-        const struct delta_file *file = snapshot_file(snapshot, document_string(json_array_get(change->removes, i), "path"));
+        const struct delta_file *file =
+            snapshot_file(snapshot, document_string(json_array_get(change->removes, i), "path"));
         if (!file || !file->add)
             return fail(err, ERROR_CONFLICT, "another writer has rewritten the same files");
     }
@@ -86,10 +93,10 @@ static void write_commit(struct buf *out, const struct snapshot *snapshot, const
 {
     json_int_t now = clock_now_ms();
     bool is_append = !json_array_size(change->removes);
-    json_auto_t *info = must_have(json_pack("{s:I, s:s, s:{}, s:b, s:s, s:s}", "timestamp", now, "operation",
-                                            change->keeps_rows ? "OPTIMIZE" : "WRITE", "operationParameters",
-                                            "isBlindAppend", is_append, "engineInfo", "Landfall", "txnId",
-                                            uuid_new(now).text));
+    json_auto_t *info =
+        must_have(json_pack("{s:I, s:s, s:{}, s:b, s:s, s:s}", "timestamp", now, "operation",
+                            change->keeps_rows ? "OPTIMIZE" : "WRITE", "operationParameters", "isBlindAppend",
+                            is_append, "engineInfo", "Landfall", "txnId", uuid_new(now).text));
     write_action(out, "commitInfo", info);
     if (!slice_equal(snapshot->columns->text, change->columns->text)) {
         SCOPED(columns_release) struct columns *columns = columns_merge(snapshot->columns, change->columns);
@@ -99,8 +106,9 @@ static void write_commit(struct buf *out, const struct snapshot *snapshot, const
             write_action(out, "metaData", metadata);
     }
     if (change->app_id) {
-        json_auto_t *transaction = must_have(json_pack("{s:o, s:I, s:I}", "appId", document_text(change->app_id), "version",
-                                                       (json_int_t)change->number, "lastUpdated", now));
+        json_auto_t *transaction =
+            must_have(json_pack("{s:o, s:I, s:I}", "appId", document_text(change->app_id), "version",
+                                (json_int_t)change->number, "lastUpdated", now));
         write_action(out, "txn", transaction);
     }
     for (size_t i = 0; i < json_array_size(change->removes); i++)
@@ -132,13 +140,16 @@ bool delta_commit_actions(struct delta_change *change, struct error *err)
 {
     struct delta_table *table = change->table;
     const struct snapshot *snapshot = &table->snapshot;
-    enum delta_use use = change->keeps_rows ? DELTA_MAINTAIN : json_array_size(change->removes) ? DELTA_DELETE : DELTA_APPEND;
+    enum delta_use use = change->keeps_rows                 ? DELTA_MAINTAIN
+                         : json_array_size(change->removes) ? DELTA_DELETE
+                                                            : DELTA_APPEND;
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(buf_release) struct buf text = {0};
     LOCKED(&table->mutex);
     for (unsigned tries = 0; delta_refresh(table, use, err); tries++) {
         struct digest ours = sha256(buf_slice(&text));
-        if (snapshot->version >= 0 && (is_in(snapshot, change) || digest_equal(&ours, &snapshot->last_commit))) {
+        if (snapshot->version >= 0 &&
+            (is_in(snapshot, change) || digest_equal(&ours, &snapshot->last_commit))) {
             note_columns(table);
             return change->is_done = true;
         }
@@ -150,12 +161,14 @@ bool delta_commit_actions(struct delta_change *change, struct error *err)
         write_commit(&text, snapshot, change);
         if (!buf_check(&text, err))
             return false;
-        struct put put = {delta_log_commit_key(&table->log, snapshot->version + 1, &arena), {buf_slice(&text)}};
+        struct put put = {delta_log_commit_key(&table->log, snapshot->version + 1, &arena),
+                          {buf_slice(&text)}};
         if (!store_put(table->log.store, &put))
             return fail(err, ERROR_UNAVAILABLE, "%s", put.error.message);
         /* A compaction that is overwritten has lost nothing. */
         if (put.result == PUT_CREATED && !change->keeps_rows && json_array_size(change->adds))
-            note(table, arena_printf(&arena, "1.%" PRId64 ".%" PRId64, clock_now_ms(), snapshot->version + 1), buf_slice(&text));
+            note(table, arena_printf(&arena, "1.%" PRId64 ".%" PRId64, clock_now_ms(), snapshot->version + 1),
+                 buf_slice(&text));
         if (put.result == PUT_EXISTED && tries)
             usleep((useconds_t)backoff_ms(tries, FIRST_PAUSE_MS, MAX_PAUSE_MS) * 1000);
     }
@@ -178,7 +191,8 @@ static bool adopt_actions(struct delta_change *change, const json_t *actions, st
                 return false;
         }
         LOCKED(&table->mutex);
-        if (transaction && !json_object_get(table->snapshot.transactions, document_string(transaction, "appId"))) {
+        if (transaction &&
+            !json_object_get(table->snapshot.transactions, document_string(transaction, "appId"))) {
             change->app_id = document_string(transaction, "appId");
             change->number = json_integer_value(json_object_get(transaction, "version"));
         }
@@ -198,7 +212,9 @@ static bool redo(struct delta_table *table, int64_t version, struct slice text, 
         return false;
     {
         LOCKED(&table->mutex);
-        if (!change.columns || is_in(&table->snapshot, &change))
+        if (!delta_refresh(table, DELTA_APPEND, err))
+            return false;
+        if (table->snapshot.version < 0 || !change.columns || is_in(&table->snapshot, &change))
             return true;
     }
     for (size_t i = 0; i < json_array_size(change.adds); i++) {
@@ -206,12 +222,20 @@ static bool redo(struct delta_table *table, int64_t version, struct slice text, 
         struct store_entry entry;
         buf_printf(&key, "%s/", table->log.folder);
         percent_decode(&key, slice_of(document_string(json_array_get(change.adds, i), "path")));
-        if (!store_stat(table->log.store, buf_text(&key), &entry, err))
-            return fail_within(err, "%s", buf_text(&key));
+        if (store_stat(table->log.store, buf_text(&key), &entry, err))
+            continue;
+        if (err->kind != ERROR_NOT_FOUND)
+            return false;
+        log_event(
+            LOG_ERROR, "delta_commit_lost", LOG_TEXT("table", table->log.folder),
+            LOG_NUMBER("version", version),
+            LOG_TEXT("message", "a commit and its files are gone, as they are when a table is made anew"));
+        return true;
     }
     if (!delta_commit_actions(&change, err))
         return false;
-    log_event(LOG_WARNING, "delta_commit_overwritten", LOG_TEXT("table", table->log.folder), LOG_NUMBER("version", version),
+    log_event(LOG_WARNING, "delta_commit_overwritten", LOG_TEXT("table", table->log.folder),
+              LOG_NUMBER("version", version),
               LOG_TEXT("message", "another writer overwrote a commit, so its files were committed again"));
     return true;
 }
@@ -224,8 +248,8 @@ static bool verify_note(struct delta_table *table, const char *name, bool all, s
     SCOPED(buf_release) struct buf found = {0};
     struct slice rest = slice_of(name), format, time;
     int64_t time_ms, version;
-    if (!slice_split(&rest, '.', &format) || !slice_split(&rest, '.', &time) || !slice_to_int(time, &time_ms) ||
-        !slice_to_int(rest, &version))
+    if (!slice_split(&rest, '.', &format) || !slice_split(&rest, '.', &time) ||
+        !slice_to_int(time, &time_ms) || !slice_to_int(rest, &version))
         return true;
     const char *path = path_join(&arena, table->notes, name);
     if (!slice_equal(format, SLICE("1")))
@@ -234,13 +258,15 @@ static bool verify_note(struct delta_table *table, const char *name, bool all, s
     if (!is_settled && !all)
         return true;
     if (!file_read(path, &ours, err) ||
-        !store_read(table->log.store, delta_log_commit_key(&table->log, version, &arena), (struct byte_range){0}, &found, err)) {
+        !store_read(table->log.store, delta_log_commit_key(&table->log, version, &arena),
+                    (struct byte_range){0}, &found, err)) {
         if (err->kind != ERROR_NOT_FOUND)
             return false;
         is_settled = true;
     } else if (!slice_equal(buf_slice(&ours), buf_slice(&found))) {
         if (!redo(table, version, buf_slice(&ours), err))
-            return fail_within(err, "version %" PRId64 " was overwritten, and %s cannot be committed again", version, path);
+            return fail_within(err, "version %" PRId64 " was overwritten, and %s cannot be committed again",
+                               version, path);
         is_settled = true;
     }
     if (is_settled)

@@ -98,7 +98,9 @@ static bool check_partitions(const struct delta_table *table, struct error *err)
     for (size_t i = 0; matches && i < json_array_size(names); i++)
         matches = json_object_get(layout, json_string_value(json_array_get(names, i))) != NULL;
     SCOPED(heap_release) char *listed = matches ? NULL : must_have(json_dumps(names, 0));
-    return matches || fail(err, ERROR_CONFIG, "%s has the partition columns %s, and the sink's layout must have a folder name=value for each and for no other",
+    return matches || fail(err, ERROR_CONFIG,
+                           "%s has the partition columns %s, and the sink's layout must have a folder "
+                           "name=value for each and for no other",
                            table->log.folder, listed);
 }
 
@@ -116,7 +118,9 @@ static bool probe_conditions(struct delta_lake *lake, struct error *err)
     store_remove(lake->store, key, &first.error);
     lake->is_probed = is_read && slice_equal(buf_slice(&kept), first.content.bytes);
     return lake->is_probed ||
-           (is_read && fail(err, ERROR_UNSUPPORTED, "the store overwrites a file when it is told not to, so it cannot hold a Delta table"));
+           (is_read &&
+            fail(err, ERROR_UNSUPPORTED,
+                 "the store overwrites a file when it is told not to, so it cannot hold a Delta table"));
 }
 
 static bool refuse_landed_file(void *context, const struct store_entry *entry, struct error *err)
@@ -124,13 +128,16 @@ static bool refuse_landed_file(void *context, const struct store_entry *entry, s
     const char *folder = context;
     return entry->key[strlen(folder) + 1] == '_' || !file_format_of(entry->key) ||
            fail(err, ERROR_CONFIG,
-                "%s holds files that a Delta table there would hide, such as %s: move them away, or give the sink "
-                "another path and bring them in with `landfall convert`", folder, entry->key + strlen(folder) + 1);
+                "%s holds files that a Delta table there would hide, such as %s: move them away, or give the "
+                "sink "
+                "another path and bring them in with `landfall convert`",
+                folder, entry->key + strlen(folder) + 1);
 }
 
 static bool check_folder_is_free(struct delta_table *table, struct error *err)
 {
-    if (store_walk_keys(table->log.store, table->log.folder, refuse_landed_file, (void *)table->log.folder, err))
+    if (store_walk_keys(table->log.store, table->log.folder, refuse_landed_file, (void *)table->log.folder,
+                        err))
         return true;
     struct error ignored; /* they may be the files of a writer that has just created the table */
     return delta_refresh(table, DELTA_APPEND, &ignored) && table->snapshot.version >= 0;
@@ -146,45 +153,53 @@ static bool create_table(struct delta_table *table, const struct columns *wanted
     const char *name;
     json_object_foreach (layout, name, value) {
         json_array_append_new(names, json_string(name));
-        columns = with_column(columns, name, strcmp(json_string_value(value), "{date}") == 0 ? PARQUET_DATE : PARQUET_STRING);
+        columns = with_column(
+            columns, name, strcmp(json_string_value(value), "{date}") == 0 ? PARQUET_DATE : PARQUET_STRING);
     }
     json_int_t now = clock_now_ms();
-    json_auto_t *metadata = must_have(json_pack("{s:s, s:{s:s, s:{}}, s:s, s:o, s:{}, s:I}", "id", uuid_new(now).text, "format",
-                                                "provider", "parquet", "options", "schemaString", columns->text.ptr,
-                                                "partitionColumns", names, "configuration", "createdTime", now));
+    json_auto_t *metadata =
+        must_have(json_pack("{s:s, s:{s:s, s:{}}, s:s, s:o, s:{}, s:I}", "id", uuid_new(now).text, "format",
+                            "provider", "parquet", "options", "schemaString", columns->text.ptr,
+                            "partitionColumns", names, "configuration", "createdTime", now));
     SCOPED(heap_release) char *body = must_have(json_dumps(metadata, JSON_COMPACT));
-    const char *text = arena_printf(&arena,
-                                    "{\"commitInfo\":{\"timestamp\":%lld,\"operation\":\"CREATE TABLE\",\"engineInfo\":\"Landfall\"}}\n"
-                                    "{\"protocol\":{\"minReaderVersion\":1,\"minWriterVersion\":2}}\n"
-                                    "{\"metaData\":%s}\n", now, body);
+    const char *text = arena_printf(
+        &arena,
+        "{\"commitInfo\":{\"timestamp\":%lld,\"operation\":\"CREATE TABLE\",\"engineInfo\":\"Landfall\"}}\n"
+        "{\"protocol\":{\"minReaderVersion\":1,\"minWriterVersion\":2}}\n"
+        "{\"metaData\":%s}\n",
+        now, body);
     struct put put = {delta_log_commit_key(&table->log, 0, &arena), {slice_of(text)}};
     if (!check_folder_is_free(table, err))
         return false;
     if (table->snapshot.version < 0 && !store_put(table->log.store, &put))
         return fail(err, ERROR_UNAVAILABLE, "%s", put.error.message);
     return delta_refresh(table, DELTA_APPEND, err) &&
-           (table->snapshot.version >= 0 || fail(err, ERROR_UNAVAILABLE, "%s is gone as soon as it is written", put.key));
+           (table->snapshot.version >= 0 ||
+            fail(err, ERROR_UNAVAILABLE, "%s is gone as soon as it is written", put.key));
 }
 
 /* Readies the table and the change for a file of those columns. A file that the table knows by its name was
  * committed by a try whose number has been lost. */
-static bool prepare(struct delta_change *change, const char *path, const struct columns *wanted, bool *is_known,
-                    struct error *err)
+static bool prepare(struct delta_change *change, const char *path, const struct columns *wanted,
+                    bool *is_known, struct error *err)
 {
     struct delta_table *table = change->table;
     LOCKED(&table->mutex);
-    if (!probe_conditions(table->lake, err) || (table->snapshot.version < 0 && !delta_refresh(table, DELTA_APPEND, err)) ||
+    if (!probe_conditions(table->lake, err) ||
+        (table->snapshot.version < 0 && !delta_refresh(table, DELTA_APPEND, err)) ||
         (table->snapshot.version < 0 && !create_table(table, wanted, err)) ||
         !snapshot_check(&table->snapshot, DELTA_APPEND, err) || !check_partitions(table, err))
         return false;
     *is_known = map_get(&table->snapshot.files, slice_of(path)) != NULL;
-    SCOPED(columns_release) struct columns *had = change->columns ? change->columns : columns_ref(table->snapshot.columns);
+    SCOPED(columns_release)
+    struct columns *had = change->columns ? change->columns : columns_ref(table->snapshot.columns);
     change->columns = !had->record == !wanted->record ? columns_merge(had, wanted) : columns_ref(had);
     if (!change->columns->rescued)
         change->columns = with_column(change->columns, RESCUED_COLUMN, PARQUET_STRING);
     if (change->is_replaceable)
         change->columns = with_column(change->columns, PART_COLUMN, PARQUET_STRING);
-    return change->columns->rescued || fail(err, ERROR_UNSUPPORTED, "the column " RESCUED_COLUMN " is not a string");
+    return change->columns->rescued ||
+           fail(err, ERROR_UNSUPPORTED, "the column " RESCUED_COLUMN " is not a string");
 }
 
 bool delta_has_parts(const struct delta_change *change)
@@ -192,26 +207,35 @@ bool delta_has_parts(const struct delta_change *change)
     return change->columns && delta_column_index(change->columns, PART_COLUMN) >= 0;
 }
 
+bool delta_expect_parts(struct delta_change *change, const struct columns *columns, struct error *err)
+{
+    bool is_known;
+    return delta_has_parts(change) || prepare(change, "", columns, &is_known, err);
+}
+
 bool delta_add(struct delta_change *change, const char *folder, const char *id, const struct columns *columns,
                struct file_source *lines, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     /* A part keeps its id when its records change. */
-    const char *name = change->is_replaceable ? arena_printf(&arena, "%s", uuid_new(clock_now_ms()).text) : id;
+    const char *name =
+        change->is_replaceable ? arena_printf(&arena, "%s", uuid_new(clock_now_ms()).text) : id;
     size_t root_length = strlen(change->table->log.folder);
     const char *key = arena_printf(&arena, "%s/part-%s.parquet", folder, name);
     bool is_known = false;
     if (change->is_done)
         return true;
     if (!prepare(change, key + root_length + 1, columns, &is_known, err)) {
-        err->kind = err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE ? ERROR_UNAVAILABLE : err->kind;
+        err->kind =
+            err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE ? ERROR_UNAVAILABLE : err->kind;
         return false;
     }
     if (is_known)
         return true;
 
     json_t *partition = document_keep(&arena, partition_of(folder + root_length)), *value;
-    struct strings left_out = {arena_alloc(&arena, (json_object_size(partition) + 1) * sizeof *left_out.items)};
+    struct strings left_out = {
+        arena_alloc(&arena, (json_object_size(partition) + 1) * sizeof *left_out.items)};
     json_object_foreach (partition, key, value)
         left_out.items[left_out.count++] = key;
     SCOPED(columns_release) struct columns *stored = columns_without(change->columns, left_out);
@@ -255,8 +279,9 @@ static bool commit_replacement(struct delta_change *change, struct error *err)
         json_array_clear(change->removes);
         while (json_array_size(change->adds) > own)
             json_array_remove(change->adds, own);
-        if ((delta_column_index(snapshot.columns, PART_COLUMN) < 0 || delta_remove_withdrawn(change, &snapshot, err)) &&
-            ((!own && !json_array_size(change->removes)) || delta_commit_actions(change, err)))
+        if ((delta_column_index(snapshot.columns, PART_COLUMN) < 0 ||
+             delta_remove_withdrawn(change, &snapshot, err)) &&
+            delta_commit_actions(change, err))
             return true;
         if (err->kind != ERROR_CONFLICT && err->kind != ERROR_NOT_FOUND)
             break;
@@ -267,11 +292,12 @@ static bool commit_replacement(struct delta_change *change, struct error *err)
 bool delta_commit(struct delta_change *change, struct error *err)
 {
     struct delta_table *table = change->table;
-    bool replaces = json_object_size(change->withdrawn);
+    bool replaces = change->is_replaceable || json_object_size(change->withdrawn);
     if (change->is_done || (!replaces && !json_array_size(change->adds)))
         return true;
     if (!(replaces ? commit_replacement : delta_commit_actions)(change, err)) {
-        err->kind = err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE ? ERROR_UNAVAILABLE : err->kind;
+        err->kind =
+            err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE ? ERROR_UNAVAILABLE : err->kind;
         return false;
     }
     if (!table->lake->ticker)
@@ -279,12 +305,14 @@ bool delta_commit(struct delta_change *change, struct error *err)
     return true;
 }
 
-bool delta_would_take(struct delta_table *table, const struct columns *columns, bool may_connect, struct error *err)
+bool delta_would_take(struct delta_table *table, const struct columns *columns, bool may_connect,
+                      struct error *err)
 {
     if (!may_connect && strcmp(table->log.store->driver->name, "local") != 0) {
         SCOPED(heap_release) char *path = must_printf("%s/columns", table->notes);
         SCOPED(buf_release) struct buf text = {0};
-        SCOPED(columns_release) struct columns *noted = file_read(path, &text, err) ? columns_parse(buf_slice(&text), err) : NULL;
+        SCOPED(columns_release)
+        struct columns *noted = file_read(path, &text, err) ? columns_parse(buf_slice(&text), err) : NULL;
         if (!noted || columns_can_take(noted, columns, err))
             return true;
     }
@@ -320,7 +348,8 @@ bool delta_view(struct delta_table *table, struct arena *arena, struct delta_vie
             return false;
         json_auto_t *add = json_loads(files[i]->add, JSON_ALLOW_NUL, NULL);
         out->files[i] = (struct delta_live_file){
-            {arena_printf(arena, "%s/%s", table->log.folder, files[i]->path), (uint64_t)files[i]->size, files[i]->time_ms},
+            {arena_printf(arena, "%s/%s", table->log.folder, files[i]->path), (uint64_t)files[i]->size,
+             files[i]->time_ms},
             document_keep(arena, json_incref(json_object_get(add, "partitionValues")))};
     }
     return true;

@@ -15,7 +15,8 @@
  * the form name=value is a partition column. Both arguments outlive the lake. */
 struct delta_lake *delta_lake_new(struct store *store, const char *layout);
 
-/* Where on this machine it notes its latest commits and each table's columns. Call it before any other use. */
+/* Where on this machine it notes its latest commits and each table's columns. Call it before any other use.
+ */
 void delta_lake_set_notes(struct delta_lake *lake, const char *folder);
 
 /* It lasts as long as the lake. */
@@ -50,6 +51,9 @@ bool delta_begin(struct delta_change *change, struct error *err);
 /* Whether a change that has begun is to a table with PART_COLUMN. */
 bool delta_has_parts(const struct delta_change *change);
 
+/* Has a replaceable change create the table, or give it PART_COLUMN, even if it adds no rows. */
+bool delta_expect_parts(struct delta_change *change, const struct columns *columns, struct error *err);
+
 /* Writes the records as a data file in `folder`, a store's key within the table's, and creates the table if
  * there is none. `id` names the file, and is the same for the same records and for no others. ERROR_INVALID
  * or ERROR_TOO_LARGE is the records' fault. */
@@ -62,8 +66,9 @@ void delta_withdraw(struct delta_change *change, const char *id);
 bool delta_commit(struct delta_change *change, struct error *err);
 void delta_change_release(struct delta_change *change);
 
-/* ERROR_INVALID names a column that the table has with another type. Any other error is about the table or its
- * store. Unless it `may_connect`, it asks a cloud only to confirm a misfit in the columns that were noted. */
+/* ERROR_INVALID names a column that the table has with another type. Any other error is about the table or
+ * its store. Unless it `may_connect`, it asks a cloud only to confirm a misfit in the columns that were
+ * noted. */
 bool delta_would_take(struct delta_table *table, const struct columns *columns, bool may_connect,
                       struct error *err);
 

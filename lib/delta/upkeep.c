@@ -13,7 +13,8 @@ enum { USUAL_INTERVAL = 100, MIN_FILES = 8, MAX_FILES = 1000, TARGET_BYTES = 32 
 
 static struct metric failures = {
     .name = "landfall_delta_upkeep_failures_total",
-    .help = "Attempts to compact, checkpoint, vacuum or verify a Delta table that failed, and will be made again.",
+    .help = "Attempts to compact, checkpoint, vacuum or verify a Delta table that failed, and will be made "
+            "again.",
     .type = METRIC_COUNTER,
     .labels = {"sink"},
 };
@@ -35,8 +36,9 @@ static int compare_names(const void *a, const void *b)
     return strcmp((*(const struct delta_file *const *)a)->path, (*(const struct delta_file *const *)b)->path);
 }
 
-/* How many of the first, which are the smallest, to merge. None is merged with less than its own size, so that
- * a row is rewritten only a few times in its life; and a few files are left alone while more are coming. */
+/* How many of the first, which are the smallest, to merge. None is merged with less than its own size, so
+ * that a row is rewritten only a few times in its life; and a few files are left alone while more are coming.
+ */
 static size_t choose(const struct candidate *candidates, size_t count, int64_t now_ms)
 {
     size_t chosen = 0;
@@ -51,16 +53,17 @@ static size_t choose(const struct candidate *candidates, size_t count, int64_t n
     return chosen >= MIN_FILES || total >= TARGET_BYTES || newest_ms < now_ms - HOUR_MS ? chosen : 0;
 }
 
-static bool merge(struct delta_table *table, const struct snapshot *snapshot, const struct candidate *candidates,
-                  size_t count, struct error *err)
+static bool merge(struct delta_table *table, const struct snapshot *snapshot,
+                  const struct candidate *candidates, size_t count, struct error *err)
 {
     const struct delta_file *files[MAX_FILES];
     for (size_t i = 0; i < count; i++)
         files[i] = candidates[i].file;
     qsort(files, count, sizeof *files, compare_names); /* which is by age, for ours */
     SCOPED(delta_change_release)
-    struct delta_change change = {table, .columns = columns_ref(snapshot->columns), .adds = must_have(json_array()),
-                                  .removes = must_have(json_array()), .keeps_rows = true};
+    struct delta_change change = {table, .columns = columns_ref(snapshot->columns),
+                                  .adds = must_have(json_array()), .removes = must_have(json_array()),
+                                  .keeps_rows = true};
     /* Either way, another writer was first. */
     return (delta_rewrite(&change, snapshot, files, count, err) && delta_commit_actions(&change, err)) ||
            err->kind == ERROR_CONFLICT || err->kind == ERROR_NOT_FOUND;
@@ -75,11 +78,13 @@ static bool compact(struct delta_table *table, const struct snapshot *snapshot, 
     struct candidate *candidates = arena_alloc(&arena, (live + 1) * sizeof *candidates);
     for (size_t i = 0; i < live; i++) {
         /* If its commit were yet overwritten, its rows would be both in the old files and in the next. */
-        bool is_unsettled = strstr(files[i]->path, "-merged.") && files[i]->time_ms > now - OVERWRITE_WINDOW_MS;
+        bool is_unsettled =
+            strstr(files[i]->path, "-merged.") && files[i]->time_ms > now - OVERWRITE_WINDOW_MS;
         if (files[i]->size >= TARGET_BYTES / 2 || is_unsettled || files[i]->is_outside)
             continue;
         json_auto_t *add = json_loads(files[i]->add, JSON_ALLOW_NUL, NULL);
-        SCOPED(heap_release) char *partition = json_dumps(json_object_get(add, "partitionValues"), JSON_SORT_KEYS);
+        SCOPED(heap_release)
+        char *partition = json_dumps(json_object_get(add, "partitionValues"), JSON_SORT_KEYS);
         candidates[count++] = (struct candidate){files[i], arena_text(&arena, slice_of(partition))};
     }
     qsort(candidates, count, sizeof *candidates, compare_candidates);
@@ -111,10 +116,12 @@ struct vacuum {
 static bool vacuum_file(void *context, const struct store_entry *entry, struct error *err)
 {
     const struct vacuum *vacuum = context;
-    const char *path = entry->key + strlen(vacuum->table->log.folder) + 1, *name = strrchr(entry->key, '/') + 1;
+    const char *path = entry->key + strlen(vacuum->table->log.folder) + 1,
+               *name = strrchr(entry->key, '/') + 1;
     const struct delta_file *file = map_get(&vacuum->snapshot->files, slice_of(path));
     bool is_expired = file ? !file->add && file->time_ms < vacuum->removed_before_ms
-                           : *path != '_' && *path != '.' && slice_starts_with(slice_of(name), SLICE("part-")) &&
+                           : *path != '_' && *path != '.' &&
+                                 slice_starts_with(slice_of(name), SLICE("part-")) &&
                                  slice_ends_with(slice_of(name), SLICE(".parquet")) &&
                                  entry->modified_ms < vacuum->written_before_ms;
     if (latch_is_set(&vacuum->table->lake->stop))
@@ -179,7 +186,8 @@ static bool maintain(struct delta_table *table, bool sweeps, struct error *err)
     }
     if (is_due) { /* or it would remember every file that was ever removed */
         LOCKED(&table->mutex);
-        snapshot_forget_removed(&table->snapshot, clock_earliest_ms() - snapshot_file_retention_ms(&snapshot));
+        snapshot_forget_removed(&table->snapshot,
+                                clock_earliest_ms() - snapshot_file_retention_ms(&snapshot));
     }
     if (!is_compact || !is_swept)
         *err = cause;
@@ -192,6 +200,7 @@ void delta_keep_up(struct delta_table *table)
         return;
     struct error err;
     int64_t now = clock_steady_ms();
+    struct series *failed = metric_series(&failures, LABELS(table->log.store->sink_name));
     if (now >= table->next_try_ms) {
         /* An overwritten commit comes first: nothing may be vacuumed while its files are in no version. */
         bool sweeps = now >= table->next_sweep_ms, is_due = sweeps || table->version >= table->due_version;
@@ -201,8 +210,9 @@ void delta_keep_up(struct delta_table *table)
         bool is_kept = !is_due || maintain(table, sweeps && is_sound, &cause);
         if (!(is_sound && is_kept) && !latch_is_set(&table->lake->stop)) {
             table->next_try_ms = clock_steady_ms() + RETRY_MS;
-            series_add(metric_series(&failures, LABELS(table->log.store->sink_name)), 1);
-            log_event(is_sound ? LOG_WARNING : LOG_ERROR, "delta_upkeep_failed", LOG_TEXT("table", table->log.folder),
+            series_add(failed, 1);
+            log_event(is_sound ? LOG_WARNING : LOG_ERROR, "delta_upkeep_failed",
+                      LOG_TEXT("table", table->log.folder),
                       LOG_TEXT("message", (is_sound ? cause : err).message));
         }
     }

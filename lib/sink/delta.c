@@ -18,7 +18,8 @@ static struct delta_change *batched_change(const struct parcel *parcel, const st
 }
 
 /* The log tells a repeat, so the folder of an earlier try does not matter. */
-static bool add_parcel(struct delta_change *change, struct sink *sink, const struct parcel *parcel, struct error *err)
+static bool add_parcel(struct delta_change *change, struct sink *sink, const struct parcel *parcel,
+                       struct error *err)
 {
     SCOPED(buf_release) struct buf folder = {0};
     struct memory_source lines = memory_source_of(parcel->content.bytes);
@@ -61,8 +62,8 @@ bool sink_delta_withdraw(struct sink *sink, const struct parcel *parcel, struct 
     return batched || delta_commit(&own, err);
 }
 
-bool parcel_batch_begin(struct parcel_batch *batch, const char *table, struct sink *const *sinks, size_t count,
-                        struct error *err)
+bool parcel_batch_begin(struct parcel_batch *batch, const char *table, const struct columns *columns,
+                        struct sink *const *sinks, size_t count, struct error *err)
 {
     *batch = (struct parcel_batch){table, must_alloc(count * sizeof *batch->changes)};
     for (size_t i = 0; i < count; i++) {
@@ -70,7 +71,8 @@ bool parcel_batch_begin(struct parcel_batch *batch, const char *table, struct si
             continue;
         struct delta_change *change = &batch->changes[batch->count++];
         *change = (struct delta_change){sink_delta_table(sinks[i], table), .is_replaceable = true};
-        if (!delta_begin(change, err))
+        /* If every row is refused, their replays must still be parts. */
+        if (!delta_begin(change, err) || !delta_expect_parts(change, columns, err))
             return fail_within(err, "sink %s", sinks[i]->name);
     }
     return true;

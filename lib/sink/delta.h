@@ -19,7 +19,7 @@ struct parcel_batch {
 };
 
 /* Takes all of a table's sinks. If none keeps Delta tables, `count` stays 0. */
-bool parcel_batch_begin(struct parcel_batch *batch, const char *table, struct sink *const *sinks, size_t count,
-                        struct error *err);
+bool parcel_batch_begin(struct parcel_batch *batch, const char *table, const struct columns *columns,
+                        struct sink *const *sinks, size_t count, struct error *err);
 bool parcel_batch_commit(struct parcel_batch *batch, struct error *err);
 void parcel_batch_release(struct parcel_batch *batch);

@@ -48,6 +48,7 @@ ALERTS = {
         'landfall_uploads_total{outcome="invalid"}': ("0+1x60", "0+5x60"),
     },
     "RecordsRescued": {"landfall_records_rescued_total": ("4x60", "0x50 1x10")},
+    "DeltaUpkeepFailing": {"landfall_delta_upkeep_failures_total": ("4x60", "0+4x60")},
     "KeyExpiring": {
         'landfall_key_expiry_timestamp_seconds{key_id="expired"}': ("1x60", "1x60"),
         'landfall_key_expiry_timestamp_seconds{key_id="live"}': ("9000000x60", "90000x60"),

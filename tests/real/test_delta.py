@@ -1,0 +1,480 @@
+"""Delta tables as deltalake and Polars read them, and as Landfall does after deltalake has been at them."""
+
+import datetime
+import http.client
+import itertools
+import json
+import os
+import random
+import shutil
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
+import polars
+import pyarrow
+import pytest
+from deltalake import DeltaTable, TableFeatures, write_deltalake
+from deltalake.exceptions import DeltaError
+
+from support.disk import meal_gateway, segments
+from support.gateway import MEAL_SCHEMA, wait_for
+from support.pulls import SQLite, add_job, failed_pull, pull
+from support.stores import AZURE_ACCOUNT, AZURE_KEY, S3_KEYS
+from support.stub import Relay
+
+pytest_plugins = ["support.stores"]
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+BY_DAY = "{zone}/{table}/date={date}/client={client}"
+KILLS = int(os.environ.get("DELTA_KILLS", "6"))
+
+
+class Lake:
+    """A store with one Delta table in it."""
+
+    def __init__(self, store, table="meal"):
+        self.store, self.folder = store, f"incoming/{table}"
+        self.settings = store.settings | {"format": "delta", "buffer": {"flush_seconds": "20ms"}}
+        self.options = None
+        if store.kind == "local":
+            self.path = self.uri = store.folder / self.folder
+            return
+        self.settings["prefix"] = "lake"
+        if store.kind == "s3":
+            self.uri = f"s3://{store.bucket}/lake/{self.folder}"
+            self.options = {f"aws_{name}": value for name, value in S3_KEYS.items()}
+            self.options |= {"aws_endpoint_url": store.url, "aws_region": "us-east-1", "allow_http": "true"}
+        else:
+            self.uri = f"az://{store.container}/lake/{self.folder}"
+            self.options = {"account_name": AZURE_ACCOUNT, "account_key": AZURE_KEY, "allow_http": "true"}
+            self.options["azure_storage_endpoint"] = f"{store.url}/{AZURE_ACCOUNT}"
+
+    def gateway(self, new_gateway, **settings):
+        return meal_gateway(new_gateway, sinks={"landing": self.settings | settings})
+
+    def open(self):
+        return DeltaTable(self.uri, storage_options=self.options)
+
+    def rows(self, **how):
+        return sorted(self.open().to_pyarrow_table(**how).to_pylist(), key=lambda row: row["id"])
+
+    def ids(self):
+        return [row["id"] for row in self.rows()]
+
+    def commit_path(self, version):
+        return self.path / "_delta_log" / f"{version:020}.json"
+
+    def actions(self, version, kind):
+        lines = self.commit_path(version).read_text().splitlines()
+        return [action[kind] for action in map(json.loads, lines) if kind in action]
+
+
+@pytest.fixture
+def lake(new_store):
+    return Lake(new_store("local"))
+
+
+@pytest.fixture(params=["local", "s3", "azure"])
+def any_lake(request, new_store):
+    return Lake(new_store(request.param))
+
+
+def land(gateway, *records):
+    """A commit for each."""
+    for record in records:
+        assert gateway.acme.post("meal", record if isinstance(record, dict) else {"id": record}).status == 202
+        wait_for(lambda: not segments(gateway), "the drain")
+
+
+def cat(gateway, table="meal"):
+    return sorted(map(json.loads, gateway.run("cat", table).stdout.splitlines()), key=lambda row: row["id"])
+
+
+def held_back(gateway, record, words):
+    assert gateway.acme.post("meal", {"id": record}).status == 202
+    wait_for(lambda: any(words in event["message"] for event in gateway.events("buffer_drain_failed")), words, 20)
+    assert segments(gateway) and not gateway.admin.get("/api/meal/rejects").json.get("rejects")
+
+
+def with_properties(**properties):
+    return MEAL_SCHEMA | {"properties": MEAL_SCHEMA["properties"] | properties}
+
+
+def test_a_post_becomes_typed_rows_in_partitions(new_gateway, any_lake):
+    gateway = any_lake.gateway(new_gateway, layout=BY_DAY).start()
+    sent = {"id": 1, "item": "oats", "kcal": 310, "eaten_at": "2026-03-01T08:15:00.000500Z", "extra": [1]}
+    land(gateway, sent, 2)
+    first, second = any_lake.rows()
+    moment = datetime.datetime(2026, 3, 1, 8, 15, 0, 500, datetime.UTC)
+    assert first.items() >= {"kcal": 310.0, "eaten_at": moment, "_rescued": '{"/extra":[1]}'}.items()
+    assert second["client"] == "acme" and isinstance(second["date"], datetime.date)
+    assert any_lake.open().metadata().partition_columns == ["date", "client"]
+    frame = polars.scan_delta(any_lake.open())
+    assert frame.filter(polars.col("eaten_at") == moment).collect()["id"].to_list() == [1]
+    assert [row["id"] for row in any_lake.rows(filters=[("eaten_at", ">=", moment)])] == [1]
+    assert frame.filter(polars.col("id") == 2).collect().height == len(any_lake.rows(filters=[("id", "=", 2)])) == 1
+    assert [row["id"] for row in cat(gateway)] == [1, 2]
+
+
+def test_a_new_property_comes_with_its_data_and_a_retyped_one_is_refused(new_gateway, lake):
+    gateway = lake.gateway(new_gateway).start()
+    land(gateway, 1)
+    gateway.add_table("meal", with_properties(tags={"type": "array", "items": {"type": "string"}}))
+    land(gateway, {"id": 2, "tags": ["hot"]})
+    assert "tags" in lake.actions(2, "metaData")[0]["schemaString"] and lake.actions(2, "add")
+
+    gateway.add_table("meal", with_properties(id={"type": "string"}))
+    assert "column id is long, and cannot become string" in gateway.run("check", code=2).stderr
+    assert gateway.acme.post("meal", {"id": "three"}).status == 422
+    land(gateway, 3)
+    assert [(row["id"], row["tags"]) for row in lake.rows()] == [(1, None), (2, ["hot"]), (3, None)]
+
+
+def test_check_knows_a_cloud_tables_columns(new_gateway, new_store):
+    lake = Lake(new_store("s3"))
+    writer, elsewhere = lake.gateway(new_gateway).start(), lake.gateway(new_gateway)
+    land(writer, 1)
+    for gateway, flags in ((writer, []), (elsewhere, ["--connect"])):
+        gateway.add_table("meal", with_properties(item={"type": "boolean"}))
+        assert "column item is string" in gateway.run("check", *flags, code=2).stderr
+
+
+def test_a_segment_that_comes_again_is_known_after_its_file_is_forgotten(new_gateway, lake):
+    gateway = lake.gateway(new_gateway).start()
+    land(gateway, 1)
+    gateway.stop()
+    gateway.configure(sinks={"landing": lake.settings | {"buffer": {"flush_seconds": "1h"}}})
+    assert gateway.start().acme.post("meal", {"id": 2}).status == 202
+    gateway.kill()
+    shutil.copytree(gateway.folder / "state/buffers", gateway.folder / "before")
+    gateway.run("drain")
+    lake.open().alter.set_table_properties({"delta.deletedFileRetentionDuration": "interval 0 seconds"})
+    lake.open().optimize.compact()
+    lake.open().create_checkpoint()
+    shutil.copytree(gateway.folder / "before", gateway.folder / "state/buffers", dirs_exist_ok=True)
+    assert segments(gateway)
+    gateway.run("drain")
+    assert lake.ids() == [1, 2]
+
+
+@pytest.mark.parametrize("winner", ["ours", "theirs"])
+def test_a_commit_whose_reply_is_lost_lands_once(new_gateway, new_store, winner):
+    lake = Lake(new_store("s3"))
+    with Relay(lake.store.port) as relay:
+        gateway = lake.gateway(new_gateway, endpoint=relay.url).start()
+        land(gateway, 1)
+        lost = []
+
+        def respond(request):
+            if request.method != "PUT" or not request.path.endswith("02.json") or lost:
+                return relay.forward(request)
+            lost.append(request)
+            if winner == "ours":
+                relay.forward(request)
+            else:
+                theirs = pyarrow.table({"id": [3]})
+                write_deltalake(lake.open(), theirs, mode="append", schema_mode="merge")
+            return None
+
+        relay.respond = respond
+        land(gateway, 2)
+        gateway.stop()
+    assert lost and lake.ids() == ([1, 2] if winner == "ours" else [1, 2, 3])
+
+
+def test_a_commit_makes_the_same_requests_in_a_long_log(new_gateway, new_store):
+    lake = Lake(new_store("s3"))
+    with Relay(lake.store.port) as relay:
+        gateway = lake.gateway(new_gateway, endpoint=relay.url).start()
+        land(gateway, 1)
+        lake.open().alter.set_table_properties({"delta.checkpointInterval": "1000000"})
+        seen = []
+        relay.respond = lambda request: seen.append(request) or relay.forward(request)
+
+        def cost(record):
+            land(gateway, record)
+            costs = []
+            for more in (1, 2, 3):  # upkeep's requests may fall within one
+                seen.clear()
+                land(gateway, record + more)
+                costs.append(sum("incoming" in request.target for request in seen))
+            return min(costs)
+
+        early = cost(10)
+        start = lake.open().version() + 1
+        for version in range(start, int(os.environ.get("DELTA_VERSIONS", "150"))):
+            key = f"lake/{lake.folder}/_delta_log/{version:020}.json"
+            lake.store.client.put_object(Bucket=lake.store.bucket, Key=key, Body=b'{"commitInfo":{}}\n')
+        assert cost(20) == early <= 10
+        gateway.stop()
+
+
+def test_a_store_that_ignores_the_condition_gets_no_table(new_gateway, new_store):
+    lake = Lake(new_store("azure"))
+    with Relay(lake.store.port) as relay:
+
+        def respond(request):
+            if request.method == "PUT" and request.body == b"second\n":
+                name = request.path.split(f"/{lake.store.container}/")[1]
+                lake.store.client.upload_blob(name, request.body, overwrite=True)
+                return 201, {}, b""
+            return relay.forward(request)
+
+        relay.respond = respond
+        gateway = lake.gateway(new_gateway, endpoint=f"{relay.url}/{AZURE_ACCOUNT}").start()
+        held_back(gateway, 1, "overwrites a file when it is told not to")
+        gateway.stop()
+
+
+def test_it_checkpoints_and_compacts_without_changing_data(new_gateway, lake):
+    gateway = lake.gateway(new_gateway, layout=BY_DAY).start()
+    land(gateway, 0)
+    lake.open().alter.set_table_properties({"delta.checkpointInterval": "10"})
+    gateway.stop()
+    land(gateway.start(), *range(1, 25))
+    wait_for(lambda: list(lake.path.glob("_delta_log/*.checkpoint.parquet")) and len(lake.open().file_uris()) < 18)
+    gateway.stop()
+    versions = range(lake.open().version() + 1)
+    streamed = [add for version in versions for add in lake.actions(version, "add") if add["dataChange"]]
+    assert sum(json.loads(add["stats"])["numRecords"] for add in streamed) == 25
+    assert not any(remove["dataChange"] for version in versions for remove in lake.actions(version, "remove"))
+
+    checkpoint = json.loads((lake.path / "_delta_log/_last_checkpoint").read_text())["version"]
+    for version in range(checkpoint):
+        lake.commit_path(version).unlink()
+    assert lake.ids() == [row["id"] for row in cat(gateway)] == list(range(25))
+    writer = (gateway.folder / "state/buffers/landing/writer").read_text()
+    assert lake.open().transaction_version(f"landfall/buffer/{writer}") is not None
+
+
+def test_it_removes_only_what_has_expired(new_gateway, lake):
+    gateway = lake.gateway(new_gateway).start()
+    land(gateway, 1, 2)
+    gateway.stop()
+    replaced = list(lake.path.glob("*.parquet"))
+    lake.open().optimize.compact()
+    orphan, fresh, foreign = (lake.path / name for name in ("part-a.parquet", "part-b.parquet", "mine.parquet"))
+    for path in (orphan, fresh, foreign):
+        path.touch()
+    for path in (orphan, foreign, *replaced):
+        os.utime(path, (0, 0))
+    gateway.start()
+    wait_for(lambda: not orphan.exists())
+    gateway.stop()
+    assert all(path.exists() for path in replaced) and lake.commit_path(0).exists()
+
+    soon = "interval 1 seconds"
+    lake.open().alter.set_table_properties(
+        {"delta.deletedFileRetentionDuration": soon, "delta.logRetentionDuration": soon, "delta.checkpointInterval": "2"}
+    )
+    land(gateway.start(), 3, 4)
+    wait_for(lambda: not any(path.exists() for path in (*replaced, lake.commit_path(0))))
+    land(gateway, 5)
+    gateway.stop()
+    assert fresh.exists() and foreign.exists() and lake.ids() == [1, 2, 3, 4, 5]
+
+
+def test_it_goes_on_from_another_engines_checkpoint_and_files(new_gateway, lake):
+    gateway = lake.gateway(new_gateway, layout=BY_DAY)
+    reader = gateway.add_client("reader", grants={"meal": ["download"]})
+    land(gateway.start(), {"id": 1, "item": "tea"}, 2, 3)
+    stale = reader.get("/api/meal/files?limit=1").json["files"][0]["name"]
+    gateway.stop()
+    lake.open().delete("id = 2")
+    lake.open().optimize.compact()
+    land(gateway.start(), 4)
+    for value in "ab":
+        lake.open().alter.set_table_description(value)
+    lake.open().create_checkpoint()
+    for version in range(lake.open().version()):
+        lake.commit_path(version).unlink()
+    land(gateway, 5)  # from a version whose successor's name is free again
+    assert lake.ids() == [1, 3, 4, 5]
+    assert cat(gateway) == [{"id": 1, "item": "tea"}, {"id": 3}, {"id": 4}, {"id": 5}]
+
+    page = reader.get("/api/meal/files?limit=2").json
+    files = page["files"] + reader.get(f"/api/meal/files?cursor={page['next']}").json["files"]
+    assert len(files) == 3 and {file["partition"]["client"] for file in files} == {"acme"}
+    bodies = [reader.get(f"/api/meal/files/{quote(file['name'])}").body for file in files]
+    assert sorted(polars.concat(polars.read_parquet(body)["id"] for body in bodies)) == [1, 3, 4, 5]
+    for name in (stale, "_delta_log/_last_checkpoint"):
+        assert (lake.path / name).exists() and reader.get(f"/api/meal/files/{name}").status == 404
+
+
+def test_a_feature_is_refused_by_name_until_it_is_gone(new_gateway, lake):
+    gateway = lake.gateway(new_gateway).start()
+    land(gateway, 1)
+    lake.open().alter.add_constraint({"positive": "id > 0"})
+    held_back(gateway, 2, "uses checkConstraints")
+    lake.open().alter.drop_constraint("positive")
+    lake.open().alter.add_feature(TableFeatures.AppendOnly, allow_protocol_versions_increase=True)
+    gateway.run("drain")
+    assert lake.ids() == [1, 2]
+    protocol = {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": ["rowTracking"]}
+    lake.commit_path(lake.open().version() + 1).write_text(json.dumps({"protocol": protocol}))
+    held_back(gateway, 3, "uses rowTracking")
+    assert "uses rowTracking" in gateway.run("check", code=2).stderr
+
+
+def test_an_overwritten_commit_is_made_again(new_gateway, lake):
+    gateway = lake.gateway(new_gateway).start()
+    land(gateway, 1)
+    gateway.add_table("meal", with_properties(size={"type": "integer"}))
+    land(gateway, {"id": 2, "size": 7}, {"id": 3, "size": 8})
+    gateway.stop()
+    lake.commit_path(2).write_text('{"commitInfo":{"operation":"WRITE"}}\n')
+    assert lake.ids() == [1, 3]
+    gateway.start()
+    wait_for(lambda: gateway.events("delta_commit_overwritten"))
+    gateway.stop()
+    land(gateway.start(), 4)
+    assert [(row["id"], row["size"]) for row in lake.rows()] == [(1, None), (2, 7), (3, 8), (4, None)]
+
+
+def test_no_table_is_started_over_json_files(new_gateway, lake):
+    lake.store.write("incoming/meal/old.json", b'{"id":1}\n')
+    gateway = lake.gateway(new_gateway)
+    assert "such as old.json" in gateway.run("check", code=2).stderr
+    held_back(gateway.start(), 2, "landfall convert")
+    assert not (lake.path / "_delta_log").exists()
+    (lake.path / "old.json").unlink()
+    gateway.run("drain")
+    assert lake.ids() == [2]
+
+
+def test_records_wait_for_a_layout_with_the_tables_partitions(new_gateway, lake):
+    gateway = lake.gateway(new_gateway, layout=BY_DAY).start()
+    land(gateway, 1)
+    gateway.stop()
+    gateway.configure(sinks={"landing": lake.settings})
+    held_back(gateway.start(), 2, 'partition columns ["date", "client"]')
+    gateway.stop()
+    gateway.configure(sinks={"landing": lake.settings | {"layout": BY_DAY}})
+    gateway.run("drain")
+    assert [(row["id"], row["client"]) for row in lake.rows()] == [(1, "acme"), (2, "acme")]
+
+
+@pytest.mark.parametrize("damage", ["cut", "gap", "checkpoint"])
+def test_a_damaged_log_is_named_and_never_written_to(new_gateway, lake, damage):
+    gateway = lake.gateway(new_gateway).start()
+    land(gateway, 1, 2)
+    gateway.stop()
+    path = lake.commit_path(1)
+    if damage == "checkpoint":
+        lake.open().create_checkpoint()
+        [path] = lake.path.glob("_delta_log/*.parquet")
+    whole = path.read_bytes()
+    path.unlink() if damage == "gap" else path.write_bytes(whole[:-20])
+    assert f"the Delta log is damaged: {lake.folder}/_delta_log/{path.name}" in gateway.run("cat", "meal", code=1).stderr
+    held_back(gateway.start(), 3, path.name)
+    path.write_bytes(whole)
+    gateway.run("drain")
+    assert lake.ids() == [1, 2, 3]
+
+
+def test_a_replay_that_runs_twice_lands_once(new_gateway, lake):
+    gateway = lake.gateway(new_gateway).start()
+    land(gateway, 1)
+    assert gateway.acme.post("meal", {"id": 2, "kcal": 9000}).status == 422
+    gateway.stop()
+    gateway.add_table("meal", with_properties(kcal={"type": "number"}))
+    for _ in range(2):
+        gateway.run("rejects", "replay", "meal", "--all")
+        lake.open().optimize.compact()
+        [mark] = lake.store.folder.glob("bad_records/meal/*.replayed*")
+        mark.unlink()
+        for index in gateway.folder.glob("state/rejects.db"):
+            index.unlink()
+    assert lake.ids() == [1, 2]
+
+
+def test_a_bucket_is_replaced_in_one_commit_after_compaction_and_a_failure(new_gateway, new_store, tmp_path):
+    lake = Lake(new_store("local"), "orders")
+    db = SQLite(tmp_path / "shop.db").with_hourly_orders(days=2)
+    schema = {"type": "object", "properties": {name: {"type": "integer"} for name in ("id", "at", "qty")}}
+    shop = new_gateway(sinks={"landing": lake.settings})
+    add_job(shop, db.source, schema, time_format="epoch_seconds", part_bytes=1300)
+    pull(shop, 2)
+    assert lake.ids() == list(range(48)) and len(lake.actions(1, "add")) == 3
+    lake.open().optimize.compact()
+    assert len(lake.open().file_uris()) == 1
+
+    db.run("UPDATE orders SET qty = 2")
+    db.run("DELETE FROM orders WHERE id > 36")
+    lake.open().alter.set_table_properties({"delta.appendOnly": "true"})
+    assert "uses appendOnly" in failed_pull(shop, 2, "--from", "2026-01-02", "--again")
+    assert lake.ids() == list(range(48))
+    lake.open().alter.set_table_properties({"delta.appendOnly": "false"})
+    before = lake.open().version()
+    pull(shop, 2)
+    assert lake.open().version() == before + 1
+    assert [row["qty"] for row in lake.rows()] == [1] * 24 + [2] * 13
+    assert set(cat(shop, "orders")[0]) == {"id", "at", "qty", "note"}
+
+    db.run("DELETE FROM orders")
+    pull(shop, 2, "--again")
+    assert lake.ids() == []
+
+
+def test_a_bucket_pulled_again_replaces_what_a_replay_landed_of_it(new_gateway, new_store, tmp_path):
+    lake = Lake(new_store("local"), "orders")
+    db = SQLite(tmp_path / "shop.db").with_hourly_orders(days=1)
+    properties = {"id": {"type": "integer"}, "qty": {"type": "integer", "maximum": 0}}
+    shop = new_gateway(sinks={"landing": lake.settings}, defaults={"on_invalid": "split"})
+    add_job(shop, db.source, {"type": "object", "properties": properties}, time_format="epoch_seconds")
+    assert pull(shop, 1)["rejected"] == 24
+    shop.add_table("orders", {"type": "object", "properties": properties | {"qty": {"type": "integer"}}})
+    shop.run("rejects", "replay", "orders", "--all")
+    assert lake.ids() == list(range(24))
+    pull(shop, 1, "--again")
+    assert lake.ids() == list(range(24))
+
+
+def test_three_writers_are_killed_while_deltalake_compacts_checkpoints_and_vacuums(new_gateway, any_lake):
+    writers = [any_lake.gateway(new_gateway).start() for _ in range(3)]
+    land(writers[0], 0)
+    any_lake.open().alter.set_table_properties({"delta.checkpointInterval": "15"})
+    numbers, done = itertools.count(1), threading.Event()
+    acknowledged, rounds = {0}, Counter()
+
+    def send(gateway):
+        while not done.wait(0.01):
+            batch = [next(numbers) for _ in range(3)]
+            try:
+                if gateway.acme.post("meal", [{"id": number} for number in batch]).status == 202:
+                    acknowledged.update(batch)
+            except (OSError, http.client.HTTPException):
+                pass
+
+    def maintain():
+        while not done.wait(0.05):
+            try:
+                rounds["compacted"] += any_lake.open().optimize.compact()["numFilesRemoved"]
+                any_lake.open().create_checkpoint()
+                gone = any_lake.open().vacuum(0, dry_run=False, enforce_retention_duration=False)
+                rounds["vacuumed"] += len(gone)
+            except (DeltaError, OSError):
+                rounds["lost a race"] += 1
+
+    chance = random.Random(17)
+    with ThreadPoolExecutor(4) as pool:
+        jobs = [pool.submit(maintain), *(pool.submit(send, gateway) for gateway in writers)]
+        try:
+            for victim in itertools.islice(itertools.cycle(writers), KILLS):
+                goal = len(acknowledged) + chance.randrange(30, 120)
+                wait_for(lambda goal=goal: len(acknowledged) > goal, "more records")
+                victim.kill()
+                victim.start()
+            wait_for(lambda: rounds["compacted"] and rounds["vacuumed"], "deltalake's upkeep")
+        finally:
+            done.set()
+        for job in jobs:
+            job.result()
+    for gateway in writers:
+        gateway.run("drain")
+        gateway.stop()
+    ids = any_lake.ids()
+    assert len(ids) == len(set(ids)) and acknowledged <= set(ids)
+    assert sorted(polars.read_delta(any_lake.open())["id"]) == [row["id"] for row in cat(writers[0])] == ids
