@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -217,6 +218,23 @@ bool listener_start(struct listener *listener, const struct site *site, size_t c
     return true;
 }
 
+/* Closing the socket resets whoever the kernel has connected since the last accept, and a balancer cannot
+ * know that such a request was never read. So new handshakes are dropped first, and their next try is
+ * refused. */
+static void stop_handshakes(const struct listener *listener)
+{
+    enum { TCP_FLAGS_AT = 13, ROUND_TRIP_MS = 50 };
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_B | BPF_ABS, TCP_FLAGS_AT),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, TH_SYN, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+    };
+    struct sock_fprog filter = {COUNT_OF(steps), steps};
+    if (setsockopt(listener->fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0)
+        poll(NULL, 0, listener->is_loopback ? 1 : ROUND_TRIP_MS); /* for those that have begun */
+}
+
 void listener_release(struct listener **reference)
 {
     struct listener *listener = *reference;
@@ -224,6 +242,7 @@ void listener_release(struct listener **reference)
     if (!listener)
         return;
     if (listener->accepting) {
+        stop_handshakes(listener);
         eventfd_write(listener->stop_fd, 1);
         pthread_join(listener->thread, NULL);
     }
