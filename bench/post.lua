@@ -1,11 +1,22 @@
 -- For wrk: POSTs the file named after "--", and ends with one line of JSON.
 -- A second file may list "table key" lines, which the requests then go through in turn.
+-- An Idempotency-Key is given a new ending for each request.
 
 function init(arguments)
   local file = assert(io.open(arguments[1], "rb"))
   wrk.method = "POST"
   wrk.body = file:read("*a")
   file:close()
+  local key = wrk.headers["Idempotency-Key"]
+  if key then
+    wrk.headers["Idempotency-Key"] = key .. "-##########"
+    local before, after = wrk.format():match("^(.-)##########(.*)$")
+    local count = 0
+    function request()
+      count = count + 1
+      return before .. string.format("%010d", count) .. after
+    end
+  end
   if not arguments[2] then return end
 
   local requests, sent = {}, 0

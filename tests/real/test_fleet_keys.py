@@ -87,7 +87,7 @@ def test_a_replay_binds_the_key_on_every_replica(meal_fleet):
     fleet = meal_fleet(lease="15s").start()
     assert post(fleet.acme[0], "one").status == 422
     fleet.add_table("meal", {"type": "object"})
-    fleet[0].run("rejects", "replay", "meal")
+    fleet[0].run("rejects", "replay", "meal", "--all")
     assert post(fleet.acme[1], "one").headers["Idempotent-Replayed"] == "true"
     assert post(fleet.acme[1], 1).status == 422
     assert landed_ids(fleet[0]) == ["one"]

@@ -198,3 +198,13 @@ def test_a_log_keeps_its_keys_until_they_are_safe_elsewhere(new_gateway):
     disk.mend()
     assert_repeats(gateway.start().acme.post("meal", {"id": 1}, KEY), first)
     assert drained_ids(gateway) == [1]
+
+
+def test_a_mended_body_that_was_replayed_binds_the_senders_key(gateway):
+    assert gateway.acme.post("meal", {"id": "one"}, KEY).status == 422
+    [(_, reason)] = gateway.rejects("bad_records", "meal")
+    (gateway.folder / "mended.json").write_text('{"id": 1}')
+    gateway.run("rejects", "replay", "meal", reason["id"], "--file", "mended.json")
+    assert gateway.acme.post("meal", {"id": 1}, KEY).status == 422
+    assert gateway.acme.post("meal", {"id": "one"}, KEY).headers["Idempotent-Replayed"] == "true"
+    assert landed_ids(gateway) == [1]
