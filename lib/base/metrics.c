@@ -17,25 +17,20 @@ struct series {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct metric *registry;
 
-static void add_labels(struct buf *out, const struct metric *metric, const char *const *values)
-{
-    for (size_t i = 0; values && i < METRIC_MAX_LABELS && metric->labels[i]; i++) {
-        buf_add_text(out, i ? "," : "");
-        buf_add_text(out, metric->labels[i]);
-        buf_add(out, SLICE("=\""));
-        for (const char *c = values[i]; c && *c; c++) {
-            if (*c == '"' || *c == '\\' || *c == '\n')
-                buf_add_char(out, '\\');
-            buf_add_char(out, (char)(*c == '\n' ? 'n' : *c));
-        }
-        buf_add_char(out, '"');
-    }
-}
-
 struct series *metric_series(struct metric *metric, const char *const *values)
 {
     SCOPED(buf_release) struct buf labels = {0};
-    add_labels(&labels, metric, values);
+    for (size_t i = 0; values && i < METRIC_MAX_LABELS && metric->labels[i]; i++) {
+        buf_add_text(&labels, i ? "," : "");
+        buf_add_text(&labels, metric->labels[i]);
+        buf_add(&labels, SLICE("=\""));
+        for (const char *c = values[i]; c && *c; c++) {
+            if (*c == '"' || *c == '\\' || *c == '\n')
+                buf_add_char(&labels, '\\');
+            buf_add_char(&labels, (char)(*c == '\n' ? 'n' : *c));
+        }
+        buf_add_char(&labels, '"');
+    }
     LOCKED(&mutex);
     struct series *series = map_get(&metric->series, buf_slice(&labels));
     if (series)

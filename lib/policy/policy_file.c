@@ -72,19 +72,6 @@ static const struct option_spec policy_options[] = {
 };
 DESCRIBE_OPTIONS(policy_options, "policy");
 
-static bool read_key(const struct option_scope *scope, json_t *entry, struct api_key *key, struct error *err)
-{
-    struct key_form form = {.expires = NEVER};
-    if (!options_read(scope, entry, key_options, &form, err))
-        return false;
-    SCOPED(buf_release) struct buf hash = {0};
-    if (!hex_decode(&hash, slice_trim(slice_of(form.sha256))) || hash.len != sizeof key->hash.bytes)
-        return option_fail(scope, "sha256", err, "must be the key's SHA-256, as 64 hexadecimal digits");
-    *key = (struct api_key){.id = form.id, .not_before_ms = form.not_before, .expires_ms = form.expires};
-    memcpy(key->hash.bytes, hash.ptr, hash.len);
-    return true;
-}
-
 static bool read_keys(const struct option_scope *scope, json_t *list, struct policy *policy,
                       struct error *err)
 {
@@ -95,8 +82,14 @@ static bool read_keys(const struct option_scope *scope, json_t *list, struct pol
     for (size_t i = 0; i < policy->key_count; i++) {
         struct option_scope inner = option_scope_enter(scope, arena_printf(scope->arena, "keys[%zu]", i));
         struct api_key *key = &policy->keys[i];
-        if (!read_key(&inner, json_array_get(list, i), key, err))
+        struct key_form form = {.expires = NEVER};
+        if (!options_read(&inner, json_array_get(list, i), key_options, &form, err))
             return false;
+        SCOPED(buf_release) struct buf hash = {0};
+        if (!hex_decode(&hash, slice_trim(slice_of(form.sha256))) || hash.len != sizeof key->hash.bytes)
+            return option_fail(&inner, "sha256", err, "must be the key's SHA-256, as 64 hexadecimal digits");
+        *key = (struct api_key){.id = form.id, .not_before_ms = form.not_before, .expires_ms = form.expires};
+        memcpy(key->hash.bytes, hash.ptr, hash.len);
         for (const struct api_key *earlier = policy->keys; earlier < key; earlier++) {
             if (strcmp(earlier->id, key->id) == 0)
                 return option_fail(&inner, "id", err, "another key is also called %s", key->id);

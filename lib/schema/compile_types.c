@@ -159,24 +159,6 @@ struct array_rule *compile_array(struct compiler *c, const struct subschema *s)
     return used ? compiler_keep(c, &rule, sizeof rule) : NULL;
 }
 
-static void compile_properties(struct compiler *c, const struct subschema *s, struct object_rule *rule)
-{
-    static const struct node none = {.span = 1};
-    const struct node *properties = s->keys[KEY_PROPERTIES] ? s->keys[KEY_PROPERTIES] : &none;
-    const struct node *required = s->keys[KEY_REQUIRED] ? s->keys[KEY_REQUIRED] : &none;
-    size_t max = properties->length;
-    NODE_EACH_CHILD (name, required)
-        max += !node_member(properties, node_text(name));
-    names_reserve(&rule->properties, &c->schema->arena, max);
-    NODE_EACH_CHILD (property, properties)
-        names_add(&rule->properties, node_key(property))->rule = rule_for(c, s->resource, property);
-    NODE_EACH_CHILD (name, required) {
-        struct name *entry = names_add(&rule->properties, node_text(name));
-        rule->required_count += !entry->required;
-        entry->required = true;
-    }
-}
-
 struct object_rule *compile_object(struct compiler *c, const struct subschema *s)
 {
     const struct node *patterns = s->keys[KEY_PATTERN_PROPERTIES];
@@ -188,7 +170,20 @@ struct object_rule *compile_object(struct compiler *c, const struct subschema *s
     if (!is_limited(rule.length) && !rule.additional && !rule.key_rule && !patterns &&
         !s->keys[KEY_PROPERTIES] && !s->keys[KEY_REQUIRED])
         return NULL;
-    compile_properties(c, s, &rule);
+    static const struct node none = {.span = 1};
+    const struct node *properties = s->keys[KEY_PROPERTIES] ? s->keys[KEY_PROPERTIES] : &none;
+    const struct node *required = s->keys[KEY_REQUIRED] ? s->keys[KEY_REQUIRED] : &none;
+    size_t max = properties->length;
+    NODE_EACH_CHILD (name, required)
+        max += !node_member(properties, node_text(name));
+    names_reserve(&rule.properties, &c->schema->arena, max);
+    NODE_EACH_CHILD (property, properties)
+        names_add(&rule.properties, node_key(property))->rule = rule_for(c, s->resource, property);
+    NODE_EACH_CHILD (name, required) {
+        struct name *entry = names_add(&rule.properties, node_text(name));
+        rule.required_count += !entry->required;
+        entry->required = true;
+    }
     if (patterns) {
         rule.patterns = arena_alloc(&c->schema->arena, patterns->length * sizeof *rule.patterns);
         NODE_EACH_CHILD (member, patterns)

@@ -97,8 +97,13 @@ static EVP_PKEY *snowflake_load_key(const struct snowflake_config *config, struc
                      config->private_key_file);
 }
 
-static void add_claims(struct buf *out, const struct snowflake_config *config, EVP_PKEY *key)
+/* Appends a key-pair JWT that is good from now. */
+static bool snowflake_add_token(struct buf *out, const struct snowflake_config *config, EVP_PKEY *key,
+                                struct error *err)
 {
+    size_t from = out->len;
+    base64url_encode(out, SLICE("{\"alg\":\"RS256\",\"typ\":\"JWT\"}"));
+    buf_add_char(out, '.');
     SCOPED(buf_release) struct buf subject = {0}, issuer = {0}, text = {0};
     /* "ACCOUNT.USER", where the account has lost any ".region". */
     buf_printf(&subject, "%.*s.%s", (int)strcspn(config->account, "."), config->account, config->user);
@@ -106,8 +111,8 @@ static void add_claims(struct buf *out, const struct snowflake_config *config, E
         subject.ptr[i] = (char)toupper((unsigned char)subject.ptr[i]);
     buf_add(&issuer, buf_slice(&subject));
     unsigned char *der = NULL;
-    int length = i2d_PUBKEY(key, &der);
-    struct digest digest = sha256((struct slice){must_have(der), (size_t)length});
+    int der_length = i2d_PUBKEY(key, &der);
+    struct digest digest = sha256((struct slice){must_have(der), (size_t)der_length});
     OPENSSL_free(der);
     buf_add_text(&issuer, ".SHA256:");
     base64_encode(&issuer, digest_slice(&digest));
@@ -116,16 +121,6 @@ static void add_claims(struct buf *out, const struct snowflake_config *config, E
                                     buf_text(&subject), "iat", now, "exp", now + TOKEN_SECONDS);
     document_write(&text, claims);
     base64url_encode(out, buf_slice(&text));
-}
-
-/* Appends a key-pair JWT that is good from now. */
-static bool snowflake_add_token(struct buf *out, const struct snowflake_config *config, EVP_PKEY *key,
-                                struct error *err)
-{
-    size_t from = out->len;
-    base64url_encode(out, SLICE("{\"alg\":\"RS256\",\"typ\":\"JWT\"}"));
-    buf_add_char(out, '.');
-    add_claims(out, config, key);
     if (!buf_check(out, err))
         return false;
 

@@ -95,14 +95,6 @@ static enum azure_credentials kind_given(const struct azure_config *settings)
     return settings->entra.federated_token_file ? AZURE_WORKLOAD_IDENTITY : AZURE_AUTO;
 }
 
-/* The account is an emulator's first path segment, and otherwise the host's first label. */
-static const char *account_in(const struct url *endpoint, struct arena *arena)
-{
-    struct slice rest = slice_of(*endpoint->path ? endpoint->path + 1 : endpoint->host), name = SLICE("");
-    slice_split(&rest, *endpoint->path ? '/' : '.', &name);
-    return arena_text(arena, name);
-}
-
 static bool locate_container(struct azure *azure, const struct option_scope *scope, struct error *err)
 {
     struct azure_config *settings = &azure->settings;
@@ -123,7 +115,11 @@ static bool locate_container(struct azure *azure, const struct option_scope *sco
         return option_fail(scope, "endpoint", err, "must be the account's blob address, not its dfs address");
     if (*endpoint->path && strstr(endpoint->host, ".blob.core."))
         return option_fail(scope, "endpoint", err, "must be the account's address, without the container");
-    settings->account = settings->account ?: account_in(endpoint, scope->arena);
+    /* The account is an emulator's first path segment, and otherwise the host's first label. */
+    const char *start = *endpoint->path ? endpoint->path + 1 : endpoint->host;
+    if (!settings->account)
+        settings->account =
+            arena_text(scope->arena, (struct slice){start, strcspn(start, *endpoint->path ? "/" : ".")});
     azure->account_path = endpoint->path;
     endpoint->path = arena_printf(scope->arena, "%s/%s", endpoint->path, container);
     return true;

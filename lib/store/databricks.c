@@ -137,48 +137,34 @@ static void databricks_put(struct store *store, struct put *put)
                   put->key);
 }
 
-static void add_item(struct cloud_call *call, const json_t *item, struct entries *out)
-{
-    const char *name = member_text(item, "name");
-    if (!name)
-        return;
-    const char *path = arena_printf(&call->arena, "%s%s/%s", call->cloud->prefix, call->key, name);
-    if (json_is_true(json_object_get(item, "is_directory")))
-        entries_add_folder(out, call->cloud, path);
-    else
-        entries_add_file(out, call->cloud, path, json_integer_value(json_object_get(item, "file_size")),
-                         json_integer_value(json_object_get(item, "last_modified")));
-}
-
-/* Replaces *token with the next page's, or NULL. */
-static bool read_page(struct cloud *cloud, const char *folder, const char **token, struct entries *out,
-                      struct error *err)
-{
-    SCOPED(cloud_call_release) struct cloud_call call = cloud_call_begin(cloud, "GET", "list", folder);
-    call.path = cloud_path(&call, DIRECTORIES, folder);
-    query_add(&call.query, "page_token", *token);
-    *token = NULL;
-    if (!cloud_send(&call, err))
-        return call.fault == FAULT_NO_FILE;
-    const json_t *page = store_reply_json(&call.response, &call.arena);
-    if (!json_is_object(page))
-        return cloud_fail_garbled(&call, err);
-    const json_t *contents = json_object_get(page, "contents");
-    for (size_t i = 0; i < json_array_size(contents); i++)
-        add_item(&call, json_array_get(contents, i), out);
-    const char *next = member_text(page, "next_page_token");
-    if (next)
-        *token = arena_text(out->arena, slice_of(next));
-    return true;
-}
-
 static bool read_level(struct cloud *cloud, const char *folder, struct entries *out, struct error *err)
 {
     const char *token = NULL;
-    while (read_page(cloud, folder, &token, out, err))
-        if (!token)
-            return true;
-    return false;
+    do {
+        SCOPED(cloud_call_release) struct cloud_call call = cloud_call_begin(cloud, "GET", "list", folder);
+        call.path = cloud_path(&call, DIRECTORIES, folder);
+        query_add(&call.query, "page_token", token);
+        if (!cloud_send(&call, err))
+            return call.fault == FAULT_NO_FILE;
+        const json_t *page = store_reply_json(&call.response, &call.arena), *item;
+        if (!json_is_object(page))
+            return cloud_fail_garbled(&call, err);
+        size_t i;
+        json_array_foreach (json_object_get(page, "contents"), i, item) {
+            const char *name = member_text(item, "name");
+            if (!name)
+                continue;
+            const char *path = arena_printf(&call.arena, "%s%s/%s", cloud->prefix, folder, name);
+            if (json_is_true(json_object_get(item, "is_directory")))
+                entries_add_folder(out, cloud, path);
+            else
+                entries_add_file(out, cloud, path, json_integer_value(json_object_get(item, "file_size")),
+                                 json_integer_value(json_object_get(item, "last_modified")));
+        }
+        token = member_text(page, "next_page_token");
+        token = token ? arena_text(out->arena, slice_of(token)) : NULL;
+    } while (token);
+    return true;
 }
 
 static bool databricks_list(struct store *store, struct listing *listing, struct arena *arena,
@@ -396,18 +382,13 @@ static bool use_oauth(struct databricks *databricks, const struct option_scope *
     return cloud_tidy_url(scope, "token_endpoint", &settings->token_endpoint, err);
 }
 
-static bool use_entra(struct databricks *databricks, enum entra_proof proof, const struct option_scope *scope,
-                      struct error *err)
-{
-    entra_read_environment(&databricks->settings.entra, scope);
-    databricks->cloud.credentials.fetch = fetch_from_entra;
-    return entra_use(&databricks->settings.entra, proof, scope, err);
-}
-
 /* Sets up cloud.credentials, once cloud.endpoint is known. */
 static bool databricks_choose_credentials(struct databricks *databricks, const struct option_scope *scope,
                                           struct error *err)
 {
+    static const enum entra_proof proofs[] = {[DATABRICKS_SERVICE_PRINCIPAL] = ENTRA_SECRET,
+                                              [DATABRICKS_WORKLOAD_IDENTITY] = ENTRA_FEDERATED_TOKEN,
+                                              [DATABRICKS_MANAGED_IDENTITY] = ENTRA_MANAGED_IDENTITY};
     struct databricks_config *settings = &databricks->settings;
     struct credential *fixed = &databricks->cloud.credentials.current;
     if (settings->token && (settings->entra.client_id || settings->entra.client_secret))
@@ -420,14 +401,12 @@ static bool databricks_choose_credentials(struct databricks *databricks, const s
     case DATABRICKS_OAUTH:
     case DATABRICKS_OIDC:
         return use_oauth(databricks, scope, err);
-    case DATABRICKS_SERVICE_PRINCIPAL:
-        return use_entra(databricks, ENTRA_SECRET, scope, err);
-    case DATABRICKS_WORKLOAD_IDENTITY:
-        return use_entra(databricks, ENTRA_FEDERATED_TOKEN, scope, err);
-    case DATABRICKS_MANAGED_IDENTITY:
-        return use_entra(databricks, ENTRA_MANAGED_IDENTITY, scope, err);
-    default:
+    case DATABRICKS_AUTO:
         return lacks_credential(scope, err);
+    default:
+        entra_read_environment(&settings->entra, scope);
+        databricks->cloud.credentials.fetch = fetch_from_entra;
+        return entra_use(&settings->entra, proofs[settings->credentials], scope, err);
     }
 }
 

@@ -230,22 +230,6 @@ static void sync_folders(struct group *group)
     }
 }
 
-static void write_group(struct group *group)
-{
-    bool shared = group->count >= MIN_TO_SHARE_A_SYNC && group->local->lone_sync_us &&
-                  clock_steady_us() >= group->local->shared_sync_from_us && can_trust_syncfs(group->staging);
-    EACH_LIVE_FILE (file, group)
-        stage(group, file, !shared);
-    if (shared)
-        sync_together(group);
-    EACH_LIVE_FILE (file, group)
-        place(group, file);
-    for (size_t i = 0; i < group->count; i++)
-        if (group->files[i].put->result != PUT_CREATED)
-            unlinkat(group->staging, group->files[i].name.text, 0);
-    sync_folders(group);
-}
-
 void local_put_group(struct store *store, struct put *const *puts, size_t count)
 {
     struct group group = {.local = (struct local_store *)store, .count = count};
@@ -268,8 +252,21 @@ void local_put_group(struct store *store, struct put *const *puts, size_t count)
         if (!ready)
             puts[i]->error = err;
     }
-    if (ready)
-        write_group(&group);
+    if (ready) {
+        bool shared = group.count >= MIN_TO_SHARE_A_SYNC && group.local->lone_sync_us &&
+                      clock_steady_us() >= group.local->shared_sync_from_us &&
+                      can_trust_syncfs(group.staging);
+        EACH_LIVE_FILE (file, &group)
+            stage(&group, file, !shared);
+        if (shared)
+            sync_together(&group);
+        EACH_LIVE_FILE (file, &group)
+            place(&group, file);
+        for (size_t i = 0; i < group.count; i++)
+            if (group.files[i].put->result != PUT_CREATED)
+                unlinkat(group.staging, group.files[i].name.text, 0);
+        sync_folders(&group);
+    }
     fd_release(&group.staging);
     arena_release(&group.arena);
 }

@@ -319,15 +319,6 @@ static bool fetch_from_container(struct credential_source *source, struct arena 
                         token, arena, out, err);
 }
 
-static const char *ask_for_text(const struct s3 *s3, struct http_request request, const char *token,
-                                struct arena *arena, struct error *err)
-{
-    SCOPED(http_response_release) struct http_response response = {0};
-    if (!identity_ask(&s3->cloud, request, token, arena, &response, err))
-        return NULL;
-    return arena_text(arena, slice_trim(buf_slice(&response.body)));
-}
-
 static bool fetch_from_instance(struct credential_source *source, struct arena *arena, struct credential *out,
                                 struct error *err)
 {
@@ -336,14 +327,15 @@ static bool fetch_from_instance(struct credential_source *source, struct arena *
     struct http_request request = metadata_request(arena_printf(arena, "%s/latest/api/token", service),
                                                    "x-aws-ec2-metadata-token-ttl-seconds", "300", arena);
     request.method = "PUT";
-    const char *token = ask_for_text(s3, request, NULL, arena, err);
-    if (!token)
+    SCOPED(http_response_release) struct http_response response = {0};
+    if (!identity_ask(&s3->cloud, request, NULL, arena, &response, err))
         return false;
+    const char *token = arena_text(arena, slice_trim(buf_slice(&response.body)));
     request = metadata_request(arena_printf(arena, "%s/latest/meta-data/iam/security-credentials/", service),
                                "x-aws-ec2-metadata-token", token, arena);
-    const char *role = ask_for_text(s3, request, token, arena, err);
-    if (!role)
+    if (!identity_ask(&s3->cloud, request, token, arena, &response, err))
         return false;
+    const char *role = arena_text(arena, slice_trim(buf_slice(&response.body)));
     request.url = arena_printf(arena, "%s%s", request.url, role);
     return ask_for_keys(s3, request, token, arena, out, err);
 }
@@ -383,22 +375,17 @@ static bool use_web_identity(struct s3 *s3, const struct option_scope *scope, st
     return cloud_tidy_url(scope, "sts_endpoint", &settings->sts_endpoint, err);
 }
 
-static const char *container_url(const struct s3_config *settings, const struct option_scope *scope)
-{
-    const char *path = cloud_setting(scope, NULL, "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
-    if (!path)
-        return cloud_setting(scope, settings->metadata_endpoint, "AWS_CONTAINER_CREDENTIALS_FULL_URI");
-    return arena_printf(scope->arena, "%s/%s", settings->metadata_endpoint ?: CONTAINER_SERVICE,
-                        path + (*path == '/'));
-}
-
 static bool use_container(struct s3 *s3, const struct option_scope *scope, struct error *err)
 {
-    s3->settings.metadata_endpoint = container_url(&s3->settings, scope);
+    const char **endpoint = &s3->settings.metadata_endpoint;
+    const char *path = cloud_setting(scope, NULL, "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+    *endpoint =
+        path ? arena_printf(scope->arena, "%s/%s", *endpoint ?: CONTAINER_SERVICE, path + (*path == '/'))
+             : cloud_setting(scope, *endpoint, "AWS_CONTAINER_CREDENTIALS_FULL_URI");
     s3->container_token = cloud_setting(scope, NULL, "AWS_CONTAINER_AUTHORIZATION_TOKEN");
     s3->container_token_file = cloud_setting(scope, NULL, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
     s3->cloud.credentials.fetch = fetch_from_container;
-    return s3->settings.metadata_endpoint ||
+    return *endpoint ||
            option_fail(
                scope, NULL, err,
                "container credentials need metadata_endpoint, AWS_CONTAINER_CREDENTIALS_RELATIVE_URI or "

@@ -115,19 +115,6 @@ static void pack_record(struct packer *packer, const struct record *record)
     message_set->count++;
 }
 
-static bool pack_parsed(struct packer *packer, struct slice lines, struct error *err)
-{
-    struct reader_options options = {.max_depth = MAX_DEPTH,
-                                     .array_is_record = true,
-                                     .reservation = packer->message_set->bytes.reservation};
-    SCOPED(reader_release) struct reader *reader = reader_open(lines, &options);
-    struct record record;
-    enum read_result result;
-    while ((result = reader_next(reader, &record, err)) == READ_RECORD)
-        pack_record(packer, &record);
-    return result == READ_END;
-}
-
 bool message_set_pack(struct message_set *message_set, const struct subject *subject)
 {
     const struct parcel *parcel = message_set->delivery->parcel;
@@ -141,7 +128,15 @@ bool message_set_pack(struct message_set *message_set, const struct subject *sub
 #endif
     struct slice lines = parcel->content.bytes;
     if (lines.len && (parcel->key_pointer || packer.avro)) {
-        if (!pack_parsed(&packer, lines, err))
+        struct reader_options options = {.max_depth = MAX_DEPTH,
+                                         .array_is_record = true,
+                                         .reservation = packer.message_set->bytes.reservation};
+        SCOPED(reader_release) struct reader *reader = reader_open(lines, &options);
+        struct record record;
+        enum read_result result;
+        while ((result = reader_next(reader, &record, err)) == READ_RECORD)
+            pack_record(&packer, &record);
+        if (result != READ_END)
             return false;
     } else {
         for (struct record record = {0}; slice_split(&lines, '\n', &record.source); record.index++)
@@ -186,17 +181,6 @@ static void add_number_header(struct message *message, const char *name, size_t 
     add_header(message, name, (struct slice){digits, (size_t)snprintf(digits, sizeof digits, "%zu", number)});
 }
 
-static void describe_record(const struct message_set *message_set, size_t index, struct message *message)
-{
-    const struct place *place = (const struct place *)(const void *)message_set->places.ptr + index;
-    const char *bytes = buf_slice(&message_set->bytes).ptr;
-    const char *values = message_set->framed ? bytes : message_set->delivery->parcel->content.bytes.ptr;
-    message->value = (struct slice){values + place->value_at, place->value_length};
-    if (place->key_at != NO_KEY)
-        message->key = (struct slice){bytes + place->key_at, place->key_length};
-    add_number_header(message, "landfall-record", index);
-}
-
 /* The id is the key, so that the parts stay together and in order. */
 static void describe_part(const struct message_set *message_set, size_t index, struct message *message)
 {
@@ -219,10 +203,17 @@ rd_kafka_resp_err_t message_set_produce(struct message_set *message_set, size_t 
     add_header(&message, "landfall-id", slice_of(parcel->origin.id.text));
     add_header(&message, "landfall-client", slice_of(parcel->origin.client));
     add_header(&message, "landfall-table", slice_of(parcel->table));
-    if (parcel->zone == ZONE_INCOMING)
-        describe_record(message_set, index, &message);
-    else
+    if (parcel->zone == ZONE_INCOMING) {
+        const struct place *place = (const struct place *)(const void *)message_set->places.ptr + index;
+        const char *bytes = buf_slice(&message_set->bytes).ptr;
+        const char *values = message_set->framed ? bytes : message_set->delivery->parcel->content.bytes.ptr;
+        message.value = (struct slice){values + place->value_at, place->value_length};
+        if (place->key_at != NO_KEY)
+            message.key = (struct slice){bytes + place->key_at, place->key_length};
+        add_number_header(&message, "landfall-record", index);
+    } else {
         describe_part(message_set, index, &message);
+    }
     rd_kafka_resp_err_t code = rd_kafka_producev(
         client, RD_KAFKA_V_RKT(message_set->topic->handle), RD_KAFKA_V_KEY(message.key.ptr, message.key.len),
         RD_KAFKA_V_VALUE((void *)message.value.ptr, message.value.len), RD_KAFKA_V_HEADERS(message.headers),
