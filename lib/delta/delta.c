@@ -34,7 +34,8 @@ struct delta_table *delta_lake_table(struct delta_lake *lake, const char *folder
     table->snapshot = SNAPSHOT_EMPTY;
     table->next = lake->tables;
     map_put(&lake->by_folder, slice_of(table->log.folder), table);
-    return lake->tables = table;
+    lake->tables = table;
+    return table;
 }
 
 /* The notes name every table that this machine has written, also in a command or before a restart. */

@@ -37,11 +37,14 @@ const char *delta_log_commit_key(const struct delta_log *log, int64_t version, s
 static const char *checkpoint_key(const struct delta_log *log, struct checkpoint_name name, int64_t part,
                                   struct arena *arena)
 {
-    const char *middle = name.parts ? arena_printf(arena, ".%010" PRId64 ".%010" PRId64, part, name.parts) : "";
-    return key_in_log(log, arena_printf(arena, "%020" PRId64 ".checkpoint%s.parquet", name.version, middle), arena);
+    const char *middle =
+        name.parts ? arena_printf(arena, ".%010" PRId64 ".%010" PRId64, part, name.parts) : "";
+    return key_in_log(log, arena_printf(arena, "%020" PRId64 ".checkpoint%s.parquet", name.version, middle),
+                      arena);
 }
 
-bool delta_walk(struct store *store, const char *folder, store_visitor *visit, void *context, struct error *err)
+bool delta_walk(struct store *store, const char *folder, store_visitor *visit, void *context,
+                struct error *err)
 {
     SCOPED(heap_release) char *cursor = NULL;
     do {
@@ -108,12 +111,14 @@ static bool survey_name(void *context, const struct store_entry *entry, struct e
     return true;
 }
 
-static bool survey_log(const struct delta_log *log, int64_t before_ms, struct survey *survey, struct error *err)
+static bool survey_log(const struct delta_log *log, int64_t before_ms, struct survey *survey,
+                       struct error *err)
 {
     SCOPED(heap_release) char *folder = must_printf("%s/_delta_log", log->folder);
     json_auto_t *parts_seen = must_have(json_object());
     *survey = (struct survey){strlen(folder) + 1, -1, {-1}, before_ms, parts_seen};
-    return (before_ms == INT64_MAX ? store_walk_keys : delta_walk)(log->store, folder, survey_name, survey, err);
+    return (before_ms == INT64_MAX ? store_walk_keys : delta_walk)(log->store, folder, survey_name, survey,
+                                                                   err);
 }
 
 static bool fail_as_damaged(const char *key, struct error *err)
@@ -126,7 +131,8 @@ static bool read_commit(const struct delta_log *log, int64_t version, struct buf
 {
     SCOPED(arena_release) struct arena arena = {0};
     text->len = 0;
-    return store_read(log->store, delta_log_commit_key(log, version, &arena), (struct byte_range){0}, text, err);
+    return store_read(log->store, delta_log_commit_key(log, version, &arena), (struct byte_range){0}, text,
+                      err);
 }
 
 static bool read_onwards(const struct delta_log *log, struct snapshot *snapshot, struct error *err)
@@ -139,8 +145,8 @@ static bool read_onwards(const struct delta_log *log, struct snapshot *snapshot,
     return err->kind == ERROR_NOT_FOUND;
 }
 
-static bool read_checkpoint(const struct delta_log *log, struct checkpoint_name name, struct snapshot *snapshot,
-                            struct error *err)
+static bool read_checkpoint(const struct delta_log *log, struct checkpoint_name name,
+                            struct snapshot *snapshot, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(buf_release) struct buf bytes = {0};
@@ -179,14 +185,16 @@ static bool load_by_listing(const struct delta_log *log, struct snapshot *snapsh
     if (survey.has_v2_checkpoint)
         return fail(err, ERROR_UNSUPPORTED, "Landfall cannot read a table that uses v2Checkpoint");
     SCOPED(arena_release) struct arena arena = {0};
-    error_set(err, ERROR_UNAVAILABLE, "it is missing, though version %" PRId64 " is there", survey.last_version);
+    error_set(err, ERROR_UNAVAILABLE, "it is missing, though version %" PRId64 " is there",
+              survey.last_version);
     return fail_as_damaged(delta_log_commit_key(log, snapshot->version + 1, &arena), err);
 }
 
 /* Cleanup goes from the oldest commit to the newest. So while a snapshot's last commit stands, the first one
- * missing after it is the end of the log, and not a name that cleanup has freed, which no reader would see. */
-static bool read_last_commit(const struct delta_log *log, int64_t version, struct digest expected, bool *stands,
-                             struct error *err)
+ * missing after it is the end of the log, and not a name that cleanup has freed, which no reader would see.
+ */
+static bool read_last_commit(const struct delta_log *log, int64_t version, struct digest expected,
+                             bool *stands, struct error *err)
 {
     SCOPED(buf_release) struct buf text = {0};
     *stands = false;
@@ -202,7 +210,8 @@ bool delta_log_refresh(const struct delta_log *log, struct snapshot *snapshot, s
     int64_t version = snapshot->version;
     struct digest last = snapshot->last_commit;
     bool stands = false;
-    if ((version < 0 || (read_onwards(log, snapshot, err) && read_last_commit(log, version, last, &stands, err))) &&
+    if ((version < 0 ||
+         (read_onwards(log, snapshot, err) && read_last_commit(log, version, last, &stands, err))) &&
         (stands || load_by_listing(log, snapshot, err)))
         return true;
     snapshot_release(snapshot);
@@ -215,7 +224,8 @@ bool delta_log_load(const struct delta_log *log, struct snapshot *snapshot, stru
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(buf_release) struct buf text = {0};
-    json_auto_t *hint = store_read(log->store, key_in_log(log, "_last_checkpoint", &arena), (struct byte_range){0}, &text, err)
+    json_auto_t *hint = store_read(log->store, key_in_log(log, "_last_checkpoint", &arena),
+                                   (struct byte_range){0}, &text, err)
                             ? json_loads(buf_text(&text), 0, NULL)
                             : NULL;
     struct checkpoint_name name = {json_integer_value(json_object_get(hint, "version")),
@@ -232,9 +242,11 @@ bool delta_log_checkpoint(const struct delta_log *log, struct snapshot *snapshot
     int64_t rows;
     if (!delta_checkpoint_write(snapshot, clock_earliest_ms(), &file, &rows, err))
         return false;
-    struct put put = {checkpoint_key(log, (struct checkpoint_name){snapshot->version}, 0, &arena), {buf_slice(&file)}};
+    struct put put = {checkpoint_key(log, (struct checkpoint_name){snapshot->version}, 0, &arena),
+                      {buf_slice(&file)}};
     if (store_put(log->store, &put) && put.result == PUT_CREATED) {
-        const char *hint = arena_printf(&arena, "{\"version\":%" PRId64 ",\"size\":%" PRId64 "}", snapshot->version, rows);
+        const char *hint =
+            arena_printf(&arena, "{\"version\":%" PRId64 ",\"size\":%" PRId64 "}", snapshot->version, rows);
         put = (struct put){key_in_log(log, "_last_checkpoint", &arena), {slice_of(hint)}, .replace = true};
         store_put(log->store, &put);
     }
@@ -269,5 +281,6 @@ bool delta_log_expire(const struct delta_log *log, int64_t before_ms, struct lat
     /* The checkpoint is about to be the only record of all before it, so it must read. */
     return survey.newest.version <= 0 ||
            (read_checkpoint(log, survey.newest, &kept, err) && snapshot_check(&kept, DELTA_READ, err) &&
-            store_walk_keys(log->store, folder, expire_name, &(struct expiry){log->store, &survey, stop}, err));
+            store_walk_keys(log->store, folder, expire_name, &(struct expiry){log->store, &survey, stop},
+                            err));
 }

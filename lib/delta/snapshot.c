@@ -101,7 +101,8 @@ bool snapshot_apply_action(struct snapshot *snapshot, json_t *action, struct err
             if (!snapshot->transactions)
                 snapshot->transactions = must_have(json_object());
             if (!json_is_integer(json_object_get(body, "version")) ||
-                json_object_set(snapshot->transactions, json_string_value(json_object_get(body, "appId")), body))
+                json_object_set(snapshot->transactions, json_string_value(json_object_get(body, "appId")),
+                                body))
                 return fail(err, ERROR_INVALID, "a txn lacks its appId or its version");
         }
     }
@@ -218,7 +219,8 @@ struct strings snapshot_partition_columns(const struct snapshot *snapshot, struc
     const json_t *list = json_object_get(snapshot->metadata, "partitionColumns");
     struct strings names = {arena_alloc(arena, json_array_size(list) * sizeof *names.items)};
     for (; names.count < json_array_size(list); names.count++)
-        names.items[names.count] = arena_text(arena, slice_of(json_string_value(json_array_get(list, names.count))));
+        names.items[names.count] =
+            arena_text(arena, slice_of(json_string_value(json_array_get(list, names.count))));
     return names;
 }
 
@@ -231,7 +233,8 @@ static bool feature_allows(const char *name, enum delta_use use)
     for (size_t i = 0; i < COUNT_OF(dormant); i++)
         if (strcmp(name, dormant[i]) == 0)
             return true;
-    return use <= DELTA_APPEND && (strcmp(name, "deletionVectors") == 0 || strcmp(name, "domainMetadata") == 0);
+    return use <= DELTA_APPEND &&
+           (strcmp(name, "deletionVectors") == 0 || strcmp(name, "domainMetadata") == 0);
 }
 
 static bool is_on(const struct snapshot *snapshot, const char *property)
@@ -287,11 +290,13 @@ bool snapshot_check(struct snapshot *snapshot, enum delta_use use, struct error 
     int64_t reader = number_in(snapshot->protocol, "minReaderVersion");
     int64_t writer = number_in(snapshot->protocol, "minWriterVersion");
     if (reader > MAX_READER_VERSION || (use != DELTA_READ && writer > MAX_WRITER_VERSION))
-        return fail(err, ERROR_UNSUPPORTED, "Landfall cannot %s a table of reader version %lld and writer version %lld",
-                    verbs[use], (long long)reader, (long long)writer);
-    if (!snapshot->columns &&
-        !(snapshot->columns = columns_parse(slice_of(document_string(snapshot->metadata, "schemaString")), err)))
+        return fail(err, ERROR_UNSUPPORTED,
+                    "Landfall cannot %s a table of reader version %lld and writer version %lld", verbs[use],
+                    (long long)reader, (long long)writer);
+    if (!snapshot->columns && !(snapshot->columns = columns_parse(
+                                    slice_of(document_string(snapshot->metadata, "schemaString")), err)))
         return false;
     const char *feature = feature_in_the_way(snapshot, use);
-    return !feature || fail(err, ERROR_UNSUPPORTED, "Landfall cannot %s a table that uses %s", verbs[use], feature);
+    return !feature ||
+           fail(err, ERROR_UNSUPPORTED, "Landfall cannot %s a table that uses %s", verbs[use], feature);
 }

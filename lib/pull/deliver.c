@@ -8,6 +8,7 @@
 #include "lib/quarantine/claim.h"
 #include "lib/quarantine/index.h"
 #include "lib/schema/shape.h"
+#include "lib/sink/delta.h"
 #include "lib/sink/files.h"
 
 const char *bucket_spool_path(const struct pull_context *context, struct span bucket, struct arena *arena)
@@ -73,7 +74,8 @@ static bool withdraw_reject(const struct pull_context *context, struct parcel pa
         return err->kind == ERROR_NOT_FOUND;
     struct parcel replayed = parcel_of(context, claim.id);
     if (strcmp(claim.id.text, parcel.origin.id.text) != 0 &&
-        (!withdraw_landed(context, replayed, err) || !withdraw_rejects(context, replayed, err)))
+        (!withdraw_landed(context->unbatched ? context->unbatched : context, replayed, err) ||
+         !withdraw_rejects(context, replayed, err)))
         return false;
     return store_remove(sink->store, arena_printf(&arena, "%s" REPLAYED_SUFFIX, stem), err) &&
            claim_withdraw(sink->store, stem, err);
@@ -310,8 +312,40 @@ static bool deliver_part(const struct pull_context *context, struct bucket *buck
     return true;
 }
 
-bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, struct buf *text,
-                    struct error *err)
+/* What an earlier try gave a Delta sink was never committed, so those sinks alone get it again. */
+static bool batch_earlier_parts(const struct pull_context *context, const struct table *batches,
+                                struct bucket *bucket, struct buf *text, struct error *err)
+{
+    for (size_t number = 0; batches->sink_count && number < bucket->parts_delivered; number++) {
+        SCOPED(arena_release) struct arena arena = {0};
+        const char *path = bucket_spool_path(context, bucket->span, &arena);
+        if (!read_part(path, bucket, number, text))
+            return bucket_reopen(context, bucket, err) &&
+                   fail(err, ERROR_UNAVAILABLE, "%s is lost or damaged", path);
+        struct parcel part = part_parcel(context, bucket->span, number);
+        struct ingest ingest = {.gateway = context->run->gateway,
+                                .table = batches,
+                                .version = context->version,
+                                .origin = part.origin,
+                                .body = buf_slice(text),
+                                .content_type = "application/x-ndjson",
+                                .arena = &arena,
+                                .direct = true,
+                                .cancel = context->run->stop};
+        for (size_t i = 0; i < batches->sink_count; i++)
+            if (!withdraw(batches->sinks[i], part, err))
+                return false;
+        ingest_run(&ingest);
+        if (ingest.result.verdict == INGEST_FAILED) {
+            *err = ingest.result.error;
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool deliver_parts(const struct pull_context *context, struct bucket *bucket, struct buf *text,
+                          struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct old_place *old_places = NULL;
@@ -327,5 +361,34 @@ bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, s
             !withdraw_from(old_places, part, err) || !withdraw_rejects(context, part, err))
             return false;
     }
+    return true;
+}
+
+/* Each Delta sink gives way to a batch, so that the bucket's rows come and go in one commit. */
+bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, struct buf *text,
+                    struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct table table = *context->table, batches = table;
+    struct pull_context own = {.run = context->run,
+                               .table = &table,
+                               .version = context->version,
+                               .ledger = context->ledger,
+                               .spool_folder = context->spool_folder,
+                               .unbatched = context};
+    batches.sink_count = 0;
+    for (size_t i = 0; i < table.sink_count; i++) {
+        if (!table.sinks[i]->delta)
+            continue;
+        if (!(table.sinks[i] =
+                  delta_batch_open(table.sinks[i], table.name, own.version->columns, &arena, err)))
+            return false;
+        batches.sinks[batches.sink_count++] = table.sinks[i];
+    }
+    if (!batch_earlier_parts(&own, &batches, bucket, text, err) || !deliver_parts(&own, bucket, text, err))
+        return false;
+    for (size_t i = 0; i < batches.sink_count; i++)
+        if (!bucket_check_lease(bucket, err) || !delta_batch_commit(batches.sinks[i], err))
+            return false;
     return drop_spool(context, bucket, BUCKET_DONE, err);
 }

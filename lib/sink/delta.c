@@ -9,14 +9,6 @@ struct delta_table *sink_delta_table(struct sink *sink, const char *table)
     return delta_lake_table(sink->delta, buf_text(&folder));
 }
 
-static struct delta_change *batched_change(const struct parcel *parcel, const struct delta_table *table)
-{
-    for (size_t i = 0; parcel->batch && i < parcel->batch->count; i++)
-        if (parcel->batch->changes[i].table == table)
-            return &parcel->batch->changes[i];
-    return NULL;
-}
-
 /* The log tells a repeat, so the folder of an earlier try does not matter. */
 static bool add_parcel(struct delta_change *change, struct sink *sink, const struct parcel *parcel,
                        struct error *err)
@@ -30,10 +22,6 @@ static bool add_parcel(struct delta_change *change, struct sink *sink, const str
 enum put_result sink_delta_deliver(struct sink *sink, const struct parcel *parcel, struct error *err)
 {
     struct delta_table *table = sink_delta_table(sink, parcel->table);
-    struct delta_change *batched = batched_change(parcel, table);
-    if (batched)
-        return add_parcel(batched, sink, parcel, err) ? PUT_CREATED : PUT_FAILED;
-
     SCOPED(heap_release) char *app_id = must_printf("landfall/request/%s", parcel->origin.id.text);
     SCOPED(delta_change_release) struct delta_change change = {table, app_id};
     if (!delta_begin(&change, err))
@@ -54,43 +42,70 @@ enum put_result sink_delta_deliver(struct sink *sink, const struct parcel *parce
 
 bool sink_delta_withdraw(struct sink *sink, const struct parcel *parcel, struct error *err)
 {
-    SCOPED(delta_change_release) struct delta_change own = {sink_delta_table(sink, parcel->table)};
-    struct delta_change *batched = batched_change(parcel, own.table);
-    if (!batched && !delta_begin(&own, err))
+    SCOPED(delta_change_release) struct delta_change change = {sink_delta_table(sink, parcel->table)};
+    if (!delta_begin(&change, err))
         return false;
-    delta_withdraw(batched ? batched : &own, parcel->origin.id.text);
-    return batched || delta_commit(&own, err);
+    delta_withdraw(&change, parcel->origin.id.text);
+    return delta_commit(&change, err);
 }
 
-bool parcel_batch_begin(struct parcel_batch *batch, const char *table, const struct columns *columns,
-                        struct sink *const *sinks, size_t count, struct error *err)
+struct batch {
+    struct sink sink;
+    const char *table;
+    struct delta_change change;
+};
+
+static void batch_submit(struct sink *sink, struct delivery *delivery)
 {
-    *batch = (struct parcel_batch){table, must_alloc(count * sizeof *batch->changes)};
-    for (size_t i = 0; i < count; i++) {
-        if (!sinks[i]->delta)
-            continue;
-        struct delta_change *change = &batch->changes[batch->count++];
-        *change = (struct delta_change){sink_delta_table(sinks[i], table), .is_replaceable = true};
-        /* If every row is refused, their replays must still be parts. */
-        if (!delta_begin(change, err) || !delta_expect_parts(change, columns, err))
-            return fail_within(err, "sink %s", sinks[i]->name);
-    }
+    const struct error *err = &delivery->error;
+    if (add_parcel(&CONTAINER_OF(sink, struct batch, sink)->change, sink, delivery->parcel, &delivery->error))
+        delivery_finish(sink, delivery, OUTCOME_STORED);
+    else
+        delivery_finish(sink, delivery,
+                        err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE ? OUTCOME_REFUSED
+                                                                                   : OUTCOME_RETRY);
+}
+
+static bool batch_withdraw(struct sink *sink, const struct parcel *parcel, struct error *err)
+{
+    (void)err;
+    delta_withdraw(&CONTAINER_OF(sink, struct batch, sink)->change, parcel->origin.id.text);
     return true;
 }
 
-bool parcel_batch_commit(struct parcel_batch *batch, struct error *err)
+static const struct sink_driver batch_driver = {
+    .name = "batch", .submit = batch_submit, .withdraw = batch_withdraw};
+
+static void drop_change(void *change)
 {
-    for (size_t i = 0; i < batch->count; i++) {
-        if (!delta_commit(&batch->changes[i], err))
-            return false;
-        count_rescued(batch->table, batch->changes[i].rescued);
-    }
-    return true;
+    delta_change_release(change);
 }
 
-void parcel_batch_release(struct parcel_batch *batch)
+struct sink *delta_batch_open(struct sink *sink, const char *table, const struct columns *columns,
+                              struct arena *arena, struct error *err)
 {
-    for (size_t i = 0; i < batch->count; i++)
-        delta_change_release(&batch->changes[i]);
-    free(batch->changes);
+    struct batch *batch = arena_alloc(arena, sizeof *batch);
+    *batch = (struct batch){{.driver = &batch_driver,
+                             .name = sink->name,
+                             .store = sink->store,
+                             .format = sink->format,
+                             .layout = sink_direct(sink)->layout,
+                             .delta = sink->delta},
+                            table,
+                            {sink_delta_table(sink, table), .is_replaceable = true}};
+    arena_defer(arena, drop_change, &batch->change);
+    /* Even if every row is refused, their replays must be parts. */
+    if (delta_begin(&batch->change, err) && delta_expect_parts(&batch->change, columns, err))
+        return &batch->sink;
+    error_prefix(err, "sink %s", sink->name);
+    return NULL;
+}
+
+bool delta_batch_commit(struct sink *sink, struct error *err)
+{
+    struct batch *batch = CONTAINER_OF(sink, struct batch, sink);
+    if (!delta_commit(&batch->change, err))
+        return fail_within(err, "sink %s", sink->name);
+    count_rescued(batch->table, batch->change.rescued);
+    return true;
 }

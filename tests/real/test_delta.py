@@ -49,7 +49,7 @@ class Lake:
         else:
             self.uri = f"az://{store.container}/lake/{self.folder}"
             self.options = {"account_name": AZURE_ACCOUNT, "account_key": AZURE_KEY, "allow_http": "true"}
-            self.options["azure_storage_endpoint"] = f"{store.url}/{AZURE_ACCOUNT}"
+            self.options["use_emulator"] = "true"  # Azurite cannot start a listing from a name
 
     def gateway(self, new_gateway, **settings):
         return meal_gateway(new_gateway, sinks={"landing": self.settings | settings})
@@ -77,8 +77,11 @@ def lake(new_store):
 
 
 @pytest.fixture(params=["local", "s3", "azure"])
-def any_lake(request, new_store):
-    return Lake(new_store(request.param))
+def any_lake(request, new_store, monkeypatch):
+    store = new_store(request.param)
+    if store.kind == "azure":
+        monkeypatch.setenv("AZURITE_BLOB_STORAGE_URL", store.url)
+    return Lake(store)
 
 
 def land(gateway, *records):
@@ -94,7 +97,9 @@ def cat(gateway, table="meal"):
 
 def held_back(gateway, record, words):
     assert gateway.acme.post("meal", {"id": record}).status == 202
-    wait_for(lambda: any(words in event["message"] for event in gateway.events("buffer_drain_failed")), words, 20)
+    wait_for(
+        lambda: any(words in event["message"] for event in gateway.events("buffer_drain_failed")), words, 20
+    )
     assert segments(gateway) and not gateway.admin.get("/api/meal/rejects").json.get("rejects")
 
 
@@ -114,7 +119,11 @@ def test_a_post_becomes_typed_rows_in_partitions(new_gateway, any_lake):
     frame = polars.scan_delta(any_lake.open())
     assert frame.filter(polars.col("eaten_at") == moment).collect()["id"].to_list() == [1]
     assert [row["id"] for row in any_lake.rows(filters=[("eaten_at", ">=", moment)])] == [1]
-    assert frame.filter(polars.col("id") == 2).collect().height == len(any_lake.rows(filters=[("id", "=", 2)])) == 1
+    assert (
+        frame.filter(polars.col("id") == 2).collect().height
+        == len(any_lake.rows(filters=[("id", "=", 2)]))
+        == 1
+    )
     assert [row["id"] for row in cat(gateway)] == [1, 2]
 
 
@@ -234,7 +243,9 @@ def test_it_checkpoints_and_compacts_without_changing_data(new_gateway, lake):
     lake.open().alter.set_table_properties({"delta.checkpointInterval": "10"})
     gateway.stop()
     land(gateway.start(), *range(1, 25))
-    wait_for(lambda: list(lake.path.glob("_delta_log/*.checkpoint.parquet")) and len(lake.open().file_uris()) < 18)
+    wait_for(
+        lambda: list(lake.path.glob("_delta_log/*.checkpoint.parquet")) and len(lake.open().file_uris()) < 18
+    )
     gateway.stop()
     versions = range(lake.open().version() + 1)
     streamed = [add for version in versions for add in lake.actions(version, "add") if add["dataChange"]]
@@ -255,7 +266,9 @@ def test_it_removes_only_what_has_expired(new_gateway, lake):
     gateway.stop()
     replaced = list(lake.path.glob("*.parquet"))
     lake.open().optimize.compact()
-    orphan, fresh, foreign = (lake.path / name for name in ("part-a.parquet", "part-b.parquet", "mine.parquet"))
+    orphan, fresh, foreign = (
+        lake.path / name for name in ("part-a.parquet", "part-b.parquet", "mine.parquet")
+    )
     for path in (orphan, fresh, foreign):
         path.touch()
     for path in (orphan, foreign, *replaced):
@@ -267,7 +280,11 @@ def test_it_removes_only_what_has_expired(new_gateway, lake):
 
     soon = "interval 1 seconds"
     lake.open().alter.set_table_properties(
-        {"delta.deletedFileRetentionDuration": soon, "delta.logRetentionDuration": soon, "delta.checkpointInterval": "2"}
+        {
+            "delta.deletedFileRetentionDuration": soon,
+            "delta.logRetentionDuration": soon,
+            "delta.checkpointInterval": "2",
+        }
     )
     land(gateway.start(), 3, 4)
     wait_for(lambda: not any(path.exists() for path in (*replaced, lake.commit_path(0))))
@@ -367,7 +384,10 @@ def test_a_damaged_log_is_named_and_never_written_to(new_gateway, lake, damage):
         [path] = lake.path.glob("_delta_log/*.parquet")
     whole = path.read_bytes()
     path.unlink() if damage == "gap" else path.write_bytes(whole[:-20])
-    assert f"the Delta log is damaged: {lake.folder}/_delta_log/{path.name}" in gateway.run("cat", "meal", code=1).stderr
+    assert (
+        f"the Delta log is damaged: {lake.folder}/_delta_log/{path.name}"
+        in gateway.run("cat", "meal", code=1).stderr
+    )
     held_back(gateway.start(), 3, path.name)
     path.write_bytes(whole)
     gateway.run("drain")
@@ -436,11 +456,11 @@ def test_three_writers_are_killed_while_deltalake_compacts_checkpoints_and_vacuu
     writers = [any_lake.gateway(new_gateway).start() for _ in range(3)]
     land(writers[0], 0)
     any_lake.open().alter.set_table_properties({"delta.checkpointInterval": "15"})
-    numbers, done = itertools.count(1), threading.Event()
+    numbers, done, is_calm = itertools.count(1), threading.Event(), threading.Event()
     acknowledged, rounds = {0}, Counter()
 
     def send(gateway):
-        while not done.wait(0.01):
+        while not done.wait(1 if is_calm.is_set() else 0.01):
             batch = [next(numbers) for _ in range(3)]
             try:
                 if gateway.acme.post("meal", [{"id": number} for number in batch]).status == 202:
@@ -455,8 +475,8 @@ def test_three_writers_are_killed_while_deltalake_compacts_checkpoints_and_vacuu
                 any_lake.open().create_checkpoint()
                 gone = any_lake.open().vacuum(0, dry_run=False, enforce_retention_duration=False)
                 rounds["vacuumed"] += len(gone)
-            except (DeltaError, OSError):
-                rounds["lost a race"] += 1
+            except (DeltaError, OSError) as error:
+                print(f"deltalake lost a race: {error}")
 
     chance = random.Random(17)
     with ThreadPoolExecutor(4) as pool:
@@ -467,6 +487,7 @@ def test_three_writers_are_killed_while_deltalake_compacts_checkpoints_and_vacuu
                 wait_for(lambda goal=goal: len(acknowledged) > goal, "more records")
                 victim.kill()
                 victim.start()
+            is_calm.set()  # or the writers might win every race
             wait_for(lambda: rounds["compacted"] and rounds["vacuumed"], "deltalake's upkeep")
         finally:
             done.set()
