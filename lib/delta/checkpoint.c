@@ -3,30 +3,33 @@
 #include "lib/parquet/reader.h"
 #include "lib/parquet/writer.h"
 
-#define NESTED(name, type, ...)                                 \
-    {                                                           \
+#define NESTED(name, type, ...) \
+    { \
         name, type, (const struct parquet_field[]){__VA_ARGS__}, \
             COUNT_OF(((const struct parquet_field[]){__VA_ARGS__})) \
     }
-#define TEXT(name) {name, PARQUET_STRING}
+#define TEXT(name) \
+    { \
+        name, PARQUET_STRING \
+    }
 #define TEXT_LIST(name) NESTED(name, PARQUET_LIST, TEXT(NULL))
 #define TEXT_MAP(name) NESTED(name, PARQUET_MAP, TEXT(NULL), TEXT(NULL))
-#define DELETION_VECTOR                                                                                     \
-    NESTED("deletionVector", PARQUET_STRUCT, TEXT("storageType"), TEXT("pathOrInlineDv"), {"offset", PARQUET_INT32}, \
-           {"sizeInBytes", PARQUET_INT32}, {"cardinality", PARQUET_INT64})
+#define DELETION_VECTOR \
+    NESTED("deletionVector", PARQUET_STRUCT, TEXT("storageType"), TEXT("pathOrInlineDv"), \
+           {"offset", PARQUET_INT32}, {"sizeInBytes", PARQUET_INT32}, {"cardinality", PARQUET_INT64})
 
 static const struct parquet_field actions[] = {
     NESTED("txn", PARQUET_STRUCT, TEXT("appId"), {"version", PARQUET_INT64}, {"lastUpdated", PARQUET_INT64}),
     NESTED("add", PARQUET_STRUCT, TEXT("path"), TEXT_MAP("partitionValues"), {"size", PARQUET_INT64},
-           {"modificationTime", PARQUET_INT64}, {"dataChange", PARQUET_BOOLEAN}, TEXT("stats"), TEXT_MAP("tags"),
-           DELETION_VECTOR),
+           {"modificationTime", PARQUET_INT64}, {"dataChange", PARQUET_BOOLEAN}, TEXT("stats"),
+           TEXT_MAP("tags"), DELETION_VECTOR),
     NESTED("remove", PARQUET_STRUCT, TEXT("path"), {"deletionTimestamp", PARQUET_INT64},
            {"dataChange", PARQUET_BOOLEAN}, DELETION_VECTOR),
     NESTED("metaData", PARQUET_STRUCT, TEXT("id"), TEXT("name"), TEXT("description"),
            NESTED("format", PARQUET_STRUCT, TEXT("provider"), TEXT_MAP("options")), TEXT("schemaString"),
            TEXT_LIST("partitionColumns"), TEXT_MAP("configuration"), {"createdTime", PARQUET_INT64}),
-    NESTED("protocol", PARQUET_STRUCT, {"minReaderVersion", PARQUET_INT32}, {"minWriterVersion", PARQUET_INT32},
-           TEXT_LIST("readerFeatures"), TEXT_LIST("writerFeatures")),
+    NESTED("protocol", PARQUET_STRUCT, {"minReaderVersion", PARQUET_INT32},
+           {"minWriterVersion", PARQUET_INT32}, TEXT_LIST("readerFeatures"), TEXT_LIST("writerFeatures")),
 };
 static const struct parquet_field schema = {NULL, PARQUET_STRUCT, actions, COUNT_OF(actions)};
 
@@ -43,19 +46,22 @@ static json_t *to_json(const struct parquet_field *field, const struct parquet_v
     int failed = 0;
     for (size_t i = 0; field->type == PARQUET_STRUCT && i < field->child_count; i++)
         if (value->items[i].present)
-            failed |= json_object_set_new(out, field->children[i].name, to_json(&field->children[i], &value->items[i]));
+            failed |= json_object_set_new(out, field->children[i].name,
+                                          to_json(&field->children[i], &value->items[i]));
     for (size_t i = 0; field->type == PARQUET_LIST && i < value->count; i++)
         failed |= json_array_append_new(out, to_json(field->children, &value->items[i]));
     for (size_t i = 0; field->type == PARQUET_MAP && i < value->count; i++) {
         json_auto_t *key = to_json(field->children, &value->items[2 * i]);
-        failed |= json_object_set_new(out, json_string_value(key), to_json(&field->children[1], &value->items[2 * i + 1]));
+        failed |= json_object_set_new(out, json_string_value(key),
+                                      to_json(&field->children[1], &value->items[2 * i + 1]));
     }
     return failed ? NULL : json_incref(out);
 }
 
 bool delta_checkpoint_read(struct snapshot *snapshot, struct slice file, struct error *err)
 {
-    SCOPED(parquet_reader_release) struct parquet_reader *reader = parquet_reader_open(parquet_source_of(file), err);
+    SCOPED(parquet_reader_release)
+    struct parquet_reader *reader = parquet_reader_open(parquet_source_of(file), err);
     if (!reader || !parquet_reader_select(reader, &schema, err))
         return false;
     for (struct parquet_value *row; parquet_read_row(reader, &row, err);) {
@@ -85,7 +91,8 @@ static struct parquet_value from_json(const struct parquet_field *field, json_t 
     } else if (field->type == PARQUET_STRUCT && json_is_object(json)) {
         value.items = arena_alloc(arena, field->child_count * sizeof value);
         for (size_t i = 0; i < field->child_count; i++)
-            value.items[i] = from_json(&field->children[i], json_object_get(json, field->children[i].name), arena);
+            value.items[i] =
+                from_json(&field->children[i], json_object_get(json, field->children[i].name), arena);
     } else if (field->type == PARQUET_LIST && json_is_array(json)) {
         value.items = arena_alloc(arena, json_array_size(json) * sizeof value);
         for (; value.count < json_array_size(json); value.count++)
@@ -116,13 +123,15 @@ bool delta_checkpoint_write(const struct snapshot *snapshot, int64_t now_ms, str
                             struct error *err)
 {
     SCOPED(parquet_writer_release)
-    struct parquet_writer *writer = parquet_writer_new(&schema, &(struct parquet_writer_options){parquet_write_to_buf, file});
+    struct parquet_writer *writer =
+        parquet_writer_new(&schema, &(struct parquet_writer_options){parquet_write_to_buf, file});
     *rows = 0;
     if (!write_action(writer, "protocol", snapshot->protocol, rows, err) ||
         !write_action(writer, "metaData", snapshot->metadata, rows, err))
         return false;
 
-    int64_t oldest_ms = now_ms - snapshot_retention_ms(snapshot, "delta.setTransactionRetentionDuration", FOR_EVER_MS);
+    int64_t oldest_ms =
+        now_ms - snapshot_retention_ms(snapshot, "delta.setTransactionRetentionDuration", FOR_EVER_MS);
     const char *app_id;
     json_t *transaction;
     json_object_foreach (snapshot->transactions, app_id, transaction)
@@ -136,9 +145,10 @@ bool delta_checkpoint_write(const struct snapshot *snapshot, int64_t now_ms, str
         const struct delta_file *known = entry->value;
         if (!known->add && known->time_ms < oldest_ms)
             continue;
-        json_auto_t *body = must_have(known->add ? json_loads(known->add, JSON_ALLOW_NUL, NULL)
-                                                 : json_pack("{s:s, s:I}", "path", known->spelling,
-                                                             "deletionTimestamp", (json_int_t)known->time_ms));
+        json_auto_t *body =
+            must_have(known->add ? json_loads(known->add, JSON_ALLOW_NUL, NULL)
+                                 : json_pack("{s:s, s:I}", "path", known->spelling, "deletionTimestamp",
+                                             (json_int_t)known->time_ms));
         json_object_set_new(body, "dataChange", json_false());
         if (!write_action(writer, known->add ? "add" : "remove", body, rows, err))
             return false;

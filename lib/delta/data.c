@@ -18,10 +18,13 @@ ptrdiff_t delta_column_index(const struct columns *columns, const char *name)
 }
 
 /* The log outlives the files, so it gets no bound that could be a person's name or number. */
-static bool write_bound(struct buf *out, const struct parquet_field *field, struct parquet_value value, bool is_max)
+static bool write_bound(struct buf *out, const struct parquet_field *field, struct parquet_value value,
+                        bool is_max)
 {
     const int64_t end_of_time_ms = INT64_C(253402300799000);
-    int64_t ms = value.integer / 1000 + (value.integer % 1000 > 0 ? is_max : value.integer % 1000 ? -!is_max : 0);
+    int64_t ms = value.integer / 1000 + (value.integer % 1000 > 0 ? is_max
+                                         : value.integer % 1000   ? -!is_max
+                                                                  : 0);
     if (!value.present)
         return false;
     if (field->type == PARQUET_TIMESTAMP && ms >= 0 && ms < end_of_time_ms)
@@ -47,7 +50,8 @@ static void write_statistics(struct buf *out, const struct parquet_reader *reade
         size_t min_length = min.len, max_length = max.len;
         json_add_key(&min, slice_of(field->name));
         json_add_key(&max, slice_of(field->name));
-        if (!write_bound(&min, field, statistics.min, false) || !write_bound(&max, field, statistics.max, true)) {
+        if (!write_bound(&min, field, statistics.min, false) ||
+            !write_bound(&max, field, statistics.max, true)) {
             min.len = min_length;
             max.len = max_length;
         }
@@ -57,21 +61,23 @@ static void write_statistics(struct buf *out, const struct parquet_reader *reade
         }
     }
     buf_printf(out, "{\"numRecords\":%llu,\"minValues\":%s},\"maxValues\":%s},\"nullCount\":%s}}",
-               (unsigned long long)parquet_reader_rows(reader), buf_text(&min), buf_text(&max), buf_text(&nulls));
+               (unsigned long long)parquet_reader_rows(reader), buf_text(&min), buf_text(&max),
+               buf_text(&nulls));
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         out->failed |= all[i]->failed;
         buf_release(all[i]);
     }
 }
 
-/* A name that is taken holds the same records from an earlier try, whose commit may be on its way yet. So that
- * is replaced, which keeps a vacuum off it, only by a file of its size. */
+/* A name that is taken holds the same records from an earlier try, whose commit may be on its way yet. So
+ * that is replaced, which keeps a vacuum off it, only by a file of its size. */
 static bool put_under_a_name(struct store *store, struct put *put, const char *folder, struct arena *arena)
 {
     struct store_entry earlier;
     if (!store_put(store, put) || put->result == PUT_CREATED)
         return put->result == PUT_CREATED;
-    put->replace = store_stat(store, put->key, &earlier, &put->error) && earlier.size == put->content.bytes.len;
+    put->replace =
+        store_stat(store, put->key, &earlier, &put->error) && earlier.size == put->content.bytes.len;
     if (!put->replace)
         put->key = arena_printf(arena, "%s/part-%s.parquet", folder, uuid_new(clock_now_ms()).text);
     return store_put(store, put);
@@ -84,7 +90,8 @@ bool delta_put_data(struct delta_change *change, const char *folder, const char 
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(buf_release) struct buf statistics = {0};
     SCOPED(buf_release) struct buf path = {0};
-    SCOPED(parquet_reader_release) struct parquet_reader *reader = parquet_reader_open(parquet_source_of(bytes), err);
+    SCOPED(parquet_reader_release)
+    struct parquet_reader *reader = parquet_reader_open(parquet_source_of(bytes), err);
     if (!reader)
         return false;
     write_statistics(&statistics, reader);
@@ -92,17 +99,18 @@ bool delta_put_data(struct delta_change *change, const char *folder, const char 
     if (!put_under_a_name(log->store, &put, folder, &arena))
         return fail(err, put.error.kind, "%s", put.error.message);
     /* Other engines leave an equals sign as it is, and some match a remove to an add by its spelling. */
-    for (struct slice rest = slice_of(put.key + strlen(log->folder) + 1), piece; slice_split(&rest, '=', &piece);) {
+    for (struct slice rest = slice_of(put.key + strlen(log->folder) + 1), piece;
+         slice_split(&rest, '=', &piece);) {
         percent_encode_path(&path, piece);
         buf_add_text(&path, rest.len ? "=" : "");
     }
     if (!buf_check(&statistics, err) || !buf_check(&path, err))
         return false;
     json_array_append_new(change->adds,
-                          must_have(json_pack("{s:s, s:O, s:I, s:I, s:b, s:s}", "path", buf_text(&path), "partitionValues",
-                                              partition, "size", (json_int_t)bytes.len, "modificationTime",
-                                              (json_int_t)clock_now_ms(), "dataChange", !change->keeps_rows, "stats",
-                                              buf_text(&statistics))));
+                          must_have(json_pack("{s:s, s:O, s:I, s:I, s:b, s:s}", "path", buf_text(&path),
+                                              "partitionValues", partition, "size", (json_int_t)bytes.len,
+                                              "modificationTime", (json_int_t)clock_now_ms(), "dataChange",
+                                              !change->keeps_rows, "stats", buf_text(&statistics))));
     return true;
 }
 
@@ -135,19 +143,22 @@ static bool data_reader_open(struct data_reader *reader, uint64_t size, const st
             return false;
         source = parquet_source_of(buf_slice(&reader->whole));
     }
-    return (reader->rows = parquet_reader_open(source, err)) && parquet_reader_select(reader->rows, fields, err);
+    return (reader->rows = parquet_reader_open(source, err)) &&
+           parquet_reader_select(reader->rows, fields, err);
 }
 
 static struct parquet_writer *writer_for(const struct columns *columns, struct buf *out)
 {
-    return parquet_writer_new(&columns->fields, &(struct parquet_writer_options){parquet_write_to_buf, out,
-                                                                                 {COLUMNS_FOOTER_KEY, columns->text}});
+    return parquet_writer_new(
+        &columns->fields,
+        &(struct parquet_writer_options){parquet_write_to_buf, out, {COLUMNS_FOOTER_KEY, columns->text}});
 }
 
 bool delta_mark_rows(struct slice file, const struct columns *columns, const char *part, struct buf *out,
                      struct error *err)
 {
-    SCOPED(parquet_reader_release) struct parquet_reader *reader = parquet_reader_open(parquet_source_of(file), err);
+    SCOPED(parquet_reader_release)
+    struct parquet_reader *reader = parquet_reader_open(parquet_source_of(file), err);
     SCOPED(parquet_writer_release) struct parquet_writer *writer = writer_for(columns, out);
     ptrdiff_t index = delta_column_index(columns, PART_COLUMN);
     if (columns->root.children[index].type != PARQUET_STRING)
@@ -174,18 +185,22 @@ bool delta_check_readable(const struct delta_file *file, struct error *err)
     if (file->has_deletion_vector)
         return fail(err, ERROR_UNSUPPORTED, "Landfall cannot read %s, which has deletionVectors", file->path);
     return (!file->is_outside && store_key_is_valid(file->path)) ||
-           fail(err, ERROR_UNSUPPORTED, "Landfall cannot read a file that is not named from the table's folder");
+           fail(err, ERROR_UNSUPPORTED,
+                "Landfall cannot read a file that is not named from the table's folder");
 }
 
-static bool copy_rows(const struct delta_change *change, const struct delta_file *file, const struct columns *columns,
-                      struct parquet_writer *writer, uint64_t *rows, struct error *err)
+static bool copy_rows(const struct delta_change *change, const struct delta_file *file,
+                      const struct columns *columns, struct parquet_writer *writer, uint64_t *rows,
+                      struct error *err)
 {
     const struct delta_log *log = &change->table->log;
     SCOPED(heap_release) char *key = must_printf("%s/%s", log->folder, file->path);
     SCOPED(data_reader_release) struct data_reader reader = {log->store, key};
-    if (!delta_check_readable(file, err) || !data_reader_open(&reader, (uint64_t)file->size, &columns->fields, err))
+    if (!delta_check_readable(file, err) ||
+        !data_reader_open(&reader, (uint64_t)file->size, &columns->fields, err))
         return false;
-    /* Its commit may have counted on columns that an overwritten one added, and that are yet to be put back. */
+    /* Its commit may have counted on columns that an overwritten one added, and that are yet to be put back.
+     */
     SCOPED(columns_release) struct columns *own = columns_of_file(reader.rows, err);
     SCOPED(columns_release) struct columns *both = own ? columns_merge(change->columns, own) : NULL;
     if (both && !slice_equal(both->text, change->columns->text))
@@ -218,19 +233,23 @@ bool delta_rewrite(struct delta_change *change, const struct snapshot *snapshot,
     json_t *partition = json_object_get(first, "partitionValues");
     uint64_t rows = 0;
     if (!json_is_object(partition))
-        return fail(err, ERROR_UNAVAILABLE, "the Delta log is damaged: %s has no partitionValues", files[0]->path);
+        return fail(err, ERROR_UNAVAILABLE, "the Delta log is damaged: %s has no partitionValues",
+                    files[0]->path);
     for (size_t i = 0; i < count; i++) {
         if (!copy_rows(change, files[i], columns, writer, &rows, err))
             return fail_within(err, "%s", files[i]->path);
-        json_array_append_new(change->removes,
-                              must_have(json_pack("{s:s, s:I, s:b, s:b, s:O, s:I}", "path", files[i]->spelling,
-                                                  "deletionTimestamp", (json_int_t)clock_latest_ms(), "dataChange",
-                                                  !change->keeps_rows, "extendedFileMetadata", true, "partitionValues",
-                                                  partition, "size", (json_int_t)files[i]->size)));
+        json_array_append_new(
+            change->removes,
+            must_have(json_pack("{s:s, s:I, s:b, s:b, s:O, s:I}", "path", files[i]->spelling,
+                                "deletionTimestamp", (json_int_t)clock_latest_ms(), "dataChange",
+                                !change->keeps_rows, "extendedFileMetadata", true, "partitionValues",
+                                partition, "size", (json_int_t)files[i]->size)));
     }
-    const char *folder = path_parent(&arena, arena_printf(&arena, "%s/%s", change->table->log.folder, files[0]->path));
+    const char *folder =
+        path_parent(&arena, arena_printf(&arena, "%s/%s", change->table->log.folder, files[0]->path));
     const char *id = arena_printf(&arena, "%s-merged", uuid_new(clock_now_ms()).text);
-    return !rows || (parquet_writer_finish(writer, err) && delta_put_data(change, folder, id, partition, buf_slice(&bytes), err));
+    return !rows || (parquet_writer_finish(writer, err) &&
+                     delta_put_data(change, folder, id, partition, buf_slice(&bytes), err));
 }
 
 /* Another engine may have cut a bound short, so only as much of a part is compared as the bound has. */
@@ -250,7 +269,8 @@ static bool statistics_rule_out(const struct delta_change *change, const struct 
 static bool find_withdrawn(const struct delta_change *change, const struct delta_file *file, bool *is_found,
                            struct error *err)
 {
-    static const struct parquet_field part = {PART_COLUMN, PARQUET_STRING}, fields = {NULL, PARQUET_STRUCT, &part, 1};
+    static const struct parquet_field part = {PART_COLUMN, PARQUET_STRING},
+                                      fields = {NULL, PARQUET_STRUCT, &part, 1};
     const struct delta_log *log = &change->table->log;
     SCOPED(heap_release) char *key = must_printf("%s/%s", log->folder, file->path);
     SCOPED(data_reader_release) struct data_reader reader = {log->store, key};
@@ -279,7 +299,8 @@ bool delta_remove_withdrawn(struct delta_change *change, const struct snapshot *
 
 static struct parquet_value partition_value(const struct column *column, const json_t *text)
 {
-    struct node node = {json_string_value(text), .length = (uint32_t)json_string_length(text), .span = 1, .type = NODE_STRING};
+    struct node node = {json_string_value(text), .length = (uint32_t)json_string_length(text), .span = 1,
+                        .type = NODE_STRING};
     struct parquet_value value = {0};
     if (!node.length || column->child_count)
         return value;

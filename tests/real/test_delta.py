@@ -398,6 +398,7 @@ def test_a_replay_that_runs_twice_lands_once(new_gateway, lake):
     gateway = lake.gateway(new_gateway).start()
     land(gateway, 1)
     assert gateway.acme.post("meal", {"id": 2, "kcal": 9000}).status == 422
+    gateway.run("drain")
     gateway.stop()
     gateway.add_table("meal", with_properties(kcal={"type": "number"}))
     for _ in range(2):
