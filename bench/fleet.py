@@ -113,9 +113,7 @@ def main() -> None:
     print(f"{many_keys:,} keys against 10,000: {many.rate / few.rate:.0%}")
     for case in (few, many):
         cost = statistics.median(case.database_us)
-        print(
-            f"a claim among {case.remembered:,} keys: {cost:.0f} us of database CPU, {1e6 / cost:,.0f}/s a core"
-        )
+        print(f"a claim among {case.remembered:,} keys: {cost:.0f} us of database CPU")
 
 
 if __name__ == "__main__":

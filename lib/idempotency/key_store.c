@@ -10,9 +10,9 @@
 #include "lib/state/lease.h"
 
 static const char *const migrations[] = {
-    "CREATE TABLE keys (key BLOB NOT NULL UNIQUE, body BLOB NOT NULL, id TEXT NOT NULL,"
-    "                   time_ms INTEGER NOT NULL, answer TEXT, held_by TEXT);"
-    "CREATE INDEX keys_by_time ON keys (time_ms)",
+    ("CREATE TABLE keys (key BLOB NOT NULL UNIQUE, body BLOB NOT NULL, id TEXT NOT NULL,"
+     "                   time_ms INTEGER NOT NULL, answer TEXT, held_by TEXT);"
+     "CREATE INDEX keys_by_time ON keys (time_ms)"),
     "ALTER TABLE keys ADD COLUMN plan TEXT",
     /* `time_ms` is the request's, by a clock that may have been behind. */
     "ALTER TABLE keys ADD COLUMN kept_ms INTEGER NOT NULL DEFAULT 0",

@@ -173,7 +173,7 @@ static char *number_parameters(const char *sql)
     bool in_text = false;
     for (int count = 0; *sql; sql++) {
         in_text ^= *sql == '\'';
-        buf_add_char(&out, *sql == '?' && !in_text ? '$' : *sql);
+        buf_add_char(&out, (char)(*sql == '?' && !in_text ? '$' : *sql));
         if (*sql == '?' && !in_text && isdigit((unsigned char)sql[1]))
             count = MAX(count, (int)strtol(sql + 1, NULL, 10));
         else if (*sql == '?' && !in_text)
