@@ -38,14 +38,14 @@ struct slice slice_take_while(struct slice *text, int (*belongs)(int))
 
 struct slice slice_strip_end(struct slice text, const char *characters)
 {
-    while (text.len && memchr(characters, text.ptr[text.len - 1], strlen(characters)))
+    while (text.len && text.ptr[text.len - 1] && strchr(characters, text.ptr[text.len - 1]))
         text.len--;
     return text;
 }
 
 struct slice slice_strip(struct slice text, const char *characters)
 {
-    while (text.len && memchr(characters, text.ptr[0], strlen(characters)))
+    while (text.len && text.ptr[0] && strchr(characters, text.ptr[0]))
         text = slice_after(text, 1);
     return slice_strip_end(text, characters);
 }

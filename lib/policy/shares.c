@@ -259,8 +259,8 @@ static json_t *collect_turns(struct account_list list)
             json_array_append_new(
                 turns, json_pack("{ss sI sI sI sI}", "client", account->client, "interval_ns",
                                  (json_int_t)rate.interval_ns, "burst", (json_int_t)rate.burst, "added_ns",
-                                 (json_int_t)(account->unreported.count * rate.interval_ns), "age_ns",
-                                 (json_int_t)(clock_steady_us() * 1000 - account->unreported.since_ns)));
+                                 (json_int_t)account->unreported.count * rate.interval_ns, "age_ns",
+                                 (json_int_t)clock_steady_us() * 1000 - account->unreported.since_ns));
         account->unreported.count = 0;
     }
     return turns;

@@ -1,5 +1,6 @@
 #include "lib/quarantine/quarantine.h"
 
+#include <stdatomic.h>
 #include <sys/param.h>
 
 #include "lib/base/clock.h"
@@ -119,7 +120,7 @@ static bool take_room(const struct reject *reject)
 {
     _Atomic int64_t *room = &reject->quarantine->room_bytes;
     int64_t bytes = (int64_t)(reject->parcel.content.bytes.len + reject->parcel.reason.len) + OVERHEAD_BYTES;
-    if ((*room -= bytes) >= 0)
+    if (atomic_fetch_sub(room, bytes) >= bytes)
         return true;
     *room += bytes;
     return false;
