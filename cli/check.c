@@ -11,6 +11,7 @@
 #include "lib/publish/publish.h"
 #include "lib/pull/pull.h"
 #include "lib/sink/delta.h"
+#include "lib/sink/landed.h"
 #include "server/app.h"
 #include "server/listener.h"
 #include "server/tls.h"
@@ -95,9 +96,11 @@ static void check_delta_tables(const struct table *table, bool may_connect, stru
 {
     for (size_t i = 0; i < table->sink_count; i++) {
         struct sink *sink = table->sinks[i];
+        struct error err;
+        if (may_connect && !landed_check_folder(sink, table->name, true, &err))
+            report_error(reporter, "table %s: %s", table->name, err.message);
         for (size_t k = 0; sink->delta && k < table->version_count; k++) {
             const struct columns *columns = table->versions[k].columns;
-            struct error err;
             if (columns &&
                 !delta_would_take(sink_delta_table(sink, table->name), columns, may_connect, &err)) {
                 report_error(reporter, "sink %s, table %s: %s", sink->name, table->name, err.message);

@@ -5,6 +5,7 @@
 #include "lib/catalog/fit.h"
 #include "lib/config/document.h"
 #include "lib/schema/diff/diff.h"
+#include "lib/sink/delta.h"
 #include "lib/sink/landed.h"
 
 static const char *const risk_names[] = {[RISK_NO] = "no", [RISK_UNKNOWN] = "unknown", [RISK_YES] = "yes"};
@@ -90,6 +91,16 @@ static void list_obstacle(json_t *rows, const char *where, const struct error *e
                                     "breaks_readers", risk_names[RISK_NO]));
 }
 
+static bool sink_would_take(struct sink *sink, const struct table *table, const struct proposal *proposal,
+                            struct error *err)
+{
+    if (!sink->delta)
+        return !sink->driver->would_take || sink->driver->would_take(sink, proposal, err);
+    SCOPED(columns_release)
+    struct columns *columns = columns_from_schema(proposal->schema, &table->columns, err);
+    return columns && delta_would_take(sink_delta_table(sink, table->name), columns, true, err);
+}
+
 /* Lists what the table's own settings and sinks have against the new schema, and returns whether anything. */
 static bool list_obstacles(struct call *call, const struct trial *trial, json_t *rows)
 {
@@ -106,11 +117,9 @@ static bool list_obstacles(struct call *call, const struct trial *trial, json_t 
     proposal.clients.items = arena_alloc(&call->arena, proposal.clients.count * sizeof(char *));
     for (size_t i = 0; i < proposal.clients.count; i++)
         proposal.clients.items[i] = client_name(policy_set_client(trial->catalog->policies, i));
-    for (size_t i = 0; i < changed.sink_count; i++) {
-        struct sink *sink = sink_direct(changed.sinks[i]);
-        if (sink->driver->would_take && !sink->driver->would_take(sink, &proposal, &err))
+    for (size_t i = 0; i < changed.sink_count; i++)
+        if (!sink_would_take(sink_direct(changed.sinks[i]), &changed, &proposal, &err))
             list_obstacle(rows, arena_printf(&call->arena, "the sink %s", changed.sinks[i]->name), &err);
-    }
     return json_array_size(rows) > before;
 }
 

@@ -4,6 +4,7 @@
 #include "lib/record/transform.h"
 #include "lib/schema/shape.h"
 #include "lib/sink/files.h"
+#include "lib/sink/landed.h"
 
 #define EACH_DECLARED_KEY(key, shape) \
     for (size_t index_ = 0; ((key) = shape_declared_key(shape, index_)).ptr; index_++)
@@ -279,6 +280,9 @@ bool table_check_fit(const struct table *table, struct error *err)
 {
     if (!check_transform(table, err) || !check_key(table, err))
         return false;
+    for (size_t i = 0; i < table->sink_count; i++)
+        if (!landed_check_folder(table->sinks[i], table->name, false, err))
+            return false;
     for (size_t i = 0; i < table->version_count; i++) {
         const struct schema *schema = table->versions[i].schema;
         if (schema && !check_secrets(table, schema, err))

@@ -7,10 +7,6 @@
 #include "lib/store/store.h"
 #include "lib/table/format.h"
 
-/* Names the delivery that a row came in, in a table whose deliveries can be replaced. A file's name would
- * not outlast compaction. */
-#define PART_COLUMN "_landfall_part"
-
 /* The tables of one sink. `layout` is the part of the sink's that follows {table}, and each of its folders of
  * the form name=value is a partition column. Both arguments outlive the lake. */
 struct delta_lake *delta_lake_new(struct store *store, const char *layout);

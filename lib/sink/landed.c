@@ -6,6 +6,8 @@
 #include "lib/sink/files.h"
 #include "lib/table/format.h"
 
+#define DELTA_LOG_FOLDER "_delta_log"
+
 static bool copy_file(struct file_source *source, struct consumer *to, struct error *err)
 {
     struct stored_file *file = CONTAINER_OF(source, struct stored_file, source);
@@ -61,6 +63,9 @@ static bool take_run(struct consumer *runs, struct slice run, struct error *err)
 bool landed_read_file(struct landed_reader *landed, struct store *store, const char *key, struct error *err)
 {
     const struct file_format *format = file_format_of(key);
+    if (strstr(key, "/" DELTA_LOG_FOLDER "/"))
+        return fail(err, ERROR_CONFIG,
+                    "%s is of a Delta table, which only a sink with \"format\": \"delta\" can read", key);
     if (!format)
         return true;
     struct walk walk = {landed, store, {take_run}};
@@ -103,4 +108,18 @@ bool landed_read_table(struct landed_reader *landed, struct sink *sink, const ch
     struct walk walk = {landed, sink->store};
     const char *folder = files_table_folder(sink, ZONE_INCOMING, table, &arena);
     return store_walk_keys(sink->store, folder, take_file, &walk, err);
+}
+
+bool landed_check_folder(struct sink *sink, const char *table, bool may_connect, struct error *err)
+{
+    if (!sink->store || sink->delta || (!may_connect && strcmp(sink->store->driver->name, "local") != 0))
+        return true;
+    SCOPED(arena_release) struct arena arena = {0};
+    const char *folder = files_table_folder(sink, ZONE_INCOMING, table, &arena);
+    struct listing log = {arena_printf(&arena, "%s/" DELTA_LOG_FOLDER, folder), .max = 1, .keys_only = true};
+    return !store_list(sink->store, &log, &arena, err) || !log.count ||
+           fail(err, ERROR_CONFIG,
+                "the sink %s would put plain files into the Delta table %s, which would hide them; give it "
+                "\"format\": \"delta\", or another path",
+                sink->name, folder);
 }

@@ -229,10 +229,12 @@ static bool is_false(const struct node *node)
     return node && node->type == NODE_BOOLEAN && !node_is_true(node);
 }
 
+/* deltalake turns every note into a string when it merges schemas. */
 static bool has_note(const struct node *metadata, const char *name)
 {
     const struct node *note = node_member(metadata, slice_of(name));
-    return note && node_is_true(note);
+    return note &&
+           (node_is_true(note) || (note->type == NODE_STRING && slice_equal(node_text(note), SLICE("true"))));
 }
 
 static bool parse_type(struct columns *columns, struct column *column, const struct node *type,

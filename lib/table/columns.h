@@ -13,6 +13,10 @@
 #define RAW_COLUMN "_raw"         /* the record as JSON text */
 #define RECORD_COLUMN "_record"   /* the record, where the schema gives it no properties */
 
+/* Names the delivery that a row came in, in a Delta table whose deliveries can be replaced. A file's name
+ * would not outlast compaction. */
+#define PART_COLUMN "_landfall_part"
+
 struct column {
     const char *name; /* NULL for the root, and within a list or map */
     struct slice key; /* the member that it holds, which `name` spells with _ for what Delta forbids */

@@ -247,7 +247,7 @@ static bool derive_root(struct derivation *derivation, const struct outline *out
         root->child_count -= !options->raw;
         return true;
     }
-    if (!derive_fields(derivation, root, outline, 4, 0))
+    if (!derive_fields(derivation, root, outline, 5, 0))
         return false;
     size_t declared = root->child_count;
     if (stamp.len)
@@ -256,8 +256,9 @@ static bool derive_root(struct derivation *derivation, const struct outline *out
     add_field(derivation, root, SLICE(RESCUED_COLUMN), PARQUET_STRING);
     add_field(derivation, root, SLICE(RAW_COLUMN), PARQUET_STRING);
     add_field(derivation, root, SLICE(RECORD_COLUMN), PARQUET_STRING);
+    add_field(derivation, root, SLICE(PART_COLUMN), PARQUET_STRING);
     bool has_sound_names = check_names(derivation, root, declared);
-    root->child_count -= options->raw ? 1 : 2;
+    root->child_count -= options->raw ? 2 : 3;
     return has_sound_names;
 }
 

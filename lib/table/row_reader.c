@@ -151,11 +151,31 @@ static void write_list(struct assembly *assembly, const struct column *column,
     buf_add_char(assembly->out, ']');
 }
 
+/* Beside a rescued value, a column has null or the nearest that it can hold. Anything else is another
+ * engine's update, which is the newer of the two. */
+static bool is_updated(const struct column *column, const struct parquet_value *value,
+                       const struct rescue *rescue)
+{
+    if (!value->present || column->child_count || column->is_json)
+        return false;
+    SCOPED(buf_release) struct buf now = {0};
+    SCOPED(buf_release) struct buf landed = {0};
+    struct parquet_value nearest = {0};
+    scalar_from_node(column, rescue->value, &nearest);
+    scalar_write(&now, column, value);
+    if (nearest.present)
+        scalar_write(&landed, column, &nearest);
+    return !slice_equal(buf_slice(&now), buf_slice(&landed));
+}
+
 static void write_value(struct assembly *assembly, const struct column *column,
                         const struct parquet_value *value)
 {
     struct rescue *rescue = rescued_here(assembly);
-    if (rescue) {
+    if (rescue && is_updated(column, value, rescue)) {
+        rescue->is_written = true;
+        scalar_write(assembly->out, column, value);
+    } else if (rescue) {
         write_rescue(assembly, rescue);
     } else if (!value->present) {
         buf_add_text(assembly->out, "null");

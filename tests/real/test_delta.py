@@ -500,3 +500,52 @@ def test_three_writers_are_killed_while_deltalake_compacts_checkpoints_and_vacuu
     ids = any_lake.ids()
     assert len(ids) == len(set(ids)) and acknowledged <= set(ids)
     assert sorted(polars.read_delta(any_lake.open())["id"]) == [row["id"] for row in cat(writers[0])] == ids
+
+
+def test_json_columns_outlast_another_engines_schema_merge(new_gateway, lake):
+    gateway = lake.gateway(new_gateway)
+    gateway.add_table("meal", with_properties(note={}))
+    land(gateway.start(), {"id": 1, "note": {"a": 1}})
+    write_deltalake(lake.uri, pyarrow.table({"id": [2], "extra": [5]}), mode="append", schema_mode="merge")
+    land(gateway, {"id": 3, "note": "7"})
+    gateway.run("check")
+    assert [row["note"] for row in lake.rows()] == ['{"a":1}', None, '"7"']
+    assert cat(gateway) == [{"id": 1, "note": {"a": 1}}, {"id": 2, "extra": 5}, {"id": 3, "note": "7"}]
+
+
+def test_another_engines_update_wins_over_a_rescued_value(new_gateway, lake):
+    gateway = lake.gateway(new_gateway).start()
+    fine = "2026-03-01T08:15:00.123456789Z"
+    land(gateway, {"id": 1, "eaten_at": fine}, {"id": 2, "eaten_at": fine})
+    lake.open().update(updates={"eaten_at": "'2026-01-01T00:00:00Z'"}, predicate="id = 2")
+    assert cat(gateway) == [{"id": 1, "eaten_at": fine}, {"id": 2, "eaten_at": "2026-01-01T00:00:00Z"}]
+
+
+@pytest.mark.parametrize("kind", ["local", "s3"])
+def test_a_sink_of_plain_files_keeps_out_of_a_delta_table(new_gateway, new_store, kind):
+    lake = Lake(new_store(kind))
+    gateway = lake.gateway(new_gateway).start()
+    land(gateway, 1)
+    gateway.stop()
+    gateway.configure(sinks={"landing": lake.settings | {"format": "parquet"}})
+    assert "into the Delta table incoming/meal" in gateway.run("check", "--connect", code=2).stderr
+    printed = gateway.run("cat", "meal", code=None)
+    assert printed.returncode and not printed.stdout and "Delta table" in printed.stderr
+    if kind == "local":
+        assert gateway.start().acme.post("meal", {"id": 2}).status == 503
+
+
+def test_schema_diff_asks_the_table_about_a_column_that_the_schema_has_dropped(new_gateway, lake):
+    gateway = lake.gateway(new_gateway)
+    gateway.add_table("meal", with_properties(size={"type": "integer"}))
+    land(gateway.start(), 1)
+    gateway.add_table("meal")
+    gateway.write("new.json", with_properties(size={"type": "string"}))
+    printed = gateway.run("schema", "diff", "schemas/meal.json", "new.json", code=1).stdout
+    assert "column size is long, and cannot become string" in printed
+
+
+def test_a_property_cannot_take_the_name_of_the_part_column(new_gateway, lake):
+    gateway = lake.gateway(new_gateway)
+    gateway.add_table("meal", with_properties(_landfall_part={"type": "string"}))
+    assert "_landfall_part" in gateway.run("check", code=2).stderr
