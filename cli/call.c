@@ -52,6 +52,18 @@ bool call_time(const struct call *call, const char *flag, int64_t *out, struct e
            fail(err, ERROR_CONFIG, "--%s must be a time such as 2026-03-01 or 2026-03-01T08:00:00Z", flag);
 }
 
+bool call_time_or_age(const struct call *call, const char *flag, int64_t *out, struct error *err)
+{
+    struct slice text = slice_of(call_value(call, flag));
+    int64_t age;
+    if (!slice_to_int(text, &age) && duration_parse(text, &age)) /* a bare number could be a year */
+        *out = clock_now_ms() - age;
+    else if (!call_time(call, flag, out, err))
+        return false;
+    *out -= text.len && !*out; /* 0 would mean no bound */
+    return true;
+}
+
 static void print_error(struct reporter *reporter, bool is_error, const char *message)
 {
     (void)reporter;

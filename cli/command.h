@@ -54,6 +54,7 @@ bool call_int(const struct call *call, const char *flag, int64_t min, int64_t ma
               struct error *err);
 bool call_duration(const struct call *call, const char *flag, int64_t *out, struct error *err);
 bool call_time(const struct call *call, const char *flag, int64_t *out, struct error *err);
+bool call_time_or_age(const struct call *call, const char *flag, int64_t *out, struct error *err);
 
 /* Opens the gateway that the call names. Ownership: gateway_release() it. */
 struct gateway *call_gateway(const struct call *call, struct error *err);
@@ -84,5 +85,5 @@ void progress_show(const char *label, uint64_t done, uint64_t total);
 void progress_end(void);
 
 extern const struct command init_command, serve_command, check_command, key_command, validate_command,
-    schema_command, send_command, rejects_command, drain_command, fleet_command, stats_command, pull_command,
-    publish_command, cat_command, convert_command;
+    schema_command, send_command, deliveries_command, rejects_command, drain_command, fleet_command,
+    stats_command, pull_command, publish_command, cat_command, convert_command;

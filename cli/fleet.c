@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "lib/config/document.h"
 #include "lib/gateway/roster.h"
 
 static void print_replicas(json_t *replicas)
@@ -19,6 +20,22 @@ static void print_replicas(json_t *replicas)
         print_line(stdout, "No replica has joined the fleet yet.");
 }
 
+static bool forget(struct gateway *gateway, const char *replica, bool is_forced, struct error *err)
+{
+    json_auto_t *before = roster_list(gateway->state, err);
+    if (!before || !roster_forget(gateway->state, replica, is_forced, err))
+        return false;
+    size_t i;
+    json_t *each;
+    json_array_foreach (json_object_get(before, "replicas"), i, each) {
+        const char *id = document_string(each, "id");
+        if ((strcmp(id, replica) == 0 || strcmp(document_string(each, "name"), replica) == 0) &&
+            !receipts_forget_replica(gateway->receipts, id, err))
+            return false;
+    }
+    return true;
+}
+
 static enum exit_code run_fleet(struct call *call)
 {
     struct error err;
@@ -31,7 +48,7 @@ static enum exit_code run_fleet(struct call *call)
     if (!gateway)
         return call_failed(&err);
     json_auto_t *list = NULL;
-    if ((words.count && !roster_forget(gateway->state, words.items[1], call_has(call, "force"), &err)) ||
+    if ((words.count && !forget(gateway, words.items[1], call_has(call, "force"), &err)) ||
         !(list = roster_list(gateway->state, &err))) {
         if (!gateway->state->fleet)
             err.kind = ERROR_CONFIG;

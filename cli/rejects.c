@@ -30,18 +30,6 @@ static void scene_release(struct scene *scene)
     gateway_release(&scene->gateway);
 }
 
-static bool read_time_or_age(const struct call *call, const char *flag, int64_t *out, struct error *err)
-{
-    struct slice text = slice_of(call_value(call, flag));
-    int64_t age;
-    if (!slice_to_int(text, &age) && duration_parse(text, &age)) /* a bare number could be a year */
-        *out = clock_now_ms() - age;
-    else if (!call_time(call, flag, out, err))
-        return false;
-    *out -= text.len && !*out; /* 0 would mean no bound */
-    return true;
-}
-
 /* A table that has been deleted is known for as long as it has rejects. */
 static bool find_table(struct scene *scene, const char *name, struct error *err)
 {
@@ -67,8 +55,8 @@ static bool set_scene(struct scene *scene, const struct call *call, struct error
         selection->ids = (struct strings){call->arguments.items + 1, call->arguments.count - 1};
     selection->filter.client = call_value(call, "client");
     selection->replayed_only = call_has(call, "replayed");
-    if (!read_time_or_age(call, "since", &selection->filter.since_ms, err) ||
-        !read_time_or_age(call, "until", &selection->filter.until_ms, err) ||
+    if (!call_time_or_age(call, "since", &selection->filter.since_ms, err) ||
+        !call_time_or_age(call, "until", &selection->filter.until_ms, err) ||
         !(scene->gateway = call_gateway(call, err)))
         return false;
     scene->catalog = gateway_catalog(scene->gateway);

@@ -296,6 +296,27 @@ static bool read_job(struct call *call, struct send_job *job, struct error *err)
     return overview;
 }
 
+/* Counts each request that a sink refused after all as a problem. */
+static bool await_landing(const struct send_job *job, size_t *problems, struct error *err)
+{
+    if ((job->has_skipped && !send_find_buffered(job->client, job->table, job->awaited, err)) ||
+        !buf_check(job->awaited, err))
+        return false;
+    const struct uuid *ids = (const void *)job->awaited->ptr;
+    for (size_t i = 0, count = job->awaited->len / sizeof *ids; i < count; i++) {
+        bool has_landed = false;
+        progress_show("landing", i, count);
+        bool is_known = send_await(job->client, job->table, &ids[i], &has_landed, err);
+        progress_end();
+        if (!is_known)
+            return false;
+        if (!has_landed)
+            print_line(stderr, "request %s was accepted, and then refused by its destination", ids[i].text);
+        *problems += !has_landed;
+    }
+    return true;
+}
+
 static enum exit_code run_send(struct call *call)
 {
     struct error err;
@@ -309,6 +330,8 @@ static enum exit_code run_send(struct call *call)
         .client = &client, .batch_bytes = BATCH_BYTES, .on_problem = on_problem, .on_progress = on_progress};
     if (!read_job(call, &job, &err))
         return call_failed(&err);
+    SCOPED(buf_release) struct buf awaited = {0};
+    job.awaited = call_has(call, "wait") && !client.dry_run ? &awaited : NULL;
     size_t problems = 0;
     for (size_t i = 1; i < call->arguments.count; i++) {
         struct file_report report = {job, call_has(call, "json") ? json_array() : NULL};
@@ -320,7 +343,10 @@ static enum exit_code run_send(struct call *call)
         if (!finished)
             return call_failed(&err);
         problems += report.job.problems;
+        job.has_skipped |= report.job.has_skipped;
     }
+    if (job.awaited && !await_landing(&job, &problems, &err))
+        return call_failed(&err);
     return problems ? EXIT_FAILED : EXIT_OK;
 }
 
@@ -337,6 +363,7 @@ static const struct flag send_flags[] = {
     {"dry-run", NULL, "Have the gateway judge the records and store nothing."},
     {"again", NULL, "Land all of a file, even what an earlier run has landed."},
     {"resume", NULL, "Where send cannot tell, send all that is not known to have landed."},
+    {"wait", NULL, "Return only once all has left the gateway's buffers and landed."},
     {"simulate", NULL, "Send test traffic, made from the tables' examples, and check each status."},
     {"scenario", "NAME",
      "Simulate only this: valid, malformed, missing-field, wrong-type, too-large, wrong-key."},

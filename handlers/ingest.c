@@ -71,6 +71,15 @@ static void account(struct request *request, const struct upload *upload)
         ingest_report(ingest, VIA_UPLOAD);
 }
 
+static void point_to_receipt(struct request *request, const struct ingest *ingest)
+{
+    char *path =
+        arena_alloc(&request->arena, sizeof "/api//deliveries/" + strlen(ingest->table->name) + UUID_LENGTH);
+    stpcpy(stpcpy(stpcpy(stpcpy(path, "/api/"), ingest->table->name), "/deliveries/"),
+           ingest->origin.id.text);
+    reply_header(request, "Location", path);
+}
+
 static bool answer(struct request *request, struct error *err)
 {
     (void)err;
@@ -90,6 +99,7 @@ static bool answer(struct request *request, struct error *err)
     case INGEST_STORED:
         return reply_accepted(request, ingest, 200);
     case INGEST_BUFFERED:
+        point_to_receipt(request, ingest);
         return reply_accepted(request, ingest, 202);
     case INGEST_SPLIT:
         return reply_refused(request, ingest, PROBLEM_PARTLY_REFUSED);
@@ -149,6 +159,7 @@ bool handle_ingest(struct request *request, struct error *err)
     ingest->arena = &request->arena;
     ingest->key = ingest->dry_run ? SLICE("") : key;
     ingest->keys = request->app->idempotency;
+    ingest->wants_receipt = true;
     ingest->admit = take_quota;
     ingest->done = wake_request;
     ingest->context = request;

@@ -49,6 +49,8 @@ sources += files(
   'quarantine/claim.c', 'quarantine/index.c', 'quarantine/quarantine.c', 'quarantine/query.c',
   'quarantine/refresh.c',
 
+  'receipts/journal.c', 'receipts/note.c', 'receipts/packs.c', 'receipts/receipts.c',
+
   'record/edited.c', 'record/node.c', 'record/parser.c', 'record/reader.c', 'record/simd.cpp',
   'record/spelling.c', 'record/tokens.c', 'record/transform.c', 'record/violation.c',
 

@@ -12,23 +12,50 @@ static bool is_dash_position(size_t at)
     return at == 8 || at == 13 || at == 18 || at == 23;
 }
 
-static struct uuid assemble(int64_t time_ms, const unsigned char *noise)
+struct uuid uuid_from_bytes(const struct uuid_bytes *id)
 {
-    unsigned char bytes[UUID_BYTES];
-    for (int i = 0; i < TIME_BYTES; i++)
-        bytes[i] = (unsigned char)((uint64_t)time_ms >> (8 * (TIME_BYTES - 1 - i)));
-    memcpy(bytes + TIME_BYTES, noise, UUID_BYTES - TIME_BYTES);
-    bytes[6] = 0x70 | (bytes[6] & 0x0f); /* version */
-    bytes[8] = 0x80 | (bytes[8] & 0x3f); /* variant */
-
-    struct uuid id = {0};
+    struct uuid out = {0};
     for (size_t i = 0, at = 0; i < UUID_BYTES; i++) {
         if (is_dash_position(at))
-            id.text[at++] = '-';
-        id.text[at++] = "0123456789abcdef"[bytes[i] >> 4];
-        id.text[at++] = "0123456789abcdef"[bytes[i] & 15];
+            out.text[at++] = '-';
+        out.text[at++] = "0123456789abcdef"[id->bytes[i] >> 4];
+        out.text[at++] = "0123456789abcdef"[id->bytes[i] & 15];
     }
-    return id;
+    return out;
+}
+
+static unsigned digit_value(char digit)
+{
+    return ((unsigned)digit & 15) + (digit > '9' ? 9 : 0);
+}
+
+struct uuid_bytes uuid_to_bytes(const struct uuid *id)
+{
+    struct uuid_bytes out;
+    for (size_t i = 0, at = 0; i < UUID_BYTES; i++, at += 2) {
+        at += is_dash_position(at);
+        out.bytes[i] = (unsigned char)(digit_value(id->text[at]) << 4 | digit_value(id->text[at + 1]));
+    }
+    return out;
+}
+
+int64_t uuid_bytes_time_ms(const struct uuid_bytes *id)
+{
+    int64_t time_ms = 0;
+    for (int i = 0; i < TIME_BYTES; i++)
+        time_ms = time_ms << 8 | id->bytes[i];
+    return time_ms;
+}
+
+static struct uuid assemble(int64_t time_ms, const unsigned char *noise)
+{
+    struct uuid_bytes id;
+    for (int i = 0; i < TIME_BYTES; i++)
+        id.bytes[i] = (unsigned char)((uint64_t)time_ms >> (8 * (TIME_BYTES - 1 - i)));
+    memcpy(id.bytes + TIME_BYTES, noise, UUID_BYTES - TIME_BYTES);
+    id.bytes[6] = 0x70 | (id.bytes[6] & 0x0f); /* version */
+    id.bytes[8] = 0x80 | (id.bytes[8] & 0x3f); /* variant */
+    return uuid_from_bytes(&id);
 }
 
 struct uuid uuid_new(int64_t time_ms)

@@ -19,3 +19,12 @@ struct uuid uuid_derive(int64_t time_ms, struct slice seed);
 bool uuid_parse(struct slice text, struct uuid *out);
 
 int64_t uuid_time_ms(const struct uuid *id);
+
+/* The same in 16 bytes, which sort as the text does. */
+struct uuid_bytes {
+    unsigned char bytes[16];
+};
+
+struct uuid_bytes uuid_to_bytes(const struct uuid *id);
+struct uuid uuid_from_bytes(const struct uuid_bytes *id);
+int64_t uuid_bytes_time_ms(const struct uuid_bytes *id);

@@ -190,6 +190,11 @@ void buffer_find_columns(struct sink *sink, struct column_finder *finder)
     buffer_of(sink)->config.columns = finder;
 }
 
+void buffer_give_receipts(struct sink *sink, struct receipts *receipts)
+{
+    buffer_of(sink)->config.notes = receipts;
+}
+
 /* On a thread of its own, as the drain may be stuck in the very outage that these gauges are to show. */
 static void tick(void *context)
 {

@@ -4,6 +4,7 @@
 #include "lib/buffer/column_files.h"
 #include "lib/buffer/receipts.h"
 #include "lib/quarantine/quarantine.h"
+#include "lib/receipts/receipts.h"
 #include "lib/sink/sink.h"
 
 /* Reads a sink's "buffer" setting, true or an object, and touches no file. The result owns `wrapped`,
@@ -16,6 +17,9 @@ void buffer_keep_receipts(struct sink *sink, struct receipt_keeper *keeper);
 
 /* Likewise. Only the drain uses the finder. */
 void buffer_find_columns(struct sink *sink, struct column_finder *finder);
+
+/* Likewise. They hear of what the log holds at the start, and of what becomes of each entry. */
+void buffer_give_receipts(struct sink *sink, struct receipts *receipts);
 
 /* Takes the log's lock, recovers the log, and starts to drain it. ERROR_CONFLICT if it has an owner. */
 bool buffer_start(struct sink *sink, struct quarantine *quarantine, struct error *err);

@@ -48,13 +48,22 @@ struct survey {
     struct arena arena;
     struct map by_route, by_place; /* to bundles */
     struct bundle *first, *last;
+    const char *client; /* of the latest entry */
     size_t count;
+};
+
+/* What a receipt needs of an entry. */
+struct sender {
+    struct uuid_bytes id;
+    const char *client;
+    size_t records;
 };
 
 struct bundle {
     struct planned_file file;
     struct parcel first; /* only what route_of() reads of its first entry */
     struct buf extents;
+    struct buf senders; /* of struct sender, one for each extent */
     uint64_t bytes;
     bool must_wait;
     struct bundle *next;
@@ -62,8 +71,10 @@ struct bundle {
 
 static void survey_release(struct survey *survey)
 {
-    for (struct bundle *bundle = survey->first; bundle; bundle = bundle->next)
+    for (struct bundle *bundle = survey->first; bundle; bundle = bundle->next) {
         buf_release(&bundle->extents);
+        buf_release(&bundle->senders);
+    }
     map_release(&survey->by_route);
     map_release(&survey->by_place);
     arena_release(&survey->arena);
@@ -126,6 +137,16 @@ static const char *keep_text(struct survey *survey, const char *text)
     return text ? arena_text(&survey->arena, slice_of(text)) : NULL;
 }
 
+static bool add_sender(struct survey *survey, struct bundle *bundle, const struct parcel *entry,
+                       struct error *err)
+{
+    if (!slice_equal(slice_of(survey->client), slice_of(entry->origin.client)))
+        survey->client = keep_text(survey, entry->origin.client);
+    struct sender sender = {uuid_to_bytes(&entry->origin.id), survey->client, entry->records};
+    buf_add(&bundle->senders, (struct slice){(const char *)&sender, sizeof sender});
+    return buf_check(&bundle->senders, err);
+}
+
 static bool survey_entry(struct survey *survey, const struct find *find, struct buf *route, struct error *err)
 {
     const struct flush *flush = survey->flush;
@@ -150,7 +171,8 @@ static bool survey_entry(struct survey *survey, const struct find *find, struct 
     buf_add(&bundle->extents, (struct slice){(const char *)&find->content, sizeof find->content});
     bundle->must_wait |= flush->keys_wait && find->parcel.receipt.len;
     bundle->bytes += extent_size(find->content);
-    return buf_check(route, err) && buf_check(&bundle->extents, err);
+    return buf_check(route, err) && buf_check(&bundle->extents, err) &&
+           add_sender(survey, bundle, &find->parcel, err);
 }
 
 static bool survey_segment(struct survey *survey, struct error *err)
@@ -381,6 +403,20 @@ static bool must_wait(const struct survey *survey, const struct bundle *bundle)
     return false;
 }
 
+static void note_landed(const struct flush *flush, const struct bundle *bundle)
+{
+    const struct sender *senders = (const void *)bundle->senders.ptr;
+    SCOPED(arena_release) struct arena arena = {0};
+    const char *key = is_for_delta(flush, bundle) ? files_landed_key(flush->sink, bundle->file.key, &arena)
+                                                  : bundle->file.key;
+    struct parcel entry = {.zone = ZONE_INCOMING, .table = bundle->first.table};
+    for (size_t i = 0; i < bundle->senders.len / sizeof *senders; i++) {
+        entry.origin = (struct origin){uuid_from_bytes(&senders[i].id), .client = senders[i].client};
+        entry.records = senders[i].records;
+        note_entry(flush->config, &entry, RECEIPT_LANDED, key);
+    }
+}
+
 static bool write_bundles(const struct survey *survey, struct error *err)
 {
     struct flush *flush = survey->flush;
@@ -397,8 +433,14 @@ static bool write_bundles(const struct survey *survey, struct error *err)
         flush->has_singles |= bundle->bytes && file->state != FILE_WRITTEN;
         map_routes(&flush->file_by_route, file->routes, file);
     }
+    /* Only now, as one commit writes several. A bundle's own copy of its file has the state from before. */
+    file = flush->checkpoint.files;
+    for (const struct bundle *bundle = survey->first; bundle; bundle = bundle->next, file++)
+        if (file->state == FILE_WRITTEN && bundle->file.state != FILE_WRITTEN)
+            note_landed(flush, bundle);
     if (!changed || (ok && !flush->has_singles && !flush->keys_wait))
         return ok;
+    receipts_sync(flush->config->notes);
     /* The segment will stay for a while, in which a reader may take the finished files away. */
     return checkpoint_save(&flush->checkpoint, err) && ok;
 }

@@ -61,6 +61,8 @@ static bool save_keys(const struct flush *flush, struct error *err)
 static bool save_place(struct drain *drain, struct error *err)
 {
     struct flush *flush = &drain->flush;
+    if (flush->has_moved)
+        receipts_sync(flush->config->notes);
     if (flush->has_moved && !(save_keys(flush, err) && checkpoint_save(&flush->checkpoint, err)))
         return false;
     flush->has_moved = flush->has_given_up = false;
@@ -141,6 +143,7 @@ static bool remove_segment(struct drain *drain, struct error *err)
     SCOPED(heap_release) char *seal = segment_side_path(config->folder, &flush->scanner.segment, SEAL_ENDING);
     SCOPED(heap_release)
     char *own = segment_side_path(config->folder, &flush->scanner.segment, CHECKPOINT_ENDING);
+    receipts_sync(config->notes);
     if (!save_keys(flush, err) || !remove_file(config->folder, seal, err) ||
         !remove_file(config->folder, flush->scanner.path, err))
         return false;

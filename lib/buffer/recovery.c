@@ -36,6 +36,8 @@ static bool read_through(const struct backlog_config *config, struct scanner *sc
         if (find.kind != FOUND_ENTRY)
             continue;
         *sound_end = find.extent.end;
+        if (find.extent.end > delivered)
+            note_entry(config, &find.parcel, RECEIPT_BUFFERED, NULL);
         if (!keeper || !find.parcel.receipt.len)
             continue;
         keeper->note(keeper, config->sink->name, &find.parcel);

@@ -160,6 +160,9 @@ static bool settle(struct flush *flush, const struct relayed *item, int64_t *tim
     if (delivery->outcome == OUTCOME_REFUSED &&
         !flush_give_up(flush, delivery, &item->violations, item->content, err))
         return false;
+    bool is_refused = delivery->outcome == OUTCOME_REFUSED;
+    note_entry(flush->config, &item->parcel, is_refused ? RECEIPT_REFUSED : RECEIPT_LANDED,
+               is_refused ? NULL : delivery->file);
     if (is_behind(flush, table))
         set_behind(flush, table, item->extent.end);
     *time_ms = item->parcel.origin.time_ms;

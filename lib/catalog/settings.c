@@ -50,6 +50,15 @@ static const struct option_spec fleet_options[] = {
 };
 DESCRIBE_OPTIONS(fleet_options, "settings.fleet");
 
+static const struct option_spec receipt_options[] = {
+    {OPTION_AS("keep", struct receipt_settings, keep_ms, OPTION_DURATION), .fallback = "7d", .min = SECOND_MS,
+     .help = "How long a receipt is kept, from the time of its request."},
+    {OPTION(struct receipt_settings, max_bytes, OPTION_BYTES), .fallback = "10GiB", .min = 1,
+     .help = "Past this size the oldest go early. A receipt takes from 20 to about 350 bytes."},
+    {0},
+};
+DESCRIBE_OPTIONS(receipt_options, "settings.receipts");
+
 static const struct option_spec options[] = {
     {OPTION(struct settings, listen, OPTION_STRING), .fallback = "127.0.0.1:8080",
      .help = "The address to serve, such as `[::]:8080`. Port 0 takes a free one."},
@@ -68,6 +77,8 @@ static const struct option_spec options[] = {
     {OPTION(struct settings, tls, OPTION_GROUP), .group = tls_options, .help = "Serves HTTPS."},
     {OPTION(struct settings, fleet, OPTION_GROUP), .group = fleet_options,
      .help = "Makes several replicas one gateway, through PostgreSQL."},
+    {OPTION(struct settings, receipts, OPTION_GROUP), .group = receipt_options,
+     .help = "How long [receipts](receipts.md) are kept."},
     {OPTION(struct settings, trusted_proxies, OPTION_STRINGS),
      .help = "Addresses and ranges whose `X-Forwarded-For` is believed."},
     {OPTION_AS("jwt_leeway", struct settings, jwt_leeway_ms, OPTION_DURATION), .fallback = "60s",

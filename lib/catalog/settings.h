@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/config/options.h"
+#include "lib/receipts/receipts.h"
 #include "lib/schema/schema.h"
 #include "lib/state/postgres.h"
 
@@ -33,6 +34,7 @@ struct settings {
     struct limits limits;
     struct tls_settings tls;
     struct fleet_settings fleet;
+    struct receipt_settings receipts;
     struct strings trusted_proxies;
     int64_t jwt_leeway_ms, idempotency_ttl_ms;
     const char *metrics_listen;

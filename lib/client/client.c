@@ -4,10 +4,10 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
-#include "lib/base/uuid.h"
+#include "lib/base/thread.h"
 #include "lib/decode/body.h"
 
-enum { MIN_GZIP_BYTES = 1024, STATUS_CONFLICT = 409 };
+enum { MIN_GZIP_BYTES = 1024, STATUS_CONFLICT = 409, FIRST_POLL_MS = 100, MAX_POLL_MS = 2000 };
 
 /* The gateway is still at work on an earlier try of the same request. */
 static bool is_in_progress(struct http_hooks *hooks, const struct http_response *response)
@@ -138,4 +138,52 @@ const struct schema *send_get_schema(const struct send_client *client, const cha
     if (schema)
         arena_defer(arena, release_schema, schema);
     return schema;
+}
+
+static json_t *get_receipts(const struct send_client *client, const char *table, const char *how,
+                            const char *id, struct error *err)
+{
+    SCOPED(buf_release) struct buf url = {0};
+    SCOPED(http_response_release) struct http_response response = {0};
+    table_url(&(struct send_client){client->url}, table, "/deliveries", false, &url);
+    buf_printf(&url, "%s%s", how, id);
+    return get(client, buf_text(&url), &response, err)
+               ? document_parse(buf_slice(&response.body), url.ptr, err)
+               : NULL;
+}
+
+static bool is_in_state(const json_t *receipt, const char *state)
+{
+    return strcmp(document_string(receipt, "state"), state) == 0;
+}
+
+bool send_find_buffered(const struct send_client *client, const char *table, struct buf *ids,
+                        struct error *err)
+{
+    for (struct uuid cursor = {0}, id;;) {
+        json_auto_t *page = get_receipts(client, table, "?cursor=", cursor.text, err);
+        size_t i;
+        json_t *receipt;
+        json_array_foreach (json_object_get(page, "deliveries"), i, receipt)
+            if (is_in_state(receipt, "buffered") && uuid_parse(slice_of(document_string(receipt, "id")), &id))
+                buf_add(ids, (struct slice){(const char *)&id, sizeof id});
+        if (!uuid_parse(slice_of(document_string(page, "next")), &cursor))
+            return page != NULL;
+    }
+}
+
+bool send_await(const struct send_client *client, const char *table, const struct uuid *id, bool *has_landed,
+                struct error *err)
+{
+    for (unsigned polls = 0;; polls++) {
+        json_auto_t *receipt = get_receipts(client, table, "/", id->text, err);
+        if (!receipt) {
+            err->kind = ERROR_UNAVAILABLE;
+            return fail_within(err, "request %s was accepted, but its receipt cannot be had", id->text);
+        }
+        *has_landed = is_in_state(receipt, "landed");
+        if (!is_in_state(receipt, "buffered"))
+            return true;
+        latch_wait_for(&(struct latch){0}, backoff_ms(polls, FIRST_POLL_MS, MAX_POLL_MS));
+    }
 }

@@ -1,6 +1,7 @@
 /* A gateway as a provider reaches it. Calls block. */
 #pragma once
 
+#include "lib/base/uuid.h"
 #include "lib/config/document.h"
 #include "lib/net/http.h"
 #include "lib/schema/schema.h"
@@ -43,3 +44,11 @@ json_t *send_get_tables(const struct send_client *client, struct error *err);
 /* Ownership: the arena's. */
 const struct schema *send_get_schema(const struct send_client *client, const char *table, struct arena *arena,
                                      struct error *err);
+
+/* Appends the struct uuid of each of this sender's requests that is still in a buffer. */
+bool send_find_buffered(const struct send_client *client, const char *table, struct buf *ids,
+                        struct error *err);
+
+/* Waits for as long as the request is in a buffer. */
+bool send_await(const struct send_client *client, const char *table, const struct uuid *id, bool *has_landed,
+                struct error *err);

@@ -128,6 +128,10 @@ static bool take_reply(struct transfer *transfer, struct part part, const struct
     bool landed = reply->status < 300, refused = reply->status >= 207;
     size_t accepted = landed ? count_of(reply->json, "accepted") : 0;
     size_t rejected = landed ? count_of(reply->json, "rejected") : (size_t)(part.end - part.first);
+    struct uuid id;
+    if (job->awaited && landed && reply->status != 200 &&
+        uuid_parse(slice_of(text_of(reply->json, "id")), &id))
+        buf_add(job->awaited, (struct slice){(const char *)&id, sizeof id});
     job->accepted += accepted;
     job->repeated += reply->is_repeat ? accepted : 0;
     job->rejected += rejected;
@@ -297,6 +301,7 @@ static bool send_unlanded(struct transfer *transfer, const struct batch *batch, 
             transfer->next_line = first->line;
             transfer->job->accepted++;
             transfer->job->repeated++;
+            transfer->job->has_skipped = true;
         }
     }
     return send_part(transfer, (struct part){batch, first, batch->marks + batch->count}, err);

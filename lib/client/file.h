@@ -18,11 +18,13 @@ struct send_job {
     const char *path, *charset;
     size_t batch_records, batch_bytes;
     enum send_choice choice;
+    struct buf *awaited; /* optional: gets the struct uuid of each request that may still be in a buffer */
 
     void (*on_problem)(struct send_job *job, const struct send_problem *problem);
     void (*on_progress)(struct send_job *job, uint64_t done, uint64_t total);
 
     /* The outcome. `repeated` are those of the `accepted` that an earlier run had landed. */
+    bool has_skipped; /* records that the ledger has as landed, under ids that it does not keep */
     size_t accepted, repeated, rejected, requests, problems;
 };
 

@@ -79,6 +79,8 @@ static bool open_sinks(struct gateway *gateway, struct error *err)
         struct sink *sink = open_sink(settings, name, entry, err);
         if (!sink)
             return false;
+        if (sink->wrapped)
+            buffer_give_receipts(sink, gateway->receipts);
         gateway->sinks[gateway->sink_count++] = sink;
         if (sink->wrapped)
             buffer_find_columns(sink, &gateway->column_finder);
@@ -110,6 +112,7 @@ static bool open_parts(struct gateway *gateway, struct reporter *reporter, struc
     const struct settings *settings = gateway->settings;
     gateway->state = must_alloc(sizeof *gateway->state);
     *gateway->state = (struct state){settings->state, settings->fleet.postgres ? &settings->fleet : NULL};
+    gateway->receipts = receipts_open(gateway->state, &settings->receipts);
     gateway->budget.limit = (size_t)settings->limits.memory_bytes;
     gateway->workers = pool_new("worker", WORKERS_A_CORE * core_count(), MAX_WAITING_TASKS);
     gateway->waiters = pool_new("waiter", WAITERS, MAX_WAITING_TASKS);
@@ -153,6 +156,8 @@ bool gateway_start(struct gateway *gateway, struct error *err)
     for (size_t i = 0; i < gateway->sink_count; i++)
         if (gateway->sinks[i]->wrapped && !buffer_start(gateway->sinks[i], gateway->quarantine, err))
             return false;
+    if (!receipts_start(gateway->receipts, err))
+        return false;
     watch_start(gateway->watch);
     return true;
 }
@@ -183,6 +188,7 @@ void gateway_release(struct gateway **reference)
     quarantine_close(gateway->quarantine);
     for (size_t i = 0; i < gateway->sink_count; i++)
         sink_close(gateway->sinks[i]);
+    receipts_close(gateway->receipts);
     guard_free(gateway->guard);
     catalog_release(&gateway->catalog);
     if (gateway->state)

@@ -25,6 +25,7 @@ struct gateway {
     size_t sink_count;
     struct sink *quarantine_sink;
     struct quarantine *quarantine;
+    struct receipts *receipts;
     struct guard *guard;
     struct budget budget;
     struct pool *workers;              /* one a core, for work that only computes */

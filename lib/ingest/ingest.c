@@ -39,11 +39,13 @@ enum stage {
     WRITE_CLAIM,
     SAVE_KEY,
     KEEP_REMAINDER, /* of a split */
+    OPEN_RECEIPT,
     DELIVER,
     REVIEW,
     KEEP_FOR_SINKS, /* when only some sinks refused it */
     REFUSE,
     KEEP_BODY,
+    NOTE_RECEIPT,
     SETTLE_CLAIM,
     SETTLE_KEY,
     REPLY,
@@ -97,6 +99,9 @@ struct run {
     bool is_abandoned;     /* nothing of the plan was stored, so the next try starts afresh */
     bool is_final;         /* every record is in every sink or in the quarantine */
 
+    struct receipt_waiter receipt;
+    enum stage after_noting;
+
     struct target *targets;
     size_t target_count;
     atomic_size_t pending;
@@ -119,12 +124,23 @@ static void resume(struct run *run, enum stage stage)
     advance(run);
 }
 
-static enum stage conclude(struct run *run, enum ingest_verdict verdict)
+static enum stage first_to_settle(const struct run *run)
 {
-    run->ingest->result.verdict = verdict;
     if (!run->memory || run->ingest->dry_run)
         return REPLY;
     return run->memory->has_claim || (run->memory->stem && run->is_final) ? SETTLE_CLAIM : SETTLE_KEY;
+}
+
+static bool gets_receipt(const struct run *run)
+{
+    return run->ingest->wants_receipt && !run->ingest->dry_run;
+}
+
+static enum stage conclude(struct run *run, enum ingest_verdict verdict)
+{
+    run->ingest->result.verdict = verdict;
+    run->after_noting = first_to_settle(run);
+    return gets_receipt(run) && verdict != INGEST_FAILED ? NOTE_RECEIPT : run->after_noting;
 }
 
 static enum stage give_up(struct run *run, const struct error *err)
@@ -285,7 +301,8 @@ static enum stage read_claim(struct run *run)
         if (plan.answer && !answer_read(plan.answer, ingest->arena, result, &err))
             return give_up(run, &err);
         result->repeated = run->is_final = true;
-        return SETTLE_KEY;
+        run->after_noting = SETTLE_KEY;
+        return gets_receipt(run) ? NOTE_RECEIPT : SETTLE_KEY;
     }
     if (strcmp(claim.sha256, digest_to_hex(sha256(run->validation.received)).text) != 0) {
         error_set(&err, ERROR_CONFLICT, "an unfinished replay used another body, which may have landed as %s",
@@ -642,7 +659,7 @@ static void on_remainder_kept(struct reject *reject)
         fail(&result->error, result->over_cap ? ERROR_BUSY : ERROR_UNAVAILABLE,
              "nothing landed, because the refused records could not be kept: %s", reject->error.message);
     }
-    resume(run, reject->kept ? DELIVER : conclude(run, INGEST_FAILED));
+    resume(run, reject->kept ? OPEN_RECEIPT : conclude(run, INGEST_FAILED));
 }
 
 static enum stage keep_remainder(struct run *run)
@@ -651,7 +668,7 @@ static enum stage keep_remainder(struct run *run)
     struct destination *remainder = &run->plan.remainder;
     ingest->result.kept = remainder->progress == PROGRESS_STORED;
     if (!run->validation.bad_count || ingest->result.kept)
-        return DELIVER;
+        return OPEN_RECEIPT;
     struct reject *reject =
         new_reject(run, ZONE_BAD_RECORDS, buf_slice(&run->validation.bad), remainder, on_remainder_kept);
     reject->is_split = true;
@@ -660,6 +677,63 @@ static enum stage keep_remainder(struct run *run)
         reject->sinks = ingest->source->sinks;
     quarantine_keep(ingest->gateway->quarantine, reject);
     return SUSPENDED;
+}
+
+/* OPEN_RECEIPT and NOTE_RECEIPT. Both come before the answer is kept under a key, so that whoever is given
+ * that answer again has a receipt too. */
+
+static enum receipt_state state_in(const struct target *target)
+{
+    static const enum receipt_state states[] = {
+        [OUTCOME_STORED] = RECEIPT_LANDED,     [OUTCOME_ALREADY_THERE] = RECEIPT_LANDED,
+        [OUTCOME_BUFFERED] = RECEIPT_BUFFERED, [OUTCOME_REFUSED] = RECEIPT_REFUSED,
+        [OUTCOME_RETRY] = RECEIPT_AWAITED,
+    };
+    return states[target->delivery.outcome];
+}
+
+static void on_noted(struct receipt_waiter *waiter)
+{
+    struct run *run = CONTAINER_OF(waiter, struct run, receipt);
+    resume(run, run->after_noting);
+}
+
+static enum stage note_receipt(struct run *run)
+{
+    const struct ingest *ingest = run->ingest;
+    const struct ingest_result *result = &ingest->result;
+    bool is_refused = result->verdict == INGEST_UNREADABLE || result->verdict == INGEST_INVALID;
+    struct receipt_note notes[TABLE_MAX_SINKS + 1];
+    struct receipt_note whole = {&ingest->origin, ingest->table->name,
+                                 .state = is_refused ? RECEIPT_REFUSED : RECEIPT_LANDED,
+                                 .accepted = result->accepted, .rejected = result->rejected};
+    size_t count = 0;
+    EACH_TARGET(target, run)
+    {
+        struct receipt_note *note = &notes[count++];
+        *note = whole;
+        note->sink = target->sink->name;
+        note->state = state_in(target);
+        note->file = note->state == RECEIPT_LANDED ? target->delivery.file : NULL;
+    }
+    if (!count || is_refused)
+        notes[count++] = whole;
+    /* Where the log has all that the note says, a restart makes the note again. */
+    bool must_wait = !has_lone_buffer(run) || result->verdict != INGEST_BUFFERED;
+    run->receipt.done = on_noted;
+    receipts_note(ingest->gateway->receipts, notes, count, must_wait ? &run->receipt : NULL);
+    return must_wait ? SUSPENDED : run->after_noting;
+}
+
+/* A buffer speaks only for itself, and must not be taken for the whole while another sink lacks the records.
+ */
+static enum stage open_receipt(struct run *run)
+{
+    bool has_buffer = false;
+    EACH_TARGET(target, run)
+    has_buffer |= target->sink->wrapped != NULL;
+    run->after_noting = DELIVER;
+    return gets_receipt(run) && has_buffer && run->target_count > 1 ? note_receipt(run) : DELIVER;
 }
 
 /* DELIVER, to all the sinks at once, and REVIEW what they said. */
@@ -891,11 +965,13 @@ static const struct {
     [WRITE_CLAIM] = {write_claim, MAY_WAIT},
     [SAVE_KEY] = {save_key},
     [KEEP_REMAINDER] = {keep_remainder},
+    [OPEN_RECEIPT] = {open_receipt},
     [DELIVER] = {deliver},
     [REVIEW] = {review},
     [KEEP_FOR_SINKS] = {keep_for_sinks},
     [REFUSE] = {refuse},
     [KEEP_BODY] = {keep_body},
+    [NOTE_RECEIPT] = {note_receipt},
     [SETTLE_CLAIM] = {settle_claim, MAY_WAIT},
     [SETTLE_KEY] = {settle_key},
     [REPLY] = {reply},

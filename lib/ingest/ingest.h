@@ -51,6 +51,7 @@ struct ingest {
                             until `done` */
 
     bool dry_run;
+    bool wants_receipt;
     bool direct;          /* past any disk buffer */
     bool replace;         /* see struct parcel */
     struct latch *cancel; /* see struct parcel */

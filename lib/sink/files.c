@@ -258,6 +258,12 @@ static bool enqueue(struct files_sink *files, struct job *job)
     return true;
 }
 
+const char *files_landed_key(const struct sink *sink, const char *key, struct arena *arena)
+{
+    const char *name = strrchr(key, '/') + 1;
+    return sink->delta ? arena_printf(arena, "%.*spart-%s", (int)(name - key), key, name) : key;
+}
+
 static void files_submit(struct sink *sink, struct delivery *delivery)
 {
     const struct parcel *parcel = delivery->parcel;
@@ -265,6 +271,7 @@ static void files_submit(struct sink *sink, struct delivery *delivery)
     job->delivery = delivery;
     job->queued_ms = clock_steady_ms();
     job->file.key = key_of(sink, parcel, suffix_of(sink, parcel), delivery->arena);
+    delivery->file = files_landed_key(sink, job->file.key, delivery->arena);
     job->file.content = parcel->content;
     job->file.replace = parcel->replace;
     if (parcel->zone != ZONE_INCOMING)

@@ -11,6 +11,9 @@ struct sink *files_open(const struct store_driver *driver, json_t *settings, con
 const char *files_folder(struct sink *sink, const struct parcel *parcel, struct arena *arena);
 const char *files_table_folder(struct sink *sink, enum zone zone, const char *table, struct arena *arena);
 
+/* Where records that were planned for this key lie: a Delta table has names of its own. */
+const char *files_landed_key(const struct sink *sink, const char *key, struct arena *arena);
+
 /* Its "layout" setting. */
 const char *files_layout(struct sink *sink);
 

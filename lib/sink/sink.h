@@ -64,6 +64,7 @@ struct delivery {
     struct delivery *next; /* the sink's, for its queue */
 
     enum outcome outcome;
+    const char *file;   /* set by a sink that keeps files: the key, in the arena */
     struct error error; /* for OUTCOME_RETRY and OUTCOME_REFUSED */
 };
 

@@ -34,6 +34,8 @@ ROUTES = {
     "GET /api/{table}/rejects": ({"write", "admin"}, 200),
     "DELETE /api/{table}/rejects": (ADMIN, 200),
     "POST /api/{table}/rejects/replay": (ADMIN, 200),
+    "GET /api/{table}/deliveries": ({"write", "admin"}, 200),
+    "GET /api/{table}/deliveries/{name}": ({"write", "admin"}, 404),
     "GET /api/{table}/rejects/{name}": ({"write", "admin"}, 404),
     "GET /api/{table}/statistics": ({"read", "admin"}, 200),
     "GET /api/{table}/files": ({"download", "admin"}, 200),
