@@ -37,6 +37,7 @@ sources += files(
   'policy/auth_jwt.c', 'policy/auth_key.c', 'policy/changes.c',
   'policy/edit.c', 'policy/grace.c', 'policy/guard.c', 'policy/issuers.c',
   'policy/keyring.c', 'policy/named_files.c', 'policy/policy.c', 'policy/policy_file.c',
+  'policy/shares.c',
   'policy/signing_key.c', 'policy/splice.c', 'policy/token.c', 'policy/token_cache.c', 'policy/token_rule.c',
 
   'publish/admin.c', 'publish/ckan.c', 'publish/extract.c', 'publish/fields.c', 'publish/landed.c',
@@ -47,7 +48,7 @@ sources += files(
   'pull/pull.c', 'pull/run.c', 'pull/time.c',
 
   'quarantine/claim.c', 'quarantine/index.c', 'quarantine/quarantine.c', 'quarantine/query.c',
-  'quarantine/refresh.c',
+  'quarantine/refresh.c', 'quarantine/tally.c',
 
   'receipts/journal.c', 'receipts/note.c', 'receipts/packs.c', 'receipts/receipts.c',
 

@@ -2,5 +2,3 @@ sources += files(
   'app.c', 'exchange.c', 'listener.c', 'loop.c',
   'respond.c', 'router.c', 'routes.c', 'seats.c', 'tls.c',
 )
-
-sources += files('../lib/policy/shares.c', '../lib/quarantine/tally.c')
