@@ -249,7 +249,8 @@ static enum exit_code run_replay(struct call *call)
     SCOPED(scene_release) struct scene scene = {0};
     SCOPED(buf_release) struct buf corrected = {0};
     struct error err;
-    if (!set_scene(&scene, call, &err) || !call_table(scene.catalog, call->arguments.items[0], &err) ||
+    if (!set_scene(&scene, call, &err) ||
+        !(scene.table = call_table(scene.catalog, call->arguments.items[0], &err)) ||
         !require_selection(call, &scene.selection, "a provider may have sent the same data again already",
                            &err))
         return call_failed(&err);

@@ -204,7 +204,7 @@ static enum exit_code compare(struct call *call, const struct schema *before, st
     bool has_columns = call_has(call, "columns") || (trial->table && table_is_typed(trial->table));
     json_auto_t *column_rows = json_array();
     breaks |= has_columns && compare_columns(call, before, trial, rows, column_rows);
-    bool tries_landed = call_has(call, "against") && table_file_sink(trial->table);
+    bool tries_landed = trial->table && call_has(call, "against") && table_file_sink(trial->table);
     trial->errors = errors;
     trial->prints = !call_has(call, "json");
     if (trial->prints && json_array_size(rows))

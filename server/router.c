@@ -19,7 +19,7 @@ struct match {
 /* Percent-decodes into the arena. NULL if the text is malformed or holds a NUL. */
 static const char *url_decode(struct arena *arena, struct slice text)
 {
-    if (!memchr(text.ptr, '%', text.len))
+    if (!text.ptr || !memchr(text.ptr, '%', text.len))
         return arena_text(arena, text);
     SCOPED(buf_release) struct buf decoded = {0};
     if (!percent_decode(&decoded, text) || strlen(buf_text(&decoded)) != decoded.len)

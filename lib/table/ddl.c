@@ -419,8 +419,8 @@ static const char *for_snowflake(struct sql *sql)
     static const char *const formats[] = {
         [DDL_JSONL] = "PATTERN = '.*[.]json([.]gz)?'\nFILE_FORMAT = (TYPE = JSON)",
         [DDL_PARQUET] = "PATTERN = '.*[.]parquet'\nFILE_FORMAT = (TYPE = PARQUET USE_LOGICAL_TYPE = TRUE)",
-        [DDL_DELTA] = "FILE_FORMAT = (TYPE = PARQUET USE_LOGICAL_TYPE = TRUE)\nTABLE_FORMAT = DELTA\n"
-                      "REFRESH_ON_CREATE = FALSE",
+        [DDL_DELTA] = ("FILE_FORMAT = (TYPE = PARQUET USE_LOGICAL_TYPE = TRUE)\nTABLE_FORMAT = DELTA\n"
+                       "REFRESH_ON_CREATE = FALSE"),
     };
     const struct ddl_table *table = sql->table;
     const struct column *root = &table->columns->root;

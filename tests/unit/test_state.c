@@ -109,6 +109,7 @@ static void a_later_format_is_refused_by_name(void **context)
     struct scene *scene = *context;
     struct error err;
     SCOPED(db_release) struct db *db = connect_to(&scene->states[0]);
+    assert_int_equal(count_things(db), 0);
     struct db_file earlier = things_db;
     earlier.migrations = (const char *const[]){migrations[0], NULL};
     assert_null(state_connect(&scene->states[1], &earlier, &err));
