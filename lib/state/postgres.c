@@ -522,6 +522,16 @@ bool postgres_probe(const struct fleet_settings *fleet, const struct db_file *co
                 "the fleet's database: this user may not make tables in the schema %s", fleet->schema);
 }
 
+/* libpq ends a URL's password at the first '@' or '/', takes the rest for a host, port or database, and
+ * quotes those in its messages. */
+static bool has_split_password(const char *text)
+{
+    const char *rest = slice_starts_with(slice_of(text), SLICE("postgres")) ? strstr(text, "://") : NULL;
+    rest = rest ? strpbrk(rest + strlen("://"), "@/") : NULL;
+    rest = rest ? strpbrk(rest + 1, "@?") : NULL;
+    return rest && *rest == '@';
+}
+
 bool postgres_check_settings(const struct fleet_settings *fleet, const struct option_scope *scope,
                              struct error *err)
 {
@@ -531,6 +541,10 @@ bool postgres_check_settings(const struct fleet_settings *fleet, const struct op
     if (!options || !fleet->postgres[0])
         return option_fail(scope, "postgres", err,
                            "must be a connection string, such as postgresql://landfall@db/landfall");
+    if (has_split_password(fleet->postgres))
+        return option_fail(
+            scope, "postgres", err,
+            "has an '@' or '/' in its user or password: write %%40 and %%2F, or use password_file");
     size_t length = strlen(fleet->schema);
     return (length && length < 64 && islower((unsigned char)fleet->schema[0]) &&
             strspn(fleet->schema, "abcdefghijklmnopqrstuvwxyz0123456789_") == length) ||

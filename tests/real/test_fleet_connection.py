@@ -2,6 +2,9 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
+import pytest
 
 from support.fleet import new_fleet  # noqa: F401
 from support.gateway import wait_for
@@ -92,3 +95,14 @@ def test_replicas_that_start_together_make_the_tables_once(new_fleet, database):
     assert [keyed_status(client, "one") for client in clients] == [200] * 5
     assert len(fleet.landed("meal")) == 1
     assert [event for each in fleet for event in each.events() if event["level"] != "info"] == []
+
+
+@pytest.mark.parametrize("password", ["hunter/two", "one@hunter", "12/hunter", "hunter?@two"])
+def test_a_password_that_a_url_would_split_is_named_and_not_shown(new_gateway, password):
+    url = "postgresql://landfall:{}@127.0.0.1:1/landfall?application_name=a@b"
+    gateway = new_gateway(fleet={"postgres": url.format(password)})
+    done = gateway.run("check", code=None)
+    said = done.stdout + done.stderr
+    assert done.returncode and "fleet.postgres" in said and "hunter" not in said
+    gateway.configure(fleet={"postgres": url.format(quote(password, safe=""))})
+    gateway.run("check")
