@@ -157,11 +157,25 @@ static bool is_in_state(const json_t *receipt, const char *state)
     return strcmp(document_string(receipt, "state"), state) == 0;
 }
 
+/* A list of times to come can be incomplete only for a replica that is down, and not for an old power cut,
+ * which takes no buffer's receipts. */
+static bool check_all_are_up(const struct send_client *client, const char *table, struct error *err)
+{
+    json_auto_t *page =
+        get_receipts(client, table, "?since=", time_format(clock_now_ms() + DAY_MS).text, err);
+    if (json_is_false(json_object_get(page, "complete")))
+        return fail(err, ERROR_UNAVAILABLE,
+                    "cannot tell whether all that was sent before has landed, as a replica is down");
+    return page != NULL;
+}
+
 bool send_find_buffered(const struct send_client *client, const char *table, struct buf *ids,
                         struct error *err)
 {
     for (struct uuid cursor = {0}, id;;) {
         json_auto_t *page = get_receipts(client, table, "?cursor=", cursor.text, err);
+        if (json_is_false(json_object_get(page, "complete")) && !check_all_are_up(client, table, err))
+            return false;
         size_t i;
         json_t *receipt;
         json_array_foreach (json_object_get(page, "deliveries"), i, receipt)

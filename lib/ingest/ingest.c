@@ -703,8 +703,14 @@ static enum stage note_receipt(struct run *run)
     const struct ingest *ingest = run->ingest;
     const struct ingest_result *result = &ingest->result;
     bool is_refused = result->verdict == INGEST_UNREADABLE || result->verdict == INGEST_INVALID;
+    /* A replay amends the receipt of the request that was refused, or leaves it as it is. */
+    struct origin origin = ingest->origin;
+    if (ingest->source && is_refused)
+        return run->after_noting;
+    if (ingest->source)
+        origin.id = ingest->source->id;
     struct receipt_note notes[TABLE_MAX_SINKS + 1];
-    struct receipt_note whole = {&ingest->origin, ingest->table->name,
+    struct receipt_note whole = {&origin, ingest->table->name,
                                  .state = is_refused ? RECEIPT_REFUSED : RECEIPT_LANDED,
                                  .accepted = result->accepted, .rejected = result->rejected};
     size_t count = 0;
@@ -716,7 +722,7 @@ static enum stage note_receipt(struct run *run)
         note->state = state_in(target);
         note->file = note->state == RECEIPT_LANDED ? target->delivery.file : NULL;
     }
-    if (!count || is_refused)
+    if (!count || is_refused || ingest->source)
         notes[count++] = whole;
     /* Where the log has all that the note says, a restart makes the note again. */
     bool must_wait = !has_lone_buffer(run) || result->verdict != INGEST_BUFFERED;

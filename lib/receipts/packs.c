@@ -196,9 +196,12 @@ static json_t *describe(const struct note *first, const struct note *end, bool s
     bool is_in[RECEIPT_LANDED + 1] = {0};
     uint64_t records = 0, rejected = 0; /* a log knows only of the records that it has */
     for (const struct note *note = first; note < end; note++) {
-        records = MAX(records, note->entry.accepted + note->entry.rejected);
-        rejected = MAX(rejected, note->entry.rejected);
-        if (note > first && strcmp(note->head->sink, note[-1].head->sink) == 0)
+        bool is_outdated = note > first && strcmp(note->head->sink, note[-1].head->sink) == 0;
+        if (!is_outdated || note->head->state != RECEIPT_REFUSED) { /* a replay counts afresh */
+            records = MAX(records, note->entry.accepted + note->entry.rejected);
+            rejected = MAX(rejected, note->entry.rejected);
+        }
+        if (is_outdated)
             continue;
         is_in[note->head->state] = true;
         if (sinks && note->head->sink[0] && note->head->state != RECEIPT_AWAITED)

@@ -114,6 +114,7 @@ static bool load(struct rerun *rerun, struct error *err)
             replay->corrected ? replay->corrected_encoding : reason_text(entry, "content_encoding"),
         .arena = &rerun->arena,
         .dry_run = replay->dry_run,
+        .wants_receipt = !rerun->source.is_split && !sinks.count, /* other rejects have ids of their own */
         .direct = true,
         .cancel = replay->selection.cancel,
         .source = &rerun->source,

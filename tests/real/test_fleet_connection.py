@@ -84,7 +84,10 @@ def test_tls_verifies_the_server(new_fleet, postgres, database, tmp_path):
     fleet.start()
     assert [keyed_status(acme, key) for key in "aab"] == [200] * 3
     assert len(fleet.landed("meal")) == 2
-    ours = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'landfall'"
+    ours = (
+        "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)"
+        " WHERE application_name = 'landfall'"
+    )
     assert database.run(ours) == [(True,)]
 
 

@@ -262,3 +262,32 @@ def test_receipts_come_into_a_fleet_and_wait_out_its_database(new_fleet):
     first.env["FLEET_URL"] = url
     fleet.start()
     assert [ask(acme[1], each).json["state"] for each in sent] == ["landed", "landed"]
+
+
+def test_a_refused_body_that_is_replayed_has_landed(new_gateway):
+    gateway = serving(new_gateway)
+    sent = gateway.acme.post("meal", [{"id": 1}, {"id": "x"}], {"Idempotency-Key": "k"})
+    refused = ask(gateway.acme, sent).json
+    gateway.run("rejects", "replay", "meal", "--all", code=None)
+    assert listed(gateway.acme) == [refused] and refused["state"] == "refused"
+
+    gateway.add_table("meal", {"type": "object"})
+    gateway.run("rejects", "replay", "meal", "--all")
+    again = gateway.acme.post("meal", [{"id": 1}, {"id": "x"}], {"Idempotency-Key": "k"})
+    landed = refused | {"state": "landed", "accepted": 2, "rejected": 0}
+    assert listed(gateway.acme) == [ask(gateway.acme, again).json] == [landed]
+    (file,) = gateway.files("incoming", "meal")
+    assert ask(gateway.admin, sent).json["sinks"][0]["file"] == f"incoming/meal/{file.name}"
+
+
+def test_send_does_not_take_a_dead_replicas_silence_for_a_landing(new_fleet):
+    fleet, acme = a_fleet(new_fleet)
+    fleet.start()[1].write("meals.jsonl", '{"id":1}\n')
+    send = ["send", "--wait", "--url", fleet[1].url, "--key", acme[1].key, "meal", "meals.jsonl"]
+    fleet[1].run(*send)
+    fleet[0].kill()
+    assert "a replica is down" in fleet[1].run(*send, code=1).stderr
+    fleet[0].write("state/receipts/running", "another boot\n")
+    fleet[0].start()
+    fleet[1].run(*send)
+    assert fleet.landed("meal") == [{"id": 1}]
