@@ -65,6 +65,11 @@ static enum exit_code run(struct call *call)
     progress_end();
     if (!ok)
         return call_failed(&err);
+    if (conversion.files_skipped)
+        print_line(
+            stderr,
+            "landfall: warning: %lld files were left out, as their names do not end in .json or .json.gz",
+            (long long)conversion.files_skipped);
     json_int_t files = (json_int_t)conversion.files, records = (json_int_t)conversion.records,
                before = (json_int_t)conversion.files_before;
     if (call_has(call, "json"))

@@ -351,6 +351,7 @@ static bool count_file(void *context, const struct store_entry *entry, struct er
 {
     struct run *run = context;
     struct sink *to = run->conversion->to;
+    run->conversion->files_skipped += !holds_json(entry->key);
     if (!holds_json(entry->key) || run->files_listed++)
         return true;
     /* Two sinks may be one folder under two names. */

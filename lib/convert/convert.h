@@ -14,6 +14,7 @@ struct conversion {
 
     uint64_t files, records; /* that this run converted */
     uint64_t files_before;   /* that earlier ones had */
+    uint64_t files_skipped;  /* whose names are not those of JSON Lines */
 };
 
 bool convert_run(struct conversion *conversion, struct error *err);

@@ -376,6 +376,7 @@ static void merge_column(struct columns *columns, struct column *out, const stru
     out->key = keep(columns, existing->key);
     out->metadata = keep(columns, existing->metadata);
     out->by_key = (struct map){0};
+    out->assumes_utc |= wanted && wanted->assumes_utc; /* it tells how to write, and not what is stored */
     column_add_children(columns, out, existing->child_count + wanted_count);
     out->child_count = existing->child_count;
     for (size_t i = 0; i < wanted_count; i++) {

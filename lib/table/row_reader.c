@@ -161,7 +161,9 @@ static bool is_updated(const struct column *column, const struct parquet_value *
     SCOPED(buf_release) struct buf now = {0};
     SCOPED(buf_release) struct buf landed = {0};
     struct parquet_value nearest = {0};
-    scalar_from_node(column, rescue->value, &nearest);
+    struct column lenient = *column;
+    lenient.assumes_utc = true; /* the table does not say whether this row's writer did */
+    scalar_from_node(&lenient, rescue->value, &nearest);
     scalar_write(&now, column, value);
     if (nearest.present)
         scalar_write(&landed, column, &nearest);

@@ -549,3 +549,26 @@ def test_a_property_cannot_take_the_name_of_the_part_column(new_gateway, lake):
     gateway = lake.gateway(new_gateway)
     gateway.add_table("meal", with_properties(_landfall_part={"type": "string"}))
     assert "_landfall_part" in gateway.run("check", code=2).stderr
+
+
+def test_a_timestamp_column_that_is_named_later_takes_naive_times(new_gateway, lake):
+    gateway = lake.gateway(new_gateway).start()
+    land(gateway, 1)
+    gateway.add_table("meal", naive_times=True, columns={"/eaten_at": "timestamp"})
+    land(gateway, {"id": 2, "eaten_at": "2026-03-01T08:15:00.0000001"})
+    assert lake.rows()[1]["eaten_at"] == datetime.datetime(2026, 3, 1, 8, 15, tzinfo=datetime.UTC)
+    assert cat(gateway)[1]["eaten_at"] == "2026-03-01T08:15:00.0000001"
+
+
+def test_convert_says_that_it_left_files_out(new_gateway, lake):
+    gateway = meal_gateway(
+        new_gateway,
+        sinks={"landing": lake.settings, "old": {"type": "local", "path": "old"}},
+        table={"sinks": ["landing"]},
+    )
+    gateway.write("old/incoming/meal/a.json", '{"id":1}\n')
+    gateway.write("old/incoming/meal/b.jsonl", '{"id":2}\n')
+    assert (
+        "1 files were left out" in gateway.run("convert", "meal", "--from", "old", "--to", "landing").stderr
+    )
+    assert lake.ids() == [1]
