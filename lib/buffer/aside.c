@@ -102,7 +102,7 @@ bool aside_keep_damage(const struct backlog_config *config, struct scanner *scan
         announce(config, "buffer_damaged", path, damage->extent,
                  arena_text(&arena, (struct slice){message, strlen(message) - 1}));
     }
-    struct receipt_keeper *keeper = config->receipts;
+    struct key_keeper *keeper = config->keys;
     return !keeper || !keeper->forget ||
            seal_forget_keys(config->folder, segment, damage->extent, keeper, config->sink->name, err);
 }

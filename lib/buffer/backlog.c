@@ -149,11 +149,11 @@ static bool write_group(struct backlog *backlog, struct delivery *group, uint64_
     return durable;
 }
 
-static void note_receipts(const struct backlog_config *config, const struct delivery *group)
+static void note_keys(const struct backlog_config *config, const struct delivery *group)
 {
-    for (; config->receipts && group; group = group->next)
-        if (group->parcel->receipt.len)
-            config->receipts->note(config->receipts, config->sink->name, group->parcel);
+    for (; config->keys && group; group = group->next)
+        if (group->parcel->key_tag.len)
+            config->keys->note(config->keys, config->sink->name, group->parcel);
 }
 
 /* `failure` is NULL for a group that is durable. */
@@ -180,7 +180,7 @@ static void commit(struct backlog *backlog, struct delivery *group, uint64_t byt
     struct error err;
     bool durable = write_group(backlog, group, bytes, &err);
     if (durable)
-        note_receipts(backlog->config, group); /* before the drain can see the group, and let go of it */
+        note_keys(backlog->config, group); /* before the drain can see the group, and let go of it */
     else if (backlog->appender.fd < 0)
         seal(backlog);
     publish(backlog, bytes, durable ? NULL : &err);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/buffer/column_files.h"
-#include "lib/buffer/receipts.h"
+#include "lib/buffer/key_keeper.h"
 #include "lib/buffer/segment.h"
 #include "lib/receipts/receipts.h"
 
@@ -11,9 +11,9 @@ struct backlog_config {
     struct sink *sink; /* in whose name deliveries end */
     const char *folder;
     int64_t flush_ms, file_bytes, max_bytes;
-    struct receipt_keeper *receipts; /* may be NULL */
-    struct receipts *notes;          /* may be NULL */
-    struct column_finder *columns;   /* may be NULL */
+    struct key_keeper *keys;       /* may be NULL */
+    struct receipts *receipts;     /* may be NULL */
+    struct column_finder *columns; /* may be NULL */
 };
 
 /* Says what has become of an entry, for its request's receipt. `file` may be NULL. Blocks. */
@@ -21,7 +21,7 @@ static inline void note_entry(const struct backlog_config *config, const struct 
                               enum receipt_state state, const char *file)
 {
     if (entry->zone == ZONE_INCOMING)
-        receipts_note_in_bulk(config->notes,
+        receipts_note_in_bulk(config->receipts,
                               &(struct receipt_note){&entry->origin, entry->table, config->sink->name, file,
                                                      state, entry->records});
 }

@@ -180,9 +180,9 @@ struct sink *buffer_open(struct sink *wrapped, json_t *settings, const struct op
     return NULL;
 }
 
-void buffer_keep_receipts(struct sink *sink, struct receipt_keeper *keeper)
+void buffer_keep_keys(struct sink *sink, struct key_keeper *keeper)
 {
-    buffer_of(sink)->config.receipts = keeper;
+    buffer_of(sink)->config.keys = keeper;
 }
 
 void buffer_find_columns(struct sink *sink, struct column_finder *finder)
@@ -192,7 +192,7 @@ void buffer_find_columns(struct sink *sink, struct column_finder *finder)
 
 void buffer_give_receipts(struct sink *sink, struct receipts *receipts)
 {
-    buffer_of(sink)->config.notes = receipts;
+    buffer_of(sink)->config.receipts = receipts;
 }
 
 /* On a thread of its own, as the drain may be stuck in the very outage that these gauges are to show. */

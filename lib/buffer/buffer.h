@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/buffer/column_files.h"
-#include "lib/buffer/receipts.h"
+#include "lib/buffer/key_keeper.h"
 #include "lib/quarantine/quarantine.h"
 #include "lib/receipts/receipts.h"
 #include "lib/sink/sink.h"
@@ -12,8 +12,8 @@
 struct sink *buffer_open(struct sink *wrapped, json_t *settings, const struct option_scope *scope,
                          const char *state_folder, struct error *err);
 
-/* Call it before the start. The keeper is used by deliveries that have a receipt, and by the drain. */
-void buffer_keep_receipts(struct sink *sink, struct receipt_keeper *keeper);
+/* Call it before the start. The keeper is used by deliveries that have a key tag, and by the drain. */
+void buffer_keep_keys(struct sink *sink, struct key_keeper *keeper);
 
 /* Likewise. Only the drain uses the finder. */
 void buffer_find_columns(struct sink *sink, struct column_finder *finder);

@@ -32,7 +32,7 @@ static bool route_of(const struct parcel *parcel, struct buf *route)
 static bool has_keyed_route(const struct map *by_route, const struct parcel *parcel, struct buf *route,
                             bool is_wanted)
 {
-    if (!parcel->receipt.len)
+    if (!parcel->key_tag.len)
         return false;
     size_t plain = route->len;
     buf_add_text(route, " keyed");
@@ -169,7 +169,7 @@ static bool survey_entry(struct survey *survey, const struct find *find, struct 
                                         .version = keep_text(survey, find->parcel.version),
                                         .columns_id = keep_text(survey, find->parcel.columns_id)};
     buf_add(&bundle->extents, (struct slice){(const char *)&find->content, sizeof find->content});
-    bundle->must_wait |= flush->keys_wait && find->parcel.receipt.len;
+    bundle->must_wait |= flush->keys_wait && find->parcel.key_tag.len;
     bundle->bytes += extent_size(find->content);
     return buf_check(route, err) && buf_check(&bundle->extents, err) &&
            add_sender(survey, bundle, &find->parcel, err);
@@ -440,7 +440,7 @@ static bool write_bundles(const struct survey *survey, struct error *err)
             note_landed(flush, bundle);
     if (!changed || (ok && !flush->has_singles && !flush->keys_wait))
         return ok;
-    receipts_sync(flush->config->notes);
+    receipts_sync(flush->config->receipts);
     /* The segment will stay for a while, in which a reader may take the finished files away. */
     return checkpoint_save(&flush->checkpoint, err) && ok;
 }

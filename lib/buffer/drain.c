@@ -46,23 +46,23 @@ static void put_down(struct drain *drain)
 
 static bool is_in_fleet(const struct flush *flush)
 {
-    return flush->config->receipts && flush->config->receipts->is_surplus;
+    return flush->config->keys && flush->config->keys->is_surplus;
 }
 
 /* A fleet's are saved before a segment is shipped, and an outage then holds back only what has a key. */
 static bool save_keys(const struct flush *flush, struct error *err)
 {
-    struct receipt_keeper *keeper = flush->config->receipts;
+    struct key_keeper *keeper = flush->config->keys;
     return !keeper || is_in_fleet(flush) || keeper->save(keeper, err);
 }
 
-/* Receipts first: a log with nothing left to deliver may be given up, and must not have the only copy of one.
+/* Keys first: a log with nothing left to deliver may be given up, and must not have the only copy of one.
  */
 static bool save_place(struct drain *drain, struct error *err)
 {
     struct flush *flush = &drain->flush;
     if (flush->has_moved)
-        receipts_sync(flush->config->notes);
+        receipts_sync(flush->config->receipts);
     if (flush->has_moved && !(save_keys(flush, err) && checkpoint_save(&flush->checkpoint, err)))
         return false;
     flush->has_moved = flush->has_given_up = false;
@@ -143,7 +143,7 @@ static bool remove_segment(struct drain *drain, struct error *err)
     SCOPED(heap_release) char *seal = segment_side_path(config->folder, &flush->scanner.segment, SEAL_ENDING);
     SCOPED(heap_release)
     char *own = segment_side_path(config->folder, &flush->scanner.segment, CHECKPOINT_ENDING);
-    receipts_sync(config->notes);
+    receipts_sync(config->receipts);
     if (!save_keys(flush, err) || !remove_file(config->folder, seal, err) ||
         !remove_file(config->folder, flush->scanner.path, err))
         return false;
@@ -162,7 +162,7 @@ static bool ship(struct drain *drain, const struct backlog_front *front, struct 
     if (!pick_up(drain, front, err))
         return false;
     struct error why;
-    flush->keys_wait = is_in_fleet(flush) && !flush->config->receipts->save(flush->config->receipts, &why);
+    flush->keys_wait = is_in_fleet(flush) && !flush->config->keys->save(flush->config->keys, &why);
     bool keeps_files = flush->sink->store != NULL;
     if (keeps_files && checkpoint_floor(checkpoint, flush->blocked) < checkpoint->segment.size &&
         !bundle_ship(flush, err))

@@ -23,7 +23,7 @@ enum field {
     FIELD_KEY_POINTER,
     FIELD_FOLDER,
     FIELD_REASON, /* records have none, and keep their columns' id here */
-    FIELD_RECEIPT,
+    FIELD_KEY_TAG,
     FIELD_COUNT,
 };
 
@@ -61,7 +61,7 @@ static size_t gather_fields(const struct parcel *parcel, struct slice fields[FIE
     fields[FIELD_KEY_POINTER] = text_field(parcel->key_pointer);
     fields[FIELD_FOLDER] = text_field(parcel->folder);
     fields[FIELD_REASON] = parcel->columns ? text_field(parcel->columns->id.text) : parcel->reason;
-    fields[FIELD_RECEIPT] = parcel->receipt;
+    fields[FIELD_KEY_TAG] = parcel->key_tag;
     size_t size = sizeof(struct stored_labels);
     for (size_t i = 0; i < FIELD_COUNT; i++)
         size += fields[i].len;
@@ -149,7 +149,7 @@ bool entry_read_labels(struct slice labels, struct parcel *out)
         .zone = fixed.zone,
         .replace = fixed.replace,
         .reason = fields[FIELD_REASON],
-        .receipt = fields[FIELD_RECEIPT],
+        .key_tag = fields[FIELD_KEY_TAG],
     };
     if (fixed.zone == ZONE_INCOMING && is_columns_id(out->reason)) {
         out->columns_id = out->reason.ptr;

@@ -20,9 +20,9 @@ static bool deal_with_gap(struct flush *flush, const struct find *gap, struct er
 
 static bool is_surplus(struct flush *flush, const struct parcel *parcel)
 {
-    struct receipt_keeper *keeper = flush->config->receipts;
-    flush->has_keys |= parcel->receipt.len > 0;
-    return parcel->receipt.len && keeper && keeper->is_surplus &&
+    struct key_keeper *keeper = flush->config->keys;
+    flush->has_keys |= parcel->key_tag.len > 0;
+    return parcel->key_tag.len && keeper && keeper->is_surplus &&
            keeper->is_surplus(keeper, flush->config->sink->name, parcel);
 }
 

@@ -7,7 +7,7 @@
 #include "lib/buffer/segment.h"
 
 /* So that memory does not grow with the backlog. */
-enum { RECEIPTS_A_SAVE = 4096 };
+enum { KEYS_A_SAVE = 4096 };
 
 /* Cuts the segment to where its plan ends, and gives the offset before which all is delivered. */
 static bool read_progress(const char *folder, struct segments *log, size_t index, uint64_t *delivered,
@@ -25,7 +25,7 @@ static bool read_progress(const char *folder, struct segments *log, size_t index
 static bool read_through(const struct backlog_config *config, struct scanner *scanner, uint64_t delivered,
                          uint64_t *sound_end, struct error *err)
 {
-    struct receipt_keeper *keeper = config->receipts;
+    struct key_keeper *keeper = config->keys;
     size_t noted = 0;
     for (struct find find; scanner_next(scanner, &find, err);) {
         if (find.kind == FOUND_END)
@@ -38,10 +38,10 @@ static bool read_through(const struct backlog_config *config, struct scanner *sc
         *sound_end = find.extent.end;
         if (find.extent.end > delivered)
             note_entry(config, &find.parcel, RECEIPT_BUFFERED, NULL);
-        if (!keeper || !find.parcel.receipt.len)
+        if (!keeper || !find.parcel.key_tag.len)
             continue;
         keeper->note(keeper, config->sink->name, &find.parcel);
-        if (++noted % RECEIPTS_A_SAVE == 0)
+        if (++noted % KEYS_A_SAVE == 0)
             keeper->save(keeper, err);
     }
     return false;
@@ -83,8 +83,8 @@ bool recover_log(const struct backlog_config *config, struct arena *arena, struc
         if (!read_progress(config->folder, out, i, &delivered, err) ||
             !recover_segment(config, &out->items[i], delivered, err))
             return false;
-        if (config->receipts)
-            config->receipts->save(config->receipts, err);
+        if (config->keys)
+            config->keys->save(config->keys, err);
     }
     return true;
 }

@@ -4,7 +4,7 @@
 #include "lib/buffer/backlog.h"
 #include "lib/buffer/buffer.h"
 
-/* For the log's new owner: makes the segments safe to rely on, tells the keeper of their receipts, and sets
+/* For the log's new owner: makes the segments safe to rely on, tells the keeper of their keys, and sets
  * damage aside. What a failing disk keeps it from doing is left to the drain. */
 bool recover_log(const struct backlog_config *config, struct arena *arena, struct segments *out,
                  struct error *err);

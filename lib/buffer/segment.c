@@ -48,7 +48,7 @@ static struct mark mark_new(enum mark_kind kind, uint64_t end, const struct parc
 {
     struct mark mark = {htole64(end), (uint8_t)kind};
     if (parcel) {
-        memcpy(&mark.key, parcel->receipt.ptr, sizeof mark.key);
+        memcpy(&mark.key, parcel->key_tag.ptr, sizeof mark.key);
         memcpy(mark.id, parcel->origin.id.text, sizeof mark.id);
     }
     mark.checksum = checksum_of(&mark);
@@ -87,7 +87,7 @@ void seal_add_keys(struct seal *seal, const struct delivery *group, uint64_t off
     SCOPED(buf_release) struct buf marks = {0};
     for (; group; group = group->next) {
         offset += entry_size(group->parcel);
-        if (group->parcel->receipt.len < sizeof(struct digest))
+        if (group->parcel->key_tag.len < sizeof(struct digest))
             continue;
         struct mark mark = mark_new(MARK_KEY, offset, group->parcel);
         buf_add(&marks, (struct slice){(const char *)&mark, sizeof mark});
@@ -128,7 +128,7 @@ static bool is_key_within(const struct mark *mark, struct extent extent)
 }
 
 bool seal_forget_keys(const char *folder, const struct segment *segment, struct extent lost,
-                      struct receipt_keeper *keeper, const char *sink, struct error *err)
+                      struct key_keeper *keeper, const char *sink, struct error *err)
 {
     uint64_t size;
     SCOPED(fd_release) int fd = open_seal(folder, segment, O_RDWR, &size);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/buffer/entry.h"
-#include "lib/buffer/receipts.h"
+#include "lib/buffer/key_keeper.h"
 
 struct segment {
     uint64_t number;
@@ -68,4 +68,4 @@ void seal_close(struct seal *seal, uint64_t end, bool is_final);
 
 /* Has the keeper forget, for good and once only, the keys of the entries that lay in that extent. */
 bool seal_forget_keys(const char *folder, const struct segment *segment, struct extent lost,
-                      struct receipt_keeper *keeper, const char *sink, struct error *err);
+                      struct key_keeper *keeper, const char *sink, struct error *err);

@@ -6,7 +6,7 @@
 #include "lib/state/lease.h"
 
 struct idempotency {
-    struct receipt_keeper keeper;
+    struct key_keeper keeper;
     struct sink *const *sinks;
     size_t sink_count;
     struct state *state;
@@ -20,62 +20,62 @@ struct hold {
     struct uuid session; /* empty unless the key is claimed in a fleet */
 };
 
-/* A receipt is this, then an answer that ends in a NUL. The answer is empty unless the log that has the
- * receipt is the table's only sink. */
-struct receipt_head {
+/* A key tag is this, then an answer that ends in a NUL. The answer is empty unless the log that has the
+ * key tag is the table's only sink. */
+struct key_tag_head {
     struct digest key, body;
 };
 
-static bool read_receipt(const struct parcel *parcel, struct key_store_entry *out)
+static bool read_key_tag(const struct parcel *parcel, struct key_store_entry *out)
 {
-    struct receipt_head head;
-    struct slice receipt = parcel->receipt;
-    if (parcel->zone != ZONE_INCOMING || receipt.len <= sizeof head || receipt.ptr[receipt.len - 1] != '\0')
+    struct key_tag_head head;
+    struct slice key_tag = parcel->key_tag;
+    if (parcel->zone != ZONE_INCOMING || key_tag.len <= sizeof head || key_tag.ptr[key_tag.len - 1] != '\0')
         return false;
-    memcpy(&head, receipt.ptr, sizeof head);
-    const char *answer = receipt.ptr + sizeof head;
+    memcpy(&head, key_tag.ptr, sizeof head);
+    const char *answer = key_tag.ptr + sizeof head;
     *out = (struct key_store_entry){head.key, head.body, parcel->origin.id, parcel->origin.time_ms,
                                     *answer ? answer : NULL};
     return true;
 }
 
-struct slice idempotency_receipt(const struct key_store_entry *entry, const char *answer, struct arena *arena)
+struct slice idempotency_key_tag(const struct key_store_entry *entry, const char *answer, struct arena *arena)
 {
-    struct receipt_head head = {entry->key, entry->body};
+    struct key_tag_head head = {entry->key, entry->body};
     struct slice text = slice_of(answer);
-    char *receipt = arena_alloc(arena, sizeof head + text.len + 1);
-    memcpy(receipt, &head, sizeof head);
-    memcpy(receipt + sizeof head, text.ptr, text.len);
-    return (struct slice){receipt, sizeof head + text.len + 1};
+    char *key_tag = arena_alloc(arena, sizeof head + text.len + 1);
+    memcpy(key_tag, &head, sizeof head);
+    memcpy(key_tag + sizeof head, text.ptr, text.len);
+    return (struct slice){key_tag, sizeof head + text.len + 1};
 }
 
-static struct idempotency *keys_of(struct receipt_keeper *keeper)
+static struct idempotency *keys_of(struct key_keeper *keeper)
 {
     return CONTAINER_OF(keeper, struct idempotency, keeper);
 }
 
-static void note_receipt(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel)
+static void note_key_tag(struct key_keeper *keeper, const char *sink, const struct parcel *parcel)
 {
     struct key_store_entry entry;
-    if (read_receipt(parcel, &entry)) {
+    if (read_key_tag(parcel, &entry)) {
         entry.held_by = sink;
         key_store_note(keys_of(keeper)->key_store, KEY_STORE_MERGE, &entry);
     }
 }
 
-static void forget_receipt(struct receipt_keeper *keeper, const char *sink, const struct digest *key,
+static void forget_key_tag(struct key_keeper *keeper, const char *sink, const struct digest *key,
                            const struct uuid *id)
 {
     key_store_note(keys_of(keeper)->key_store, KEY_STORE_LOST,
                    &(struct key_store_entry){.key = *key, .id = *id, .held_by = sink});
 }
 
-static bool save_receipts(struct receipt_keeper *keeper, struct error *err)
+static bool save_key_tags(struct key_keeper *keeper, struct error *err)
 {
     return key_store_save(keys_of(keeper)->key_store, err);
 }
 
-static bool is_surplus(struct receipt_keeper *keeper, const char *sink, const struct parcel *parcel)
+static bool is_surplus(struct key_keeper *keeper, const char *sink, const struct parcel *parcel)
 {
     return key_store_is_surplus(keys_of(keeper)->key_store, sink, &parcel->origin.id);
 }
@@ -87,17 +87,17 @@ struct idempotency *idempotency_open(struct state *state, int64_t ttl_ms, struct
     if (!key_store)
         return NULL;
     struct idempotency *keys = must_alloc(sizeof *keys);
-    keys->keeper = (struct receipt_keeper){.note = note_receipt,
-                                           .save = save_receipts,
-                                           .forget = forget_receipt,
-                                           .is_surplus = state->fleet ? is_surplus : NULL};
+    keys->keeper = (struct key_keeper){.note = note_key_tag,
+                                       .save = save_key_tags,
+                                       .forget = forget_key_tag,
+                                       .is_surplus = state->fleet ? is_surplus : NULL};
     keys->state = state;
     keys->sinks = sinks;
     keys->sink_count = sink_count;
     keys->key_store = key_store;
     for (size_t i = 0; i < sink_count; i++)
         if (sinks[i]->wrapped)
-            buffer_keep_receipts(sinks[i], &keys->keeper);
+            buffer_keep_keys(sinks[i], &keys->keeper);
     return keys;
 }
 
@@ -105,7 +105,7 @@ void idempotency_close(struct idempotency *keys)
 {
     if (!keys)
         return;
-    /* A drain must not let go of a receipt that nobody keeps. */
+    /* A drain must not let go of a key tag that nobody keeps. */
     for (size_t i = 0; i < keys->sink_count; i++)
         if (keys->sinks[i]->wrapped)
             buffer_stop_draining(keys->sinks[i]);

@@ -27,5 +27,5 @@ bool idempotency_check_hold(struct idempotency *keys, const struct digest *key, 
 void idempotency_submit(struct idempotency *keys, struct key_store_job *job);
 
 /* What a buffer's log keeps with the records. `answer` is NULL unless that write completes the request. */
-struct slice idempotency_receipt(const struct key_store_entry *entry, const char *answer,
+struct slice idempotency_key_tag(const struct key_store_entry *entry, const char *answer,
                                  struct arena *arena);

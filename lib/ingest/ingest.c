@@ -549,11 +549,11 @@ static enum stage admit(struct run *run)
     if (ingest->key.len) {
         struct ingest_result promised = *result;
         promised.verdict = INGEST_BUFFERED;
-        struct slice receipt = idempotency_receipt(
+        struct slice key_tag = idempotency_key_tag(
             &(struct key_store_entry){run->memory->key, run->memory->body},
             has_lone_buffer(run) ? answer_write(&promised, ingest->arena) : NULL, ingest->arena);
         EACH_TARGET(target, run)
-        target->parcel.receipt = receipt;
+        target->parcel.key_tag = key_tag;
     }
     if (has_lone_buffer(run) && !result->rejected)
         return DELIVER;

@@ -36,7 +36,7 @@ struct parcel {
     bool is_repeat;             /* an earlier try may have stored it */
     struct parcel_batch *batch; /* with which a Delta sink is to commit it; may be NULL */
     struct latch *cancel;       /* asks a sink that is slow by nature to give up; may be NULL */
-    struct slice receipt; /* opaque, and made durable with the records by the buffer: an Idempotency-Key */
+    struct slice key_tag; /* opaque, and made durable with the records by the buffer: an Idempotency-Key */
 };
 
 enum outcome {

@@ -65,7 +65,7 @@ static void every_label_comes_back(void **state)
     sent.zone = ZONE_BAD_FILES;
     sent.key_pointer = "";
     sent.reason = SLICE("{}");
-    sent.receipt = SLICE("\0\1\2");
+    sent.key_tag = SLICE("\0\1\2");
     sent.replace = true;
     SCOPED(buf_release) struct buf log = {0};
     add_entry(&log, segment_marker(&example), sent);
@@ -86,7 +86,7 @@ static void every_label_comes_back(void **state)
     assert_string_equal(read.origin.client, "acme");
     assert_string_equal(read.key_pointer, "");
     assert_null(read.folder);
-    assert_true(slice_equal(read.reason, sent.reason) && slice_equal(read.receipt, sent.receipt));
+    assert_true(slice_equal(read.reason, sent.reason) && slice_equal(read.key_tag, sent.key_tag));
     assert_true(slice_equal(read.content.bytes, sent.content.bytes));
 }
 
