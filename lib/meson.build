@@ -15,14 +15,12 @@ sources += files(
 
   'config/document.c', 'config/options.c', 'config/secrets.c',
 
-  'decode/body.c', 'decode/compression.c', 'decode/recoder.c', 'decode/xml_element.c',
-  'decode/xml_reader.c',
+  'decode/body.c', 'decode/compression.c', 'decode/recoder.c', 'decode/xml_element.c', 'decode/xml_reader.c',
 
   'delta/checkpoint.c', 'delta/commit.c', 'delta/data.c', 'delta/delta.c', 'delta/log.c', 'delta/snapshot.c',
   'delta/upkeep.c',
 
-  'gateway/gateway.c', 'gateway/health.c', 'gateway/roster.c',
-  'gateway/schema_fetcher.c', 'gateway/watch.c',
+  'gateway/gateway.c', 'gateway/health.c', 'gateway/roster.c', 'gateway/schema_fetcher.c', 'gateway/watch.c',
 
   'idempotency/idempotency.c', 'idempotency/key_group.c', 'idempotency/key_store.c',
 
@@ -33,12 +31,10 @@ sources += files(
   'parquet/chunk_reader.c', 'parquet/chunk_writer.c', 'parquet/footer.c', 'parquet/reader.c', 'parquet/rle.c',
   'parquet/thrift.c', 'parquet/writer.c',
 
-  'policy/accounts.c', 'policy/address.c', 'policy/admit.c', 'policy/allowance.c',
-  'policy/auth_jwt.c', 'policy/auth_key.c', 'policy/changes.c',
-  'policy/edit.c', 'policy/grace.c', 'policy/guard.c', 'policy/issuers.c',
-  'policy/keyring.c', 'policy/named_files.c', 'policy/policy.c', 'policy/policy_file.c',
-  'policy/shares.c',
-  'policy/signing_key.c', 'policy/splice.c', 'policy/token.c', 'policy/token_cache.c', 'policy/token_rule.c',
+  'policy/accounts.c', 'policy/address.c', 'policy/admit.c', 'policy/allowance.c', 'policy/auth_jwt.c',
+  'policy/auth_key.c', 'policy/edit.c', 'policy/grace.c', 'policy/guard.c', 'policy/keyring.c',
+  'policy/policy.c', 'policy/policy_file.c', 'policy/shares.c', 'policy/signing_key.c', 'policy/splice.c',
+  'policy/token.c', 'policy/token_cache.c', 'policy/token_rule.c',
 
   'publish/admin.c', 'publish/ckan.c', 'publish/extract.c', 'publish/fields.c', 'publish/landed.c',
   'publish/link.c', 'publish/list.c', 'publish/metrics.c', 'publish/origin.c', 'publish/portal.c',
@@ -60,17 +56,18 @@ sources += files(
   'schedule/cron.c', 'schedule/scheduler.c',
 
   'schema/bundle.c', 'schema/compile.c', 'schema/compile_types.c', 'schema/components.c', 'schema/decimal.c',
-  'schema/ecma.c', 'schema/equal.c', 'schema/format.c', 'schema/format_host.c', 'schema/format_time.c',
-  'schema/format_uri.c', 'schema/keyword.c', 'schema/link.c', 'schema/loader.c', 'schema/locate.c',
-  'schema/metaschema.c', 'schema/names.c', 'schema/outline.c', 'schema/pattern.c', 'schema/resource.c',
-  'schema/rule.c', 'schema/run.c', 'schema/shape.c', 'schema/uri.c', 'schema/validate.c',
-  'schema/validate_container.c', 'schema/validate_logic.c', 'schema/validate_scalar.c',
+  'schema/equal.c', 'schema/format.c', 'schema/format_host.c', 'schema/format_time.c', 'schema/format_uri.c',
+  'schema/keyword.c', 'schema/link.c', 'schema/loader.c', 'schema/locate.c', 'schema/metaschema.c',
+  'schema/names.c', 'schema/outline.c', 'schema/pattern.c', 'schema/resource.c', 'schema/rule.c',
+  'schema/run.c', 'schema/shape.c', 'schema/uri.c', 'schema/validate.c', 'schema/validate_container.c',
+  'schema/validate_logic.c', 'schema/validate_scalar.c',
 
   'schema/diff/diff.c', 'schema/diff/flatten.c', 'schema/diff/types.c',
 
   'schema/infer/infer.c',
 
-  'sink/delta.c', 'sink/drivers.c', 'sink/files.c', 'sink/landed.c', 'sink/layout.c', 'sink/pinot.c', 'sink/sink.c',
+  'sink/delta.c', 'sink/drivers.c', 'sink/files.c', 'sink/landed.c', 'sink/layout.c', 'sink/pinot.c',
+  'sink/sink.c',
 
   'source/snowflake.c', 'source/source.c', 'source/value.c',
 
@@ -90,13 +87,13 @@ sources += files(
 if has['kafka']
   sources += files(
     'sink/kafka/client.c', 'sink/kafka/kafka.c', 'sink/kafka/message_set.c', 'sink/kafka/producer.c',
-    'sink/kafka/registry.c', 'sink/kafka/topic.c',
+    'sink/kafka/registry.c',
   )
 endif
 
 if has['kafka'] and has['avro']
   sources += files(
-    'sink/kafka/avro.c', 'sink/kafka/avro_scalar.c',
+    'sink/kafka/avro.c',
   )
 endif
 

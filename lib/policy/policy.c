@@ -1,6 +1,9 @@
 #include <errno.h>
+#include <sys/stat.h>
 
+#include "lib/base/log.h"
 #include "lib/base/name.h"
+#include "lib/config/secrets.h"
 #include "lib/policy/policy_private.h"
 #include "lib/record/edited.h"
 
@@ -13,6 +16,194 @@ struct loader {
     const char *folder;
     struct reporter *reporter;
 };
+
+/* The audit trail of policies: what a reload changed, by name and never by content. */
+
+static void log_change(enum log_level level, const struct client *client, const char *change,
+                       const char *key_id)
+{
+    log_event(level, "policy_changed", LOG_TEXT("client", client_name(client)), LOG_TEXT("change", change),
+              LOG_TEXT("key_id", key_id));
+}
+
+static bool find_key(const struct client *client, const struct digest *hash, struct api_key *found)
+{
+    for (size_t i = 0; client && i < client->policy->key_count; i++) {
+        *found = client->policy->keys[i];
+        if (digest_equal(&found->hash, hash))
+            return true;
+    }
+    return false;
+}
+
+/* Either client may be NULL. */
+static void log_client_changes(const struct client *before, const struct client *after)
+{
+    if (!before || !after)
+        log_change(LOG_INFO, after ? after : before, after ? "added" : "removed", NULL);
+    else if (before->suspend_at_ms != after->suspend_at_ms && after->suspend_at_ms != NEVER)
+        log_change(LOG_WARNING, after, "broken", NULL);
+    else if (before->suspend_at_ms != after->suspend_at_ms)
+        log_change(LOG_INFO, after, "mended", NULL);
+    else if (!digest_equal(&before->policy->version, &after->policy->version))
+        log_change(LOG_INFO, after, "edited", NULL);
+    struct api_key same;
+    for (size_t i = 0; before && i < before->policy->key_count; i++)
+        if (!find_key(after, &before->policy->keys[i].hash, &same))
+            log_change(LOG_INFO, before, "key_removed", before->policy->keys[i].id);
+    for (size_t i = 0; after && i < after->policy->key_count; i++) {
+        struct api_key key = after->policy->keys[i];
+        if (!find_key(before, &key.hash, &same))
+            log_change(LOG_INFO, after, "key_added", key.id);
+        else if (same.expires_ms != key.expires_ms || same.not_before_ms != key.not_before_ms)
+            log_change(LOG_INFO, after, "key_dates_changed", key.id);
+    }
+}
+
+static void log_changes(const struct policy_set *previous, const struct policy_set *set)
+{
+    for (const struct client *old = previous->clients; old < previous->clients + previous->count; old++)
+        if (!map_get(&set->by_name, slice_of(client_name(old))))
+            log_client_changes(old, NULL);
+    for (const struct client *client = set->clients; client < set->clients + set->count; client++)
+        log_client_changes(map_get(&previous->by_name, slice_of(client_name(client))), client);
+}
+
+/* Finds the few token rules that a token could match, however many clients there are. */
+
+static void release_issuer(void *issuer)
+{
+    map_release(&((struct issuer *)issuer)->by_subject);
+}
+
+const struct rule_holder *issuer_rules(const struct issuer *issuer, const char *subject)
+{
+    const struct rule_holder *named = subject ? map_get(&issuer->by_subject, slice_of(subject)) : NULL;
+    return named ? named : issuer->any_subject;
+}
+
+/* Looks only at the rules indexed before this one, and names the worst, so a pair is reported once. */
+static void report_overlap(const struct rule_holder *holder, struct reporter *reporter)
+{
+    const struct rule_holder *rival = NULL;
+    enum overlap worst = OVERLAP_NONE;
+    for (const struct rule_holder *other = holder->next; other; other = other->next) {
+        enum overlap overlap =
+            other->client == holder->client ? OVERLAP_NONE : token_rules_overlap(holder->rule, other->rule);
+        if (overlap > worst) {
+            worst = overlap;
+            rival = other;
+        }
+    }
+    if (worst == OVERLAP_FULL)
+        report_error(reporter,
+                     "%s: %s and %s of %s could match one token, which would work for neither; "
+                     "give each its own subject or claims",
+                     holder->client->policy->path, holder->rule->id, rival->rule->id,
+                     rival->client->policy->path);
+    else if (worst == OVERLAP_IN_LISTS)
+        report_warning(
+            reporter,
+            "%s: %s and %s of %s could match one token that lists the audiences or claims of both, "
+            "which would work for neither",
+            holder->client->policy->path, holder->rule->id, rival->rule->id, rival->client->policy->path);
+}
+
+/* Fills in `by_issuer`, and reports rules of two clients that could match one token. */
+static void index_some(struct policy_set *set, bool with_subject, struct reporter *reporter)
+{
+    for (const struct client *client = set->clients; client < set->clients + set->count; client++) {
+        for (size_t i = 0; i < client->policy->rule_count; i++) {
+            const struct token_rule *rule = &client->policy->rules[i];
+            if ((rule->subject != NULL) != with_subject)
+                continue;
+            struct issuer *issuer = map_get(&set->by_issuer, slice_of(rule->issuer));
+            if (!issuer) {
+                issuer = arena_alloc(&set->arena, sizeof *issuer);
+                arena_defer(&set->arena, release_issuer, issuer);
+                map_put(&set->by_issuer, slice_of(rule->issuer), issuer);
+            }
+            struct rule_holder *holder = arena_alloc(&set->arena, sizeof *holder);
+            *holder = (struct rule_holder){.client = client, .rule = rule};
+            if (rule->subject) {
+                holder->next = map_put(&issuer->by_subject, slice_of(rule->subject), holder);
+                holder->next = holder->next ? holder->next : issuer->any_subject;
+            } else {
+                holder->next = issuer->any_subject;
+                issuer->any_subject = holder;
+            }
+            report_overlap(issuer_rules(map_get(&set->by_issuer, slice_of(rule->issuer)), rule->subject),
+                           reporter);
+        }
+    }
+}
+
+/* Public keys, CAs and secrets live in files of their own, and a change to one is a change to its policy. */
+
+struct named_file {
+    const char *path;
+    struct stat status; /* from before it was read; zeros if it was missing */
+    struct named_file *next;
+};
+
+static struct stat status_of(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 ? status : (struct stat){0};
+}
+
+static void note_file(struct policy_set *set, const char *folder, struct slice name)
+{
+    struct named_file *file = arena_alloc(&set->arena, sizeof *file);
+    const char *path = path_join(&set->arena, folder, arena_text(&set->arena, name));
+    *file = (struct named_file){path, status_of(path), set->named_files};
+    set->named_files = file;
+}
+
+static void note_secret_files(struct policy_set *set, const char *folder, json_t *json)
+{
+    for (const char *rest = json_string_value(json); rest && (rest = strstr(rest, "${file:"));) {
+        rest += strlen("${file:");
+        note_file(set, folder, (struct slice){rest, strcspn(rest, "}")});
+    }
+    for (size_t i = 0; i < json_array_size(json); i++)
+        note_secret_files(set, folder, json_array_get(json, i));
+    const char *key;
+    json_t *member;
+    json_object_foreach (json, key, member)
+        note_secret_files(set, folder, member);
+}
+
+/* Puts the secrets into a policy's document, and has the set remember the files that it names. */
+static bool expand_secrets(struct policy_set *set, const char *path, json_t *document, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct option_scope scope = {&arena, path, path_parent(&arena, path)};
+    note_secret_files(set, scope.folder, document);
+    if (!secrets_expand(&scope, document, err))
+        return false;
+    static const char *const file_keys[] = {"public_key_file", "ca_file"};
+    const json_t *rules = json_object_get(document, "jwt");
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        for (size_t k = 0; k < COUNT_OF(file_keys); k++) {
+            const char *name = json_string_value(json_object_get(json_array_get(rules, i), file_keys[k]));
+            if (name)
+                note_file(set, scope.folder, slice_of(name));
+        }
+    return true;
+}
+
+bool policy_set_is_stale(const struct policy_set *set)
+{
+    for (const struct named_file *file = set->named_files; file; file = file->next) {
+        struct stat now = status_of(file->path);
+        const struct stat *then = &file->status;
+        if (now.st_ino != then->st_ino || now.st_size != then->st_size ||
+            now.st_ctim.tv_sec != then->st_ctim.tv_sec || now.st_ctim.tv_nsec != then->st_ctim.tv_nsec)
+            return true;
+    }
+    return clock_steady_ms() >= set->retry_at_ms;
+}
 
 static void add_client(struct policy_set *set, struct policy *policy, int64_t suspend_at_ms)
 {
@@ -52,7 +243,7 @@ static bool load_client(struct loader *loader, const char *name, const char *twi
         return false;
     SCOPED(buf_release) struct buf written = {0};
     document_write(&written, document);
-    if (!policy_expand(loader->set, path, document, err))
+    if (!expand_secrets(loader->set, path, document, err))
         return false;
     SCOPED(policy_release) struct policy *policy = policy_read(name, path, document, err);
     if (!policy)
@@ -65,8 +256,7 @@ static bool load_client(struct loader *loader, const char *name, const char *twi
 static int compare_names(const void *a, const void *b)
 {
     const char *first = *(const char *const *)a, *second = *(const char *const *)b;
-    int order = strcasecmp(first, second);
-    return order ? order : strcmp(first, second);
+    return strcasecmp(first, second) ?: strcmp(first, second);
 }
 
 /* Sorted so that names which differ only in case are neighbours. */
@@ -85,15 +275,6 @@ static bool list_names(const char *folder, struct arena *arena, struct strings *
     if (names->count)
         qsort(names->items, names->count, sizeof *names->items, compare_names);
     return true;
-}
-
-static const char *twin_of(struct strings names, size_t index)
-{
-    if (index > 0 && strcasecmp(names.items[index - 1], names.items[index]) == 0)
-        return names.items[index - 1];
-    if (index + 1 < names.count && strcasecmp(names.items[index + 1], names.items[index]) == 0)
-        return names.items[index + 1];
-    return NULL;
 }
 
 static void report_failure(struct loader *loader, const struct error *err)
@@ -117,7 +298,11 @@ static void load_clients(struct loader *loader)
     for (size_t i = 0; i < unreadable; i++)
         keep_last_good(loader, client_name(&loader->previous->clients[i]));
     for (size_t i = 0; i < names.count; i++) {
-        if (load_client(loader, names.items[i], twin_of(names, i), &err))
+        const char **name = &names.items[i];
+        const char *twin = i > 0 && strcasecmp(name[-1], *name) == 0                ? name[-1]
+                           : i + 1 < names.count && strcasecmp(name[1], *name) == 0 ? name[1]
+                                                                                    : NULL;
+        if (load_client(loader, *name, twin, &err))
             continue;
         /* A link to nothing is how a deleted file looks while Kubernetes swaps a mounted folder. */
         if (err.kind == ERROR_NOT_FOUND) {
@@ -155,9 +340,11 @@ struct policy_set *policy_set_load(const char *folder, const struct policy_set *
     for (const struct client *client = set->clients; client < set->clients + set->count; client++)
         for (size_t i = 0; i < client->policy->key_count; i++)
             index_key(&loader, client, &client->policy->keys[i]);
-    policy_index_rules(set, reporter);
+    /* The rules for any subject go first, as they are the tail of every subject's list. */
+    index_some(set, false, reporter);
+    index_some(set, true, reporter);
     if (previous)
-        policy_log_changes(previous, set);
+        log_changes(previous, set);
     return set;
 }
 

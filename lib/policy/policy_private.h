@@ -49,17 +49,8 @@ struct policy_set {
     struct arena arena;
 };
 
-/* Puts the secrets into a policy's document, and has the set remember the files that it names. */
-bool policy_expand(struct policy_set *set, const char *path, json_t *document, struct error *err);
-
 /* As much of `last` as is still in `text`, its file's broken content. Ownership: policy_release() it. */
 struct policy *policy_remains(struct policy *last, struct slice text);
 
-/* Fills in `by_issuer`, and reports rules of two clients that could match one token. */
-void policy_index_rules(struct policy_set *set, struct reporter *reporter);
-
 /* The list of rules for that subject, which may be NULL, and for any. */
 const struct rule_holder *issuer_rules(const struct issuer *issuer, const char *subject);
-
-/* Logs how `set` differs from `previous`. */
-void policy_log_changes(const struct policy_set *previous, const struct policy_set *set);

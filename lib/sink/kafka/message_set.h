@@ -1,9 +1,25 @@
 /* A parcel as Kafka messages: one a record, or for a dead letter as many parts as its body needs. */
 #pragma once
 
+#include "lib/sink/kafka/client.h"
 #include "lib/sink/kafka/registry.h"
-#include "lib/sink/kafka/topic.h"
 #include "lib/sink/sink.h"
+
+/* What is known about a topic: how large a message it takes, and whether one with no key. A broker refuses
+ * a whole batch for either, with other senders' records in it, so Landfall asks first. */
+struct topic {
+    char *name;
+    _Atomic size_t max_bytes;  /* of a batch, and so of one message. Threads: any. */
+    _Atomic bool is_compacted; /* and so takes no message without a key. Threads: any. */
+
+    /* The producer thread's own. */
+    rd_kafka_topic_t *handle;
+    int64_t next_question_ms;
+    bool asking;
+    bool settled;  /* messages need not wait for an answer */
+    bool missing;  /* the cluster last said that it has no such topic */
+    bool withheld; /* the cluster will not tell its limit */
+};
 
 /* Lives in its delivery's arena. */
 struct message_set {

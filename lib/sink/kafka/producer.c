@@ -37,6 +37,69 @@ struct producer {
     int64_t progress_ms; /* when a message was last persisted, or a message set began to go alone */
 };
 
+#define ASK_AGAIN_MS (5 * MINUTE_MS)
+#define ASK_AGAIN_UNANSWERED_MS (10 * SECOND_MS)
+
+/* Asks for the topic's settings if that is due. The answer comes as an event, for topic_take_answer(). */
+static void ask_about(struct producer *producer, struct topic *topic)
+{
+    rd_kafka_t *client = producer->client;
+    if (!client || topic->asking || clock_steady_ms() < topic->next_question_ms)
+        return;
+    rd_kafka_ConfigResource_t *resource = rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic->name);
+    rd_kafka_AdminOptions_t *options = rd_kafka_AdminOptions_new(client, RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS);
+    rd_kafka_AdminOptions_set_request_timeout(options, (int)kafka_patience_ms(producer->settings), NULL, 0);
+    rd_kafka_AdminOptions_set_opaque(options, topic);
+    rd_kafka_DescribeConfigs(client, &resource, 1, options, producer->answers);
+    rd_kafka_AdminOptions_destroy(options);
+    rd_kafka_ConfigResource_destroy(resource);
+    topic->asking = true;
+}
+
+static rd_kafka_resp_err_t read_settings(rd_kafka_event_t *answer, int64_t *limit, bool *is_compacted)
+{
+    if (rd_kafka_event_error(answer))
+        return rd_kafka_event_error(answer);
+    size_t count;
+    const rd_kafka_ConfigResource_t **resources =
+        rd_kafka_DescribeConfigs_result_resources(rd_kafka_event_DescribeConfigs_result(answer), &count);
+    if (count != 1)
+        return RD_KAFKA_RESP_ERR__BAD_MSG;
+    if (rd_kafka_ConfigResource_error(resources[0]))
+        return rd_kafka_ConfigResource_error(resources[0]);
+    const rd_kafka_ConfigEntry_t **entries = rd_kafka_ConfigResource_configs(resources[0], &count);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = rd_kafka_ConfigEntry_name(entries[i]);
+        const char *value = rd_kafka_ConfigEntry_value(entries[i]) ?: "";
+        if (strcmp(name, "max.message.bytes") == 0)
+            slice_to_int(slice_of(value), limit);
+        else if (strcmp(name, "cleanup.policy") == 0)
+            *is_compacted = strstr(value, "compact");
+    }
+    return *limit > 0 ? RD_KAFKA_RESP_ERR_NO_ERROR : RD_KAFKA_RESP_ERR__NOENT;
+}
+
+/* Applies such an event, up to `max_bytes`, and returns the topic that it is about. */
+static struct topic *topic_take_answer(rd_kafka_event_t *answer, size_t max_bytes)
+{
+    struct topic *topic = rd_kafka_event_opaque(answer);
+    int64_t limit = 0;
+    bool is_compacted = false;
+    rd_kafka_resp_err_t code = read_settings(answer, &limit, &is_compacted);
+    bool passing = code == RD_KAFKA_RESP_ERR__TIMED_OUT || code == RD_KAFKA_RESP_ERR__TRANSPORT ||
+                   code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+    if (!code)
+        topic->max_bytes = (size_t)limit < max_bytes ? (size_t)limit : max_bytes;
+    if (!passing)
+        topic->is_compacted = is_compacted;
+    topic->missing = code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+    topic->withheld = code && !passing;
+    topic->asking = false;
+    topic->settled = true;
+    topic->next_question_ms = clock_steady_ms() + (passing ? ASK_AGAIN_UNANSWERED_MS : ASK_AGAIN_MS);
+    return topic;
+}
+
 static void line_add(struct line *line, struct message_set *message_set)
 {
     message_set->next = NULL;
@@ -82,8 +145,11 @@ static void note_failure(struct message_set *message_set, rd_kafka_resp_err_t co
     bool too_large =
         code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE || code == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE;
     bool invalid = code == RD_KAFKA_RESP_ERR_INVALID_RECORD;
-    if ((too_large || (invalid && message_set->lacks_key)) && !topic->withheld)
-        topic_doubt(topic); /* its settings have changed, and the next try will be judged by the new ones */
+    if ((too_large || (invalid && message_set->lacks_key)) && !topic->withheld) {
+        /* Its settings have changed, and the next try waits to be judged by the new ones. */
+        topic->settled = false;
+        topic->next_question_ms = 0;
+    }
     enum outcome outcome = invalid || (too_large && topic->withheld) ? OUTCOME_REFUSED : OUTCOME_RETRY;
     if (message_set->outcome == OUTCOME_RETRY || message_set->outcome == outcome)
         return;
@@ -134,8 +200,7 @@ static bool open_client(struct producer *producer, struct error *err)
 static void forget_topic_handles(struct producer *producer)
 {
     LOCKED(&producer->mutex);
-    size_t position = 0;
-    for (const struct map_entry *entry; (entry = map_next(&producer->topics, &position));) {
+    MAP_EACH (entry, &producer->topics) {
         struct topic *topic = entry->value;
         if (topic->handle)
             rd_kafka_topic_destroy(topic->handle);
@@ -177,18 +242,11 @@ static void serve_client(struct producer *producer)
         close_client(producer);
 }
 
-static void ask_about(struct producer *producer, struct topic *topic)
-{
-    if (producer->client)
-        topic_ask(topic, producer->client, producer->answers, kafka_patience_ms(producer->settings));
-}
-
 /* All at once, so that the waits for unanswered questions do not add up. */
 static void ask_about_all(struct producer *producer)
 {
     LOCKED(&producer->mutex);
-    size_t position = 0;
-    for (const struct map_entry *entry; (entry = map_next(&producer->topics, &position));)
+    MAP_EACH (entry, &producer->topics)
         ask_about(producer, entry->value);
 }
 
@@ -245,15 +303,6 @@ static bool send_message_set(struct producer *producer, struct message_set *mess
     return true;
 }
 
-static void send_waiting(struct producer *producer)
-{
-    for (struct message_set *head; (head = producer->waiting.first) && send_message_set(producer, head);) {
-        producer->waiting.first = head->next;
-        head->waiting = false;
-        finish_if_done(head);
-    }
-}
-
 /* False once there is nothing more to do, ever. */
 static bool take_arrivals(struct producer *producer)
 {
@@ -271,7 +320,12 @@ static void *run(void *argument)
     while (take_arrivals(producer)) {
         if (producer->client)
             serve_client(producer);
-        send_waiting(producer);
+        for (struct message_set *head;
+             (head = producer->waiting.first) && send_message_set(producer, head);) {
+            producer->waiting.first = head->next;
+            head->waiting = false;
+            finish_if_done(head);
+        }
         if (producer->waiting.first || producer->message_sets == 0)
             ask_about_all(producer);
         eventfd_t rings;
@@ -343,8 +397,7 @@ void producer_free(struct producer *producer)
         eventfd_write(producer->bell, 1);
         pthread_join(producer->thread, NULL);
     }
-    size_t position = 0;
-    for (const struct map_entry *entry; (entry = map_next(&producer->topics, &position));) {
+    MAP_EACH (entry, &producer->topics) {
         struct topic *topic = entry->value;
         free(topic->name);
         free(topic);
