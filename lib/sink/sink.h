@@ -31,11 +31,10 @@ struct parcel {
     size_t records;
     struct slice reason;
 
-    const char *folder;         /* in a store, where an earlier try put it; NULL leaves that to the layout */
-    bool replace;               /* supersedes an earlier parcel with this id and time */
-    bool is_repeat;             /* an earlier try may have stored it */
-    struct parcel_batch *batch; /* with which a Delta sink is to commit it; may be NULL */
-    struct latch *cancel;       /* asks a sink that is slow by nature to give up; may be NULL */
+    const char *folder;   /* in a store, where an earlier try put it; NULL leaves that to the layout */
+    bool replace;         /* supersedes an earlier parcel with this id and time */
+    bool is_repeat;       /* an earlier try may have stored it */
+    struct latch *cancel; /* asks a sink that is slow by nature to give up; may be NULL */
     struct slice key_tag; /* opaque, and made durable with the records by the buffer: an Idempotency-Key */
 };
 
