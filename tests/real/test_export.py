@@ -23,7 +23,7 @@ def by_duckdb(gateway, query="FROM meal ORDER BY id"):
         return db.sql(query).to_arrow_table().to_pylist(maps_as_pydicts="strict")
 
 
-@pytest.mark.parametrize("layout", ["{zone}/{table}", PARTITIONED, "{zone}/{table}/{client}/at={hour}"])
+@pytest.mark.parametrize("layout", ["{zone}/{table}", PARTITIONED, "{zone}/{table}/{client}/hour={hour}"])
 @pytest.mark.parametrize("form", ["jsonl", "parquet"])
 def test_duckdb_reads_every_value_rightly(new_gateway, form, layout):
     rows = by_duckdb(exported.land(new_gateway(), form, layout))
