@@ -241,6 +241,14 @@ static bool is_held_elsewhere(const struct transaction *work, const struct key_s
            !slice_equal(slice_after(holder, strlen(sink) + 1), slice_of(work->group->replica.text));
 }
 
+/* A log notes a request before it is answered. So an answer with no log for this sink is of a retry that went
+ * past the buffer, or of a replay. */
+static bool was_finished_without(const struct transaction *work, const struct key_store_entry *entry,
+                                 const char *sink)
+{
+    return is_fleet(work) && entry->answer && !key_store_entry_is_held_by(entry, sink);
+}
+
 /* A log repeats its notes after a restart, so one may be known already, expired, or of the key's last use.
  * Of two replicas' logs with one request, the first to say so delivers it. Whose claim it was does not count:
  * a log whose replica has lost the claim may have been acknowledged, and the next try may yet fail. */
@@ -252,7 +260,7 @@ static void merge(struct transaction *work, struct key_store_job *job)
     const char *sink = news.held_by;
     job->is_surplus = sink && row->is_there && digest_equal(&known.body, &news.body) &&
                       llabs(known.time_ms - news.time_ms) < work->group->ttl_ms &&
-                      is_held_elsewhere(work, &known, sink);
+                      (is_held_elsewhere(work, &known, sink) || was_finished_without(work, &known, sink));
     if (job->is_surplus)
         return;
     if (sink && is_fleet(work))

@@ -118,6 +118,45 @@ def test_a_killed_replica_comes_back_after_another_has_finished(meal_fleet, buff
     assert drained(fleet) == [0, 1]
 
 
+@pytest.mark.parametrize("way", ["no buffer", "replay"])
+def test_a_log_drops_what_has_landed_another_way(meal_fleet, way):
+    fleet = meal_fleet(PATIENT)
+    if way == "replay":
+        fleet[1].add_table("meal", {"type": "object", "required": ["item"]})
+    else:
+        fleet[1].configure(sinks={"landing": local_sink()})
+    disk = FaultyDisk(fleet[0])
+    fleet.start()
+    disk.on("sync", "*.log", "kill")
+    with pytest.raises(ConnectionError):
+        post(fleet.acme[0], 1)
+    disk.wait_for_the_crash()
+    wait_for(lambda: post(fleet.acme[1], 1).status in (200, 422), "the retry")
+    if way == "replay":
+        fleet[1].add_table("meal")
+        fleet[1].run("drain", "--timeout", "60s")
+        fleet[1].run("rejects", "replay", "meal", "--all")
+    assert landed_ids(fleet[1]) == [1]
+    fleet[0].start().run("drain", "--timeout", "60s")
+    assert landed_ids(fleet[0]) == [1]
+
+
+def test_each_of_several_sinks_gets_a_keyed_request_once(new_fleet):
+    sinks = {"landing": local_sink(PATIENT), "direct": local_sink(path="landing/direct")}
+    sinks["second"] = local_sink(PATIENT, "landing/second")
+    fleet = new_fleet(sinks=sinks)
+    fleet.add_table("meal", sinks=list(sinks))
+    acme = fleet.add_client("acme", grants={"meal": ["write"]})
+    fleet.start()
+    assert [post(client, 1).status for client in acme] == [202, 202]
+    fleet[0].kill()
+    fleet[0].start()
+    assert drained(fleet) == [1]
+    for name in ("direct", "second"):
+        (file,) = (fleet[0].folder / "landing" / name).glob("incoming/meal/*")
+        assert file.read_text() == '{"id":1}\n'
+
+
 def test_an_entry_that_may_have_been_acknowledged_is_delivered(meal_fleet):
     fleet = meal_fleet(PATIENT)
     disk = FaultyDisk(fleet[0])
