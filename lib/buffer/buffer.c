@@ -171,9 +171,7 @@ struct sink *buffer_open(struct sink *wrapped, json_t *settings, const struct op
         .lock = -1,
     };
     if (wrapped->delta)
-        delta_lake_set_notes(
-            wrapped->delta,
-            path_join(scope->arena, path_join(scope->arena, state_folder, "delta"), wrapped->name));
+        delta_lake_set_notes(wrapped->delta, state_folder, wrapped->name);
     if (read_settings(buffer, settings, scope, err))
         return &buffer->sink;
     buffer_close(&buffer->sink);

@@ -11,6 +11,7 @@
 #include "lib/catalog/table_settings.h"
 #include "lib/config/document.h"
 #include "lib/sink/delta.h"
+#include "lib/sink/landed.h"
 
 /* A version of a table, as a file's name or a setting announces it. */
 struct candidate {
@@ -149,6 +150,14 @@ static bool delta_tables_take(const struct table *table, const struct columns *c
         if (table->sinks[i]->delta &&
             !delta_would_take(sink_delta_table(table->sinks[i], table->name), columns, false, err) &&
             err->kind == ERROR_INVALID)
+            return false;
+    return true;
+}
+
+static bool avoids_delta_tables(const struct table *table, const char *state, struct error *err)
+{
+    for (size_t i = 0; i < table->sink_count; i++)
+        if (!landed_check_former_delta(table->sinks[i], table->name, state, err))
             return false;
     return true;
 }
@@ -324,6 +333,7 @@ static bool add_table(struct builder *builder, const struct candidate *candidate
     bool has_columns = complete_columns(table, &catalog->arena, &misfit);
     if (stop_if_refused(builder, table, before) &&
         !(has_columns && table_check_fit(table, &misfit) &&
+          avoids_delta_tables(table, load->base.settings->state, &misfit) &&
           hash_keys_check(table, load->base.settings->state, &misfit)))
         stop_table(builder, table, misfit.message);
     return index_table(builder, table, err);

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/base/uuid.h"
@@ -14,9 +16,27 @@ struct delta_lake *delta_lake_new(struct store *store, const char *layout)
     return lake;
 }
 
-void delta_lake_set_notes(struct delta_lake *lake, const char *folder)
+static const char *lake_notes(struct arena *arena, const char *state, const char *sink)
 {
-    lake->notes = arena_text(&lake->arena, slice_of(folder));
+    return path_join(arena, path_join(arena, state, "delta"), sink);
+}
+
+static const char *table_notes(struct arena *arena, const char *notes, const char *folder)
+{
+    SCOPED(buf_release) struct buf name = {0};
+    percent_encode(&name, slice_of(folder));
+    return path_join(arena, notes, arena_text(arena, buf_slice(&name)));
+}
+
+void delta_lake_set_notes(struct delta_lake *lake, const char *state, const char *sink)
+{
+    lake->notes = lake_notes(&lake->arena, state, sink);
+}
+
+const char *delta_find_notes(struct arena *arena, const char *state, const char *sink, const char *folder)
+{
+    const char *notes = table_notes(arena, lake_notes(arena, state, sink), folder);
+    return access(notes, F_OK) == 0 ? notes : NULL;
 }
 
 struct delta_table *delta_lake_table(struct delta_lake *lake, const char *folder)
@@ -25,12 +45,10 @@ struct delta_table *delta_lake_table(struct delta_lake *lake, const char *folder
     struct delta_table *table = map_get(&lake->by_folder, slice_of(folder));
     if (table)
         return table;
-    SCOPED(buf_release) struct buf name = {0};
-    percent_encode(&name, slice_of(folder));
     table = arena_alloc(&lake->arena, sizeof *table);
     table->lake = lake;
     table->log = (struct delta_log){lake->store, arena_text(&lake->arena, slice_of(folder))};
-    table->notes = path_join(&lake->arena, lake->notes, arena_text(&lake->arena, buf_slice(&name)));
+    table->notes = table_notes(&lake->arena, lake->notes, folder);
     table->snapshot = SNAPSHOT_EMPTY;
     table->next = lake->tables;
     map_put(&lake->by_folder, slice_of(table->log.folder), table);

@@ -11,9 +11,8 @@
  * the form name=value is a partition column. Both arguments outlive the lake. */
 struct delta_lake *delta_lake_new(struct store *store, const char *layout);
 
-/* Where on this machine it notes its latest commits and each table's columns. Call it before any other use.
- */
-void delta_lake_set_notes(struct delta_lake *lake, const char *folder);
+/* It notes its latest commits and each table's columns under <state>/delta. Call it before any other use. */
+void delta_lake_set_notes(struct delta_lake *lake, const char *state, const char *sink);
 
 /* It lasts as long as the lake. */
 struct delta_table *delta_lake_table(struct delta_lake *lake, const char *folder);
@@ -21,6 +20,9 @@ struct delta_table *delta_lake_table(struct delta_lake *lake, const char *folder
 /* Moves upkeep to a thread. Until then it is done within the commit that makes it due. */
 void delta_lake_start(struct delta_lake *lake);
 void delta_lake_free(struct delta_lake *lake); /* NULL is fine */
+
+/* The folder of notes on a table, or NULL if this machine has never committed to it through that sink. */
+const char *delta_find_notes(struct arena *arena, const char *state, const char *sink, const char *folder);
 
 /* One commit in the making. Set the first members, begin it, add to it and commit it. Whatever fails, it is
  * safe to make the same change again. */

@@ -110,16 +110,38 @@ bool landed_read_table(struct landed_reader *landed, struct sink *sink, const ch
     return store_walk_keys(sink->store, folder, take_file, &walk, err);
 }
 
+/* With `notes`, which say that there was a Delta table, the store must show that there is none. */
+static bool check_no_log(struct sink *sink, const char *folder, const char *notes, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct listing log = {arena_printf(&arena, "%s/" DELTA_LOG_FOLDER, folder), .max = 1, .keys_only = true};
+    struct error cause;
+    if (!store_list(sink->store, &log, &arena, &cause))
+        return !notes || fail(err, ERROR_CONFIG,
+                              "the sink %s kept %s as a Delta table, and cannot be asked whether it still "
+                              "does; if it does not, delete %s: %s",
+                              sink->name, folder, notes, cause.message);
+    return !log.count ||
+           fail(err, ERROR_CONFIG,
+                "the sink %s would put plain files into the Delta table %s, which would hide them; give it "
+                "\"format\": \"delta\", or another path",
+                sink->name, folder);
+}
+
 bool landed_check_folder(struct sink *sink, const char *table, bool may_connect, struct error *err)
 {
     if (!sink->store || sink->delta || (!may_connect && strcmp(sink->store->driver->name, "local") != 0))
         return true;
     SCOPED(arena_release) struct arena arena = {0};
+    return check_no_log(sink, files_table_folder(sink, ZONE_INCOMING, table, &arena), NULL, err);
+}
+
+bool landed_check_former_delta(struct sink *sink, const char *table, const char *state, struct error *err)
+{
+    if (!sink->store || sink->delta)
+        return true;
+    SCOPED(arena_release) struct arena arena = {0};
     const char *folder = files_table_folder(sink, ZONE_INCOMING, table, &arena);
-    struct listing log = {arena_printf(&arena, "%s/" DELTA_LOG_FOLDER, folder), .max = 1, .keys_only = true};
-    return !store_list(sink->store, &log, &arena, err) || !log.count ||
-           fail(err, ERROR_CONFIG,
-                "the sink %s would put plain files into the Delta table %s, which would hide them; give it "
-                "\"format\": \"delta\", or another path",
-                sink->name, folder);
+    const char *notes = delta_find_notes(&arena, state, sink->name, folder);
+    return !notes || check_no_log(sink, folder, notes, err);
 }

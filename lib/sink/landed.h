@@ -27,6 +27,9 @@ bool landed_read_file(struct landed_reader *landed, struct store *store, const c
  * them, and a vacuum would delete them. A cloud is asked only if it `may_connect`. One that fails passes. */
 bool landed_check_folder(struct sink *sink, const char *table, bool may_connect, struct error *err);
 
+/* The same, if this machine has written the table as Delta. Then a cloud is asked, and must answer. */
+bool landed_check_former_delta(struct sink *sink, const char *table, const char *state, struct error *err);
+
 /* A file in a store, for a format to read. It borrows the key. */
 struct stored_file {
     struct file_source source;
