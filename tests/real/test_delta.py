@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 import polars
 import pyarrow
+import pyarrow.parquet
 import pytest
 from deltalake import DeltaTable, TableFeatures, write_deltalake
 from deltalake.exceptions import DeltaError
@@ -572,3 +573,103 @@ def test_convert_says_that_it_left_files_out(new_gateway, lake):
         "1 files were left out" in gateway.run("convert", "meal", "--from", "old", "--to", "landing").stderr
     )
     assert lake.ids() == [1]
+
+
+def test_a_cloud_sink_that_was_delta_writes_no_plain_files(new_gateway, new_store):
+    lake = Lake(new_store("s3"))
+    gateway = lake.gateway(new_gateway).start()
+    land(gateway, 1)
+    gateway.stop()
+    plain = lake.store.settings | {"prefix": "lake"}
+    gateway.configure(sinks={"landing": plain})
+    assert "into the Delta table incoming/meal" in gateway.run("check", code=2).stderr
+    assert gateway.start().acme.post("meal", {"id": 2}).status == 503
+    gateway.stop()
+    with Relay(lake.store.port) as relay:
+        relay.respond = lambda _request: (403, {}, b"")
+        gateway.configure(sinks={"landing": plain | {"endpoint": relay.url}})
+        assert "kept incoming/meal as a Delta table" in gateway.run("check", code=2).stderr
+    gateway.configure(sinks={"landing": plain | {"prefix": "elsewhere"}})
+    gateway.run("check")
+    assert gateway.start().acme.post("meal", {"id": 3}).json["accepted"] == 1
+
+
+def test_a_receipt_says_landed_only_after_the_commit(new_gateway, new_store):
+    lake = Lake(new_store("s3"))
+    with Relay(lake.store.port) as relay:
+        gateway = lake.gateway(new_gateway, endpoint=relay.url).start()
+        land(gateway, 1)
+        relay.respond = lambda request: (
+            (403, {}, b"")
+            if request.method == "PUT" and "_delta_log" in request.path
+            else relay.forward(request)
+        )
+        receipt = gateway.acme.post("meal", {"id": 2}).headers["Location"]
+        wait_for(lambda: gateway.events("buffer_drain_failed"), "the refused commit")
+        assert sum(key.endswith(".parquet") for key in lake.store.every_key()) == 2
+        assert gateway.acme.get(receipt).json["state"] == "buffered" and lake.ids() == [1]
+        relay.respond = relay.forward
+        wait_for(lambda: gateway.acme.get(receipt).json["state"] == "landed", "the receipt")
+        assert lake.ids() == [1, 2]
+        (sink,) = gateway.admin.get(receipt).json["sinks"]
+        assert any(uri.endswith(sink["file"]) for uri in lake.open().file_uris())
+        gateway.stop()
+
+
+def test_a_checkpoint_in_parts_is_read_only_when_it_is_whole(new_gateway, lake):
+    gateway = lake.gateway(new_gateway).start()
+    land(gateway, 1, 2, 3)
+    gateway.stop()
+    lake.open().create_checkpoint()
+    log = lake.path / "_delta_log"
+    (single,) = log.glob("*.checkpoint.parquet")
+    actions = pyarrow.parquet.read_table(single)
+    single.unlink()
+    (log / "_last_checkpoint").unlink()
+
+    def write_part(part):
+        rows = actions.take(list(range(part - 1, len(actions), 2)))
+        pyarrow.parquet.write_table(rows, log / f"{3:020}.checkpoint.{part:010}.{2:010}.parquet")
+
+    write_part(1)
+    assert [row["id"] for row in cat(gateway)] == [1, 2, 3]
+    write_part(2)
+    for version in range(3):
+        lake.commit_path(version).unlink()
+    assert [row["id"] for row in cat(gateway)] == [1, 2, 3]
+    (log / "_last_checkpoint").write_text(json.dumps({"version": 3, "size": len(actions), "parts": 2}))
+    land(gateway.start(), 4)
+    assert lake.ids() == [row["id"] for row in cat(gateway)] == [1, 2, 3, 4]
+
+
+def test_two_writers_share_a_table_in_a_databricks_volume(new_gateway, new_store, lake):
+    volume = new_store("databricks")
+    settings = volume.settings | {"format": "delta", "buffer": {"flush_seconds": "20ms"}, "layout": BY_DAY}
+    first, second = (meal_gateway(new_gateway, sinks={"landing": settings}).start() for _ in range(2))
+    land(first, 1)
+    land(second, 2)
+    land(first, 3)  # its next version is taken
+    second.kill()
+    land(second.start(), 4)
+    for key in volume.every_key():  # deltalake cannot read a volume, so it gets a copy
+        (copy := lake.store.folder / key).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(volume.read(key))
+    assert lake.ids() == [row["id"] for row in cat(first)] == [1, 2, 3, 4]
+    assert {row["client"] for row in lake.rows()} == {"acme"}
+
+
+def test_columns_whose_notes_were_dropped_are_refused_until_they_are_put_back(new_gateway, lake):
+    gateway = lake.gateway(new_gateway)
+    gateway.add_table("meal", with_properties(note={}, **{"cooked by": {"type": "string"}}))
+    land(gateway.start(), {"id": 1, "note": {"a": 1}, "cooked by": "me"})
+    gateway.stop()
+    rows = lake.open().to_pyarrow_table()
+    bare = pyarrow.schema([field.remove_metadata() for field in rows.schema])
+    write_deltalake(lake.uri, rows.cast(bare), mode="overwrite", schema_mode="overwrite")
+    assert "column note is string, and cannot become JSON text" in gateway.run("check", code=2).stderr
+    lake.open().alter.set_column_metadata("note", {"landfall.json": "true"})
+    assert 'cannot hold "cooked by"' in gateway.run("check", code=2).stderr
+    lake.open().alter.set_column_metadata("cooked_by", {"landfall.key": "cooked by"})
+    gateway.run("check")
+    land(gateway.start(), later := {"id": 2, "note": "7", "cooked by": "you"})
+    assert cat(gateway) == [{"id": 1, "note": {"a": 1}, "cooked by": "me"}, later]
