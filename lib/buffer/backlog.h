@@ -9,7 +9,7 @@
 
 struct backlog_config {
     struct sink *sink; /* in whose name deliveries end */
-    const char *folder;
+    const char *folder, *state_folder;
     int64_t flush_ms, file_bytes, max_bytes;
     struct key_keeper *keys;       /* may be NULL */
     struct receipts *receipts;     /* may be NULL */

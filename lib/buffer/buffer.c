@@ -33,7 +33,7 @@ struct buffer {
     struct sink sink;
     struct backlog_config config;
     bool gzip;
-    const char *state_folder, *hurry_path;
+    const char *hurry_path;
     _Atomic int64_t sink_away_until_ms; /* on the steady clock */
 
     /* Set once it is started. */
@@ -165,8 +165,9 @@ struct sink *buffer_open(struct sink *wrapped, json_t *settings, const struct op
                  .format = wrapped->format,
                  .delta = wrapped->delta,
                  .wrapped = wrapped},
-        .config = {.sink = &buffer->sink, .folder = folder},
-        .state_folder = arena_text(scope->arena, slice_of(state_folder)),
+        .config = {.sink = &buffer->sink,
+                   .folder = folder,
+                   .state_folder = arena_text(scope->arena, slice_of(state_folder))},
         .hurry_path = path_join(scope->arena, folder, "hurry"),
         .lock = -1,
     };
@@ -213,7 +214,7 @@ bool buffer_start(struct sink *sink, struct quarantine *quarantine, struct error
 {
     struct buffer *buffer = buffer_of(sink);
     SCOPED(arena_release) struct arena arena = {0};
-    buffer->lock = lock_take(buffer->state_folder, arena_printf(&arena, "buffer-%s", sink->name), err);
+    buffer->lock = lock_take(buffer->config.state_folder, arena_printf(&arena, "buffer-%s", sink->name), err);
     if (buffer->lock < 0 && err->kind == ERROR_CONFLICT)
         return fail(
             err, ERROR_CONFLICT,

@@ -7,6 +7,7 @@
 #include "lib/config/document.h"
 #include "lib/sink/delta.h"
 #include "lib/sink/files.h"
+#include "lib/sink/landed.h"
 #include "lib/table/format.h"
 
 enum { MAX_BYTES_IN_MEMORY = 512 << 10, SPOOL_BUFFER_BYTES = 128 << 10, SPARSE_SHARE = 16 };
@@ -268,6 +269,14 @@ static bool write_bundle(struct flush *flush, const struct bundle *bundle, enum 
     if (!format)
         return fail(err, ERROR_CONFIG, "%s plans a file in a format that this release lacks",
                     flush->checkpoint.path);
+    /* The sink's format may have changed since the records came, and a Delta table hides a plain file. */
+    struct error cause;
+    if (!landed_check_former_delta(flush->sink, bundle->first.table, flush->config->state_folder, &cause))
+        return flush_block(flush, bundle->first.table, &cause, err);
+    if (flush->sink->delta) {
+        *state = FILE_REFUSED; /* its entries go singly, each in a commit */
+        return true;
+    }
     SCOPED(columns_release)
     struct columns *columns = format->is_typed ? flush_columns(flush, &bundle->first, err) : NULL;
     if (format->is_typed && !columns)

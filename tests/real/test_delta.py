@@ -673,3 +673,24 @@ def test_columns_whose_notes_were_dropped_are_refused_until_they_are_put_back(ne
     gateway.run("check")
     land(gateway.start(), later := {"id": 2, "note": "7", "cooked by": "you"})
     assert cat(gateway) == [{"id": 1, "note": {"a": 1}, "cooked by": "me"}, later]
+
+
+@pytest.mark.parametrize("kind", ["local", "s3"])
+@pytest.mark.parametrize("plain", ["jsonl", "parquet"])
+def test_buffered_records_wait_out_a_switch_away_from_delta(new_gateway, new_store, kind, plain):
+    lake = Lake(new_store(kind))
+    gateway = lake.gateway(new_gateway, buffer={"flush_seconds": "1h"}).start()
+    assert gateway.acme.post("meal", {"id": 1}).status == 202
+    gateway.run("drain")
+    assert gateway.acme.post("meal", {"id": 2}).status == 202
+    gateway.kill()
+    before = set(lake.store.every_key())
+    gateway.configure(sinks={"landing": lake.settings | {"format": plain}})
+    gateway.start()
+    (failure, *_) = wait_for(lambda: gateway.events("buffer_drain_failed"), "the refusal", 10)
+    assert "into the Delta table" in failure["message"]
+    gateway.stop()
+    assert not [key for key in set(lake.store.every_key()) - before if lake.folder in key]
+    gateway.configure(sinks={"landing": lake.settings})
+    land(gateway.start(), 3)
+    assert lake.ids() == [1, 2, 3]
