@@ -279,6 +279,11 @@ bool index_share_count(struct reject_index *index, const char *table, struct err
     if (!db_rows_check(&rows, err))
         return false;
     tally_count(index->tally, table, sums);
+    /* At once, since a count that waits undoes what other replicas keep or remove meanwhile. */
+    pthread_mutex_lock(&index->mutex);
+    if (index->writer)
+        ticker_poke(index->writer);
+    pthread_mutex_unlock(&index->mutex);
     return true;
 }
 
