@@ -332,7 +332,7 @@ static bool shares_commit(const struct flush *flush, const struct bundle *lead, 
 static bool name_commit(const struct flush *flush, const struct bundle *lead, struct delta_change *change,
                         struct arena *arena, struct error *err)
 {
-    const char *path = path_join(arena, flush->config->folder, "writer");
+    const char *path = path_join(arena, flush->config->folder, "writer.v1");
     SCOPED(buf_release) struct buf text = {0};
     struct uuid writer;
     if (!file_read(path, &text, err) && err->kind != ERROR_NOT_FOUND)

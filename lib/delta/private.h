@@ -44,8 +44,8 @@ struct delta_table {
 /* Needs the table's mutex. It succeeds, with an empty snapshot, if there is no table. */
 bool delta_refresh(struct delta_table *table, enum delta_use use, struct error *err);
 
-/* Commits the change's actions as they are. ERROR_CONFLICT if a file to remove is gone, or a column's type has
- * changed. */
+/* Commits the change's actions as they are. ERROR_CONFLICT if a file to remove is gone, or a column's type
+ * has changed. */
 bool delta_commit_actions(struct delta_change *change, struct error *err);
 
 /* Makes again each noted commit that has been overwritten. It looks at those past the window, and forgets

@@ -1,4 +1,5 @@
-/* The input is a Delta commit, or a checkpoint. What can be read of it must come back from our own checkpoint. */
+/* The input is a Delta commit, or a checkpoint. What can be read of it must come back from our own
+ * checkpoint. */
 #include "lib/delta/checkpoint.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -25,7 +26,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     snapshot_partition_columns(&first, &arena);
     require(delta_checkpoint_write(&first, 0, &checkpoint, &rows, &err));
     require(delta_checkpoint_read(&second, buf_slice(&checkpoint), &err));
-    require(snapshot_check(&second, DELTA_READ, &err) && slice_equal(first.columns->text, second.columns->text));
+    require(snapshot_check(&second, DELTA_READ, &err) &&
+            slice_equal(first.columns->text, second.columns->text));
 
     size_t count;
     const struct delta_file **files = snapshot_live_files(&first, &arena, &count);

@@ -257,7 +257,7 @@ def test_it_checkpoints_and_compacts_without_changing_data(new_gateway, lake):
     for version in range(checkpoint):
         lake.commit_path(version).unlink()
     assert lake.ids() == [row["id"] for row in cat(gateway)] == list(range(25))
-    writer = (gateway.folder / "state/buffers/landing/writer").read_text()
+    writer = (gateway.folder / "state/buffers/landing/writer.v1").read_text()
     assert lake.open().transaction_version(f"landfall/buffer/{writer}") is not None
 
 

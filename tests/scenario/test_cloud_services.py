@@ -104,7 +104,9 @@ def test_databricks_is_given_time_to_answer(workspace, open_store):
     "there, result",
     [(b"", "created"), (b'{"id":1}\n{"i', "created"), (b'{"id":7}\n', "existed"), (b"x" * 99, "existed")],
 )
-def test_an_upload_that_was_cut_short_is_made_whole(workspace, open_store, tmp_path, there, result, from_file):
+def test_an_upload_that_was_cut_short_is_made_whole(
+    workspace, open_store, tmp_path, there, result, from_file
+):
     whole, path = b'{"id":1}\n{"id":2}\n', f"{workspace.settings['path']}/a"
     workspace.files[path] = there, time.time()
     (tmp_path / "whole").write_bytes(whole)

@@ -35,7 +35,8 @@ def dial(stack, gateway, text="", source="127.0.0.1"):
 
 
 def head(client, size, more=""):
-    return f"POST /api/meal HTTP/1.1\r\nHost: t\r\nX-API-Key: {client.key}\r\nContent-Length: {size}\r\n{more}\r\n"
+    fields = f"Host: t\r\nX-API-Key: {client.key}\r\nContent-Length: {size}\r\n{more}"
+    return f"POST /api/meal HTTP/1.1\r\n{fields}\r\n"
 
 
 def announce(stack, client, size):
@@ -103,7 +104,10 @@ def test_two_clients_that_send_and_stall_leave_memory_for_a_third(new_gateway, s
 
 def test_replies_that_grow_with_the_gateway_stay_within_the_budget(new_gateway):
     def peak_bytes():
-        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{gateway.process.pid}/status").read_text())[1]) << 10
+        return (
+            int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{gateway.process.pid}/status").read_text())[1])
+            << 10
+        )
 
     gateway = new_gateway(limits={"memory_bytes": "16MiB"})
     gateway.env["ASAN_OPTIONS"] = "quarantine_size_mb=1"
