@@ -70,6 +70,9 @@ static enum exit_code run(struct call *call)
             stderr,
             "landfall: warning: %lld files were left out, as their names do not end in .json or .json.gz",
             (long long)conversion.files_skipped);
+    if (conversion.files_pulled)
+        print_line(stderr, "landfall: %lld files were left out, as their buckets have been pulled into %s",
+                   (long long)conversion.files_pulled, conversion.to->name);
     json_int_t files = (json_int_t)conversion.files, records = (json_int_t)conversion.records,
                before = (json_int_t)conversion.files_before;
     if (call_has(call, "json"))

@@ -4,4 +4,3 @@ sources += files(
   'schema_infer.c', 'send.c',
   'serve.c', 'stats.c', 'upgrade.c', 'validate.c',
 )
-sources += files('../lib/convert/convert.c', '../lib/table/ddl.c')

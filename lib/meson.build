@@ -15,6 +15,8 @@ sources += files(
 
   'config/document.c', 'config/options.c', 'config/secrets.c',
 
+  'convert/convert.c',
+
   'decode/body.c', 'decode/compression.c', 'decode/recoder.c', 'decode/xml_element.c', 'decode/xml_reader.c',
 
   'delta/checkpoint.c', 'delta/commit.c', 'delta/data.c', 'delta/delta.c', 'delta/log.c', 'delta/snapshot.c',
@@ -78,8 +80,8 @@ sources += files(
   'store/entra.c', 'store/identity.c', 'store/local.c', 'store/local_put.c', 'store/reply.c', 'store/s3.c',
   'store/sigv4.c', 'store/store.c',
 
-  'table/columns.c', 'table/columns_from_schema.c', 'table/format.c', 'table/jsonl.c', 'table/parquet_file.c',
-  'table/real.cpp', 'table/row_reader.c', 'table/row_writer.c', 'table/scalar.c',
+  'table/columns.c', 'table/columns_from_schema.c', 'table/ddl.c', 'table/format.c', 'table/jsonl.c',
+  'table/parquet_file.c', 'table/real.cpp', 'table/row_reader.c', 'table/row_writer.c', 'table/scalar.c',
 
   'usage/figures.c', 'usage/meters.c', 'usage/rollup.c', 'usage/spool.c', 'usage/usage.c', 'usage/worker.c',
 )

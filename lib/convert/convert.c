@@ -5,6 +5,7 @@
 #include "lib/convert/convert.h"
 
 #include "lib/config/document.h"
+#include "lib/sink/delta.h"
 #include "lib/sink/files.h"
 #include "lib/sink/landed.h"
 #include "lib/sink/layout.h"
@@ -45,6 +46,15 @@ struct run {
     bool needs_end; /* the last plan is not empty */
     uint64_t files_listed, files_seen;
 
+    /* What the target holds. The maps are sets. */
+    struct map held, planned; /* ids: of its files or parts, and of the plans */
+    struct map pulled;        /* the times of the held ids that no plan has, which are buckets' starts */
+    int64_t others_since_ms;  /* the earliest of those */
+    bool has_unnamed;         /* a file whose name does not tell its records, as after a compaction */
+    json_int_t unplanned;     /* records counted in it, less those planned */
+    int64_t newest_ms;        /* of the source's files that are yet to be converted */
+    struct consumer parts;
+
     struct batch batch;
     struct landed_reader landed;
     struct span span; /* being read */
@@ -62,7 +72,22 @@ static void run_release(struct run *run)
 {
     batch_release(&run->batch);
     map_release(&run->progress);
+    map_release(&run->held);
+    map_release(&run->planned);
+    map_release(&run->pulled);
     arena_release(&run->arena);
+}
+
+static void set_add(struct run *run, struct map *set, struct slice key)
+{
+    if (!map_get(set, key))
+        map_put(set, slice_of(arena_text(&run->arena, key)), run);
+}
+
+/* Of the kind that Landfall makes, which tells a time. */
+static bool read_id(struct slice text, struct uuid *id)
+{
+    return uuid_parse(text, id) && id->text[strlen("00000000-0000-")] == '7';
 }
 
 static void wake(struct delivery *delivery)
@@ -217,6 +242,9 @@ static bool deliver_again(struct run *run, json_t *plan, struct error *err)
         !uuid_parse(slice_of(id), &parcel->origin.id))
         return fail_as_damaged(run, run->next_plan - 1, err);
     parcel->origin.time_ms = time_ms;
+    run->needs_end = true;
+    if (map_get(&run->held, slice_of(id))) /* and a pull may have replaced it since */
+        return true;
     parcel->is_repeat = true;
     run->landed.take = take_planned;
     for (size_t i = 0; read_span(json_array_get(spans, i), &run->span); i++) {
@@ -242,10 +270,12 @@ static bool note_plan(struct run *run, const json_t *plan, struct error *err)
                     format, PLAN_FORMAT);
     if (!format || !json_is_array(spans))
         return fail_as_damaged(run, run->next_plan, err);
+    set_add(run, &run->planned, slice_of(document_string(plan, "id")));
     for (size_t i = 0; i < json_array_size(spans); i++) {
         struct span span;
         if (!read_span(json_array_get(spans, i), &span))
             return fail_as_damaged(run, run->next_plan, err);
+        run->unplanned -= span.end - span.first;
         struct progress *progress = arena_alloc(&run->arena, sizeof *progress);
         *progress = (struct progress){span.end, span.is_last};
         map_put(&run->progress, slice_of(arena_text(&run->arena, slice_of(span.name))), progress);
@@ -288,8 +318,7 @@ static bool describe(const struct run *run, const char *key, struct parcel *parc
                                        (struct slice){key, (size_t)(base - 1 - key)}, parcel, arena);
     struct uuid id;
     struct store_entry entry;
-    if (uuid_parse((struct slice){base, strcspn(base, ".")}, &id) &&
-        id.text[strlen("00000000-0000-")] == '7') {
+    if (read_id((struct slice){base, strcspn(base, ".")}, &id)) {
         parcel->origin.id = id;
         parcel->origin.time_ms = uuid_time_ms(&id);
     } else if (!has_date) {
@@ -339,6 +368,11 @@ static bool convert_file(void *context, const struct store_entry *entry, struct 
         return false;
     if (file.origin.time_ms >= conversion->until_ms)
         return true;
+    if (conversion->pull_client && file.origin.id.text[0] &&
+        map_get(&run->pulled, slice_of(time_format_ms(file.origin.time_ms).text))) {
+        conversion->files_pulled++;
+        return true;
+    }
     run->span = (struct span){name, progress->records, progress->records};
     run->landed.take = take_new;
     conversion->files++;
@@ -366,15 +400,128 @@ static bool count_file(void *context, const struct store_entry *entry, struct er
     return err->kind == ERROR_NOT_FOUND;
 }
 
+static bool note_part(struct consumer *parts, struct slice id, struct error *err)
+{
+    (void)err;
+    struct run *run = CONTAINER_OF(parts, struct run, parts);
+    set_add(run, &run->held, id);
+    return true;
+}
+
+static bool note_held(void *context, const struct store_entry *entry, struct error *err)
+{
+    (void)err;
+    struct run *run = context;
+    if (!file_format_of(entry->key) || holds_json(entry->key))
+        return true;
+    const char *name = strrchr(entry->key, '/') + 1;
+    if (slice_starts_with(slice_of(name), SLICE("part-")))
+        name += strlen("part-");
+    struct uuid id;
+    if (read_id((struct slice){name, strcspn(name, ".")}, &id))
+        set_add(run, &run->held, slice_of(id.text));
+    else
+        run->has_unnamed = true;
+    return true;
+}
+
+static bool survey_target(struct run *run, struct error *err)
+{
+    struct sink *to = run->conversion->to;
+    const char *table = run->conversion->table->name;
+    SCOPED(arena_release) struct arena arena = {0};
+    if (!to->delta)
+        return store_walk_keys(to->store, files_table_folder(to, ZONE_INCOMING, table, &arena), note_held,
+                               run, err);
+    struct delta_view view;
+    bool ok = delta_view(sink_delta_table(to, table), &arena, &view, err);
+    for (size_t i = 0; ok && i < view.count; i++)
+        ok = run->conversion->pull_client ? delta_read_parts(&view, &view.files[i], &run->parts, err)
+                                          : note_held(run, &view.files[i].entry, err);
+    return ok;
+}
+
+static void find_others(struct run *run)
+{
+    MAP_EACH (entry, &run->held) {
+        struct uuid id;
+        if (map_get(&run->planned, entry->key) || !read_id(entry->key, &id))
+            continue;
+        int64_t time_ms = uuid_time_ms(&id);
+        if (run->conversion->pull_client)
+            set_add(run, &run->pulled, slice_of(time_format_ms(time_ms).text));
+        if (time_ms < run->others_since_ms)
+            run->others_since_ms = time_ms;
+    }
+}
+
+static bool find_newest(void *context, const struct store_entry *entry, struct error *err)
+{
+    struct run *run = context;
+    const struct progress *progress =
+        map_get(&run->progress, slice_of(entry->key + strlen(run->source_folder) + 1));
+    if (!holds_json(entry->key) || (progress && progress->is_done))
+        return true;
+    SCOPED(arena_release) struct arena arena = {0};
+    struct parcel file;
+    if (!describe(run, entry->key, &file, &arena, err))
+        return false;
+    if (file.origin.time_ms > run->newest_ms)
+        run->newest_ms = file.origin.time_ms;
+    return true;
+}
+
+static bool count_record(struct landed_reader *landed, const struct record *record, struct error *err)
+{
+    (void)record, (void)err;
+    CONTAINER_OF(landed, struct run, landed)->unplanned++;
+    return true;
+}
+
+/* Records that reached the target by themselves may be in the source too, unless all its files are older. */
+static bool check_overlap(struct run *run, struct error *err)
+{
+    const struct conversion *conversion = run->conversion;
+    if (conversion->until_ms != INT64_MAX || conversion->pull_client ||
+        (run->others_since_ms == INT64_MAX && !run->has_unnamed))
+        return true;
+    if (!store_walk_keys(conversion->from->store, run->source_folder, find_newest, run, err))
+        return false;
+    if (run->newest_ms == INT64_MIN)
+        return true;
+    if (run->has_unnamed) {
+        run->landed.take = count_record;
+        if (!landed_read_table(&run->landed, conversion->to, conversion->table->name, err))
+            return false;
+        if (run->unplanned > 0)
+            return fail(
+                err, ERROR_CONFIG,
+                "the sink %s has records that no conversion wrote, and its files do not tell since when. "
+                "Give --until the time at which the table began to land there, or --until %s if it never "
+                "landed in both sinks",
+                conversion->to->name, time_format_ms(run->newest_ms + 1).text);
+    }
+    return run->newest_ms < run->others_since_ms ||
+           fail(err, ERROR_CONFIG,
+                "the sink %s has records that no conversion wrote, and newer files of %s may hold them too. "
+                "Give --until %s, when they began, or a later time if the table never landed in both sinks",
+                conversion->to->name, conversion->from->name, time_format_ms(run->others_since_ms).text);
+}
+
 bool convert_run(struct conversion *conversion, struct error *err)
 {
-    SCOPED(run_release) struct run run = {conversion, .landed.max_depth = ROW_MAX_JSON_DEPTH};
+    SCOPED(run_release)
+    struct run run = {conversion, .others_since_ms = INT64_MAX, .newest_ms = INT64_MIN, .parts = {note_part},
+                      .landed.max_depth = ROW_MAX_JSON_DEPTH};
     const char *table = conversion->table->name;
     run.source_folder = files_table_folder(conversion->from, ZONE_INCOMING, table, &run.arena);
     run.plan_folder = arena_printf(&run.arena, "_converted/%s",
                                    files_table_folder(conversion->to, ZONE_INCOMING, table, &run.arena));
     struct store *source = conversion->from->store;
-    return store_walk_keys(source, run.source_folder, count_file, &run, err) && resume(&run, err) &&
-           store_walk_keys(source, run.source_folder, convert_file, &run, err) && ship(&run, err) &&
-           (!run.needs_end || put_plan(&run, json_pack("{s:[]}", "files"), err));
+    if (!store_walk_keys(source, run.source_folder, count_file, &run, err) || !survey_target(&run, err) ||
+        !resume(&run, err))
+        return false;
+    find_others(&run);
+    return check_overlap(&run, err) && store_walk_keys(source, run.source_folder, convert_file, &run, err) &&
+           ship(&run, err) && (!run.needs_end || put_plan(&run, json_pack("{s:[]}", "files"), err));
 }

@@ -266,15 +266,31 @@ static bool statistics_rule_out(const struct delta_change *change, const struct 
     return true;
 }
 
+static const struct parquet_field part_field = {PART_COLUMN, PARQUET_STRING},
+                                  only_part = {NULL, PARQUET_STRUCT, &part_field, 1};
+
+bool delta_read_parts(const struct delta_view *view, const struct delta_live_file *file,
+                      struct consumer *parts, struct error *err)
+{
+    SCOPED(data_reader_release) struct data_reader reader = {view->store, file->entry.key};
+    if (!data_reader_open(&reader, file->entry.size, &only_part, err))
+        return false;
+    for (struct parquet_value *row; parquet_read_row(reader.rows, &row, err);) {
+        if (!row)
+            return true;
+        if (row->items->present && !parts->consume(parts, row->items->bytes, err))
+            break;
+    }
+    return false;
+}
+
 static bool find_withdrawn(const struct delta_change *change, const struct delta_file *file, bool *is_found,
                            struct error *err)
 {
-    static const struct parquet_field part = {PART_COLUMN, PARQUET_STRING},
-                                      fields = {NULL, PARQUET_STRUCT, &part, 1};
     const struct delta_log *log = &change->table->log;
     SCOPED(heap_release) char *key = must_printf("%s/%s", log->folder, file->path);
     SCOPED(data_reader_release) struct data_reader reader = {log->store, key};
-    if (!delta_check_readable(file, err) || !data_reader_open(&reader, (uint64_t)file->size, &fields, err))
+    if (!delta_check_readable(file, err) || !data_reader_open(&reader, (uint64_t)file->size, &only_part, err))
         return false;
     for (struct parquet_value *row; parquet_read_row(reader.rows, &row, err);)
         if (!row || (*is_found = is_withdrawn(change, row->items)))

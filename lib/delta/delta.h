@@ -88,3 +88,7 @@ bool delta_view(struct delta_table *table, struct arena *arena, struct delta_vie
 /* Gives `lines` the file's records, as a file format's read() does. */
 bool delta_read(const struct delta_view *view, const struct delta_live_file *file, bool adds_partition,
                 struct consumer *lines, struct error *err);
+
+/* Gives `parts` the id of each row's part, where it has one. */
+bool delta_read_parts(const struct delta_view *view, const struct delta_live_file *file,
+                      struct consumer *parts, struct error *err);

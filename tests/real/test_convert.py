@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import sqlite3
 import subprocess
 from collections import Counter
@@ -159,6 +160,50 @@ def test_a_converted_bucket_can_be_pulled_again(new_gateway, form):
     db.close()
     pulls.pull(gateway, 1, "--from", "2026-01-01", "--again")
     assert sorted(row["id"] for row in rows(gateway, table="orders")) == [1, 10]
+
+
+@pytest.mark.parametrize("in_both", [True, False])
+def test_a_past_overlap_stops_it_and_a_clean_switch_does_not(new_gateway, form, in_both):
+    gateway = make(new_gateway, form)
+    acme = gateway.add_client("acme", grants={"meal": ["write"]})
+    for number, sinks in enumerate([["landing"], ["landing", "lake"] if in_both else ["lake"], ["lake"]]):
+        gateway.configure(tables={"meal": {"sinks": sinks}})
+        gateway.start()
+        assert acme.post("meal", {"id": number}).status in (200, 202)
+        gateway.stop()
+        if form == "delta":
+            gateway.run("drain", "lake")
+    until = ()
+    if in_both:
+        until = re.search(r"(--until) (\d\S+Z)", gateway.run(*CONVERT, code=2).stderr).groups()
+        assert ids(gateway) == [1, 2]
+    if in_both and form == "delta":
+        deltalake.DeltaTable(gateway.folder / "lake/incoming/meal").optimize.compact()
+        assert "do not tell since when" in gateway.run(*CONVERT, code=2).stderr
+    convert(gateway, *until)
+    assert ids(gateway) == [0, 1, 2]
+
+
+def test_a_bucket_that_was_pulled_into_the_target_is_left_out(new_gateway, form):
+    gateway = make(new_gateway, form)
+    db = sqlite3.connect(gateway.folder / "wh.db", isolation_level=None)
+    db.execute("CREATE TABLE orders (id INTEGER, at INTEGER)")
+    db.executemany("INSERT INTO orders VALUES (?, ?)", [(n, pulls.JANUARY_1 + n * pulls.DAY) for n in (0, 1)])
+    pulls.add_job(
+        gateway,
+        pulls.SQLite(gateway.folder / "wh.db").source,
+        {"properties": {"id": {"type": "integer"}, "at": {}}},
+        time_format="epoch_seconds",
+    )
+    pulls.pull(gateway, 2)
+    gateway.configure(tables={"orders": {"sinks": ["lake"]}})
+    db.execute("UPDATE orders SET id = id + 10")
+    db.close()
+    pulls.pull(gateway, 1, "--from", "2026-01-01", "--again")
+    for _ in range(2):
+        run = gateway.run("convert", "orders", "--from", "landing", "--to", "lake")
+        assert "1 files were left out" in run.stderr
+        assert sorted(row["id"] for row in rows(gateway, table="orders")) == [1, 10]
 
 
 def test_a_damaged_file_is_named_and_can_be_mended(new_gateway):
