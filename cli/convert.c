@@ -2,6 +2,8 @@
 #include "lib/convert/convert.h"
 
 #include "cli/command.h"
+#include "lib/pull/ledger.h"
+#include "lib/pull/pull.h"
 
 static void show_progress(uint64_t files_done, uint64_t files)
 {
@@ -16,15 +18,41 @@ static bool lands_in(const struct table *table, const struct sink *sink)
     return false;
 }
 
-static const char *pull_client(struct call *call, const struct settings *settings, const struct table *table)
+static const char *job_of(const struct settings *settings, const struct table *table)
 {
     const char *name;
     json_t *job;
     json_object_foreach (settings->pulls, name, job)
         if (slice_equal_nocase(slice_of(json_string_value(json_object_get(job, "table"))),
                                slice_of(table->name)))
-            return arena_printf(&call->arena, "pull.%s", name);
+            return name;
     return NULL;
+}
+
+static bool find_empty(void *ledger, int64_t start_ms, bool *is_empty, struct error *err)
+{
+    struct bucket bucket = {.span.start_ms = start_ms};
+    bool ok = pull_ledger_load(ledger, &bucket, err);
+    *is_empty = bucket.state == BUCKET_DONE && !bucket.parts_before && !bucket.rows;
+    bucket_release(&bucket);
+    return ok;
+}
+
+static bool convert(struct gateway *gateway, struct conversion *conversion, struct error *err)
+{
+    const char *name = job_of(gateway->settings, conversion->table);
+    if (!name)
+        return convert_run(conversion, err);
+    struct pulls *pulls = pulls_open(gateway, err);
+    const struct pull_job *job = pulls ? pulls_job(pulls, name, err) : NULL;
+    struct pull_ledger *ledger = job ? pull_ledger_open(gateway->state, job, err) : NULL;
+    conversion->pull_client = job ? job->client : NULL;
+    conversion->find_empty = find_empty;
+    conversion->context = ledger;
+    bool ok = ledger && convert_run(conversion, err);
+    pull_ledger_release(&ledger);
+    pulls_close(pulls);
+    return ok;
 }
 
 static bool prepare(struct call *call, const struct gateway *gateway, struct conversion *conversion,
@@ -50,7 +78,6 @@ static bool prepare(struct call *call, const struct gateway *gateway, struct con
             "%s lands in both sinks, so its newer records are in %s already. Give --until the time at "
             "which that began",
             table->name, conversion->to->name);
-    conversion->pull_client = pull_client(call, gateway->settings, table);
     return table_version(table, NULL, err) != NULL;
 }
 
@@ -61,7 +88,8 @@ static enum exit_code run(struct call *call)
     SCOPED(catalog_release) struct catalog *catalog = gateway ? gateway_catalog(gateway) : NULL;
     struct conversion conversion = {catalog ? call_table(catalog, call->arguments.items[0], &err) : NULL,
                                     .until_ms = INT64_MAX, .show_progress = show_progress};
-    bool ok = conversion.table && prepare(call, gateway, &conversion, &err) && convert_run(&conversion, &err);
+    bool ok =
+        conversion.table && prepare(call, gateway, &conversion, &err) && convert(gateway, &conversion, &err);
     progress_end();
     if (!ok)
         return call_failed(&err);

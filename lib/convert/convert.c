@@ -368,8 +368,12 @@ static bool convert_file(void *context, const struct store_entry *entry, struct 
         return false;
     if (file.origin.time_ms >= conversion->until_ms)
         return true;
-    if (conversion->pull_client && file.origin.id.text[0] &&
-        map_get(&run->pulled, slice_of(time_format_ms(file.origin.time_ms).text))) {
+    bool is_part = conversion->pull_client && file.origin.id.text[0];
+    bool is_stale = is_part && map_get(&run->pulled, slice_of(time_format_ms(file.origin.time_ms).text));
+    if (is_part && !is_stale &&
+        !conversion->find_empty(conversion->context, file.origin.time_ms, &is_stale, err))
+        return false;
+    if (is_stale) {
         conversion->files_pulled++;
         return true;
     }

@@ -10,11 +10,14 @@ struct conversion {
     int64_t until_ms;       /* files from this time on are left out; INT64_MAX if none was given */
     /* For a table that a job pulls into. Each file then keeps its id, by which a later pull replaces it. */
     const char *pull_client;
+    /* With it: whether the latest pull of the bucket that starts then found no rows, which no sink shows. */
+    bool (*find_empty)(void *context, int64_t start_ms, bool *is_empty, struct error *err);
+    void *context;
     void (*show_progress)(uint64_t files_done, uint64_t files);
 
     uint64_t files, records; /* that this run converted */
     uint64_t files_before;   /* that earlier ones had */
-    uint64_t files_pulled;   /* of buckets that the job has put in `to` itself */
+    uint64_t files_pulled;   /* of buckets that the job has put in `to` itself, or found empty */
     uint64_t files_skipped;  /* whose names are not those of JSON Lines */
 };
 

@@ -184,7 +184,10 @@ def test_a_past_overlap_stops_it_and_a_clean_switch_does_not(new_gateway, form, 
     assert ids(gateway) == [0, 1, 2]
 
 
-def test_a_bucket_that_was_pulled_into_the_target_is_left_out(new_gateway, form):
+@pytest.mark.parametrize(
+    "change, left", [("UPDATE orders SET id = id + 10", [1, 10]), ("DELETE FROM orders", [1])]
+)
+def test_a_bucket_that_was_pulled_into_the_target_is_left_out(new_gateway, form, change, left):
     gateway = make(new_gateway, form)
     db = sqlite3.connect(gateway.folder / "wh.db", isolation_level=None)
     db.execute("CREATE TABLE orders (id INTEGER, at INTEGER)")
@@ -197,13 +200,13 @@ def test_a_bucket_that_was_pulled_into_the_target_is_left_out(new_gateway, form)
     )
     pulls.pull(gateway, 2)
     gateway.configure(tables={"orders": {"sinks": ["lake"]}})
-    db.execute("UPDATE orders SET id = id + 10")
+    db.execute(change)
     db.close()
     pulls.pull(gateway, 1, "--from", "2026-01-01", "--again")
     for _ in range(2):
         run = gateway.run("convert", "orders", "--from", "landing", "--to", "lake")
         assert "1 files were left out" in run.stderr
-        assert sorted(row["id"] for row in rows(gateway, table="orders")) == [1, 10]
+        assert sorted(row["id"] for row in rows(gateway, table="orders")) == left
 
 
 def test_a_damaged_file_is_named_and_can_be_mended(new_gateway):
