@@ -40,7 +40,7 @@ if not meson.get_compiler('cpp').links('''#include <simdjson.h>
     'Versions 3.0 and 3.12 do.').format(simdjson.version()))
 endif
 foreach name : ['libmicrohttpd', 'gnutls', 'jansson', 'libcrypto', 'libpcre2-8', 'libidn2',
-                'libcurl', 'libxml-2.0', 'icu-uc', 'sqlite3', 'zlib', 'libzstd', 'snappy']
+                'libcurl', 'libxml-2.0', 'icu-uc', 'sqlite3', 'zlib', 'libdeflate', 'libzstd', 'snappy']
   deps += dependency(name, include_type: 'system')
 endforeach
 foreach feature, name : {'kafka': 'rdkafka', 'avro': 'avro-c', 'odbc': 'odbc', 'postgres': 'libpq'}

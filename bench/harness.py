@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -104,9 +104,10 @@ class Server:
         return sum(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
     def cpu_seconds(self) -> float:
-        stats = [
-            Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split() for pid in family(self.process.pid)
-        ]
+        stats = []
+        for pid in family(self.process.pid):
+            with suppress(FileNotFoundError, ProcessLookupError):  # a child may just have ended
+                stats.append(Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split())
         return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
 
 

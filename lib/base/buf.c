@@ -21,7 +21,8 @@ bool buf_grow(struct buf *buf, size_t extra)
 {
     if (!buf->failed && extra <= SIZE_MAX / 4) {
         size_t needed = buf->len + extra;
-        size_t roomy = buf->cap + buf->cap / 2 + 192;
+        /* Each step may copy, so a small body that is sure to grow takes few of them. */
+        size_t roomy = buf->cap + (buf->expected && buf->cap < 1 << 20 ? 3 * buf->cap : buf->cap / 2) + 192;
         if (buf->expected && roomy > buf->expected)
             roomy = buf->expected;
         /* Spare room is a luxury: a body that only just fits the budget still gets in. Yet with none at all,

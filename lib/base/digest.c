@@ -1,5 +1,6 @@
 #include "lib/base/digest.h"
 
+#include <libdeflate.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
@@ -64,4 +65,10 @@ struct digest_hex digest_to_hex(struct digest digest)
         hex.text[2 * i + 1] = "0123456789abcdef"[digest.bytes[i] & 15];
     }
     return hex;
+}
+
+/* libdeflate uses the processor's carry-less multiply, which zlib does not. */
+uint32_t crc32_of(uint32_t so_far, struct slice bytes)
+{
+    return bytes.len ? libdeflate_crc32(so_far, bytes.ptr, bytes.len) : so_far;
 }

@@ -1,4 +1,4 @@
-/* SHA-256 and its HMAC. Threads: any. */
+/* SHA-256, its HMAC, and CRC-32. Threads: any. */
 #pragma once
 
 #include <openssl/types.h>
@@ -30,3 +30,6 @@ static inline struct slice digest_slice(const struct digest *digest)
 {
     return (struct slice){(const char *)digest->bytes, sizeof digest->bytes};
 }
+
+/* The CRC-32 of gzip and Parquet. `so_far` is 0, or that of the bytes before. */
+uint32_t crc32_of(uint32_t so_far, struct slice bytes);

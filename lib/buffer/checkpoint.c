@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/param.h>
 
+#include "lib/base/digest.h"
 #include "lib/config/document.h"
 
 enum { FORMAT_VERSION = 2 };
@@ -11,7 +12,7 @@ enum { FORMAT_VERSION = 2 };
 static json_int_t checksum_of(const json_t *document)
 {
     SCOPED(heap_release) char *text = must_have(json_dumps(document, JSON_COMPACT | JSON_SORT_KEYS));
-    return entry_checksum(0, slice_of(text));
+    return crc32_of(0, slice_of(text));
 }
 
 /* Version 1 had no checksum. */

@@ -2,8 +2,8 @@
 
 #include <assert.h>
 #include <endian.h>
-#include <zlib.h>
 
+#include "lib/base/digest.h"
 #include "lib/base/name.h"
 
 /* Numbers are little-endian. */
@@ -35,15 +35,10 @@ struct __attribute__((packed)) stored_labels {
     uint32_t field_bytes[FIELD_COUNT];
 };
 
-uint32_t entry_checksum(uint32_t so_far, struct slice bytes)
-{
-    return bytes.len ? (uint32_t)crc32_z(so_far, (const Bytef *)bytes.ptr, bytes.len) : so_far;
-}
-
 static uint32_t head_checksum(const struct stored_head *head)
 {
     struct slice whole = {(const char *)head, sizeof *head};
-    return entry_checksum(0, slice_after(whole, offsetof(struct stored_head, checksum)));
+    return crc32_of(0, slice_after(whole, offsetof(struct stored_head, checksum)));
 }
 
 /* With its NUL, which tells an empty text from none and lets a reader use it in place. */
@@ -96,9 +91,9 @@ void entry_begin(struct buf *out, const char *marker, const struct parcel *parce
     for (size_t i = 0; i < FIELD_COUNT; i++)
         buf_add(out, fields[i]);
 
-    uint32_t checksum = entry_checksum(0, (struct slice){start + ENTRY_HEAD_BYTES, label_bytes});
+    uint32_t checksum = crc32_of(0, (struct slice){start + ENTRY_HEAD_BYTES, label_bytes});
     struct stored_head head = {
-        .checksum = htole32(entry_checksum(checksum, parcel->content.bytes)),
+        .checksum = htole32(crc32_of(checksum, parcel->content.bytes)),
         .label_bytes = htole32((uint32_t)label_bytes),
         .content_bytes = htole64(parcel->content.bytes.len),
     };

@@ -11,9 +11,6 @@ struct entry_head {
     uint64_t content_bytes;
 };
 
-/* Carries on a checksum, which starts from 0. */
-uint32_t entry_checksum(uint32_t so_far, struct slice bytes);
-
 /* What the parcel takes up in the log. */
 uint64_t entry_size(const struct parcel *parcel);
 

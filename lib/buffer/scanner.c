@@ -5,6 +5,8 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "lib/base/digest.h"
+
 enum { WINDOW_BYTES = 128 << 10, BLOCK_BYTES = 4096 };
 
 static bool fail_to_read(const struct scanner *scanner, struct error *err)
@@ -144,7 +146,7 @@ static bool read_entry(struct scanner *scanner, struct find *find, struct error 
          rest.start += piece.len) {
         if (!view(scanner, rest, &piece, err))
             return false;
-        checksum = entry_checksum(checksum, piece);
+        checksum = crc32_of(checksum, piece);
         buf_add(labels, (struct slice){piece.ptr, MIN(piece.len, head.label_bytes - labels->len)});
     }
     if (checksum == head.checksum && entry_read_labels(buf_slice(labels), &find->parcel)) {

@@ -8,6 +8,8 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "lib/base/digest.h"
+
 #define STEM "%012" PRIu64 ".%s.v1"
 #define LOG_ENDING ".log"
 
@@ -41,7 +43,7 @@ struct __attribute__((packed)) mark {
 
 static uint32_t checksum_of(const struct mark *mark)
 {
-    return htole32(entry_checksum(0, (struct slice){(const char *)mark, offsetof(struct mark, checksum)}));
+    return htole32(crc32_of(0, (struct slice){(const char *)mark, offsetof(struct mark, checksum)}));
 }
 
 static struct mark mark_new(enum mark_kind kind, uint64_t end, const struct parcel *parcel)

@@ -1,8 +1,8 @@
 #include "lib/parquet/chunk_reader.h"
 
 #include <snappy-c.h>
-#include <zlib.h>
 
+#include "lib/base/digest.h"
 #include "lib/parquet/thrift.h"
 
 enum { FIRST_HEADER_BYTES = 256, MAX_HEADER_BYTES = 16 << 20, JULIAN_DAY_OF_1970 = 2440588 };
@@ -151,7 +151,7 @@ static bool read_page(struct chunk_reader *reader, const struct page_header *hea
         return fail_damaged(err, "a page is cut short");
     stored.ptr = reader->unread.ptr;
     reader->unread = slice_after(reader->unread, stored.len);
-    if (header->has_crc && crc32_z(0, (const Bytef *)stored.ptr, stored.len) != header->crc)
+    if (header->has_crc && crc32_of(0, stored) != header->crc)
         return fail_damaged(err, "a page does not match its checksum");
     out->len = 0;
     if (!buf_reserve(out, size))

@@ -1,7 +1,8 @@
 #include "lib/parquet/chunk_writer.h"
 
 #include <math.h>
-#include <zlib.h>
+
+#include "lib/base/digest.h"
 
 enum { ZSTD_LEVEL = 1, FIRST_SLOTS = 16, MAX_PROBES = 256, DICTIONARY_PAGE_OVERHEAD = 32 };
 
@@ -120,7 +121,7 @@ static void write_page(struct chunk_writer *chunk, enum page_type type, const st
     thrift_put_i32(&header, HEADER_TYPE, type);
     thrift_put_i32(&header, HEADER_BYTES, (int32_t)page->len);
     thrift_put_i32(&header, HEADER_STORED_BYTES, (int32_t)size);
-    thrift_put_i32(&header, HEADER_CRC, (int32_t)crc32_z(0, (const Bytef *)stored->ptr, size));
+    thrift_put_i32(&header, HEADER_CRC, (int32_t)crc32_of(0, (struct slice){stored->ptr, size}));
     struct thrift_writer details =
         thrift_put_struct(&header, type == PAGE_DATA ? HEADER_DATA : HEADER_DICTIONARY);
     thrift_put_i32(&details, PAGE_ENTRIES, (int32_t)entries);

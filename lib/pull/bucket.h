@@ -34,7 +34,6 @@ bool bucket_spool_is_here(const struct pull_context *context, const struct bucke
 bool bucket_reopen(const struct pull_context *context, struct bucket *bucket, struct error *err);
 
 const char *bucket_spool_path(const struct pull_context *context, struct span bucket, struct arena *arena);
-uint32_t part_checksum(struct slice text);
 
 /* Runs a part through the pipeline, or only judges it, and adds its rows to the bucket's counts. With
  * "on_invalid": "reject", an invalid row is ERROR_INVALID. A part that is in flight is checkpointed. */

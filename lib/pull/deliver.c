@@ -2,8 +2,8 @@
  * second delivery finds its file there, or replaces its segment. */
 #include <fcntl.h>
 #include <sys/param.h>
-#include <zlib.h>
 
+#include "lib/base/digest.h"
 #include "lib/pull/bucket.h"
 #include "lib/quarantine/claim.h"
 #include "lib/quarantine/index.h"
@@ -14,11 +14,6 @@
 const char *bucket_spool_path(const struct pull_context *context, struct span bucket, struct arena *arena)
 {
     return arena_printf(arena, "%s/%lld.json", context->spool_folder, (long long)bucket.start_ms);
-}
-
-uint32_t part_checksum(struct slice text)
-{
-    return (uint32_t)crc32_z(0, (const unsigned char *)text.ptr, text.len);
 }
 
 static struct uuid part_id(const struct pull_job *job, struct span bucket, size_t number)
@@ -260,7 +255,7 @@ static bool read_part(const char *path, const struct bucket *bucket, size_t numb
     if (fd < 0 || !buf_reserve(text, part->bytes) || !fd_read_at(fd, text->ptr, part->bytes, offset))
         return false;
     text->len = part->bytes;
-    return part_checksum(buf_slice(text)) == part->checksum;
+    return crc32_of(0, buf_slice(text)) == part->checksum;
 }
 
 /* The spool goes first, since a crash after the checkpoint would leave it for ever. */

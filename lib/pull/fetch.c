@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/digest.h"
 #include "lib/pull/bucket.h"
 #include "lib/pull/probe.h"
 
@@ -108,7 +109,7 @@ static bool end_part(struct fetch *fetch, struct error *err)
         return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", fetch->path);
     if (!dry_run) /* the disk works while more rows come, and leaves less for the last sync to wait for */
         sync_file_range(fetch->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-    bucket_add_part(&fetch->fresh, (struct part){text.len, part_checksum(text)});
+    bucket_add_part(&fetch->fresh, (struct part){text.len, crc32_of(0, text)});
     fetch->text->len = 0;
     return true;
 }

@@ -5,9 +5,9 @@
 #include <stdatomic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/digest.h"
 #include "lib/base/file.h"
 #include "lib/base/log.h"
 #include "lib/base/thread.h"
@@ -46,7 +46,7 @@ struct journal {
 
 static uint32_t checksum_of(struct slice run)
 {
-    return htole32((uint32_t)crc32_z(0, (const Bytef *)run.ptr, run.len));
+    return htole32(crc32_of(0, run));
 }
 
 static void report_loss(const char *why)
