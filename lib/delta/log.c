@@ -7,7 +7,7 @@
 #include "lib/base/thread.h"
 #include "lib/delta/checkpoint.h"
 
-enum { VERSION_DIGITS = 20, PART_DIGITS = 10, LOAD_TRIES = 3, WALKING_PAGE = 50000 };
+enum { VERSION_DIGITS = 20, PART_DIGITS = 10, LOAD_TRIES = 3 };
 
 struct checkpoint_name {
     int64_t version;
@@ -41,25 +41,6 @@ static const char *checkpoint_key(const struct delta_log *log, struct checkpoint
         name.parts ? arena_printf(arena, ".%010" PRId64 ".%010" PRId64, part, name.parts) : "";
     return key_in_log(log, arena_printf(arena, "%020" PRId64 ".checkpoint%s.parquet", name.version, middle),
                       arena);
-}
-
-bool delta_walk(struct store *store, const char *folder, store_visitor *visit, void *context,
-                struct error *err)
-{
-    SCOPED(heap_release) char *cursor = NULL;
-    do {
-        SCOPED(arena_release) struct arena page = {0};
-        struct listing listing = {folder, cursor, WALKING_PAGE};
-        if (!store_list(store, &listing, &page, err))
-            return false;
-        for (size_t i = 0; i < listing.count; i++)
-            if (!visit(context, &listing.entries[i], err))
-                return false;
-        char *next = listing.cursor ? must_strdup(listing.cursor) : NULL;
-        free(cursor);
-        cursor = next;
-    } while (cursor);
-    return true;
 }
 
 /* Takes that many digits off the front. */
@@ -117,7 +98,7 @@ static bool survey_log(const struct delta_log *log, int64_t before_ms, struct su
     SCOPED(heap_release) char *folder = must_printf("%s/_delta_log", log->folder);
     json_auto_t *parts_seen = must_have(json_object());
     *survey = (struct survey){strlen(folder) + 1, -1, {-1}, before_ms, parts_seen};
-    return (before_ms == INT64_MAX ? store_walk_keys : delta_walk)(log->store, folder, survey_name, survey,
+    return (before_ms == INT64_MAX ? store_walk_keys : store_walk)(log->store, folder, survey_name, survey,
                                                                    err);
 }
 

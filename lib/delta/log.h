@@ -24,7 +24,3 @@ bool delta_log_checkpoint(const struct delta_log *log, struct snapshot *snapshot
 
 /* Removes what lies before the newest checkpoint that is older than that time. */
 bool delta_log_expire(const struct delta_log *log, int64_t before_ms, struct latch *stop, struct error *err);
-
-/* store_walk_keys() with sizes and times. */
-bool delta_walk(struct store *store, const char *folder, store_visitor *visit, void *context,
-                struct error *err);

@@ -143,7 +143,7 @@ static bool sweep(struct delta_table *table, const struct snapshot *snapshot, st
     for (const struct map_entry *entry; (entry = map_next(&snapshot->files, &position));)
         if (((const struct delta_file *)entry->value)->is_outside)
             vacuum.written_before_ms = INT64_MIN; /* any file in the folder may be that one */
-    return delta_walk(table->log.store, table->log.folder, vacuum_file, &vacuum, err) &&
+    return store_walk(table->log.store, table->log.folder, vacuum_file, &vacuum, err) &&
            delta_log_expire(&table->log, now - log_retention_ms(snapshot), &table->lake->stop, err);
 }
 

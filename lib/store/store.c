@@ -76,10 +76,9 @@ bool store_sign(struct store *store, const char *key, int64_t *expires_ms, struc
     return check_key(key, err) && store->driver->sign(store, key, expires_ms, url, err);
 }
 
-bool store_walk_keys(struct store *store, const char *folder, store_visitor *visit, void *context,
-                     struct error *err)
+static bool walk(struct store *store, struct listing listing, store_visitor *visit, void *context,
+                 struct error *err)
 {
-    struct listing listing = {.folder = folder, .keys_only = true};
     SCOPED(heap_release) char *cursor = NULL;
     do {
         SCOPED(arena_release) struct arena page = {0};
@@ -95,6 +94,18 @@ bool store_walk_keys(struct store *store, const char *folder, store_visitor *vis
         cursor = next;
     } while (cursor);
     return true;
+}
+
+bool store_walk(struct store *store, const char *folder, store_visitor *visit, void *context,
+                struct error *err)
+{
+    return walk(store, (struct listing){.folder = folder}, visit, context, err);
+}
+
+bool store_walk_keys(struct store *store, const char *folder, store_visitor *visit, void *context,
+                     struct error *err)
+{
+    return walk(store, (struct listing){.folder = folder, .keys_only = true}, visit, context, err);
 }
 
 bool store_probe(struct store *store, struct error *err)

@@ -97,5 +97,9 @@ typedef bool store_visitor(void *context, const struct store_entry *entry, struc
 bool store_walk_keys(struct store *store, const char *folder, store_visitor *visit, void *context,
                      struct error *err);
 
+/* The same, with sizes and times. */
+bool store_walk(struct store *store, const char *folder, store_visitor *visit, void *context,
+                struct error *err);
+
 /* Writes, lists and deletes a file under "_probe", and says which step failed. */
 bool store_probe(struct store *store, struct error *err);
