@@ -145,9 +145,10 @@ def test_a_buffer_that_fills_its_disk_leaves_itself_room_to_drain(new_gateway):
     gateway = meal_gateway(new_gateway, PATIENT, state="small/state")
     outage = Outage(gateway.folder / "landing")
     SmallDisk(gateway)
-    statuses = [
-        gateway.acme.post("meal", {"id": number, "item": "x" * 50_000}).status for number in range(50)
-    ]
+    statuses = []
+    # Other state comes and goes on that disk, and only a refusal closes the open segment.
+    while len(statuses) < 50 or statuses[-1] == 202:
+        statuses.append(gateway.acme.post("meal", {"id": len(statuses), "item": "x" * 50_000}).status)
     taken = [number for number, status in enumerate(statuses) if status == 202]
     assert set(statuses) == {202, 503}
 

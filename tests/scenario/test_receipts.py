@@ -10,18 +10,10 @@ from contextlib import closing, suppress
 
 import pytest
 
-from support.fleet import new_fleet  # noqa: F401
 from support.gateway import wait_for
-from support.postgres import database, postgres  # noqa: F401
+from support.receipts import HELD, QUICK, WRITE, ask, listed, local, unknown_like
 
 KILLS = int(os.environ.get("LANDFALL_TEST_ROUNDS", "4"))
-WRITE = {"meal": ["write"]}
-HELD = {"flush_seconds": "1h"}
-QUICK = {"flush_seconds": "50ms"}
-
-
-def local(buffer=False, path="landing"):
-    return {"type": "local", "path": path, "buffer": buffer}
 
 
 def serving(new_gateway, buffer=False, table=None, **settings):
@@ -30,22 +22,6 @@ def serving(new_gateway, buffer=False, table=None, **settings):
     gateway.acme = gateway.add_client("acme", grants=WRITE)
     gateway.admin = gateway.add_client("admin", admin=True)
     return gateway.start()
-
-
-def ask(client, sent):
-    return client.get(f"/api/meal/deliveries/{sent.json['id']}")
-
-
-def listed(client, query=""):
-    found, cursor = [], ""
-    while cursor is not None:
-        page = client.get(f"/api/meal/deliveries?cursor={cursor}&{query}").json
-        found, cursor = found + page["deliveries"], page["next"]
-    return found
-
-
-def unknown_like(sent):
-    return f"/api/meal/deliveries/{sent.json['id'][:-12]}{'0' * 12}"
 
 
 def test_a_buffered_request_is_followed_into_its_file(new_gateway):
@@ -199,71 +175,6 @@ def test_send_waits_until_all_has_landed(new_gateway, was_sent_before):
     assert gateway.landed("meal") == [{"id": 1}, {"id": 2}]
 
 
-def a_fleet(new_fleet, buffer=False):
-    fleet = new_fleet(sinks={"landing": local(buffer)})
-    fleet.add_table("meal")
-    return fleet, fleet.add_client("acme", grants=WRITE)
-
-
-def test_any_replica_answers_at_once(new_fleet):
-    fleet, acme = a_fleet(new_fleet, HELD)
-    fleet.start()
-    sent = acme[0].post("meal", {"id": 1})
-    assert ask(acme[1], sent).json["state"] == "buffered"
-    acme[0].post("meal", {"id": 2})
-    assert len(listed(acme[1])) == 2
-    assert acme[1].get(unknown_like(sent)).status == 404
-    fleet[0].run("drain")
-    wait_for(lambda: ask(acme[1], sent).json["state"] == "landed", "the landing")
-    fleet[0].stop()
-    assert acme[1].get(unknown_like(sent)).status == 404
-
-
-@pytest.mark.parametrize("buffer", [False, QUICK])
-def test_what_only_a_dead_replica_could_know_is_not_denied(new_fleet, buffer):
-    fleet, acme = a_fleet(new_fleet, buffer)
-    fleet.start()
-    sent = acme[0].post("meal", {"id": 1})
-    fleet[0].kill()
-    assert ask(acme[1], sent).status in (200, 503)
-    assert acme[1].get(unknown_like(sent)).status == 503
-    assert acme[1].get("/api/meal/deliveries").json["complete"] is False
-    fleet[0].start()
-    wait_for(lambda: ask(acme[1], sent).json["state"] == "landed", "the landing")
-    assert acme[1].get(unknown_like(sent)).status == 404
-
-
-def test_a_forgotten_replica_is_not_waited_for(new_fleet):
-    fleet, acme = a_fleet(new_fleet)
-    fleet.start()[0].kill()
-    sent = acme[1].post("meal", {"id": 1})
-    replica = json.loads((fleet[0].folder / "state/replica.json").read_text())["id"]
-    assert acme[1].get(unknown_like(sent)).status == 503
-    wait_for(
-        lambda: fleet[1].run("fleet", "forget", replica, code=None).returncode == 0, "it to count as down"
-    )
-    assert acme[1].get(unknown_like(sent)).status == 404
-
-
-def test_receipts_come_into_a_fleet_and_wait_out_its_database(new_fleet):
-    fleet, acme = a_fleet(new_fleet)
-    first, url = fleet[0], fleet[0].env["FLEET_URL"]
-    shared = first.settings.pop("fleet")
-    first.configure()
-    first.start()
-    sent = [acme[0].post("meal", {"id": 1})]
-    first.stop()
-    first.configure(fleet=shared)
-    first.env["FLEET_URL"] = f"host={first.folder} dbname=none"
-    first.start()
-    sent.append(acme[0].post("meal", {"id": 2}))
-    assert (sent[1].status, ask(acme[0], sent[1]).status) == (200, 503)
-    first.kill()
-    first.env["FLEET_URL"] = url
-    fleet.start()
-    assert [ask(acme[1], each).json["state"] for each in sent] == ["landed", "landed"]
-
-
 def test_a_refused_body_that_is_replayed_has_landed(new_gateway):
     gateway = serving(new_gateway)
     sent = gateway.acme.post("meal", [{"id": 1}, {"id": "x"}], {"Idempotency-Key": "k"})
@@ -278,16 +189,3 @@ def test_a_refused_body_that_is_replayed_has_landed(new_gateway):
     assert listed(gateway.acme) == [ask(gateway.acme, again).json] == [landed]
     (file,) = gateway.files("incoming", "meal")
     assert ask(gateway.admin, sent).json["sinks"][0]["file"] == f"incoming/meal/{file.name}"
-
-
-def test_send_does_not_take_a_dead_replicas_silence_for_a_landing(new_fleet):
-    fleet, acme = a_fleet(new_fleet)
-    fleet.start()[1].write("meals.jsonl", '{"id":1}\n')
-    send = ["send", "--wait", "--url", fleet[1].url, "--key", acme[1].key, "meal", "meals.jsonl"]
-    fleet[1].run(*send)
-    fleet[0].kill()
-    assert "a replica is down" in fleet[1].run(*send, code=1).stderr
-    fleet[0].write("state/receipts/running", "another boot\n")
-    fleet[0].start()
-    fleet[1].run(*send)
-    assert fleet.landed("meal") == [{"id": 1}]
