@@ -127,7 +127,14 @@ def test_the_openapi_document_gives_the_same_verdicts_in_its_own_draft(new_gatew
         gateway.add_table(f"t{index}", schema | {"description": []})
     admin = gateway.add_client("admin", admin=True)
     gateway.start()
-    components = admin.request("GET", "/openapi.json").json["components"]
+
+    def as_pattern(node):
+        """Debian 12's jsonschema takes a property named "$id" for the keyword, and crashes."""
+        if "$id" in node.get("properties", {}):
+            node.setdefault("patternProperties", {})["^[$]id$"] = node["properties"].pop("$id")
+        return node
+
+    components = json.loads(admin.get("/openapi.json").body, object_hook=as_pattern)["components"]
 
     for index, (_, good, bad) in enumerate(MEANINGS.values()):
         (name,) = [name for name in components["schemas"] if name.endswith(f"t{index}")]
