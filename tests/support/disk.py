@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import errno
 import os
 import shutil
 import subprocess
@@ -128,8 +129,14 @@ class SmallDisk:
         self.run("mount", "-o", f"remount,bind,{mode}")
 
     def fill(self):
-        room = os.statvfs(self.folder)
-        (self.folder / "ballast").write_bytes(bytes(room.f_bavail * room.f_frsize))
+        """Writes until the disk refuses, since the gateway may be taking or freeing room meanwhile."""
+        with open(self.folder / "ballast", "ab", buffering=0) as ballast:
+            try:
+                while True:
+                    ballast.write(bytes(1 << 20))
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
 
     def free(self):
         (self.folder / "ballast").unlink()
