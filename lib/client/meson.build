@@ -1,0 +1,1 @@
+sources += files('batch.c', 'client.c', 'file.c', 'input.c', 'ledger.c', 'scenario.c')

@@ -1,0 +1,1 @@
+sources += files('document.c', 'options.c', 'secrets.c')

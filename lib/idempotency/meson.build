@@ -1,0 +1,1 @@
+sources += files('idempotency.c', 'key_group.c', 'key_store.c')

@@ -1,0 +1,1 @@
+sources += files('answer.c', 'ingest.c', 'plan.c', 'validation.c')

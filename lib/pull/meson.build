@@ -1,0 +1,2 @@
+sources += files('deliver.c', 'fetch.c', 'infer.c', 'job.c', 'ledger.c', 'probe.c', 'pull.c', 'run.c',
+  'time.c')

@@ -1,0 +1,1 @@
+sources += files('journal.c', 'note.c', 'packs.c', 'receipts.c')

@@ -1,0 +1,1 @@
+sources += files('rejects.c', 'replay.c', 'retention.c')

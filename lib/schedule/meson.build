@@ -1,0 +1,1 @@
+sources += files('cron.c', 'scheduler.c')
