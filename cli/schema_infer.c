@@ -57,7 +57,7 @@ static bool infer(struct call *call, struct buf *out, struct error *err)
         err->kind = ERROR_CONFIG;
         return false;
     }
-    struct sampler sampler = {{media.charset, NULL, SIZE_MAX, BATCH_BYTES, sample_batch},
+    struct sampler sampler = {{media.charset, NULL, SIZE_MAX, BATCH_BYTES, .take = sample_batch},
                               inference_new(&call->arena)};
     for (size_t i = 0; i < call->arguments.count; i++)
         if (!sample_file(&sampler, call->arguments.items[i], err))

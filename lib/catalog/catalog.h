@@ -3,6 +3,7 @@
 
 #include "lib/base/map.h"
 #include "lib/base/typo.h"
+#include "lib/decode/options.h"
 #include "lib/policy/policy.h"
 #include "lib/sink/sink.h"
 
@@ -34,6 +35,7 @@ struct table {
 
     enum on_invalid on_invalid;
     struct dedupe dedupe;
+    struct body_options body;
     struct validate_options validation;
     const char *key, *path;
     int64_t body_bytes;

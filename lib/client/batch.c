@@ -236,7 +236,8 @@ static bool batch_converted(struct batcher *batcher, const struct body_format *f
     struct pending pending = {.batcher = batcher, .by_lines = true, .is_converted = true};
     struct reservation reservation = {.budget = &(struct budget){.limit = CONVERSION_BYTES}};
     struct converter converter = {
-        .source = {batcher->schema, MAX_CONVERTED_DEPTH, charset, &reservation, read_input, add_converted},
+        .source = {batcher->schema, batcher->options, MAX_CONVERTED_DEPTH, charset, &reservation, read_input,
+                   add_converted},
         .input = input,
         .pending = &pending,
     };

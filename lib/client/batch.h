@@ -33,6 +33,7 @@ struct batcher {
     const char *charset;           /* of the file; empty if none was given */
     const struct schema *schema;   /* says how XML and a lone array are read; may be NULL */
     size_t max_records, max_bytes; /* a batch ends with the record that reaches either */
+    struct body_options options;   /* the table's */
 
     /* False stops the reading, with its error. */
     bool (*take)(struct batcher *batcher, const struct batch *batch, struct error *err);

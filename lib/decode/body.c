@@ -112,12 +112,12 @@ static bool add_record(struct body_source *source, struct slice json, size_t lin
     return buf_check(conversion->out, err);
 }
 
-bool body_to_json(const struct media *media, const struct schema *schema, unsigned max_depth,
-                  struct slice *text, struct buf *room, struct error *err)
+bool body_to_json(const struct media *media, const struct schema *schema, struct body_options options,
+                  unsigned max_depth, struct slice *text, struct buf *room, struct error *err)
 {
     if (media->format->convert) {
         struct conversion conversion = {
-            {schema, max_depth, media->charset, room->reservation, read_body, add_record},
+            {schema, options, max_depth, media->charset, room->reservation, read_body, add_record},
             *text,
             room,
             .line = 1};

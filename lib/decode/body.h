@@ -2,11 +2,13 @@
 #pragma once
 
 #include "lib/decode/compression.h"
+#include "lib/decode/options.h"
 #include "lib/schema/schema.h"
 
 /* What a format reads from and emits to. A callback that returns false stops it, with that error. */
 struct body_source {
     const struct schema *schema; /* decides the types; NULL leaves every value a string */
+    struct body_options options;
     unsigned max_depth;
     const char *charset; /* from outside the body, whose own declaration it overrules; may be empty */
     struct reservation *reservation; /* charged for the record in hand; may be NULL */
@@ -51,5 +53,5 @@ const struct body_format *body_format_of_file(const char *name);
 
 /* Gives a whole body as UTF-8 JSON: *text stays as it is, or comes to lie in `room`. Each record is on the
  * line where it started, so that later errors point into the body; a conversion that finds none is "[]". */
-bool body_to_json(const struct media *media, const struct schema *schema, unsigned max_depth,
-                  struct slice *text, struct buf *room, struct error *err);
+bool body_to_json(const struct media *media, const struct schema *schema, struct body_options options,
+                  unsigned max_depth, struct slice *text, struct buf *room, struct error *err);

@@ -27,8 +27,8 @@ bool validation_decode(struct validation *validation, struct error *err)
         validation->received = buf_slice(&validation->inflated);
     }
     validation->text = validation->received;
-    return body_to_json(&validation->media, ingest->version->schema, max_depth(ingest), &validation->text,
-                        &validation->converted, err);
+    return body_to_json(&validation->media, ingest->version->schema, ingest->table->body, max_depth(ingest),
+                        &validation->text, &validation->converted, err);
 }
 
 bool validation_splits(const struct validation *validation)

@@ -76,7 +76,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (data[0] & 4)
         body_inflate(sent, data[0] & 8 ? ENCODING_GZIP : ENCODING_DEFLATE, MAX_BYTES, &text, &err);
     else if (data[0] & 8)
-        body_to_json(&(struct media){body_format_of_file(".json"), "UTF-16LE"}, NULL, 0, &sent, &text, &err);
+        body_to_json(&(struct media){body_format_of_file(".json"), "UTF-16LE"}, NULL,
+                     (struct body_options){0}, 0, &sent, &text, &err);
     else
         buf_add(&text, sent);
     read_all(buf_slice(&text), data[0]);

@@ -31,7 +31,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     SCOPED(buf_release) struct buf json = {0};
     struct error err;
     struct slice text = {(const char *)data, size};
-    if (!body_to_json(&(struct media){&xml_format}, order_schema(), MAX_DEPTH, &text, &json, &err))
+    if (!body_to_json(&(struct media){&xml_format}, order_schema(), (struct body_options){0}, MAX_DEPTH,
+                      &text, &json, &err))
         return 0;
     /* Each element can add a list as well as an object. */
     struct reader_options options = {.max_depth = 4 * MAX_DEPTH};
