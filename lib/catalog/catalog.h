@@ -38,6 +38,8 @@ struct table {
     struct body_options body;
     struct validate_options validation;
     const char *key, *path;
+    const char *subject; /* a pointer to the field that names a record's person; may be NULL */
+    bool subject_is_inherited;
     int64_t body_bytes;
     int64_t expect_every_ms, reject_retention_ms; /* 0 when unset */
     const struct transform *transform;            /* NULL leaves records untouched */

@@ -149,6 +149,12 @@ static bool check_key(const struct table *table, struct error *err)
     return check_pointer(table, NULL, table->key, true, err) || fail_within(err, "key");
 }
 
+static bool check_subject(const struct table *table, struct error *err)
+{
+    return !table->subject || check_pointer(table, NULL, table->subject, table->subject_is_inherited, err) ||
+           fail_within(err, "subject");
+}
+
 /* A visit of each place that a schema declares. */
 struct walk {
     const struct transform *transform;                     /* what it names is passed over; may be NULL */
@@ -278,7 +284,7 @@ static bool check_layout(const struct table *table, const struct schema *schema,
 
 bool table_check_fit(const struct table *table, struct error *err)
 {
-    if (!check_transform(table, err) || !check_key(table, err))
+    if (!check_transform(table, err) || !check_key(table, err) || !check_subject(table, err))
         return false;
     for (size_t i = 0; i < table->sink_count; i++)
         if (!landed_check_folder(table->sinks[i], table->name, false, err))

@@ -42,6 +42,8 @@ static const struct option_spec options[] = {
     {TABLE_OPTION("naive_times", table.validation.naive_times, OPTION_BOOL),
      .help = "Lets a `date-time` go without an offset. Off by default."},
     {TABLE_OPTION("key", table.key, OPTION_STRING), .help = "A JSON Pointer to the Kafka key."},
+    {TABLE_OPTION("subject", table.subject, OPTION_STRING),
+     .help = "A JSON Pointer to the field that names a record's person, for `landfall erase`."},
     {TABLE_OPTION("body_bytes", table.body_bytes, OPTION_BYTES), .min = 1, .max = MAX_BODY_BYTES,
      .help = "The largest body. By default `limits.body_bytes`."},
     {TABLE_OPTION("expect_every", table.expect_every_ms, OPTION_DURATION),
@@ -114,6 +116,11 @@ static bool read_layer(struct table_config *config, const struct load_base *base
         return false;
     if (table->key && !pointer_is_valid(slice_of(table->key)))
         return option_fail(scope, "key", err, "must be a JSON Pointer, such as \"/user_id\"");
+    if (table->subject &&
+        (table->subject[0] != '/' || !pointer_is_valid(slice_of(table->subject)) ||
+         slice_ends_with(slice_of(table->subject), SLICE("/")) || strstr(table->subject, "/*")))
+        return option_fail(scope, "subject", err,
+                           "must be a JSON Pointer to one field, such as \"/user_id\"");
     if (table->path &&
         (table->path[0] != '/' || strlen(table->path) > NAME_MAX_LENGTH || strpbrk(table->path, "?#% ")))
         return option_fail(scope, "path", err, "must be a plain path that starts with \"/\"");
@@ -181,10 +188,12 @@ bool table_configure(struct table *table, const struct load *load, struct arena 
     struct option_scope tables = option_scope_enter(&top, "tables");
     struct option_scope scope = option_scope_enter(&tables, table->name);
     struct table_config config = {*table};
+    json_t *entry = own_entry(load->settings, table->name);
     if (!read_defaults(&config, load, &top, err) ||
-        !read_layer(&config, &load->base, &scope, own_entry(load->settings, table->name), options, err))
+        !read_layer(&config, &load->base, &scope, entry, options, err))
         return false;
     *table = config.table;
+    table->subject_is_inherited = !json_object_get(entry, "subject");
     if (!read_columns(table, config.columns, &scope, err))
         return false;
     if (!config.schema)
