@@ -81,6 +81,7 @@ struct request {
     int64_t time_ms;
 
     const struct route *route;
+    const char *method;           /* as sent, which may be another than the route's */
     struct fields headers, query; /* the query is decoded */
     struct caller caller;         /* `client` is NULL if no credential was needed */
     const struct table *table;    /* the path's {table} */

@@ -2,8 +2,10 @@
 #include "lib/ingest/ingest.h"
 #include "handlers/handlers.h"
 #include "handlers/problem.h"
+#include "lib/config/document.h"
+#include "lib/sender/sender.h"
 
-enum { MAX_KEY_BYTES = 255 };
+enum { MAX_KEY_BYTES = 255, MAX_HANDSHAKE_BYTES = 16 << 10 };
 
 struct upload {
     struct ingest ingest;
@@ -42,20 +44,25 @@ static bool reply_accepted(struct request *request, const struct ingest *ingest,
     return true;
 }
 
+static json_t *describe_refusal(const struct ingest *ingest)
+{
+    const struct ingest_result *result = &ingest->result;
+    return json_pack("{s:s, s:s, s:I, s:I, s:b, s:o*, s:o*}", "table", ingest->table->name, "schema_version",
+                     ingest->version->name, "accepted", (json_int_t)result->accepted, "rejected",
+                     (json_int_t)result->rejected, "kept", result->kept, "dry_run",
+                     ingest->dry_run ? json_true() : NULL, "errors",
+                     result->verdict == INGEST_UNREADABLE ? NULL : violations_to_json(&result->violations));
+}
+
 static bool reply_refused(struct request *request, const struct ingest *ingest, enum problem problem)
 {
     const struct ingest_result *result = &ingest->result;
-    json_t *extra = json_pack("{s:s, s:s, s:I, s:I, s:b, s:o*, s:o*}", "table", ingest->table->name,
-                              "schema_version", ingest->version->name, "accepted",
-                              (json_int_t)result->accepted, "rejected", (json_int_t)result->rejected, "kept",
-                              result->kept, "dry_run", ingest->dry_run ? json_true() : NULL, "errors",
-                              problem == PROBLEM_UNREADABLE ? NULL : violations_to_json(&result->violations));
     const char *detail = result->error.message;
     if (!result->kept && !ingest->dry_run)
         detail = arena_printf(&request->arena, "%s; the body was not kept, because %s", detail,
                               result->over_cap ? "this client has filled its share of the quarantine"
                                                : "the quarantine is unavailable");
-    return reply_problem(request, problem, detail, extra);
+    return reply_problem(request, problem, detail, describe_refusal(ingest));
 }
 
 static void account(struct request *request, const struct upload *upload)
@@ -80,6 +87,27 @@ static void point_to_receipt(struct request *request, const struct ingest *inges
     reply_header(request, "Location", path);
 }
 
+/* A sender cannot mend what was refused, so once that is kept there is nothing more for it to do. */
+static bool answer_sender(struct request *request, const struct ingest *ingest)
+{
+    const struct ingest_result *result = &ingest->result;
+    bool has_rejects = result->verdict != INGEST_STORED && result->verdict != INGEST_BUFFERED;
+    if (has_rejects && !result->kept && !ingest->dry_run)
+        return reply_refused(request, ingest, PROBLEM_UNAVAILABLE);
+    if (result->verdict == INGEST_BUFFERED)
+        point_to_receipt(request, ingest);
+    if (has_rejects)
+        request->cause = result->verdict == INGEST_UNREADABLE ? "unreadable-body" : "invalid-records";
+    if (ingest->sender->word_reply)
+        return reply_json(request, 200, ingest->sender->word_reply(request->headers, NULL));
+    if (!has_rejects)
+        return reply_accepted(request, ingest, 200);
+    json_t *body = describe_refusal(ingest);
+    json_object_set_new(body, "id", json_string(ingest->origin.id.text));
+    json_object_set_new(body, "detail", document_text(result->error.message));
+    return reply_json(request, 200, body);
+}
+
 static bool answer(struct request *request, struct error *err)
 {
     (void)err;
@@ -95,6 +123,8 @@ static bool answer(struct request *request, struct error *err)
             json_pack("{s:b}", "kept", false));
     if (ingest->result.repeated)
         reply_header(request, "Idempotent-Replayed", "true");
+    if (ingest->sender && ingest->result.verdict != INGEST_FAILED)
+        return answer_sender(request, ingest);
     switch (ingest->result.verdict) {
     case INGEST_STORED:
         return reply_accepted(request, ingest, 200);
@@ -136,8 +166,34 @@ static struct slice derive_key(struct request *request, const char **header)
     return slice_of(arena_printf(&request->arena, "\n%s", value));
 }
 
+static bool answer_handshake(struct request *request, const struct sender *sender)
+{
+    bool is_small = request->body.len <= MAX_HANDSHAKE_BYTES;
+    struct message message = {request->headers,
+                              request_header(request, "Content-Type"),
+                              {request->body.ptr, is_small ? request->body.len : 0},
+                              .arena = &request->arena};
+    struct greeting greeting = {0};
+    if (!sender->greet || !sender->greet(&message, request->method, &greeting))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(greeting.headers) && greeting.headers[i].name; i++)
+        reply_header(request, greeting.headers[i].name, greeting.headers[i].value);
+    return greeting.body ? reply_json(request, 200, greeting.body)
+                         : reply_bytes(request, 200, NULL, SLICE(""));
+}
+
 bool handle_ingest(struct request *request, struct error *err)
 {
+    const struct sender *sender = request->caller.sender;
+    if (!buf_reserve(&request->body, 0)) /* even an empty body needs its padding */
+        return buf_check(&request->body, err);
+    if (sender && answer_handshake(request, sender))
+        return true;
+    if (strcmp(request->method, "OPTIONS") == 0) {
+        reply_header(request, "Allow", "POST");
+        return reply_problem(request, PROBLEM_WRONG_METHOD, "this client's \"sender\" has no such handshake",
+                             NULL);
+    }
     struct upload *upload = arena_alloc(&request->arena, sizeof *upload);
     struct ingest *ingest = &upload->ingest;
     struct slice key;
@@ -148,14 +204,14 @@ bool handle_ingest(struct request *request, struct error *err)
     upload->key_header = "Idempotency-Key";
     if (!key.len)
         key = derive_key(request, &upload->key_header);
-    if (!buf_reserve(&request->body, 0)) /* even an empty body needs its padding */
-        return buf_check(&request->body, err);
     ingest->gateway = request->app->gateway;
     ingest->table = request->table;
     ingest->origin = (struct origin){request->id, request->time_ms, client_name(request->caller.client)};
     ingest->body = buf_slice(&request->body);
     ingest->content_type = request_header(request, "Content-Type");
     ingest->content_encoding = request_header(request, "Content-Encoding");
+    ingest->sender = sender;
+    ingest->headers = request->headers;
     ingest->arena = &request->arena;
     ingest->key = ingest->dry_run ? SLICE("") : key;
     ingest->keys = request->app->idempotency;

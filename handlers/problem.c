@@ -1,6 +1,7 @@
 #include "handlers/problem.h"
 
 #include "lib/config/document.h"
+#include "lib/sender/sender.h"
 
 #define AS_PROBLEM_INFO(id, status, name, title) [PROBLEM_##id] = {status, PROBLEM_TYPE_PREFIX name, title},
 
@@ -20,7 +21,8 @@ static const enum problem problem_of_kind[] = {
 
 bool reply_problem(struct request *request, enum problem problem, const char *detail, json_t *extra)
 {
-    unsigned status = problems[problem].status;
+    const struct sender *sender = request->caller.sender;
+    unsigned status = sender ? sender_status(sender, problems[problem].status) : problems[problem].status;
     json_t *body = json_pack("{s:s, s:s, s:i, s:o, s:s}", "type", problems[problem].type, "title",
                              problems[problem].title, "status", (int)status, "detail", document_text(detail),
                              "id", request->id.text);
@@ -28,6 +30,8 @@ bool reply_problem(struct request *request, enum problem problem, const char *de
         json_object_update_new(body, extra);
     reply_json(request, status, body);
     request->reply.content_type = "application/problem+json";
+    if (sender && sender->word_reply)
+        reply_json(request, status, sender->word_reply(request->headers, detail));
     request->reply.stream = NULL;
     if (!request->cause)
         request->cause = problems[problem].type + strlen(PROBLEM_TYPE_PREFIX);

@@ -1,5 +1,5 @@
 foreach folder : ['base', 'buffer', 'catalog', 'client', 'config', 'convert', 'decode', 'delta', 'gateway',
   'idempotency', 'ingest', 'net', 'parquet', 'policy', 'publish', 'pull', 'quarantine', 'receipts', 'record',
-  'rejects', 'schedule', 'schema', 'sink', 'source', 'state', 'store', 'table', 'usage']
+  'rejects', 'schedule', 'schema', 'sender', 'sink', 'source', 'state', 'store', 'table', 'usage']
   subdir(folder)
 endforeach

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "handlers/handlers.h"
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
@@ -157,9 +158,11 @@ static bool begin(struct connection *connection, const struct request_line *line
     request->time_ms = clock_now_ms();
     request->id = uuid_new(request->time_ms);
     request->wake = wake;
+    request->method = line->method;
     if (!router_match(exchange, line))
         return begin_body(exchange);
-    exchange->attempt = (struct attempt){request->headers, request->query, connection->peer};
+    exchange->attempt = (struct attempt){request->headers, request->query, connection->peer,
+                                         .brings_records = request->route->handle == handle_ingest};
     attempt_read(&exchange->attempt, &request->arena);
     if (router_admit(exchange) == ADMISSION_MUST_WAIT) {
         if (go_off_loop(exchange, LANE_QUICK, admit_waiting))

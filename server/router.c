@@ -155,9 +155,15 @@ bool router_match(struct exchange *exchange, const struct request_line *line)
     const struct route *first = exchange->connection->site->routes;
     while (first->path && !fits(first->path, path, &match))
         first++;
-    request->route = with_method(first, line->method);
+    /* CloudEvents asks for consent on the URL that it will post to, with the same credential. */
+    bool asks_consent =
+        strcmp(line->method, "OPTIONS") == 0 && request_header(request, "WebHook-Request-Origin");
+    const char *method = asks_consent ? "POST" : line->method;
+    request->route = with_method(first, method);
+    if (asks_consent && request->route && request->route->handle != handle_ingest)
+        request->route = NULL;
     bool names_a_table = request->route && catalog_table(request->catalog, match.table);
-    if (!names_a_table && strcmp(line->method, "POST") == 0 && match_alias(exchange, path))
+    if (!names_a_table && strcmp(method, "POST") == 0 && match_alias(exchange, path))
         return true;
     if (!first->path)
         return !reply_problem(request, PROBLEM_NOT_FOUND,

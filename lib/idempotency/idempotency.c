@@ -21,7 +21,7 @@ struct hold {
 };
 
 /* A key tag is this, then an answer that ends in a NUL. The answer is empty unless the log that has the
- * key tag is the table's only sink. */
+ * key tag is the table's only sink. The entry's `extra_ms` may follow, as digits that end in a NUL. */
 struct key_tag_head {
     struct digest key, body;
 };
@@ -36,6 +36,9 @@ static bool read_key_tag(const struct parcel *parcel, struct key_store_entry *ou
     const char *answer = key_tag.ptr + sizeof head;
     *out = (struct key_store_entry){head.key, head.body, parcel->origin.id, parcel->origin.time_ms,
                                     *answer ? answer : NULL};
+    struct slice extra = slice_after(key_tag, sizeof head + strlen(answer) + 1);
+    if (extra.len)
+        slice_to_int(slice_of(extra.ptr), &out->extra_ms);
     return true;
 }
 
@@ -43,10 +46,14 @@ struct slice idempotency_key_tag(const struct key_store_entry *entry, const char
 {
     struct key_tag_head head = {entry->key, entry->body};
     struct slice text = slice_of(answer);
-    char *key_tag = arena_alloc(arena, sizeof head + text.len + 1);
+    struct slice extra =
+        slice_of(entry->extra_ms ? arena_printf(arena, "%lld", (long long)entry->extra_ms) : NULL);
+    size_t size = sizeof head + text.len + 1 + (extra.len ? extra.len + 1 : 0);
+    char *key_tag = arena_alloc(arena, size);
     memcpy(key_tag, &head, sizeof head);
     memcpy(key_tag + sizeof head, text.ptr, text.len);
-    return (struct slice){key_tag, sizeof head + text.len + 1};
+    memcpy(key_tag + sizeof head + text.len + 1, extra.ptr, extra.len);
+    return (struct slice){key_tag, size};
 }
 
 static struct idempotency *keys_of(struct key_keeper *keeper)

@@ -181,12 +181,15 @@ static bool read_rows(struct transaction *work, const struct key_store_job *jobs
     SCOPED(db_rows_release)
     struct db_rows rows = db_list_query(
         work->group->db,
-        "SELECT key, body, id, time_ms, answer, held_by, plan, kept_ms FROM keys WHERE key IN (", &keys, ")");
+        "SELECT key, body, id, time_ms, answer, held_by, plan, kept_ms, extra_ms FROM keys WHERE key IN (",
+        &keys, ")");
     while (db_next(&rows)) {
         row = map_get(&work->rows, db_blob(&rows, 0));
         if (!row || !read_request(&rows, &row->entry))
             continue;
         row->is_there = MAX(row->entry.time_ms, db_int(&rows, 7)) > work->expired_ms;
+        row->entry.extra_ms = db_int(&rows, 8);
+        row->entry.time_ms -= row->entry.extra_ms;
         row->entry.answer = copy_text(&work->arena, db_text(&rows, 4));
         row->entry.held_by = copy_text(&work->arena, db_text(&rows, 5));
         row->entry.plan = copy_text(&work->arena, db_text(&rows, 6));
@@ -259,19 +262,21 @@ static void merge(struct transaction *work, struct key_store_job *job)
     struct key_store_entry known = row->entry;
     const char *sink = news.held_by;
     job->is_surplus = sink && row->is_there && digest_equal(&known.body, &news.body) &&
-                      llabs(known.time_ms - news.time_ms) < work->group->ttl_ms &&
+                      llabs(known.time_ms - news.time_ms) < work->group->ttl_ms + news.extra_ms &&
                       (is_held_elsewhere(work, &known, sink) || was_finished_without(work, &known, sink));
     if (job->is_surplus)
         return;
     if (sink && is_fleet(work))
         news.held_by = arena_printf(&work->arena, "%s@%s", sink, work->group->replica.text);
     if (!row->is_there || !same_id(&known.id, &news.id)) {
-        if (news.time_ms > work->expired_ms && !(row->is_there && known.time_ms > news.time_ms))
+        if (news.time_ms + news.extra_ms > work->expired_ms &&
+            !(row->is_there && known.time_ms > news.time_ms))
             store(row, &news);
         return;
     }
     bool adds_answer = news.answer && !known.answer;
     bool adds_sink = sink && !key_store_entry_is_held_by(&known, sink);
+    known.extra_ms = MAX(known.extra_ms, news.extra_ms);
     if (adds_answer)
         known.answer = news.answer;
     if (adds_sink)
@@ -374,8 +379,8 @@ static void run_job(struct transaction *work, struct key_store_job *job)
 
 #define REPLACING_THE_KEY \
     " ON CONFLICT (key) DO UPDATE SET body = excluded.body, id = excluded.id, time_ms = excluded.time_ms," \
-    " answer = excluded.answer, held_by = excluded.held_by, plan = excluded.plan, kept_ms = " \
-    "excluded.kept_ms"
+    " answer = excluded.answer, held_by = excluded.held_by, plan = excluded.plan," \
+    " kept_ms = excluded.kept_ms, extra_ms = excluded.extra_ms"
 
 static bool write_rows(struct transaction *work, struct error *err)
 {
@@ -387,10 +392,11 @@ static bool write_rows(struct transaction *work, struct error *err)
                         refused_key = DB_BLOB(digest_slice(&entry->key));
         refused_key.is_null = !entry->refused;
         if (row->has_changed && row->is_there)
-            db_list_add(&stored,
-                        DB_ARGS(key, DB_BLOB(digest_slice(&entry->body)), DB_TEXT(entry->id.text),
-                                DB_INT(entry->time_ms), DB_TEXT(entry->answer), DB_TEXT(entry->held_by),
-                                DB_TEXT(entry->plan), DB_INT(work->now_ms), refused_key));
+            db_list_add(&stored, DB_ARGS(key, DB_BLOB(digest_slice(&entry->body)), DB_TEXT(entry->id.text),
+                                         DB_INT(entry->time_ms + entry->extra_ms), DB_TEXT(entry->answer),
+                                         DB_TEXT(entry->held_by), DB_TEXT(entry->plan),
+                                         DB_INT(work->now_ms + entry->extra_ms), refused_key,
+                                         DB_INT(entry->extra_ms)));
         else if (row->has_changed)
             db_list_add(&freed, DB_ARGS(key));
     }
@@ -421,14 +427,15 @@ static bool write_claims(struct transaction *work, struct error *err)
 static bool answer_replayed(struct transaction *work, const struct key_store_entry *entry, struct error *err)
 {
     struct db *db = work->group->db;
+    struct db_value time = DB_INT(entry->time_ms + entry->extra_ms);
     return db_queue(db, "UPDATE keys SET answer = ? WHERE time_ms = ? AND id = ? AND answer IS NULL",
-                    DB_ARGS(DB_TEXT(entry->answer), DB_INT(entry->time_ms), DB_TEXT(entry->id.text)), err) &&
+                    DB_ARGS(DB_TEXT(entry->answer), time, DB_TEXT(entry->id.text)), err) &&
            db_queue(db,
-                    "INSERT INTO keys (key, body, id, time_ms, answer, kept_ms)"
-                    " SELECT refused_key, body, id, time_ms, answer, kept_ms FROM keys"
+                    "INSERT INTO keys (key, body, id, time_ms, answer, kept_ms, extra_ms)"
+                    " SELECT refused_key, body, id, time_ms, answer, kept_ms, extra_ms FROM keys"
                     " WHERE time_ms = ?1 AND id = ?2 AND refused_key IS NOT NULL" REPLACING_THE_KEY
                     " WHERE keys.time_ms <= ?3 AND keys.kept_ms <= ?3",
-                    DB_ARGS(DB_INT(entry->time_ms), DB_TEXT(entry->id.text), DB_INT(work->expired_ms)), err);
+                    DB_ARGS(time, DB_TEXT(entry->id.text), DB_INT(work->expired_ms)), err);
 }
 
 /* Faster than entries are added, yet never so many at once that requests would notice. */

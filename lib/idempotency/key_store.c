@@ -18,6 +18,8 @@ static const char *const migrations[] = {
     "ALTER TABLE keys ADD COLUMN kept_ms INTEGER NOT NULL DEFAULT 0",
     /* A refused body's row is of key and body together, and this is the key alone. */
     "ALTER TABLE keys ADD COLUMN refused_key BLOB",
+    /* A row that is to last longer has this added to both its times, so that one index serves the purge. */
+    "ALTER TABLE keys ADD COLUMN extra_ms INTEGER NOT NULL DEFAULT 0",
     NULL,
 };
 

@@ -18,7 +18,8 @@ struct key_store_entry {
     const char *answer;  /* NULL until the request is known to be wholly durable */
     const char *held_by; /* the sinks whose logs have taken it, with commas between; may be NULL */
     const char *plan;    /* how the first try was judged and where it went; may be NULL */
-    bool refused; /* the body was refused whole: the entry is of key and body, and leaves the key free */
+    bool refused;     /* the body was refused whole: the entry is of key and body, and leaves the key free */
+    int64_t extra_ms; /* it is remembered this much longer than others */
 };
 
 /* The caller owns it, and keeps all that it points to until `done`. */

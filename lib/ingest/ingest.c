@@ -67,6 +67,8 @@ struct target {
 struct memory {
     struct run *run;
     struct digest key, body;
+    struct digest content; /* what a claim knows the body by */
+    bool id_was_used;      /* for other records, so these go by a key of their own, to the quarantine */
     struct key_store_job job;
     bool holds_key;
     const char *held_by; /* the buffers whose logs took an earlier try */
@@ -190,6 +192,11 @@ static void take_id(struct ingest *ingest, struct uuid id)
     ingest->origin.time_ms = uuid_time_ms(&id);
 }
 
+static int64_t extra_memory_ms(const struct ingest *ingest)
+{
+    return ingest->sender ? ingest->sender->retries_for_ms : 0;
+}
+
 static enum stage submit_key_job(struct run *run, enum key_store_action action, struct key_store_entry entry,
                                  void (*done)(struct key_store_job *job))
 {
@@ -198,6 +205,7 @@ static enum stage submit_key_job(struct run *run, enum key_store_action action, 
     entry.body = memory->body;
     entry.id = run->ingest->origin.id;
     entry.time_ms = run->ingest->origin.time_ms;
+    entry.extra_ms = extra_memory_ms(run->ingest);
     memory->job =
         (struct key_store_job){.action = action, .entry = entry, .arena = run->ingest->arena, .done = done};
     idempotency_submit(run->ingest->keys, &memory->job);
@@ -212,7 +220,23 @@ static enum stage decode(struct run *run)
     run->is_unreadable = !validation_decode(&run->validation, &ingest->result.error);
     if (run->is_unreadable && ingest->result.error.kind != ERROR_INVALID)
         return REPLY;
-    return ingest->key.len ? FIND_KEY : ingest->source ? READ_CLAIM : VALIDATE;
+    if (run->validation.delivery_id.len && ingest->keys && !ingest->dry_run) {
+        /* With a prefix that no other key can have. */
+        struct digest_hex id = digest_to_hex(sha256(run->validation.delivery_id));
+        ingest->key = slice_of(arena_printf(ingest->arena, "\n\n%s", id.text));
+    }
+    if (!ingest->key.len && !ingest->source)
+        return VALIDATE;
+    run->memory = arena_alloc(ingest->arena, sizeof *run->memory);
+    run->memory->run = run;
+    run->memory->stem = ingest->source ? ingest->source->stem : NULL;
+    struct error err;
+    if (ingest->sender &&
+        !validation_digest(&run->validation, run->is_unreadable, &run->memory->content, &err)) {
+        ingest->result.error = err;
+        return REPLY;
+    }
+    return ingest->key.len ? FIND_KEY : READ_CLAIM;
 }
 
 /* FIND_KEY, RECALL and READ_CLAIM: has this been tried before? */
@@ -222,14 +246,29 @@ static void on_key_found(struct key_store_job *job)
     resume(CONTAINER_OF(job, struct memory, job)->run, RECALL);
 }
 
+/* What must be the same on each try under one key. */
+static struct slice substance(const struct run *run)
+{
+    /* Once inflated, since gzip stamps the time on its output and a retry may compress afresh. */
+    if (!run->validation.delivery_id.len)
+        return run->validation.received;
+    return run->ingest->sender->records_may_change ? SLICE("") : digest_slice(&run->memory->content);
+}
+
+static struct digest_hex claimed_content(const struct run *run)
+{
+    return digest_to_hex(run->ingest->sender ? run->memory->content : sha256(run->validation.received));
+}
+
 static enum stage find_key(struct run *run)
 {
     struct ingest *ingest = run->ingest;
     struct memory *memory = run->memory;
-    /* Once inflated, since gzip stamps the time on its output and a retry may compress afresh. */
-    memory->body = idempotency_body_digest(ingest->version->name, run->validation.received);
+    memory->body = idempotency_body_digest(ingest->version->name, substance(run));
     struct slice key = slice_equal(ingest->key, KEY_OF_BODY) ? digest_slice(&memory->body) : ingest->key;
     memory->key = idempotency_key_digest(ingest->origin.client, ingest->table->name, key);
+    if (memory->id_was_used)
+        memory->key = hmac_sha256(digest_slice(&memory->key), digest_slice(&memory->body));
     memory->holds_key = idempotency_hold(ingest->keys, &memory->key, &ingest->result.error);
     return memory->holds_key ? submit_key_job(run, KEY_STORE_FIND, (struct key_store_entry){0}, on_key_found)
                              : REPLY;
@@ -245,8 +284,14 @@ static enum stage recall(struct run *run)
         return give_up(run, &memory->job.error);
     if (!memory->job.found)
         return VALIDATE;
-    if (!digest_equal(&entry->body, &memory->body))
-        return refuse_key(run);
+    if (!digest_equal(&entry->body, &memory->body)) {
+        if (!ingest->sender || memory->id_was_used)
+            return refuse_key(run);
+        /* A sender cannot be asked for a new id, and only the operator can tell whether these are new. */
+        idempotency_release(ingest->keys, &memory->key);
+        memory->id_was_used = true;
+        return FIND_KEY;
+    }
     if (entry->answer || !entry->refused) {
         ingest->origin.id = entry->id;
         ingest->origin.time_ms = entry->time_ms;
@@ -304,7 +349,7 @@ static enum stage read_claim(struct run *run)
         run->after_noting = SETTLE_KEY;
         return gets_receipt(run) ? NOTE_RECEIPT : SETTLE_KEY;
     }
-    if (strcmp(claim.sha256, digest_to_hex(sha256(run->validation.received)).text) != 0) {
+    if (strcmp(claim.sha256, claimed_content(run).text) != 0) {
         error_set(&err, ERROR_CONFLICT, "an unfinished replay used another body, which may have landed as %s",
                   claim.id.text);
         return give_up(run, &err);
@@ -379,6 +424,13 @@ static enum stage validate(struct run *run)
         return follow_first_judgement(run);
     if (run->is_unreadable)
         return REFUSE;
+    if (run->memory && run->memory->id_was_used) {
+        fail(err, ERROR_INVALID,
+             "this delivery's id came before with other records; replay these if they are new");
+        run->ingest->result.violations.count = run->ingest->result.violations.record = 0;
+        violations_add(&run->ingest->result.violations, SLICE(""), "delivery", "%s", err->message);
+        return REFUSE;
+    }
     if (validation->bad_count)
         describe_violations(run);
     return validation->bad_count && !(validation_splits(validation) && validation->good_count) ? REFUSE
@@ -550,7 +602,8 @@ static enum stage admit(struct run *run)
         struct ingest_result promised = *result;
         promised.verdict = INGEST_BUFFERED;
         struct slice key_tag = idempotency_key_tag(
-            &(struct key_store_entry){run->memory->key, run->memory->body},
+            &(struct key_store_entry){run->memory->key, run->memory->body,
+                                      .extra_ms = extra_memory_ms(ingest)},
             has_lone_buffer(run) ? answer_write(&promised, ingest->arena) : NULL, ingest->arena);
         EACH_TARGET(target, run)
         target->parcel.key_tag = key_tag;
@@ -566,7 +619,7 @@ static enum stage admit(struct run *run)
 static enum put_result put_claim(struct run *run, const char *owner, struct error *err)
 {
     struct ingest *ingest = run->ingest;
-    struct digest_hex hash = digest_to_hex(sha256(run->validation.received));
+    struct digest_hex hash = claimed_content(run);
     struct claim claim = {ingest->origin.id, hash.text, owner, clock_now_ms(),
                           plan_write(&run->plan, ingest->arena)};
     return claim_write(ingest->gateway->quarantine_sink->store, run->memory->stem, &claim,
@@ -632,6 +685,7 @@ static struct reject *new_reject(struct run *run, enum zone zone, struct slice c
     if (ingest->source && strcmp(ingest->source->id.text, ingest->origin.id.text) == 0)
         reject->parcel.origin.id = uuid_derive(ingest->origin.time_ms, slice_of(ingest->origin.id.text));
     reject->content_type = "application/x-ndjson";
+    reject->sender = ingest->sender ? ingest->sender->name : NULL;
     reject->detail = ingest->result.error.message;
     reject->violations = &ingest->result.violations;
     reject->arena = ingest->arena;
@@ -1034,11 +1088,6 @@ static struct run *new_run(struct ingest *ingest, enum thread_use thread_may)
     run->validation.plan = &run->plan;
     run->refusals.reservation = ingest->arena->reservation;
     run->targets = arena_alloc(ingest->arena, ingest->table->sink_count * sizeof *run->targets);
-    if (ingest->key.len || ingest->source) {
-        run->memory = arena_alloc(ingest->arena, sizeof *run->memory);
-        run->memory->run = run;
-        run->memory->stem = ingest->source ? ingest->source->stem : NULL;
-    }
     arena_defer(ingest->arena, release_run, run);
     ingest->result = (struct ingest_result){.verdict = INGEST_FAILED, .violations.arena = ingest->arena};
     return run;

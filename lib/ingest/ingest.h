@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/gateway/gateway.h"
+#include "lib/sender/sender.h"
 
 enum ingest_verdict {
     INGEST_FAILED,     /* `error` says why, and its kind whether to retry; nothing is promised */
@@ -49,6 +50,11 @@ struct ingest {
     const char *content_type, *content_encoding; /* as in HTTP; may be NULL */
     struct arena *arena; /* holds the result and all working memory, under its reservation; the pipeline's
                             until `done` */
+
+    /* Optional. It unwraps the body, the records are split whatever the table says, and with `keys` its
+     * delivery id takes the place of `key`. */
+    const struct sender *sender;
+    struct fields headers; /* for the sender */
 
     bool dry_run;
     bool wants_receipt;

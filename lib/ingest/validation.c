@@ -8,6 +8,32 @@ static unsigned max_depth(const struct ingest *ingest)
     return (unsigned)ingest->gateway->settings->limits.depth;
 }
 
+/* Records that only a sink refused have been validated and transformed once, and must not be again. */
+static bool is_finished_data(const struct ingest *ingest)
+{
+    return ingest->source && ingest->source->sinks.count && !ingest->source->is_corrected;
+}
+
+/* Whether the body is lines that the pipeline has written, rather than what someone sent. */
+static bool is_own_lines(const struct ingest *ingest)
+{
+    const struct replay_source *source = ingest->source;
+    return source && !source->is_corrected && (source->is_split || source->sinks.count);
+}
+
+static bool unwrap(struct validation *validation, struct error *err)
+{
+    const struct ingest *ingest = validation->ingest;
+    struct message message = {ingest->headers, ingest->content_type, validation->text,
+                              .arena = ingest->arena};
+    validation->unwrapped.reservation = ingest->arena->reservation;
+    bool ok = sender_open(ingest->sender, &message, &validation->unwrapped, err);
+    validation->delivery_id = message.id;
+    validation->text = message.body;
+    return ok && (message.content_type == ingest->content_type ||
+                  media_parse(message.content_type, &validation->media, err));
+}
+
 bool validation_decode(struct validation *validation, struct error *err)
 {
     const struct ingest *ingest = validation->ingest;
@@ -27,27 +53,55 @@ bool validation_decode(struct validation *validation, struct error *err)
         validation->received = buf_slice(&validation->inflated);
     }
     validation->text = validation->received;
+    if (ingest->sender && !is_own_lines(ingest) && !unwrap(validation, err))
+        return false;
     return body_to_json(&validation->media, ingest->version->schema, ingest->table->body, max_depth(ingest),
                         &validation->text, &validation->converted, err);
 }
 
 bool validation_splits(const struct validation *validation)
 {
-    return validation->ingest->table->on_invalid == ON_INVALID_SPLIT || validation->plan->answer;
-}
-
-/* Records that only a sink refused have been validated and transformed once, and must not be again. */
-static bool is_finished_data(const struct ingest *ingest)
-{
-    return ingest->source && ingest->source->sinks.count && !ingest->source->is_corrected;
+    const struct ingest *ingest = validation->ingest;
+    return ingest->table->on_invalid == ON_INVALID_SPLIT || ingest->sender || validation->plan->answer;
 }
 
 /* In the lines that the pipeline has written, a lone array is a record and not a batch. */
 static bool array_is_record(const struct ingest *ingest)
 {
-    const struct replay_source *source = ingest->source;
-    return (source && !source->is_corrected && (source->is_split || source->sinks.count)) ||
-           schema_wants_array(ingest->version->schema);
+    return is_own_lines(ingest) || schema_wants_array(ingest->version->schema);
+}
+
+static struct reader *open_reader(const struct validation *validation, bool is_one_record, bool by_lines)
+{
+    struct reader_options options = {
+        .max_depth = max_depth(validation->ingest),
+        .array_is_record = is_one_record,
+        .by_lines = by_lines,
+        .reservation = validation->ingest->arena->reservation,
+    };
+    return reader_open(validation->text, &options);
+}
+
+bool validation_digest(const struct validation *validation, bool is_unreadable, struct digest *out,
+                       struct error *err)
+{
+    if (!is_unreadable) {
+        SCOPED(reader_release)
+        struct reader *reader =
+            open_reader(validation, array_is_record(validation->ingest), validation->media.format->by_lines);
+        EVP_MD_CTX *sum = sha256_begin();
+        struct record record;
+        enum read_result read;
+        while ((read = reader_next(reader, &record, err)) == READ_RECORD || read == READ_BAD_LINE) {
+            sha256_add(sum, record.root ? record.compact : record.source);
+            sha256_add(sum, SLICE("\n"));
+        }
+        *out = sha256_end(sum);
+        if (read == READ_END || err->kind != ERROR_INVALID)
+            return read == READ_END;
+    }
+    *out = sha256(validation->text.ptr ? validation->text : validation->received);
+    return true;
 }
 
 /* Whether the record is simply the next line of the text, so that `good` can grow over it with no copy. */
@@ -135,13 +189,8 @@ bool validate_records(struct validation *validation, const struct refusal *refus
         plan->by_lines = splits && validation->media.format->by_lines;
     }
 
-    struct reader_options options = {
-        .max_depth = max_depth(ingest),
-        .array_is_record = plan->array_is_record,
-        .by_lines = plan->by_lines,
-        .reservation = ingest->arena->reservation,
-    };
-    SCOPED(reader_release) struct reader *reader = reader_open(validation->text, &options);
+    SCOPED(reader_release)
+    struct reader *reader = open_reader(validation, plan->array_is_record, plan->by_lines);
     struct record record;
     int64_t deadline_us = validation->patience_us ? clock_steady_us() + validation->patience_us : 0;
     for (enum read_result read; (read = reader_next(reader, &record, err)) != READ_END;) {
@@ -183,6 +232,7 @@ bool validate_records(struct validation *validation, const struct refusal *refus
 void validation_release(struct validation *validation)
 {
     buf_release(&validation->inflated);
+    buf_release(&validation->unwrapped);
     buf_release(&validation->converted);
     buf_release(&validation->rewritten);
     buf_release(&validation->bad);

@@ -16,10 +16,11 @@ struct validation {
     struct ingest *ingest;
     struct plan *plan; /* followed if it has an answer; otherwise it is told how the body was judged */
     struct media media;
-    struct slice received; /* the body after decompression, which is what the quarantine keeps */
-    bool still_packed;     /* because it would not decompress */
-    struct slice text;     /* the same as UTF-8 JSON */
-    struct buf inflated, converted;
+    struct slice received;    /* the body after decompression, which is what the quarantine keeps */
+    bool still_packed;        /* because it would not decompress */
+    struct slice text;        /* the same as UTF-8 JSON */
+    struct slice delivery_id; /* as the sender names it; may be empty */
+    struct buf inflated, unwrapped, converted;
 
     struct slice good;         /* JSON Lines, in `text` itself when that needs no change */
     struct buf rewritten, bad; /* `bad` is filled only when the table splits */
@@ -37,6 +38,11 @@ bool validation_decode(struct validation *validation, struct error *err);
  * place. */
 bool validate_records(struct validation *validation, const struct refusal *refusals, size_t refusal_count,
                       struct error *err);
+
+/* Of the records alone, whatever their wrapping and spacing; or of the bytes, if they cannot be read. Fails
+ * only at a limit. */
+bool validation_digest(const struct validation *validation, bool is_unreadable, struct digest *out,
+                       struct error *err);
 
 bool validation_splits(const struct validation *validation);
 

@@ -3,7 +3,8 @@
 #include "lib/policy/token.h"
 
 /* The first row that finds a credential judges the request. */
-static const struct authenticator *const authenticators[] = {&jwt_authenticator, &key_authenticator};
+static const struct authenticator *const authenticators[] = {&jwt_authenticator, &key_authenticator,
+                                                             &sender_key_authenticator};
 _Static_assert(COUNT_OF(authenticators) <= MAX_AUTHENTICATORS, "an attempt has no room for them all");
 
 enum { KEYS_RETRY_AFTER_S = 5 };
@@ -20,6 +21,8 @@ void attempt_read(struct attempt *attempt, struct arena *arena)
     for (size_t i = 0; i < COUNT_OF(authenticators); i++) {
         attempt->credentials[i] = authenticators[i]->find(attempt, arena);
         attempt->has_credential |= attempt->credentials[i].len != 0;
+        if (attempt->credentials[i].len && !authenticators[i]->is_foreign)
+            break;
     }
     const char *hops = NULL;
     for (size_t i = 0; i < attempt->headers.count; i++) {
@@ -42,6 +45,14 @@ static struct verdict authenticate(struct login login)
         login.credential = login.attempt->credentials[i];
     }
     return chosen ? chosen->judge(&login) : (struct verdict){.refusal = "no_credential"};
+}
+
+static const struct sender *sender_of(const struct attempt *attempt, const struct verdict *verdict)
+{
+    if (!attempt->brings_records)
+        return NULL;
+    return verdict->client && !verdict->refusal ? verdict->client->policy->sender
+                                                : sender_showing_key(attempt);
 }
 
 /* Every failed login reads the same, so that it says nothing of what exists. */
@@ -97,6 +108,7 @@ enum admission guard_admit_at(struct guard *guard, const struct policy_set *poli
                        .may_compute = may_compute, .may_wait = attempt->may_wait, .asker = &address});
     if (verdict.must_wait)
         return ADMISSION_MUST_WAIT;
+    caller->sender = sender_of(attempt, &verdict);
     if (!check_login(&verdict, failures, now, caller, err) || !check_address(&address, caller, err))
         return ADMISSION_REFUSED;
     last_use_note(verdict.use, now.wall_ms / SECOND_MS);
@@ -118,6 +130,7 @@ bool guard_confirm(struct guard *guard, const struct policy_set *policies, const
                                                          .presented_ms = admitted_ms, .may_compute = true});
     if (!verdict.refusal && verdict.client->account != caller->client->account)
         verdict.refusal = "contested_credential"; /* it has passed to another client */
+    caller->sender = sender_of(attempt, &verdict);
     return check_login(&verdict, failures_from(guard, &address), now, caller, err) &&
            check_address(&address, caller, err);
 }

@@ -49,3 +49,37 @@ static struct verdict judge(const struct login *login)
 }
 
 const struct authenticator key_authenticator = {.find = find, .judge = judge};
+
+/* A key in a sender's own place. */
+
+static bool shows_key(const struct attempt *attempt, const struct sender *sender)
+{
+    return sender && ((sender->key_header && attempt_header(attempt, sender->key_header).len) ||
+                      (sender->key_parameter && fields_find(attempt->query, sender->key_parameter, strcmp)));
+}
+
+const struct sender *sender_showing_key(const struct attempt *attempt)
+{
+    for (const struct sender *const *sender = senders; attempt->brings_records && *sender; sender++)
+        if (shows_key(attempt, *sender))
+            return *sender;
+    return NULL;
+}
+
+static struct slice find_senders(const struct attempt *attempt, struct arena *arena)
+{
+    const struct sender *sender = sender_showing_key(attempt);
+    struct slice key = sender && sender->key_header ? attempt_header(attempt, sender->key_header) : SLICE("");
+    return key.len || !sender || !sender->key_parameter ? key
+                                                        : parameter(attempt, sender->key_parameter, arena);
+}
+
+static struct verdict judge_senders(const struct login *login)
+{
+    struct verdict verdict = judge(login);
+    if (!verdict.refusal && !shows_key(login->attempt, verdict.client->policy->sender))
+        verdict.refusal = "wrong_sender";
+    return verdict;
+}
+
+const struct authenticator sender_key_authenticator = {.find = find_senders, .judge = judge_senders};

@@ -174,6 +174,7 @@ struct policy *policy_remains(struct policy *last, struct slice text)
         .path = whole->path,
         .version = whole->version,
         .whole = whole,
+        .sender = whole->sender,
         .created_ms = whole->created_ms,
         .rate = whole->rate,
         .records_per_day = whole->records_per_day,

@@ -34,6 +34,7 @@ struct attempt {
     struct fields headers, query;
     const struct sockaddr *peer;
     bool may_wait;
+    bool brings_records; /* only then does a client's sender count */
 
     /* From attempt_read(). */
     bool has_credential;
@@ -56,6 +57,7 @@ struct allowance {
 struct caller {
     const struct client *client; /* belongs to the policy set */
     const char *key_id;          /* likewise */
+    const struct sender *sender; /* in whose words it is answered; NULL for the gateway's own */
     char address[48];
     const char *refusal; /* a literal for the audit log, which says more than the caller is told */
     struct allowance allowance;

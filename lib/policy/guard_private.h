@@ -89,7 +89,10 @@ struct authenticator {
     struct verdict (*judge)(const struct login *login);
 };
 
-extern const struct authenticator jwt_authenticator, key_authenticator;
+extern const struct authenticator jwt_authenticator, key_authenticator, sender_key_authenticator;
+
+/* The sender in whose own place the request shows a key, or NULL. */
+const struct sender *sender_showing_key(const struct attempt *attempt);
 
 /* Trimmed; empty if absent. */
 static inline struct slice attempt_header(const struct attempt *attempt, const char *name)

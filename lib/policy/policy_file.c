@@ -49,6 +49,7 @@ DESCRIBE_OPTIONS(quota_options, "policy.quota");
 
 struct policy_form {
     json_t *keys, *jwt, *grants, *rate, *quota;
+    const char *sender;
     int64_t created;
     bool admin;
     struct strings allow_ips;
@@ -58,6 +59,8 @@ static const struct option_spec policy_options[] = {
     {OPTION(struct policy_form, keys, OPTION_JSON),
      .help = "The client's API keys, which `landfall key` writes."},
     {OPTION(struct policy_form, jwt, OPTION_JSON), .help = "Rules that say which tokens are this client's."},
+    {OPTION(struct policy_form, sender, OPTION_STRING),
+     .help = "The [kind of sender](senders.md) whose protocol `POST /api/{table}` speaks for this client."},
     {OPTION(struct policy_form, grants, OPTION_OBJECT),
      .help = "For each table, or `*`, a list of `write`, `read` and `download`."},
     {OPTION(struct policy_form, created, OPTION_TIME),
@@ -184,6 +187,19 @@ static bool read_rate(const struct option_scope *scope, json_t *object, struct r
            option_fail(&inner, "burst", err, "is too large for this rate");
 }
 
+static bool read_sender(const struct option_scope *scope, const char *name, struct policy *policy,
+                        struct error *err)
+{
+    const char *names = NULL;
+    for (const struct sender *const *sender = senders; *sender; sender++) {
+        if (strcmp((*sender)->name, name) == 0)
+            policy->sender = *sender;
+        names = arena_printf(scope->arena, "%s%s\"%s\"", names ?: "", names ? ", " : "", (*sender)->name);
+    }
+    return policy->sender || option_fail(scope, "sender", err,
+                                         "must be one of %s; a signed webhook goes in \"webhooks\"", names);
+}
+
 static bool read_sections(const struct option_scope *scope, json_t *document, struct policy *policy,
                           struct error *err)
 {
@@ -196,6 +212,7 @@ static bool read_sections(const struct option_scope *scope, json_t *document, st
     struct option_scope quota = option_scope_enter(scope, "quota");
     return read_keys(scope, form.keys, policy, err) && read_rules(scope, form.jwt, policy, err) &&
            read_grants(scope, form.grants, policy, err) &&
+           (!form.sender || read_sender(scope, form.sender, policy, err)) &&
            networks_read(scope, "allow_ips", form.allow_ips, &policy->allow_ips, err) &&
            (!form.rate || read_rate(scope, form.rate, &policy->rate, err)) &&
            (!form.quota || options_read(&quota, form.quota, quota_options, policy, err));

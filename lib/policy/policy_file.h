@@ -6,6 +6,7 @@
 #include "lib/policy/address.h"
 #include "lib/policy/pace.h"
 #include "lib/policy/token_rule.h"
+#include "lib/sender/sender.h"
 
 #define NEVER INT64_MAX
 
@@ -26,7 +27,8 @@ struct policy {
     struct token_rule *rules;
     size_t rule_count;
 
-    int64_t created_ms; /* 0 when unset */
+    const struct sender *sender; /* NULL for a client that speaks the gateway's own protocol */
+    int64_t created_ms;          /* 0 when unset */
     bool admin;
     struct map grants; /* a table's name in lower case -> its unsigned of enum grant bits */
     unsigned wildcard_grants;

@@ -89,6 +89,8 @@ static struct slice write_reason(const struct reject *reject)
         json_object_set_new(reason, "split", json_true());
     if (reject->is_keyed)
         json_object_set_new(reason, "keyed", json_true());
+    if (reject->sender)
+        json_object_set_new(reason, "sender", json_string(reject->sender));
     if (reject->sinks.count)
         json_object_set_new(reason, "sinks", json_array());
     for (size_t i = 0; i < reject->sinks.count; i++)

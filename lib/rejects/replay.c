@@ -92,6 +92,10 @@ static bool load(struct rerun *rerun, struct error *err)
                     "its records have been transformed, so no corrected body can stand in for them: mend "
                     "sink %s and replay them as they are",
                     sinks.items[0]);
+    const struct sender *sender = sender_named(reason_text(entry, "sender"));
+    if (!sender && reason_text(entry, "sender"))
+        return fail(err, ERROR_INVALID, "it is from a sender that this release does not know: %s",
+                    reason_text(entry, "sender"));
     rerun->source = (struct replay_source){
         .stem = entry->stem,
         .owner = rerun->batch->owner,
@@ -112,6 +116,7 @@ static bool load(struct rerun *rerun, struct error *err)
         .content_type = replay->corrected ? replay->corrected_type : reason_text(entry, "content_type"),
         .content_encoding =
             replay->corrected ? replay->corrected_encoding : reason_text(entry, "content_encoding"),
+        .sender = sender,
         .arena = &rerun->arena,
         .dry_run = replay->dry_run,
         .wants_receipt = !rerun->source.is_split && !sinks.count, /* other rejects have ids of their own */
@@ -132,11 +137,12 @@ static void answer_its_key(struct rerun *rerun)
         batch->key_store =
             key_store_open(batch->replay->gateway->state, settings->idempotency_ttl_ms, &ignored);
     if (batch->key_store)
-        key_store_note(
-            batch->key_store, KEY_STORE_REPLAYED,
-            &(struct key_store_entry){.id = rerun->entry->id,
-                                      .time_ms = uuid_time_ms(&rerun->entry->id),
-                                      .answer = answer_write(&rerun->ingest.result, &rerun->arena)});
+        key_store_note(batch->key_store, KEY_STORE_REPLAYED,
+                       &(struct key_store_entry){
+                           .id = rerun->entry->id,
+                           .time_ms = uuid_time_ms(&rerun->entry->id),
+                           .answer = answer_write(&rerun->ingest.result, &rerun->arena),
+                           .extra_ms = rerun->ingest.sender ? rerun->ingest.sender->retries_for_ms : 0});
 }
 
 static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)

@@ -1,0 +1,128 @@
+"""What every sender that nobody can change is promised."""
+
+import pytest
+
+from support.clock import clock_of
+from support.disk import Outage, local_sink
+from support.fleet import new_fleet  # noqa: F401
+from support.gateway import MEAL_SCHEMA
+from support.postgres import database, postgres  # noqa: F401
+from support.senders import SENDERS, deliver
+
+GOOD, OTHER = {"id": 1, "kcal": 310}, {"id": 2, "kcal": 95}
+FEAST, WORSE = {"id": 3, "kcal": 9000}, {"id": "four"}
+ALLOWS_FEASTS = MEAL_SCHEMA | {"properties": {"id": {"type": "integer"}}}
+
+
+def each_of(senders):
+    return pytest.mark.parametrize("sender", senders, ids=lambda sender: sender.name)
+
+
+each_sender = each_of(SENDERS)
+each_with_ids = each_of([sender for sender in SENDERS if sender.retry_days])
+
+
+def set_up(gateway, sender):
+    """Takes a fleet too."""
+    gateway.add_table("meal", **sender.table)
+    gateway.acme = gateway.add_client("acme", grants={"meal": ["write"]}, **sender.policy())
+    return gateway
+
+
+def rejects(gateway):
+    return [reason for _, reason in gateway.rejects("bad_records", "meal")]
+
+
+@each_sender
+def test_a_delivery_lands_once_and_only_with_the_secret(new_gateway, sender):
+    gateway = set_up(new_gateway(), sender).start()
+    assert deliver(gateway, sender, [GOOD], secret=sender.wrong_secret).status == 401
+    assert not gateway.files("", "")
+
+    assert deliver(gateway, sender, [GOOD]).status == 200
+    assert gateway.landed("meal") == [GOOD]
+    assert deliver(gateway, sender, [GOOD], attempt=2).status == 200
+    assert deliver(gateway, sender, [OTHER], id="d-2").status == 200
+    assert gateway.landed("meal") == [GOOD, OTHER] and not rejects(gateway)
+
+
+@each_sender
+def test_a_mixed_batch_is_split_and_so_is_its_replay(new_gateway, sender):
+    gateway = set_up(new_gateway(), sender).start()
+    for attempt in 1, 2:
+        assert deliver(gateway, sender, [FEAST, GOOD, WORSE], attempt=attempt).status == 200
+    assert gateway.landed("meal") == [GOOD] and len(rejects(gateway)) == 1
+
+    gateway.add_table("meal", ALLOWS_FEASTS)
+    gateway.run("rejects", "replay", "meal", "--all", code=None)
+    assert deliver(gateway, sender, [FEAST, GOOD, WORSE], attempt=3).status == 200
+    assert gateway.landed("meal") == [GOOD, FEAST]
+    assert [error["pointer"] for error in rejects(gateway)[-1]["errors"]] == ["/id"]
+
+
+@each_sender
+def test_a_delivery_with_nothing_good_is_kept_once_and_replayed_once(new_gateway, sender):
+    gateway = set_up(new_gateway(), sender).start()
+    for attempt in 1, 2:
+        assert deliver(gateway, sender, [FEAST, WORSE], attempt=attempt).status == 200
+    assert not gateway.landed("meal") and len(rejects(gateway)) == 1
+
+    gateway.add_table("meal", ALLOWS_FEASTS)
+    gateway.run("rejects", "replay", "meal", "--all", code=None)
+    assert gateway.landed("meal") == [FEAST]
+    assert deliver(gateway, sender, [FEAST, WORSE], attempt=3).status == 200
+    assert gateway.landed("meal") == [FEAST] and len(rejects(gateway)) == 2
+
+
+@each_sender
+def test_what_could_not_be_stored_is_asked_for_again(new_gateway, sender):
+    gateway = set_up(new_gateway(), sender).start()
+    sink = Outage(gateway.folder / "landing/incoming")
+    quarantine = Outage(gateway.folder / "landing/bad_records")
+    assert deliver(gateway, sender, [WORSE], id="d-2").status == 503
+    assert deliver(gateway, sender, [GOOD, FEAST]).status == 503
+    quarantine.end()
+    reply = deliver(gateway, sender, [GOOD, FEAST], attempt=2)
+    assert (reply.status, reply.headers["Retry-After"]) == (503, "2")
+    sink.end()
+    assert deliver(gateway, sender, [GOOD, FEAST], attempt=3).status == 200
+    assert deliver(gateway, sender, [WORSE], id="d-2", attempt=2).status == 200
+    assert gateway.landed("meal") == [GOOD] and len(rejects(gateway)) == 2
+
+    gateway.add_table("meal", **sender.table, body_bytes=8)
+    assert deliver(gateway, sender, [OTHER], id="d-3").status == 503
+
+
+@each_with_ids
+@pytest.mark.parametrize("buffer", [None, {"flush_seconds": "1h"}], ids=["direct", "buffered"])
+def test_an_id_is_remembered_while_its_sender_retries(new_gateway, sender, buffer):
+    gateway = set_up(new_gateway(sinks={"landing": local_sink(buffer)}, idempotency_ttl="1m"), sender)
+    clock = clock_of(gateway)
+
+    def landed_after_a_try(days_ago):
+        clock.shift(-days_ago)
+        gateway.start()
+        assert deliver(gateway, sender, [GOOD], days_ago=days_ago).status == 200
+        gateway.kill()
+        gateway.run("drain", "--timeout", "60s")
+        return len(gateway.landed("meal"))
+
+    assert landed_after_a_try(sender.retry_days + 1) == 1
+    assert landed_after_a_try(1.01) == 1
+    assert landed_after_a_try(0) == 2
+
+
+def test_a_redelivery_to_another_replica_lands_nothing(new_fleet):  # noqa: F811
+    fleet = new_fleet()
+    clients = {}
+    for sender in SENDERS:
+        fleet.add_table(sender.name, **sender.table)
+        clients[sender] = fleet.add_client(sender.name, grants={"*": ["write"]}, **sender.policy())[0]
+    fleet.start()
+    for sender, client in clients.items():
+        for attempt, replica in enumerate(fleet, 1):
+            replica.acme = client
+            details = {"attempt": attempt, "client": sender.name, "table": sender.name}
+            assert deliver(replica, sender, [GOOD, FEAST], **details).status == 200
+        assert fleet.landed(sender.name) == [GOOD]
+        assert len(fleet[0].rejects("bad_records", sender.name)) == 1
