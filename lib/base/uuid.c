@@ -91,6 +91,11 @@ bool uuid_parse(struct slice text, struct uuid *out)
     return true;
 }
 
+bool uuid_has_time(const struct uuid *id)
+{
+    return id->text[strlen("00000000-0000-")] == '7';
+}
+
 int64_t uuid_time_ms(const struct uuid *id)
 {
     return (int64_t)(strtoull(id->text, NULL, 16) << 16 | strtoull(id->text + 9, NULL, 16));

@@ -18,6 +18,8 @@ struct uuid uuid_derive(int64_t time_ms, struct slice seed);
 /* Takes either letter case and gives lower case. */
 bool uuid_parse(struct slice text, struct uuid *out);
 
+/* Only an id of the kind that Landfall makes tells a time. */
+bool uuid_has_time(const struct uuid *id);
 int64_t uuid_time_ms(const struct uuid *id);
 
 /* The same in 16 bytes, which sort as the text does. */

@@ -41,10 +41,10 @@ struct table {
     const char *subject; /* a pointer to the field that names a record's person; may be NULL */
     bool subject_is_inherited;
     int64_t body_bytes;
-    int64_t expect_every_ms, reject_retention_ms; /* 0 when unset */
-    const struct transform *transform;            /* NULL leaves records untouched */
-    const struct remote_schema *remote;           /* NULL unless the schema comes from a URL */
-    struct column_options columns;                /* for columns_from_schema() */
+    int64_t expect_every_ms, retention_ms, reject_retention_ms; /* 0 when unset */
+    const struct transform *transform;                          /* NULL leaves records untouched */
+    const struct remote_schema *remote;                         /* NULL unless the schema comes from a URL */
+    struct column_options columns;                              /* for columns_from_schema() */
 
     /* Why it takes no records, for the operator; NULL while it does. table_version() holds callers to it. */
     const char *stopped;

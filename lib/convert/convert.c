@@ -4,6 +4,9 @@
  * plan. */
 #include "lib/convert/convert.h"
 
+#include <sys/param.h>
+
+#include "lib/base/clock.h"
 #include "lib/config/document.h"
 #include "lib/sink/delta.h"
 #include "lib/sink/files.h"
@@ -84,10 +87,9 @@ static void set_add(struct run *run, struct map *set, struct slice key)
         map_put(set, slice_of(arena_text(&run->arena, key)), run);
 }
 
-/* Of the kind that Landfall makes, which tells a time. */
 static bool read_id(struct slice text, struct uuid *id)
 {
-    return uuid_parse(text, id) && id->text[strlen("00000000-0000-")] == '7';
+    return uuid_parse(text, id) && uuid_has_time(id);
 }
 
 static void wake(struct delivery *delivery)
@@ -330,13 +332,17 @@ static bool describe(const struct run *run, const char *key, struct parcel *parc
     return true;
 }
 
+/* Records expire by the time in their file's name. So a batch has its latest, and keeps to one day. */
 static bool aim_batch(struct run *run, const struct parcel *file, struct error *err)
 {
     struct batch *batch = &run->batch;
     bool keeps_id = run->conversion->pull_client && file->origin.id.text[0];
     if (batch->spans && !keeps_id && !batch->keeps_id && strcmp(batch->parcel.folder, file->folder) == 0 &&
-        strcmp(batch->parcel.version, file->version) == 0)
+        strcmp(batch->parcel.version, file->version) == 0 &&
+        batch->parcel.origin.time_ms / DAY_MS == file->origin.time_ms / DAY_MS) {
+        batch->parcel.origin.time_ms = MAX(batch->parcel.origin.time_ms, file->origin.time_ms);
         return true;
+    }
     if (!ship(run, err))
         return false;
     batch_release(batch);

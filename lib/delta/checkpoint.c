@@ -58,7 +58,8 @@ static json_t *to_json(const struct parquet_field *field, const struct parquet_v
     return failed ? NULL : json_incref(out);
 }
 
-bool delta_checkpoint_read(struct snapshot *snapshot, struct slice file, struct error *err)
+static bool each_action(struct slice file, bool (*take)(void *context, json_t *action, struct error *err),
+                        void *context, struct error *err)
 {
     SCOPED(parquet_reader_release)
     struct parquet_reader *reader = parquet_reader_open(parquet_source_of(file), err);
@@ -70,10 +71,20 @@ bool delta_checkpoint_read(struct snapshot *snapshot, struct slice file, struct 
         json_auto_t *action = to_json(&schema, row);
         if (!action)
             return fail(err, ERROR_INVALID, "an action has text that is not UTF-8");
-        if (!snapshot_apply_action(snapshot, action, err))
+        if (!take(context, action, err))
             break;
     }
     return false;
+}
+
+static bool apply_action(void *snapshot, json_t *action, struct error *err)
+{
+    return snapshot_apply_action(snapshot, action, err);
+}
+
+bool delta_checkpoint_read(struct snapshot *snapshot, struct slice file, struct error *err)
+{
+    return each_action(file, apply_action, snapshot, err);
 }
 
 /* Borrows from the JSON. What has another type than its field is null. */
@@ -109,14 +120,42 @@ static struct parquet_value from_json(const struct parquet_field *field, json_t 
     return value;
 }
 
+static bool write_row(struct parquet_writer *writer, json_t *action, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct parquet_value row = from_json(&schema, action, &arena);
+    return parquet_write_row(writer, &row, err);
+}
+
+struct editor {
+    struct parquet_writer *writer;
+    void (*edit)(void *context, json_t *action);
+    void *context;
+};
+
+static bool edit_action(void *context, json_t *action, struct error *err)
+{
+    const struct editor *editor = context;
+    editor->edit(editor->context, action);
+    return write_row(editor->writer, action, err);
+}
+
+bool delta_checkpoint_edit(struct slice file, void (*edit)(void *context, json_t *action), void *context,
+                           struct buf *out, struct error *err)
+{
+    SCOPED(parquet_writer_release)
+    struct parquet_writer *writer =
+        parquet_writer_new(&schema, &(struct parquet_writer_options){parquet_write_to_buf, out});
+    return each_action(file, edit_action, &(struct editor){writer, edit, context}, err) &&
+           parquet_writer_finish(writer, err);
+}
+
 static bool write_action(struct parquet_writer *writer, const char *kind, json_t *body, int64_t *rows,
                          struct error *err)
 {
-    SCOPED(arena_release) struct arena arena = {0};
     json_auto_t *action = must_have(json_pack("{s:O}", kind, body));
-    struct parquet_value row = from_json(&schema, action, &arena);
     ++*rows;
-    return parquet_write_row(writer, &row, err);
+    return write_row(writer, action, err);
 }
 
 bool delta_checkpoint_write(const struct snapshot *snapshot, int64_t now_ms, struct buf *file, int64_t *rows,

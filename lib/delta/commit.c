@@ -58,9 +58,32 @@ static bool is_in(const struct snapshot *snapshot, const struct delta_change *ch
     const json_t *add = json_array_get(change->adds, 0);
     if (!add && !json_array_size(change->removes)) {
         SCOPED(columns_release) struct columns *both = columns_merge(snapshot->columns, change->columns);
-        return slice_equal(both->text, snapshot->columns->text);
+        return slice_equal(both->text, snapshot->columns->text) &&
+               (!change->app_id || has_number(snapshot, change));
     }
     return has_number(snapshot, change) || (add && snapshot_file(snapshot, document_string(add, "path")));
+}
+
+static const char *path_of(const json_t *action, struct arena *arena)
+{
+    SCOPED(buf_release) struct buf path = {0};
+    percent_decode(&path, slice_of(document_string(action, "path")));
+    return arena_text(arena, buf_slice(&path));
+}
+
+static const char *key_of(const struct delta_table *table, const char *path, struct arena *arena)
+{
+    return arena_printf(arena, "%s/%s", table->log.folder, path);
+}
+
+void delta_discard_rewrites(const struct delta_change *change)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    for (size_t i = 0; i < json_array_size(change->adds); i++) {
+        const char *path = path_of(json_array_get(change->adds, i), &arena);
+        if (delta_is_merged(path))
+            store_remove(change->table->log.store, key_of(change->table, path, &arena), &(struct error){0});
+    }
 }
 
 static bool check_conflicts(const struct snapshot *snapshot, const struct delta_change *change,
@@ -74,6 +97,10 @@ static bool check_conflicts(const struct snapshot *snapshot, const struct delta_
         if (!file || !file->add)
             return fail(err, ERROR_CONFLICT, "another writer has rewritten the same files");
     }
+    SCOPED(arena_release) struct arena arena = {0};
+    for (size_t i = 0; i < json_array_size(change->adds); i++)
+        if (delta_is_void(snapshot, path_of(json_array_get(change->adds, i), &arena)))
+            return fail(err, ERROR_CONFLICT, "a file was erased or expired before it could be committed");
     /* What was read by fewer columns than the table has now may have lost values. */
     bool is_same = slice_equal(snapshot->columns->text, change->columns->text);
     if (is_same || (!change->keeps_rows && columns_can_take(snapshot->columns, change->columns, err) &&
@@ -93,10 +120,10 @@ static void write_commit(struct buf *out, const struct snapshot *snapshot, const
 {
     json_int_t now = clock_now_ms();
     bool is_append = !json_array_size(change->removes);
-    json_auto_t *info =
-        must_have(json_pack("{s:I, s:s, s:{}, s:b, s:s, s:s}", "timestamp", now, "operation",
-                            change->keeps_rows ? "OPTIMIZE" : "WRITE", "operationParameters", "isBlindAppend",
-                            is_append, "engineInfo", "Landfall", "txnId", uuid_new(now).text));
+    const char *operation = change->keeps_rows ? "OPTIMIZE" : change->deletes_rows ? "DELETE" : "WRITE";
+    json_auto_t *info = must_have(json_pack("{s:I, s:s, s:{}, s:b, s:s, s:s}", "timestamp", now, "operation",
+                                            operation, "operationParameters", "isBlindAppend", is_append,
+                                            "engineInfo", "Landfall", "txnId", uuid_new(now).text));
     write_action(out, "commitInfo", info);
     if (!slice_equal(snapshot->columns->text, change->columns->text)) {
         SCOPED(columns_release) struct columns *columns = columns_merge(snapshot->columns, change->columns);
@@ -166,13 +193,41 @@ bool delta_commit_actions(struct delta_change *change, struct error *err)
         if (!store_put(table->log.store, &put))
             return fail(err, ERROR_UNAVAILABLE, "%s", put.error.message);
         /* A compaction that is overwritten has lost nothing. */
-        if (put.result == PUT_CREATED && !change->keeps_rows && json_array_size(change->adds))
+        if (put.result == PUT_CREATED && !change->keeps_rows &&
+            (json_array_size(change->adds) || change->deletes_rows))
             note(table, arena_printf(&arena, "1.%" PRId64 ".%" PRId64, clock_now_ms(), snapshot->version + 1),
                  buf_slice(&text));
         if (put.result == PUT_EXISTED && tries)
             usleep((useconds_t)backoff_ms(tries, FIRST_PAUSE_MS, MAX_PAUSE_MS) * 1000);
     }
     return false;
+}
+
+static bool is_void(struct delta_table *table, const char *path)
+{
+    LOCKED(&table->mutex);
+    return delta_is_void(&table->snapshot, path) && !map_get(&table->snapshot.files, slice_of(path));
+}
+
+/* In place of a file that has become void, it takes what was left of its rows, if anything. */
+static bool adopt_add(struct delta_change *change, json_t *add, struct error *err)
+{
+    struct delta_table *table = change->table;
+    SCOPED(arena_release) struct arena arena = {0};
+    SCOPED(buf_release) struct buf bytes = {0};
+    const char *path = path_of(add, &arena);
+    struct uuid id;
+    if (!is_void(table, path) || !delta_id_of(path, &id))
+        return json_array_append(change->adds, add) == 0;
+    do {
+        id = delta_remainder_id(&id);
+        path = delta_sibling(path, &id, &arena);
+    } while (is_void(table, path));
+    const char *key = key_of(table, path, &arena);
+    if (!store_read(table->log.store, key, (struct byte_range){0}, &bytes, err))
+        return err->kind == ERROR_NOT_FOUND;
+    return delta_put_data(change, path_parent(&arena, key), id.text, json_object_get(add, "partitionValues"),
+                          buf_slice(&bytes), err);
 }
 
 /* Takes a commit's actions into a change. Its txn is left out if the table has one of that name, which may be
@@ -183,7 +238,9 @@ static bool adopt_actions(struct delta_change *change, const json_t *actions, st
     for (size_t i = 0; i < json_array_size(actions); i++) {
         const json_t *action = json_array_get(actions, i), *transaction = json_object_get(action, "txn");
         const char *schema = document_string(json_object_get(action, "metaData"), "schemaString");
-        json_array_append(change->adds, json_object_get(action, "add"));
+        json_t *add = json_object_get(action, "add");
+        if (add && !adopt_add(change, add, err))
+            return false;
         json_array_append(change->removes, json_object_get(action, "remove"));
         if (*schema) {
             columns_unref(change->columns);
@@ -218,11 +275,9 @@ static bool redo(struct delta_table *table, int64_t version, struct slice text, 
             return true;
     }
     for (size_t i = 0; i < json_array_size(change.adds); i++) {
-        SCOPED(buf_release) struct buf key = {0};
-        struct store_entry entry;
-        buf_printf(&key, "%s/", table->log.folder);
-        percent_decode(&key, slice_of(document_string(json_array_get(change.adds, i), "path")));
-        if (store_stat(table->log.store, buf_text(&key), &entry, err))
+        SCOPED(arena_release) struct arena arena = {0};
+        const char *key = key_of(table, path_of(json_array_get(change.adds, i), &arena), &arena);
+        if (store_stat(table->log.store, key, &(struct store_entry){0}, err))
             continue;
         if (err->kind != ERROR_NOT_FOUND)
             return false;
@@ -232,8 +287,8 @@ static bool redo(struct delta_table *table, int64_t version, struct slice text, 
             LOG_TEXT("message", "a commit and its files are gone, as they are when a table is made anew"));
         return true;
     }
-    if (!delta_commit_actions(&change, err))
-        return false;
+    if (!delta_commit_actions(&change, err)) /* rows that have stayed are removed by the next run */
+        return err->kind == ERROR_CONFLICT && !json_array_size(change.adds);
     log_event(LOG_WARNING, "delta_commit_overwritten", LOG_TEXT("table", table->log.folder),
               LOG_NUMBER("version", version),
               LOG_TEXT("message", "another writer overwrote a commit, so its files were committed again"));
@@ -264,7 +319,10 @@ static bool verify_note(struct delta_table *table, const char *name, bool all, s
             return false;
         is_settled = true;
     } else if (!slice_equal(buf_slice(&ours), buf_slice(&found))) {
-        if (!redo(table, version, buf_slice(&ours), err))
+        /* The first line names the commit, and is left alone when an erasure writes the rest again. */
+        struct slice info = {ours.ptr, strcspn(buf_text(&ours), "\n")};
+        bool is_scrubbed = info.len && slice_starts_with(buf_slice(&found), info);
+        if (!is_scrubbed && !redo(table, version, buf_slice(&ours), err))
             return fail_within(err, "version %" PRId64 " was overwritten, and %s cannot be committed again",
                                version, path);
         is_settled = true;

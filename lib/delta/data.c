@@ -1,4 +1,6 @@
 /* A table's data files: put with their statistics, read, and rewritten. */
+#include <sys/param.h>
+
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/base/uuid.h"
@@ -15,6 +17,12 @@ ptrdiff_t delta_column_index(const struct columns *columns, const char *name)
         if (strcmp(columns->root.children[i].name, name) == 0)
             return (ptrdiff_t)i;
     return -1;
+}
+
+ptrdiff_t delta_arrival_index(const struct columns *columns)
+{
+    ptrdiff_t index = delta_column_index(columns, ARRIVAL_COLUMN);
+    return index >= 0 && columns->root.children[index].type == PARQUET_TIMESTAMP ? index : -1;
 }
 
 /* The log outlives the files, so it gets no bound that could be a person's name or number. */
@@ -44,7 +52,8 @@ static void write_statistics(struct buf *out, const struct parquet_reader *reade
         buf_add_char(all[i], '{');
     for (size_t i = 0; i < schema->child_count; i++) {
         const struct parquet_field *field = &schema->children[i];
-        if (field->child_count || (i >= MAX_STATISTICS_COLUMNS && strcmp(field->name, PART_COLUMN) != 0))
+        bool is_ours = strcmp(field->name, PART_COLUMN) == 0 || strcmp(field->name, ARRIVAL_COLUMN) == 0;
+        if (field->child_count || (i >= MAX_STATISTICS_COLUMNS && !is_ours))
             continue;
         struct parquet_statistics statistics = parquet_reader_statistics(reader, field);
         size_t min_length = min.len, max_length = max.len;
@@ -71,15 +80,18 @@ static void write_statistics(struct buf *out, const struct parquet_reader *reade
 
 /* A name that is taken holds the same records from an earlier try, whose commit may be on its way yet. So
  * that is replaced, which keeps a vacuum off it, only by a file of its size. */
-static bool put_under_a_name(struct store *store, struct put *put, const char *folder, struct arena *arena)
+static bool put_under_a_name(struct store *store, struct put *put, struct arena *arena)
 {
+    struct uuid id;
     struct store_entry earlier;
     if (!store_put(store, put) || put->result == PUT_CREATED)
         return put->result == PUT_CREATED;
     put->replace =
         store_stat(store, put->key, &earlier, &put->error) && earlier.size == put->content.bytes.len;
-    if (!put->replace)
-        put->key = arena_printf(arena, "%s/part-%s.parquet", folder, uuid_new(clock_now_ms()).text);
+    if (!put->replace) {
+        id = uuid_new(delta_id_of(put->key, &id) ? uuid_time_ms(&id) : clock_latest_ms());
+        put->key = delta_sibling(put->key, &id, arena);
+    }
     return store_put(store, put);
 }
 
@@ -96,7 +108,7 @@ bool delta_put_data(struct delta_change *change, const char *folder, const char 
         return false;
     write_statistics(&statistics, reader);
     struct put put = {arena_printf(&arena, "%s/part-%s.parquet", folder, id), {bytes}};
-    if (!put_under_a_name(log->store, &put, folder, &arena))
+    if (!put_under_a_name(log->store, &put, &arena))
         return fail(err, put.error.kind, "%s", put.error.message);
     /* Other engines leave an equals sign as it is, and some match a remove to an add by its spelling. */
     for (struct slice rest = slice_of(put.key + strlen(log->folder) + 1), piece;
@@ -114,15 +126,7 @@ bool delta_put_data(struct delta_change *change, const char *folder, const char 
     return true;
 }
 
-/* Start from {store, key}. */
-struct data_reader {
-    struct store *store;
-    const char *key;
-    struct buf whole;
-    struct parquet_reader *rows;
-};
-
-static void data_reader_release(struct data_reader *reader)
+void data_reader_release(struct data_reader *reader)
 {
     parquet_reader_release(&reader->rows);
     buf_release(&reader->whole);
@@ -134,17 +138,17 @@ static bool read_range(void *context, uint64_t offset, size_t length, struct buf
     return store_read(reader->store, reader->key, (struct byte_range){offset, length}, out, err);
 }
 
-static bool data_reader_open(struct data_reader *reader, uint64_t size, const struct parquet_field *fields,
-                             struct error *err)
+bool data_reader_open(struct data_reader *reader, uint64_t size, const struct parquet_field *fields,
+                      struct error *err)
 {
     struct parquet_source source = {size, read_range, reader};
-    if (size <= FETCH_WHOLE_BYTES) {
+    if (size <= FETCH_WHOLE_BYTES && !reader->is_sparse) {
         if (!read_range(reader, 0, 0, &reader->whole, err))
             return false;
         source = parquet_source_of(buf_slice(&reader->whole));
     }
     return (reader->rows = parquet_reader_open(source, err)) &&
-           parquet_reader_select(reader->rows, fields, err);
+           (!fields || parquet_reader_select(reader->rows, fields, err));
 }
 
 static struct parquet_writer *writer_for(const struct columns *columns, struct buf *out)
@@ -154,21 +158,29 @@ static struct parquet_writer *writer_for(const struct columns *columns, struct b
         &(struct parquet_writer_options){parquet_write_to_buf, out, {COLUMNS_FOOTER_KEY, columns->text}});
 }
 
-bool delta_mark_rows(struct slice file, const struct columns *columns, const char *part, struct buf *out,
-                     struct error *err)
+static void fill_arrival(struct parquet_value *row, ptrdiff_t index, int64_t arrival_ms)
+{
+    if (index >= 0 && !row->items[index].present)
+        row->items[index] = (struct parquet_value){.integer = arrival_ms * 1000, .present = true};
+}
+
+bool delta_mark_rows(struct slice file, const struct columns *columns, const char *part, int64_t arrival_ms,
+                     struct buf *out, struct error *err)
 {
     SCOPED(parquet_reader_release)
     struct parquet_reader *reader = parquet_reader_open(parquet_source_of(file), err);
     SCOPED(parquet_writer_release) struct parquet_writer *writer = writer_for(columns, out);
-    ptrdiff_t index = delta_column_index(columns, PART_COLUMN);
-    if (columns->root.children[index].type != PARQUET_STRING)
+    ptrdiff_t index = delta_column_index(columns, PART_COLUMN), arrival = delta_arrival_index(columns);
+    if (part && columns->root.children[index].type != PARQUET_STRING)
         return fail(err, ERROR_UNSUPPORTED, "the column " PART_COLUMN " is not a string");
     if (!reader || !parquet_reader_select(reader, &columns->fields, err))
         return false;
     for (struct parquet_value *row; parquet_read_row(reader, &row, err);) {
         if (!row)
             return parquet_writer_finish(writer, err);
-        row->items[index] = (struct parquet_value){.bytes = slice_of(part), .present = true};
+        if (part)
+            row->items[index] = (struct parquet_value){.bytes = slice_of(part), .present = true};
+        fill_arrival(row, arrival, arrival_ms);
         if (!parquet_write_row(writer, row, err))
             break;
     }
@@ -189,10 +201,18 @@ bool delta_check_readable(const struct delta_file *file, struct error *err)
                 "Landfall cannot read a file that is not named from the table's folder");
 }
 
-static bool copy_rows(const struct delta_change *change, const struct delta_file *file,
-                      const struct columns *columns, struct parquet_writer *writer, uint64_t *rows,
+struct copy {
+    const struct columns *columns;
+    struct parquet_writer *writer;
+    struct slice left_out;
+    int64_t arrival_ms; /* of the file at hand */
+    uint64_t rows;      /* written */
+};
+
+static bool copy_rows(const struct delta_change *change, const struct delta_file *file, struct copy *copy,
                       struct error *err)
 {
+    const struct columns *columns = copy->columns;
     const struct delta_log *log = &change->table->log;
     SCOPED(heap_release) char *key = must_printf("%s/%s", log->folder, file->path);
     SCOPED(data_reader_release) struct data_reader reader = {log->store, key};
@@ -206,21 +226,39 @@ static bool copy_rows(const struct delta_change *change, const struct delta_file
     if (both && !slice_equal(both->text, change->columns->text))
         return fail(err, ERROR_UNSUPPORTED, "it has a column that the table lacks");
     ptrdiff_t part = json_object_size(change->withdrawn) ? delta_column_index(columns, PART_COLUMN) : -1;
+    ptrdiff_t arrival = delta_arrival_index(columns);
+    uint64_t number = 0;
     for (struct parquet_value *row; parquet_read_row(reader.rows, &row, err);) {
         if (!row)
             return true;
-        if (part >= 0 && is_withdrawn(change, &row->items[part]))
+        if (rows_include(copy->left_out, number++) || (part >= 0 && is_withdrawn(change, &row->items[part])))
             continue;
-        if (++*rows % 4096 == 0 && latch_is_set(&change->table->lake->stop))
+        fill_arrival(row, arrival, copy->arrival_ms);
+        if (++copy->rows % 4096 == 0 && latch_is_set(&change->table->lake->stop))
             return fail(err, ERROR_BUSY, "the server is stopping");
-        if (!parquet_write_row(writer, row, err))
+        if (!parquet_write_row(copy->writer, row, err))
             break;
     }
     return false;
 }
 
+bool delta_drop_file(struct delta_change *change, const struct delta_file *file, struct error *err)
+{
+    json_auto_t *add = json_loads(file->add, JSON_ALLOW_NUL, NULL);
+    json_t *partition = json_object_get(add, "partitionValues");
+    if (!json_is_object(partition))
+        return fail(err, ERROR_UNAVAILABLE, "the Delta log is damaged: a file has no partitionValues");
+    json_array_append_new(change->removes,
+                          must_have(json_pack("{s:s, s:I, s:b, s:b, s:O, s:I}", "path", file->spelling,
+                                              "deletionTimestamp", (json_int_t)clock_latest_ms(),
+                                              "dataChange", !change->keeps_rows, "extendedFileMetadata", true,
+                                              "partitionValues", partition, "size", (json_int_t)file->size)));
+    return true;
+}
+
 bool delta_rewrite(struct delta_change *change, const struct snapshot *snapshot,
-                   const struct delta_file *const *files, size_t count, struct error *err)
+                   const struct delta_file *const *files, size_t count, struct slice left_out,
+                   struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(buf_release) struct buf bytes = {0};
@@ -229,27 +267,21 @@ bool delta_rewrite(struct delta_change *change, const struct snapshot *snapshot,
         return fail(err, ERROR_UNSUPPORTED, "the table has only partition columns");
     SCOPED(columns_release) struct columns *columns = columns_without(change->columns, partitions);
     SCOPED(parquet_writer_release) struct parquet_writer *writer = writer_for(columns, &bytes);
-    json_t *first = document_keep(&arena, json_loads(files[0]->add, JSON_ALLOW_NUL, NULL));
-    json_t *partition = json_object_get(first, "partitionValues");
-    uint64_t rows = 0;
-    if (!json_is_object(partition))
-        return fail(err, ERROR_UNAVAILABLE, "the Delta log is damaged: %s has no partitionValues",
-                    files[0]->path);
+    struct copy copy = {columns, writer, left_out};
+    int64_t latest_ms = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!copy_rows(change, files[i], columns, writer, &rows, err))
-            return fail_within(err, "%s", files[i]->path);
-        json_array_append_new(
-            change->removes,
-            must_have(json_pack("{s:s, s:I, s:b, s:b, s:O, s:I}", "path", files[i]->spelling,
-                                "deletionTimestamp", (json_int_t)clock_latest_ms(), "dataChange",
-                                !change->keeps_rows, "extendedFileMetadata", true, "partitionValues",
-                                partition, "size", (json_int_t)files[i]->size)));
+        copy.arrival_ms = delta_arrival_ms(snapshot, files[i]->path, files[i]->time_ms);
+        latest_ms = MAX(latest_ms, copy.arrival_ms);
+        if (!copy_rows(change, files[i], &copy, err) || !delta_drop_file(change, files[i], err))
+            return fail_within(err, "%s", basename(files[i]->path));
     }
+    json_t *partition = json_object_get(json_array_get(change->removes, json_array_size(change->removes) - 1),
+                                        "partitionValues");
     const char *folder =
         path_parent(&arena, arena_printf(&arena, "%s/%s", change->table->log.folder, files[0]->path));
-    const char *id = arena_printf(&arena, "%s-merged", uuid_new(clock_now_ms()).text);
-    return !rows || (parquet_writer_finish(writer, err) &&
-                     delta_put_data(change, folder, id, partition, buf_slice(&bytes), err));
+    const char *id = arena_printf(&arena, "%s" MERGED, uuid_new(latest_ms).text);
+    return !copy.rows || (parquet_writer_finish(writer, err) &&
+                          delta_put_data(change, folder, id, partition, buf_slice(&bytes), err));
 }
 
 /* Another engine may have cut a bound short, so only as much of a part is compared as the bound has. */
@@ -307,7 +339,7 @@ bool delta_remove_withdrawn(struct delta_change *change, const struct snapshot *
         bool is_found = false;
         if (!statistics_rule_out(change, files[i]) && !find_withdrawn(change, files[i], &is_found, err))
             return fail_within(err, "%s", files[i]->path);
-        if (is_found && !delta_rewrite(change, snapshot, &files[i], 1, err))
+        if (is_found && !delta_rewrite(change, snapshot, &files[i], 1, SLICE(""), err))
             return false;
     }
     return true;
@@ -327,6 +359,32 @@ static struct parquet_value partition_value(const struct column *column, const j
     return value;
 }
 
+const struct parquet_value **delta_stand_ins(const struct columns *columns, const json_t *partition,
+                                             bool adds_partition, struct arena *arena)
+{
+    const struct parquet_value **values = arena_alloc(arena, columns->root.child_count * sizeof *values);
+    ptrdiff_t arrival = delta_arrival_index(columns);
+    for (size_t i = 0; i < columns->root.child_count; i++) {
+        const struct column *column = &columns->root.children[i];
+        const json_t *text = json_object_get(partition, column->name);
+        if (!text && strcmp(column->name, PART_COLUMN) != 0 && (ptrdiff_t)i != arrival)
+            continue;
+        struct parquet_value *value = arena_alloc(arena, sizeof *value);
+        *value = partition_value(column, adds_partition ? text : NULL);
+        values[i] = value;
+    }
+    return values;
+}
+
+void delta_row_to_json(const struct columns *columns, const struct parquet_value *const *stand_ins,
+                       struct parquet_value *row, struct buf *out)
+{
+    for (size_t i = 0; i < columns->root.child_count; i++)
+        if (stand_ins[i])
+            row->items[i] = *stand_ins[i];
+    row_to_json(columns, row, out);
+}
+
 bool delta_read(const struct delta_view *view, const struct delta_live_file *file, bool adds_partition,
                 struct consumer *lines, struct error *err)
 {
@@ -336,23 +394,11 @@ bool delta_read(const struct delta_view *view, const struct delta_live_file *fil
     SCOPED(arena_release) struct arena arena = {0};
     if (!data_reader_open(&reader, file->entry.size, &columns->fields, err))
         return false;
-    /* The values that stand in for the file's own. */
-    const struct parquet_value **given = arena_alloc(&arena, columns->root.child_count * sizeof *given);
-    for (size_t i = 0; i < columns->root.child_count; i++) {
-        const struct column *column = &columns->root.children[i];
-        const json_t *text = json_object_get(file->partition, column->name);
-        if (!text && strcmp(column->name, PART_COLUMN) != 0)
-            continue;
-        struct parquet_value *value = arena_alloc(&arena, sizeof *value);
-        *value = partition_value(column, adds_partition ? text : NULL);
-        given[i] = value;
-    }
+    const struct parquet_value **stand_ins =
+        delta_stand_ins(columns, file->partition, adds_partition, &arena);
     for (struct parquet_value *row; parquet_read_row(reader.rows, &row, err);) {
         if (row) {
-            for (size_t i = 0; i < columns->root.child_count; i++)
-                if (given[i])
-                    row->items[i] = *given[i];
-            row_to_json(columns, row, &run);
+            delta_row_to_json(columns, stand_ins, row, &run);
             buf_add_char(&run, '\n');
         }
         if (row && run.len < RUN_BYTES)

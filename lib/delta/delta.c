@@ -89,18 +89,7 @@ void delta_lake_free(struct delta_lake *lake)
     free(lake);
 }
 
-/* From the name of each folder of the form name=value to its value. */
-static json_t *partition_of(const char *folders)
-{
-    json_t *values = must_have(json_object());
-    for (struct slice rest = slice_of(folders), folder, name; slice_split(&rest, '/', &folder);)
-        if (memchr(folder.ptr, '=', folder.len) && slice_split(&folder, '=', &name))
-            json_object_setn_new(values, name.ptr, name.len, json_stringn(folder.ptr, folder.len));
-    return values;
-}
-
-/* Takes over `columns`. The result has a column of that name. */
-static struct columns *with_column(struct columns *columns, const char *name, enum parquet_type type)
+struct columns *delta_with_column(struct columns *columns, const char *name, enum parquet_type type)
 {
     SCOPED(columns_release) struct columns *old = columns;
     SCOPED(columns_release) struct columns *one = columns_new();
@@ -112,7 +101,7 @@ static struct columns *with_column(struct columns *columns, const char *name, en
 static bool check_partitions(const struct delta_table *table, struct error *err)
 {
     const json_t *names = json_object_get(table->snapshot.metadata, "partitionColumns");
-    json_auto_t *layout = partition_of(table->lake->layout);
+    json_auto_t *layout = delta_partition_of(slice_of(table->lake->layout));
     bool matches = json_array_size(names) == json_object_size(layout);
     for (size_t i = 0; matches && i < json_array_size(names); i++)
         matches = json_object_get(layout, json_string_value(json_array_get(names, i))) != NULL;
@@ -167,12 +156,12 @@ static bool create_table(struct delta_table *table, const struct columns *wanted
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(columns_release) struct columns *columns = columns_ref(wanted);
-    json_auto_t *layout = partition_of(table->lake->layout);
+    json_auto_t *layout = delta_partition_of(slice_of(table->lake->layout));
     json_t *names = must_have(json_array()), *value;
     const char *name;
     json_object_foreach (layout, name, value) {
         json_array_append_new(names, json_string(name));
-        columns = with_column(
+        columns = delta_with_column(
             columns, name, strcmp(json_string_value(value), "{date}") == 0 ? PARQUET_DATE : PARQUET_STRING);
     }
     json_int_t now = clock_now_ms();
@@ -197,10 +186,8 @@ static bool create_table(struct delta_table *table, const struct columns *wanted
             fail(err, ERROR_UNAVAILABLE, "%s is gone as soon as it is written", put.key));
 }
 
-/* Readies the table and the change for a file of those columns. A file that the table knows by its name was
- * committed by a try whose number has been lost. */
-static bool prepare(struct delta_change *change, const char *path, const struct columns *wanted,
-                    bool *is_known, struct error *err)
+/* Readies the table and the change for a file of those columns. */
+static bool prepare(struct delta_change *change, const struct columns *wanted, struct error *err)
 {
     struct delta_table *table = change->table;
     LOCKED(&table->mutex);
@@ -209,14 +196,13 @@ static bool prepare(struct delta_change *change, const char *path, const struct 
         (table->snapshot.version < 0 && !create_table(table, wanted, err)) ||
         !snapshot_check(&table->snapshot, DELTA_APPEND, err) || !check_partitions(table, err))
         return false;
-    *is_known = map_get(&table->snapshot.files, slice_of(path)) != NULL;
     SCOPED(columns_release)
     struct columns *had = change->columns ? change->columns : columns_ref(table->snapshot.columns);
     change->columns = !had->record == !wanted->record ? columns_merge(had, wanted) : columns_ref(had);
     if (!change->columns->rescued)
-        change->columns = with_column(change->columns, RESCUED_COLUMN, PARQUET_STRING);
+        change->columns = delta_with_column(change->columns, RESCUED_COLUMN, PARQUET_STRING);
     if (change->is_replaceable)
-        change->columns = with_column(change->columns, PART_COLUMN, PARQUET_STRING);
+        change->columns = delta_with_column(change->columns, PART_COLUMN, PARQUET_STRING);
     return change->columns->rescued ||
            fail(err, ERROR_UNSUPPORTED, "the column " RESCUED_COLUMN " is not a string");
 }
@@ -228,8 +214,22 @@ bool delta_has_parts(const struct delta_change *change)
 
 bool delta_expect_parts(struct delta_change *change, const struct columns *columns, struct error *err)
 {
-    bool is_known;
-    return delta_has_parts(change) || prepare(change, "", columns, &is_known, err);
+    return delta_has_parts(change) || prepare(change, columns, err);
+}
+
+/* Moves on from an id that is void to one that is not. False if the table knows the file by its name: then it
+ * was committed by a try whose number has been lost. */
+static bool choose_name(struct delta_table *table, const char *folder, struct uuid *name, struct arena *arena)
+{
+    LOCKED(&table->mutex);
+    for (;; *name = uuid_derive(uuid_time_ms(name), slice_of(name->text))) {
+        const char *path =
+            arena_printf(arena, "%s/part-%s.parquet", folder, name->text) + strlen(table->log.folder) + 1;
+        if (map_get(&table->snapshot.files, slice_of(path)))
+            return false;
+        if (!delta_is_void(&table->snapshot, path))
+            return true;
+    }
 }
 
 bool delta_add(struct delta_change *change, const char *folder, const char *id, const struct columns *columns,
@@ -237,38 +237,42 @@ bool delta_add(struct delta_change *change, const char *folder, const char *id, 
 {
     SCOPED(arena_release) struct arena arena = {0};
     /* A part keeps its id when its records change. */
-    const char *name =
-        change->is_replaceable ? arena_printf(&arena, "%s", uuid_new(clock_now_ms()).text) : id;
+    struct uuid name;
+    if (change->is_replaceable || !uuid_parse(slice_of(id), &name))
+        name = uuid_new(clock_latest_ms());
     size_t root_length = strlen(change->table->log.folder);
-    const char *key = arena_printf(&arena, "%s/part-%s.parquet", folder, name);
-    bool is_known = false;
+    const char *key;
     if (change->is_done)
         return true;
-    if (!prepare(change, key + root_length + 1, columns, &is_known, err)) {
+    if (!prepare(change, columns, err)) {
         err->kind =
             err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE ? ERROR_UNAVAILABLE : err->kind;
         return false;
     }
-    if (is_known)
+    if (!choose_name(change->table, folder, &name, &arena))
         return true;
 
-    json_t *partition = document_keep(&arena, partition_of(folder + root_length)), *value;
+    json_t *partition = document_keep(&arena, delta_partition_of(slice_of(folder + root_length))), *value;
     struct strings left_out = {
-        arena_alloc(&arena, (json_object_size(partition) + 1) * sizeof *left_out.items)};
+        arena_alloc(&arena, (json_object_size(partition) + 2) * sizeof *left_out.items)};
     json_object_foreach (partition, key, value)
         left_out.items[left_out.count++] = key;
     SCOPED(columns_release) struct columns *stored = columns_without(change->columns, left_out);
     left_out.items[left_out.count++] = PART_COLUMN;
+    bool is_dated = delta_arrival_index(stored) >= 0;
+    if (is_dated)
+        left_out.items[left_out.count++] = ARRIVAL_COLUMN;
     SCOPED(columns_release) struct columns *of_records = columns_without(change->columns, left_out);
 
     SCOPED(buf_release) struct buf file = {0};
     SCOPED(buf_release) struct buf marked = {0};
     struct collector collector = collector_for(&file);
     struct typing typing = {of_records};
-    bool is_part = change->is_replaceable;
+    bool is_marked = change->is_replaceable || is_dated;
     if (!parquet_format.write(lines, &typing, &collector.consumer, err) ||
-        (is_part && !delta_mark_rows(buf_slice(&file), stored, id, &marked, err)) ||
-        !delta_put_data(change, folder, name, partition, buf_slice(is_part ? &marked : &file), err))
+        (is_marked && !delta_mark_rows(buf_slice(&file), stored, change->is_replaceable ? id : NULL,
+                                       uuid_time_ms(&name), &marked, err)) ||
+        !delta_put_data(change, folder, name.text, partition, buf_slice(is_marked ? &marked : &file), err))
         return false;
     change->rescued += typing.rescued;
     if (change->is_replaceable)
@@ -304,6 +308,7 @@ static bool commit_replacement(struct delta_change *change, struct error *err)
             return true;
         if (err->kind != ERROR_CONFLICT && err->kind != ERROR_NOT_FOUND)
             break;
+        delta_discard_rewrites(change);
     }
     return false;
 }

@@ -42,6 +42,7 @@ struct delta_change {
     json_t *adds, *removes;  /* lists of actions' bodies */
     json_t *withdrawn;       /* its keys are parts */
     bool keeps_rows;         /* it only moves them between files */
+    bool deletes_rows;       /* it only takes some away */
 };
 
 bool delta_begin(struct delta_change *change, struct error *err);

@@ -190,10 +190,10 @@ bool delta_log_refresh(const struct delta_log *log, struct snapshot *snapshot, s
 {
     int64_t version = snapshot->version;
     struct digest last = snapshot->last_commit;
-    bool stands = false;
+    bool stands = snapshot->missed_renaming = false;
     if ((version < 0 ||
          (read_onwards(log, snapshot, err) && read_last_commit(log, version, last, &stands, err))) &&
-        (stands || load_by_listing(log, snapshot, err)))
+        ((stands && !snapshot->missed_renaming) || load_by_listing(log, snapshot, err)))
         return true;
     snapshot_release(snapshot);
     if (err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE || err->kind == ERROR_NOT_FOUND)

@@ -57,6 +57,7 @@ static bool apply_file(struct snapshot *snapshot, json_t *action, bool is_add, s
     file->time_ms = number_in(action, is_add ? "modificationTime" : "deletionTimestamp");
     file->has_deletion_vector = json_is_object(vector);
     file->is_outside = *spelling == '/' || strstr(spelling, ":/");
+    snapshot->missed_renaming |= !is_add && slice_starts_with(buf_slice(&key), SLICE(ERASED_FOLDER));
     file_free(map_remove(&snapshot->files, buf_slice(&key)));
     map_put(&snapshot->files, (struct slice){file->key, key.len}, file);
     return true;

@@ -18,6 +18,9 @@ struct delta_file {
     char key[];      /* the path, a NUL, and its deletion vector's id */
 };
 
+/* Where the log says that a file lay, once its real folder's name has been erased. */
+#define ERASED_FOLDER "_erased/"
+
 /* Start from SNAPSHOT_EMPTY; end with snapshot_release(). */
 struct snapshot {
     int64_t version, checkpoint_version; /* -1 for none */
@@ -26,6 +29,7 @@ struct snapshot {
     json_t *transactions;    /* by appId */
     struct map files;        /* live and removed */
     struct columns *columns; /* set by snapshot_check() */
+    bool missed_renaming; /* a file was removed by a name in ERASED_FOLDER, and may be here by its old one */
 };
 
 #define SNAPSHOT_EMPTY ((struct snapshot){.version = -1, .checkpoint_version = -1})

@@ -21,7 +21,7 @@ static struct metric failures = {
 
 struct candidate {
     const struct delta_file *file;
-    const char *partition;
+    const char *partition; /* and day of arrival, so that no row is dated much too late by its file's name */
 };
 
 static int compare_candidates(const void *left, const void *right)
@@ -64,9 +64,12 @@ static bool merge(struct delta_table *table, const struct snapshot *snapshot,
     struct delta_change change = {table, .columns = columns_ref(snapshot->columns),
                                   .adds = must_have(json_array()), .removes = must_have(json_array()),
                                   .keeps_rows = true};
-    /* Either way, another writer was first. */
-    return (delta_rewrite(&change, snapshot, files, count, err) && delta_commit_actions(&change, err)) ||
-           err->kind == ERROR_CONFLICT || err->kind == ERROR_NOT_FOUND;
+    if (delta_rewrite(&change, snapshot, files, count, SLICE(""), err) && delta_commit_actions(&change, err))
+        return true;
+    if (err->kind != ERROR_CONFLICT && err->kind != ERROR_NOT_FOUND)
+        return false;
+    delta_discard_rewrites(&change); /* another writer was first */
+    return true;
 }
 
 static bool compact(struct delta_table *table, const struct snapshot *snapshot, struct error *err)
@@ -78,14 +81,15 @@ static bool compact(struct delta_table *table, const struct snapshot *snapshot, 
     struct candidate *candidates = arena_alloc(&arena, (live + 1) * sizeof *candidates);
     for (size_t i = 0; i < live; i++) {
         /* If its commit were yet overwritten, its rows would be both in the old files and in the next. */
-        bool is_unsettled =
-            strstr(files[i]->path, "-merged.") && files[i]->time_ms > now - OVERWRITE_WINDOW_MS;
+        bool is_unsettled = delta_is_merged(files[i]->path) && files[i]->time_ms > now - OVERWRITE_WINDOW_MS;
         if (files[i]->size >= TARGET_BYTES / 2 || is_unsettled || files[i]->is_outside)
             continue;
         json_auto_t *add = json_loads(files[i]->add, JSON_ALLOW_NUL, NULL);
         SCOPED(heap_release)
         char *partition = json_dumps(json_object_get(add, "partitionValues"), JSON_SORT_KEYS);
-        candidates[count++] = (struct candidate){files[i], arena_text(&arena, slice_of(partition))};
+        long long day = delta_arrival_ms(snapshot, files[i]->path, files[i]->time_ms) / DAY_MS;
+        candidates[count++] =
+            (struct candidate){files[i], arena_printf(&arena, "%s %lld", partition ?: "", day)};
     }
     qsort(candidates, count, sizeof *candidates, compare_candidates);
     bool ok = true;

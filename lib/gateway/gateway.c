@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "lib/base/name.h"
+#include "lib/block/blocklist.h"
 #include "lib/buffer/buffer.h"
 #include "lib/catalog/hash_keys.h"
 #include "lib/gateway/watch.h"
@@ -113,6 +114,7 @@ static bool open_parts(struct gateway *gateway, struct reporter *reporter, struc
     gateway->state = must_alloc(sizeof *gateway->state);
     *gateway->state = (struct state){settings->state, settings->fleet.postgres ? &settings->fleet : NULL};
     gateway->receipts = receipts_open(gateway->state, &settings->receipts);
+    gateway->blocklist = blocklist_new(gateway->state);
     gateway->budget.limit = (size_t)settings->limits.memory_bytes;
     gateway->workers = pool_new("worker", WORKERS_A_CORE * core_count(), MAX_WAITING_TASKS);
     gateway->waiters = pool_new("waiter", WAITERS, MAX_WAITING_TASKS);
@@ -190,6 +192,7 @@ void gateway_release(struct gateway **reference)
         sink_close(gateway->sinks[i]);
     receipts_close(gateway->receipts);
     guard_free(gateway->guard);
+    blocklist_free(gateway->blocklist);
     catalog_release(&gateway->catalog);
     if (gateway->state)
         session_end(gateway->state);

@@ -27,6 +27,7 @@ struct gateway {
     struct quarantine *quarantine;
     struct receipts *receipts;
     struct guard *guard;
+    struct blocklist *blocklist;
     struct budget budget;
     struct pool *workers;              /* one a core, for work that only computes */
     struct pool *waiters;              /* for work that waits on a disk or a network */

@@ -143,6 +143,19 @@ static bool local_remove(struct store *store, const char *key, struct error *err
            fail(err, ERROR_UNAVAILABLE, "cannot delete %s: %m", path);
 }
 
+void store_prune_folders(struct store *store, const char *key, const char *top)
+{
+    if (store->driver->remove != local_remove)
+        return;
+    SCOPED(heap_release) char *path = path_of(store, key);
+    const char *top_end = path + strlen(path) - strlen(key) + strlen(top);
+    for (char *slash; (slash = strrchr(path, '/')) > top_end;) {
+        *slash = '\0';
+        if (rmdir(path) != 0 && errno != ENOENT)
+            return;
+    }
+}
+
 /* A listing in progress. It takes one entry more than a page, to learn whether another page follows. */
 struct walk {
     const struct store *store;

@@ -24,3 +24,7 @@ bool local_check_mount(const struct local_store *local, struct error *err);
 void local_put_group(struct store *store, struct put *const *puts, size_t count);
 
 extern const struct store_driver local_driver;
+
+/* After store_remove(): removes the key's folders below `top` that are now empty, as a cloud would. Any store
+ * may be given. */
+void store_prune_folders(struct store *store, const char *key, const char *top);

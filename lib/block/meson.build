@@ -1,0 +1,1 @@
+sources += files('blocklist.c', 'siphash.c')
