@@ -26,6 +26,24 @@ static inline bool slice_equal(struct slice a, struct slice b)
     return a.len == b.len && (a.len == 0 || memcmp(a.ptr, b.ptr, a.len) == 0);
 }
 
+/* For hot loops over names and the like, where a call to memcmp() costs more than comparing. */
+static inline bool slice_equal_short(struct slice left, struct slice right)
+{
+    const char *a = left.ptr, *b = right.ptr;
+    size_t length = right.len;
+    if (left.len != length)
+        return false;
+    if (length >= 8) {
+        for (size_t i = 0; i + 8 < length; i += 8)
+            if (memcmp(a + i, b + i, 8) != 0)
+                return false;
+        return memcmp(a + length - 8, b + length - 8, 8) == 0;
+    }
+    if (length >= 4)
+        return memcmp(a, b, 4) == 0 && memcmp(a + length - 4, b + length - 4, 4) == 0;
+    return length == 0 || (a[0] == b[0] && a[length / 2] == b[length / 2] && a[length - 1] == b[length - 1]);
+}
+
 static inline bool slice_starts_with(struct slice text, struct slice prefix)
 {
     return text.len >= prefix.len && slice_equal((struct slice){text.ptr, prefix.len}, prefix);

@@ -6,6 +6,9 @@
 
 enum { ZSTD_LEVEL = 1, FIRST_SLOTS = 16, MAX_PROBES = 256, DICTIONARY_PAGE_OVERHEAD = 32 };
 
+/* Values that hardly repeat, such as ids, end their first page early, and so give up the dictionary early. */
+enum { TRIAL_VALUES = 4096, TRIAL_REPEATS = 64 };
+
 struct dictionary_slot {
     uint32_t hash, number; /* the index plus 1, or 0 */
 };
@@ -97,7 +100,7 @@ void chunk_reset(struct chunk_writer *chunk)
     chunk->min.value.present = chunk->max.value.present = false;
 }
 
-static void add_u32(struct buf *out, uint32_t value)
+static inline void add_u32(struct buf *out, uint32_t value)
 {
     buf_add(out, (struct slice){(const char *)&value, sizeof value});
 }
@@ -150,8 +153,10 @@ static void move_runs(struct buf *page, struct rle_encoder *runs, bool with_leng
 /* In its PLAIN encoding. */
 static struct slice dictionary_value(const struct chunk_writer *chunk, uint32_t index)
 {
+    if (chunk->width)
+        return (struct slice){chunk->dictionary.ptr + (size_t)index * chunk->width, chunk->width};
     const char *at = chunk->dictionary.ptr + load_u32(chunk->offsets.ptr + index * sizeof index);
-    return (struct slice){at, chunk->width ? chunk->width : sizeof(uint32_t) + load_u32(at)};
+    return (struct slice){at, sizeof(uint32_t) + load_u32(at)};
 }
 
 static void end_dictionary(struct chunk_writer *chunk)
@@ -196,6 +201,7 @@ static void end_page(struct chunk_writer *chunk)
                is_indexed ? ENCODING_RLE_DICTIONARY : ENCODING_PLAIN);
     if (chunk->dictionary.len > workspace->page_bytes)
         end_dictionary(chunk);
+    chunk->ends_early = false;
     chunk->values.len = chunk->page_entries = chunk->page_values = chunk->page_bytes = 0;
 }
 
@@ -209,7 +215,8 @@ void chunk_finish(struct chunk_writer *chunk)
 static inline void add_entry(struct chunk_writer *chunk, unsigned repetition, unsigned definition,
                              size_t bytes)
 {
-    if (!repetition && chunk->page_bytes + chunk->page_entries >= chunk->workspace->page_bytes)
+    if (!repetition &&
+        (chunk->page_bytes + chunk->page_entries >= chunk->workspace->page_bytes || chunk->ends_early))
         end_page(chunk);
     if (chunk->repetitions.bits)
         rle_add(&chunk->repetitions, repetition);
@@ -305,59 +312,99 @@ static bool grow_slots(struct chunk_writer *chunk)
     return true;
 }
 
-static void add_plain(const struct chunk_writer *chunk, struct buf *out, struct slice bytes)
+/* From here on, `width` is the chunk's. The compiler makes a version for each that is a constant. */
+#define FOR_EACH_WIDTH __attribute__((always_inline)) static inline
+
+FOR_EACH_WIDTH void add_plain(struct buf *out, struct slice bytes, unsigned width)
 {
-    if (!chunk->width)
+    if (!width)
         add_u32(out, (uint32_t)bytes.len);
     buf_add(out, bytes);
 }
 
-/* Returns whether the value is new. */
-static inline bool add_index(struct chunk_writer *chunk, struct slice bytes)
+FOR_EACH_WIDTH bool is_at_index(const struct chunk_writer *chunk, uint32_t index, struct slice bytes,
+                                unsigned width)
 {
-    if (chunk->distinct >= chunk->slots.len / sizeof(struct dictionary_slot) / 2 && !grow_slots(chunk))
-        return chunk->workspace->failed = true;
-    struct dictionary_slot *slots = (void *)chunk->slots.ptr, *slot = NULL;
-    size_t mask = chunk->slots.len / sizeof *slots - 1, prefix = chunk->width ? 0 : sizeof(uint32_t);
-    uint32_t hash = hash_bytes(bytes);
-    for (size_t probe = 0; probe < MAX_PROBES && (slot = &slots[(hash + probe) & mask])->number; probe++) {
-        if (slot->hash == hash &&
-            slice_equal(slice_after(dictionary_value(chunk, slot->number - 1), prefix), bytes)) {
-            add_u32(&chunk->values, slot->number - 1);
-            return false;
-        }
+    return width ? memcmp(chunk->dictionary.ptr + (size_t)index * width, bytes.ptr, width) == 0
+                 : slice_equal_short(slice_after(dictionary_value(chunk, index), sizeof(uint32_t)), bytes);
+}
+
+static void add_to_dictionary(struct chunk_writer *chunk, struct dictionary_slot *slot, uint32_t hash,
+                              struct slice bytes)
+{
+    if (!chunk->width)
+        add_u32(&chunk->offsets, (uint32_t)chunk->dictionary.len);
+    add_plain(&chunk->dictionary, bytes, chunk->width);
+    if (chunk->offsets.failed || chunk->dictionary.failed || chunk->dictionary.len > INT32_MAX) {
+        chunk->workspace->failed = true;
+        return;
     }
-    add_u32(&chunk->offsets, (uint32_t)chunk->dictionary.len);
-    add_plain(chunk, &chunk->dictionary, bytes);
-    if (chunk->offsets.failed || chunk->dictionary.failed || chunk->dictionary.len > INT32_MAX)
-        return chunk->workspace->failed = true;
     add_u32(&chunk->values, chunk->distinct);
     *slot = (struct dictionary_slot){hash, ++chunk->distinct};
     /* So that a row group's size stands for its memory too. */
     chunk->workspace->group_bytes += 2 * sizeof *slot;
+    if (chunk->distinct == TRIAL_VALUES && chunk->entries - chunk->nulls < TRIAL_VALUES + TRIAL_REPEATS)
+        chunk->ends_early = true;
+}
+
+/* Returns whether the value is new. */
+FOR_EACH_WIDTH bool add_index(struct chunk_writer *chunk, struct slice bytes, unsigned width)
+{
+    if (chunk->distinct >= chunk->slots.len / sizeof(struct dictionary_slot) / 2 && !grow_slots(chunk))
+        return chunk->workspace->failed = true;
+    struct dictionary_slot *slots = (void *)chunk->slots.ptr, *slot = NULL;
+    size_t mask = chunk->slots.len / sizeof *slots - 1;
+    uint32_t hash = hash_bytes(bytes);
+    for (size_t probe = 0; probe < MAX_PROBES && (slot = &slots[(hash + probe) & mask])->number; probe++) {
+        if (slot->hash == hash && is_at_index(chunk, slot->number - 1, bytes, width)) {
+            add_u32(&chunk->values, slot->number - 1);
+            return false;
+        }
+    }
+    add_to_dictionary(chunk, slot, hash, bytes);
     return true;
+}
+
+FOR_EACH_WIDTH void add_value(struct chunk_writer *chunk, unsigned repetition,
+                              const struct parquet_value *value, struct slice bytes, unsigned width)
+{
+    add_entry(chunk, repetition, chunk->max_definition, width ?: sizeof(uint32_t) + bytes.len);
+    chunk->page_values++;
+    bool is_new = !chunk->uses_dictionary || add_index(chunk, bytes, width);
+    if (!chunk->uses_dictionary)
+        add_plain(&chunk->values, bytes, width);
+    if (width && (chunk->physical == PHYSICAL_FLOAT || chunk->physical == PHYSICAL_DOUBLE) &&
+        isnan(value->real))
+        chunk->nans++;
+    else if (is_new)
+        widen_bounds(chunk, value);
+}
+
+static void add_boolean(struct chunk_writer *chunk, unsigned repetition, const struct parquet_value *value)
+{
+    add_entry(chunk, repetition, chunk->max_definition, 0);
+    size_t bit = chunk->page_values++ % 8;
+    if (!bit)
+        buf_add_char(&chunk->values, 0);
+    if (!chunk->values.failed)
+        ((unsigned char *)chunk->values.ptr)[chunk->values.len - 1] |= (unsigned)value->integer << bit;
+    if (!chunk->min.value.present || value->integer < chunk->min.value.integer ||
+        value->integer > chunk->max.value.integer)
+        widen_bounds(chunk, value);
 }
 
 void chunk_add_value(struct chunk_writer *chunk, unsigned repetition, const struct parquet_value *value)
 {
-    union plain number = plain_number(chunk, value);
-    bool is_bytes = chunk->physical == PHYSICAL_BYTES, is_new = true;
-    struct slice bytes = is_bytes ? value->bytes : (struct slice){number.bytes, chunk->width};
-    add_entry(chunk, repetition, chunk->max_definition, bytes.len + (is_bytes ? sizeof(uint32_t) : 0));
-    if (chunk->uses_dictionary) {
-        is_new = add_index(chunk, bytes);
-    } else if (chunk->physical != PHYSICAL_BOOLEAN) {
-        add_plain(chunk, &chunk->values, bytes);
-    } else if (chunk->page_values % 8 == 0) {
-        buf_add_char(&chunk->values, (char)value->integer);
-    } else if (value->integer && !chunk->values.failed) {
-        ((unsigned char *)chunk->values.ptr)[chunk->values.len - 1] |= 1U << chunk->page_values % 8;
+    if (chunk->physical == PHYSICAL_BYTES) {
+        add_value(chunk, repetition, value, value->bytes, 0);
+    } else if (chunk->width == 8) {
+        add_value(chunk, repetition, value, (struct slice){(const char *)&value->integer, 8}, 8);
+    } else if (chunk->physical == PHYSICAL_BOOLEAN) {
+        add_boolean(chunk, repetition, value);
+    } else {
+        union plain number = plain_number(chunk, value);
+        add_value(chunk, repetition, value, (struct slice){number.bytes, chunk->width}, chunk->width);
     }
-    chunk->page_values++;
-    if ((chunk->physical == PHYSICAL_FLOAT || chunk->physical == PHYSICAL_DOUBLE) && isnan(value->real))
-        chunk->nans++;
-    else if (is_new)
-        widen_bounds(chunk, value);
 }
 
 static void put_bound(const struct chunk_writer *chunk, struct thrift_writer *statistics, int id,

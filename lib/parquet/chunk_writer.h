@@ -37,10 +37,11 @@ struct chunk_writer {
     struct rle_encoder repetitions, definitions;
     struct buf values;
     size_t page_entries, page_values, page_bytes;
+    bool ends_early;
 
     bool uses_dictionary;
     struct buf dictionary; /* PLAIN */
-    struct buf offsets;    /* into it, of each value */
+    struct buf offsets;    /* into it, of each string */
     struct buf slots;      /* a hash table of them */
     uint32_t distinct;
 

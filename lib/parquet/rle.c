@@ -16,7 +16,8 @@ void rle_pack_group(struct rle_encoder *encoder)
 {
     struct buf *out = &encoder->out;
     encoder->repeats = encoder->grouped = 0;
-    if (!buf_reserve(out, 1 + encoder->bits))
+    unsigned bits = encoder->bits;
+    if (!buf_reserve(out, 1 + bits))
         return;
     if (encoder->packed_groups % MAX_PACKED_GROUPS == 0) {
         encoder->packed_groups = 0;
@@ -27,10 +28,13 @@ void rle_pack_group(struct rle_encoder *encoder)
     uint64_t word = 0;
     for (unsigned i = 0, held = 0; i < RLE_GROUP; i++) {
         word |= (uint64_t)encoder->group[i] << held;
-        for (held += encoder->bits; held >= 8; held -= 8, word >>= 8)
-            *next++ = (char)word;
+        memcpy(next, &word, sizeof word); /* which may reach into the buf's padding */
+        held += bits;
+        next += held / 8;
+        word >>= held & ~7U;
+        held %= 8;
     }
-    out->len += encoder->bits;
+    out->len += bits;
 }
 
 void rle_finish(struct rle_encoder *encoder)

@@ -29,20 +29,7 @@ static inline struct slice name_text(const struct name *name)
     return (struct slice){name->text, name->length};
 }
 
-/* Names are short, and a call to memcmp() costs more than comparing them. */
 static inline bool name_is(const struct name *name, struct slice text)
 {
-    const char *a = name->text, *b = text.ptr;
-    size_t length = text.len;
-    if (name->length != length)
-        return false;
-    if (length >= 8) {
-        for (size_t i = 0; i + 8 < length; i += 8)
-            if (memcmp(a + i, b + i, 8) != 0)
-                return false;
-        return memcmp(a + length - 8, b + length - 8, 8) == 0;
-    }
-    if (length >= 4)
-        return memcmp(a, b, 4) == 0 && memcmp(a + length - 4, b + length - 4, 4) == 0;
-    return length == 0 || (a[0] == b[0] && a[length / 2] == b[length / 2] && a[length - 1] == b[length - 1]);
+    return slice_equal_short(name_text(name), text);
 }

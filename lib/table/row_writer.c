@@ -123,7 +123,7 @@ static void add_members(struct row_writer *writer, struct target *target, unsign
     NODE_EACH_CHILD (member, object) {
         struct path here = {path, member};
         const struct column *field =
-            next < guessable && slice_equal(column->children[next].key, node_key(member))
+            next < guessable && slice_equal_short(column->children[next].key, node_key(member))
                 ? &column->children[next]
                 : map_get(&column->by_key, node_key(member));
         next = field ? (size_t)(field - column->children) : next;

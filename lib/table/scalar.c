@@ -76,10 +76,10 @@ static int two_digits(const char *at)
 /* Of a valid date. Years are counted from March, so that a leap day comes last, and from 400 years early. */
 static int64_t days_of(const char *date)
 {
-    int month = two_digits(date + 5),
-        year = two_digits(date) * 100 + two_digits(date + 2) + 400 - (month < 3);
-    int day_of_year = (153 * ((month + 9) % 12) + 2) / 5 + two_digits(date + 8) - 1;
-    return year * 365 + year / 4 - year / 100 + year / 400 + day_of_year - 865565;
+    static const uint16_t since_march[] = {306, 337, 0, 31, 61, 92, 122, 153, 184, 214, 245, 275};
+    int month = two_digits(date + 5), day_of_year = since_march[month - 1] + two_digits(date + 8) - 1;
+    unsigned year = (unsigned)(two_digits(date) * 100 + two_digits(date + 2) + 400 - (month < 3));
+    return (int)(year * 365 + year / 4 - year / 100 + year / 400) + day_of_year - 865565;
 }
 
 static bool read_timestamp(const struct column *column, struct slice text, struct parquet_value *value)
