@@ -18,6 +18,7 @@ struct idempotency {
 struct hold {
     struct digest key;
     struct uuid session; /* empty unless the key is claimed in a fleet */
+    unsigned jobs;
 };
 
 /* A key tag is this, then an answer that ends in a NUL. The answer is empty unless the log that has the
@@ -63,10 +64,18 @@ static struct idempotency *keys_of(struct key_keeper *keeper)
 
 static void note_key_tag(struct key_keeper *keeper, const char *sink, const struct parcel *parcel)
 {
+    struct idempotency *keys = keys_of(keeper);
     struct key_store_entry entry;
-    if (read_key_tag(parcel, &entry)) {
-        entry.held_by = sink;
-        key_store_note(keys_of(keeper)->key_store, KEY_STORE_MERGE, &entry);
+    if (!read_key_tag(parcel, &entry))
+        return;
+    entry.held_by = sink;
+    LOCKED(&keys->mutex);
+    struct hold *hold = map_get(&keys->in_flight, digest_slice(&entry.key));
+    if (entry.answer && hold && hold->jobs == 1) { /* only the find, so no plan was saved */
+        key_store_note(keys->key_store, KEY_STORE_FINISH, &entry, &hold->session);
+        hold->session = (struct uuid){0};
+    } else {
+        key_store_note(keys->key_store, KEY_STORE_MERGE, &entry, NULL);
     }
 }
 
@@ -74,7 +83,7 @@ static void forget_key_tag(struct key_keeper *keeper, const char *sink, const st
                            const struct uuid *id)
 {
     key_store_note(keys_of(keeper)->key_store, KEY_STORE_LOST,
-                   &(struct key_store_entry){.key = *key, .id = *id, .held_by = sink});
+                   &(struct key_store_entry){.key = *key, .id = *id, .held_by = sink}, NULL);
 }
 
 static bool save_key_tags(struct key_keeper *keeper, struct error *err)
@@ -155,25 +164,27 @@ void idempotency_release(struct idempotency *keys, const struct digest *key)
     LOCKED(&keys->mutex);
     struct hold *hold = map_remove(&keys->in_flight, digest_slice(key));
     if (hold->session.text[0]) /* under the mutex, so that it comes before the next holder's claim */
-        key_store_release(keys->key_store, key, &hold->session);
+        key_store_note(keys->key_store, KEY_STORE_RELEASE, &(struct key_store_entry){.key = *key},
+                       &hold->session);
     free(hold);
 }
 
-static struct uuid *session_of(struct idempotency *keys, const struct digest *key)
+static struct hold *hold_of(struct idempotency *keys, const struct digest *key)
 {
     LOCKED(&keys->mutex);
-    struct hold *hold = map_get(&keys->in_flight, digest_slice(key));
-    return &hold->session;
+    return map_get(&keys->in_flight, digest_slice(key));
 }
 
 bool idempotency_check_hold(struct idempotency *keys, const struct digest *key, struct error *err)
 {
-    return !keys->state->fleet || session_is_sure(keys->state, session_of(keys, key)) ||
+    return !keys->state->fleet || session_is_sure(keys->state, &hold_of(keys, key)->session) ||
            fail(err, ERROR_UNAVAILABLE, KEY_LEASE_LOST);
 }
 
 void idempotency_submit(struct idempotency *keys, struct key_store_job *job)
 {
-    job->session = keys->state->fleet ? session_of(keys, &job->entry.key) : NULL;
+    struct hold *hold = hold_of(keys, &job->entry.key);
+    hold->jobs++;
+    job->session = keys->state->fleet ? &hold->session : NULL;
     key_store_submit(keys->key_store, job);
 }

@@ -113,10 +113,39 @@ static void list_claim(struct db_list *list, const struct claim *claim)
                         DB_TEXT(request->id.text), DB_INT(request->time_ms), DB_TEXT(claim->session.text)));
 }
 
-/* Most claims are taken by this very insert. Every replica locks in the same order, so none deadlocks. */
+/* Statistics lag far behind these tables, and a scan is never right. An index scan also locks in the order of
+ * the keys, as every replica does, so that none deadlocks. */
+static bool use_indexes(struct db *db, struct error *err)
+{
+    return db_queue(
+        db,
+        "SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),"
+        " set_config('jit', 'off', true)",
+        NULL, err);
+}
+
+static bool read_claims(struct transaction *work, const struct db_list *keys, struct error *err)
+{
+    SCOPED(db_rows_release)
+    struct db_rows rows = db_list_query(
+        work->group->db,
+        "SELECT key, body, id, time_ms, session, (SELECT expires_ms FROM sessions WHERE id = session)"
+        " FROM key_claims WHERE key ",
+        keys, "");
+    while (db_next(&rows)) {
+        struct claim *claim = map_get(&work->claims, db_blob(&rows, 0));
+        if (read_request(&rows, &claim->request) && uuid_parse(slice_of(db_text(&rows, 4)), &claim->session))
+            claim->is_dead = db_int(&rows, 5) <= work->now_ms;
+        else
+            claim->session = (struct uuid){0};
+    }
+    return db_rows_check(&rows, err);
+}
+
+/* Most claims are taken by this very insert, and there is then nothing to read back. */
 static bool lock_claims(struct transaction *work, const struct key_store_job *jobs, struct error *err)
 {
-    struct db *db = work->group->db;
+    struct key_group *group = work->group;
     SCOPED(db_list_release) struct db_list wanted = {0}, keys = {0};
     for (const struct key_store_job *job = jobs; job; job = job->next) {
         if (!has_key(job) || claim_of(work, job))
@@ -124,39 +153,24 @@ static bool lock_claims(struct transaction *work, const struct key_store_job *jo
         struct claim *claim = arena_alloc(&work->arena, sizeof *claim);
         claim->request = job->entry;
         if (job->action == KEY_STORE_FIND)
-            claim->session = work->group->session;
+            claim->session = group->session;
         map_put(&work->claims, digest_slice(&claim->request.key), claim);
         list_claim(&wanted, claim);
         db_list_add(&keys, DB_ARGS(DB_BLOB(digest_slice(&claim->request.key))));
     }
-    /* Statistics lag far behind these tables, and a scan is never right. */
-    if (!db_queue(db, "SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)",
-                  NULL, err) ||
-        !db_list_queue(db, "INSERT INTO key_claims SELECT * FROM (VALUES ", &wanted,
-                       ") AS wanted ORDER BY 1 ON CONFLICT (key) DO UPDATE SET session = '' WHERE false",
-                       err))
-        return false;
     if (!keys.count)
         return true;
     SCOPED(db_rows_release)
-    struct db_rows rows = db_list_query(
-        db,
-        "SELECT key, body, id, time_ms, session, (SELECT expires_ms FROM sessions WHERE id = session),"
-        " (SELECT " POSTGRES_NOW_MS ") FROM key_claims WHERE key IN (",
-        &keys, ")");
-    int64_t now_ms = 0;
-    while (db_next(&rows)) {
-        struct claim *claim = map_get(&work->claims, db_blob(&rows, 0));
-        now_ms = db_int(&rows, 6);
-        if (read_request(&rows, &claim->request) && uuid_parse(slice_of(db_text(&rows, 4)), &claim->session))
-            claim->is_dead = db_int(&rows, 5) <= now_ms;
-        else
-            claim->session = (struct uuid){0};
-    }
+    struct db_rows taken =
+        db_list_query(group->db, "WITH taken AS (INSERT INTO key_claims ", &wanted,
+                      " ORDER BY 1 ON CONFLICT (key) DO UPDATE SET session = '' WHERE false"
+                      " RETURNING 1) SELECT count(*), " POSTGRES_NOW_MS " FROM taken");
+    if (!db_next(&taken))
+        return db_rows_check(&taken, err);
     /* So that one replica's wrong clock does not cost the others their keys. */
-    work->now_ms = now_ms;
-    work->expired_ms = now_ms - work->group->ttl_ms;
-    return db_rows_check(&rows, err);
+    work->now_ms = group->database_ms = db_int(&taken, 1);
+    work->expired_ms = work->now_ms - group->ttl_ms;
+    return (size_t)db_int(&taken, 0) == keys.count || read_claims(work, &keys, err);
 }
 
 static bool read_rows(struct transaction *work, const struct key_store_job *jobs, struct error *err)
@@ -181,8 +195,8 @@ static bool read_rows(struct transaction *work, const struct key_store_job *jobs
     SCOPED(db_rows_release)
     struct db_rows rows = db_list_query(
         work->group->db,
-        "SELECT key, body, id, time_ms, answer, held_by, plan, kept_ms, extra_ms FROM keys WHERE key IN (",
-        &keys, ")");
+        "SELECT key, body, id, time_ms, answer, held_by, plan, kept_ms, extra_ms FROM keys WHERE key ", &keys,
+        "");
     while (db_next(&rows)) {
         row = map_get(&work->rows, db_blob(&rows, 0));
         if (!row || !read_request(&rows, &row->entry))
@@ -221,6 +235,12 @@ static void bury_dead_claims(struct transaction *work)
 }
 
 /* A holder is a sink's name, and in a fleet "@" and the replica whose log it is. */
+static const char *name_holder(struct transaction *work, const char *sink)
+{
+    return sink && is_fleet(work) ? arena_printf(&work->arena, "%s@%s", sink, work->group->replica.text)
+                                  : sink;
+}
+
 static struct slice holder_of(const struct key_store_entry *entry, const char *sink)
 {
     for (struct slice rest = slice_of(entry->held_by), holder; slice_split(&rest, ',', &holder);) {
@@ -266,8 +286,7 @@ static void merge(struct transaction *work, struct key_store_job *job)
                       (is_held_elsewhere(work, &known, sink) || was_finished_without(work, &known, sink));
     if (job->is_surplus)
         return;
-    if (sink && is_fleet(work))
-        news.held_by = arena_printf(&work->arena, "%s@%s", sink, work->group->replica.text);
+    news.held_by = name_holder(work, sink);
     if (!row->is_there || !same_id(&known.id, &news.id)) {
         if (news.time_ms + news.extra_ms > work->expired_ms &&
             !(row->is_there && known.time_ms > news.time_ms))
@@ -365,7 +384,10 @@ static void run_job(struct transaction *work, struct key_store_job *job)
     case KEY_STORE_LOST:
         lose(work, &job->entry);
         break;
+    case KEY_STORE_FINISH:
     case KEY_STORE_RELEASE:
+        if (job->action == KEY_STORE_FINISH)
+            merge(work, job);
         if (claim && holds_claim(claim, job))
             claim->session = (struct uuid){0};
         break;
@@ -382,27 +404,30 @@ static void run_job(struct transaction *work, struct key_store_job *job)
     " answer = excluded.answer, held_by = excluded.held_by, plan = excluded.plan," \
     " kept_ms = excluded.kept_ms, extra_ms = excluded.extra_ms"
 
+static void list_row(struct db_list *list, const struct digest *key, const struct key_store_entry *entry,
+                     int64_t now_ms)
+{
+    struct db_value refused_key = DB_BLOB(digest_slice(&entry->key));
+    refused_key.is_null = !entry->refused;
+    db_list_add(list, DB_ARGS(DB_BLOB(digest_slice(key)), DB_BLOB(digest_slice(&entry->body)),
+                              DB_TEXT(entry->id.text), DB_INT(entry->time_ms + entry->extra_ms),
+                              DB_TEXT(entry->answer), DB_TEXT(entry->held_by), DB_TEXT(entry->plan),
+                              DB_INT(now_ms + entry->extra_ms), refused_key, DB_INT(entry->extra_ms)));
+}
+
 static bool write_rows(struct transaction *work, struct error *err)
 {
     SCOPED(db_list_release) struct db_list stored = {0}, freed = {0};
     const struct row *row;
     for (size_t position = 0; (row = next_value(&work->rows, &position));) {
-        const struct key_store_entry *entry = &row->entry;
-        struct db_value key = DB_BLOB(digest_slice(&row->key)),
-                        refused_key = DB_BLOB(digest_slice(&entry->key));
-        refused_key.is_null = !entry->refused;
         if (row->has_changed && row->is_there)
-            db_list_add(&stored, DB_ARGS(key, DB_BLOB(digest_slice(&entry->body)), DB_TEXT(entry->id.text),
-                                         DB_INT(entry->time_ms + entry->extra_ms), DB_TEXT(entry->answer),
-                                         DB_TEXT(entry->held_by), DB_TEXT(entry->plan),
-                                         DB_INT(work->now_ms + entry->extra_ms), refused_key,
-                                         DB_INT(entry->extra_ms)));
+            list_row(&stored, &row->key, &row->entry, work->now_ms);
         else if (row->has_changed)
-            db_list_add(&freed, DB_ARGS(key));
+            db_list_add(&freed, DB_ARGS(DB_BLOB(digest_slice(&row->key))));
     }
     work->group->unpurged += stored.count;
-    return db_list_queue(work->group->db, "DELETE FROM keys WHERE key IN (", &freed, ")", err) &&
-           db_list_queue(work->group->db, "INSERT INTO keys VALUES ", &stored,
+    return db_list_queue(work->group->db, "DELETE FROM keys WHERE key ", &freed, "", err) &&
+           db_list_queue(work->group->db, "INSERT INTO keys ", &stored,
                          REPLACING_THE_KEY ", refused_key = excluded.refused_key", err);
 }
 
@@ -416,8 +441,8 @@ static bool write_claims(struct transaction *work, struct error *err)
         else if (claim->has_changed)
             list_claim(&taken, claim);
     }
-    return db_list_queue(work->group->db, "DELETE FROM key_claims WHERE key IN (", &freed, ")", err) &&
-           db_list_queue(work->group->db, "INSERT INTO key_claims VALUES ", &taken,
+    return db_list_queue(work->group->db, "DELETE FROM key_claims WHERE key ", &freed, "", err) &&
+           db_list_queue(work->group->db, "INSERT INTO key_claims ", &taken,
                          " ON CONFLICT (key) DO UPDATE SET body = excluded.body, id = excluded.id,"
                          " time_ms = excluded.time_ms, session = excluded.session",
                          err);
@@ -471,12 +496,17 @@ static void transaction_release(struct transaction *work)
     arena_release(&work->arena);
 }
 
+static struct transaction transaction_of(struct key_group *group)
+{
+    return (struct transaction){group, .now_ms = clock_latest_ms(),
+                                .expired_ms = clock_earliest_ms() - group->ttl_ms};
+}
+
 static bool run_jobs(struct key_group *group, struct key_store_job *jobs, struct error *err)
 {
-    SCOPED(transaction_release)
-    struct transaction work = {group, .now_ms = clock_latest_ms(),
-                               .expired_ms = clock_earliest_ms() - group->ttl_ms};
-    if ((is_fleet(&work) && !lock_claims(&work, jobs, err)) || !read_rows(&work, jobs, err))
+    SCOPED(transaction_release) struct transaction work = transaction_of(group);
+    if ((is_fleet(&work) && !(use_indexes(group->db, err) && lock_claims(&work, jobs, err))) ||
+        !read_rows(&work, jobs, err))
         return false;
     bury_dead_claims(&work);
     for (struct key_store_job *job = jobs; job; job = job->next)
@@ -492,4 +522,46 @@ static bool run_jobs(struct key_group *group, struct key_store_job *jobs, struct
 bool key_group_commit(struct key_group *group, struct key_store_job *jobs, struct error *err)
 {
     return db_begin(group->db, err) && db_end(group->db, run_jobs(group, jobs, err), err);
+}
+
+static bool add_rows(struct transaction *work, const struct key_store_job **jobs, struct error *err)
+{
+    struct key_group *group = work->group;
+    SCOPED(db_list_release) struct db_list rows = {0};
+    for (; *jobs && rows.count < MAX_JOBS_A_GROUP; *jobs = (*jobs)->next) {
+        struct key_store_entry *row = arena_alloc(&work->arena, sizeof *row);
+        *row = (*jobs)->entry;
+        row->held_by = name_holder(work, row->held_by);
+        list_row(&rows, &row->key, row, work->now_ms);
+    }
+    group->unpurged += rows.count;
+    return db_list_run(group->db, "INSERT INTO keys ", &rows, " ON CONFLICT DO NOTHING", err) &&
+           (size_t)db_changes(group->db) == rows.count;
+}
+
+/* Deleting a claim locks its key just as well. */
+static bool end_claims(struct transaction *work, const struct key_store_job *jobs, struct error *err)
+{
+    struct key_group *group = work->group;
+    SCOPED(db_list_release) struct db_list keys = {0};
+    for (; jobs; jobs = jobs->next)
+        db_list_add(&keys, DB_ARGS(DB_BLOB(digest_slice(&jobs->entry.key))));
+    work->now_ms = group->database_ms;
+    work->expired_ms = work->now_ms - group->ttl_ms;
+    const char *mine = arena_printf(&work->arena, " AND session = '%s'", group->session.text);
+    return use_indexes(group->db, err) &&
+           db_list_run(group->db, "DELETE FROM key_claims WHERE key ", &keys, mine, err) &&
+           (size_t)db_changes(group->db) == keys.count;
+}
+
+bool key_group_add(struct key_group *group, const struct key_store_job *jobs)
+{
+    SCOPED(transaction_release) struct transaction work = transaction_of(group);
+    struct error err;
+    if (!db_begin(group->db, &err))
+        return false;
+    bool ok = !is_fleet(&work) || end_claims(&work, jobs, &err);
+    while (ok && jobs)
+        ok = add_rows(&work, &jobs, &err);
+    return db_end(group->db, ok && purge_some(&work, &err), &err);
 }

@@ -20,7 +20,13 @@ struct key_group {
     /* The group's own, from one to the next. */
     size_t unpurged;
     int64_t purge_due_ms, sweep_due_ms;
+    int64_t database_ms; /* its clock, when a claim was last taken */
 };
 
 /* True once it is durable. Each job then has its own result. Blocks. */
 bool key_group_commit(struct key_group *group, struct key_store_job *jobs, struct error *err);
+
+/* The short way for any number of KEY_STORE_FINISH jobs, which reads nothing. False, with nothing done, if a
+ * key is there after all, a claim has been lost or the database fails: key_group_commit() then sorts that
+ * out. */
+bool key_group_add(struct key_group *group, const struct key_store_job *jobs);

@@ -30,6 +30,9 @@ const struct db_file key_store_db = {
 
 /* A replica answers before it has given up its claim, so a quick resend waits a little for that. */
 enum { CLAIM_PATIENCE_MS = 500, CLAIM_POLL_MS = 10 };
+/* Finished requests are safe in a log, so under load they gather for a cheaper commit. In a fleet their
+ * claims last meanwhile. */
+enum { GATHER_MS = 1000, GATHER_IN_FLEET_MS = 40, LULL_MS = 10, MAX_GATHERED = 16384 };
 enum { RECONNECT_AFTER_MS = 100, RETRY_NOTES_MS = 500 };
 
 struct job_list {
@@ -43,9 +46,11 @@ struct key_store {
 
     /* The thread's. */
     struct key_group group;
-    struct job_list owed;    /* notes whose commit failed */
-    struct job_list waiting; /* finds that met another replica's claim */
-    int64_t reconnect_ms;
+    struct job_list owed;     /* notes whose commit failed */
+    struct job_list waiting;  /* finds that met another replica's claim */
+    struct job_list gathered; /* of KEY_STORE_FINISH */
+    struct map gathered_keys;
+    int64_t gathered_until_ms, reconnect_ms;
 
     pthread_mutex_t mutex;
     pthread_cond_t changed;
@@ -58,9 +63,9 @@ struct key_store {
 
 /* A job with no `done`, which the key store owns. */
 struct note {
-    struct key_store_job job;
-    char *answer, *held_by;
+    struct key_store_job job; /* first, so that freeing it frees the note */
     struct uuid session;
+    char texts[];
 };
 
 static void append(struct job_list *list, struct key_store_job *job)
@@ -120,14 +125,6 @@ static bool connect_db(struct key_store *key_store, struct error *err)
     return false;
 }
 
-static void note_free(struct key_store_job *job)
-{
-    struct note *note = CONTAINER_OF(job, struct note, job);
-    free(note->answer);
-    free(note->held_by);
-    free(note);
-}
-
 static char *surplus_name(const char *sink, const struct uuid *id)
 {
     return must_printf("%s %s", sink, id->text);
@@ -135,7 +132,7 @@ static char *surplus_name(const char *sink, const struct uuid *id)
 
 static void settle_note(struct key_store *key_store, struct key_store_job *job)
 {
-    if (job->action == KEY_STORE_MERGE && job->entry.held_by &&
+    if ((job->action == KEY_STORE_MERGE || job->action == KEY_STORE_FINISH) && job->entry.held_by &&
         (job->is_surplus || key_store->surplus.count)) {
         char *name = surplus_name(job->entry.held_by, &job->entry.id);
         LOCKED(&key_store->mutex);
@@ -146,7 +143,7 @@ static void settle_note(struct key_store *key_store, struct key_store_job *job)
             free(name);
     }
     key_store->unsaved -= job->action != KEY_STORE_RELEASE;
-    note_free(job);
+    free(job);
 }
 
 bool key_store_is_surplus(struct key_store *key_store, const char *sink, const struct uuid *id)
@@ -194,8 +191,45 @@ static bool commit_group(struct key_store *key_store, struct key_store_job *jobs
     return false;
 }
 
+/* Takes the finished requests out of `jobs`. Returns whether those gathered must be saved before the rest. */
+static bool gather(struct key_store *key_store, struct job_list *jobs)
+{
+    int64_t now_ms = clock_steady_ms();
+    if (!key_store->gathered.first)
+        key_store->gathered_until_ms = now_ms + (key_store->state->fleet ? GATHER_IN_FLEET_MS : GATHER_MS);
+    bool is_due = !jobs->first || now_ms >= key_store->gathered_until_ms;
+    struct key_store_job *job = jobs->first;
+    jobs->first = NULL;
+    for (struct key_store_job *next; job; job = next) {
+        next = job->next;
+        struct slice key = digest_slice(&job->entry.key);
+        bool is_gathered = job->action == KEY_STORE_FINISH;
+        append(is_gathered ? &key_store->gathered : jobs, job);
+        if (is_gathered)
+            map_put(&key_store->gathered_keys, key, job);
+        else
+            is_due |= job->action == KEY_STORE_WAIT || map_get(&key_store->gathered_keys, key);
+    }
+    return key_store->gathered.first && (is_due || key_store->gathered_keys.count >= MAX_GATHERED);
+}
+
+/* Those that cannot go the short way are owed. */
+static void save_gathered(struct key_store *key_store)
+{
+    map_release(&key_store->gathered_keys);
+    key_store->gathered_keys = (struct map){0};
+    if (!key_store->owed.first && connect_db(key_store, &(struct error){0}) &&
+        key_group_add(&key_store->group, key_store->gathered.first)) {
+        finish(key_store, key_store->gathered.first, NULL);
+        key_store->gathered.first = NULL;
+    }
+    move_all(&key_store->owed, &key_store->gathered);
+}
+
 static void commit(struct key_store *key_store, struct job_list *arrived)
 {
+    if (gather(key_store, arrived))
+        save_gathered(key_store);
     /* Owed notes go alone. A find that failed with them might hold a claim, and so add to the debt. */
     struct job_list owed = {0};
     move_all(&owed, &key_store->owed);
@@ -216,7 +250,10 @@ static void commit(struct key_store *key_store, struct job_list *arrived)
 static bool take_jobs(struct key_store *key_store, struct job_list *out)
 {
     LOCKED(&key_store->mutex);
-    int64_t pause_ms = key_store->waiting.first ? CLAIM_POLL_MS : key_store->is_away ? RETRY_NOTES_MS : 0;
+    int64_t pause_ms = key_store->waiting.first    ? CLAIM_POLL_MS
+                       : key_store->gathered.first ? LULL_MS
+                       : key_store->is_away        ? RETRY_NOTES_MS
+                                                   : 0;
     int64_t deadline_ms = clock_steady_ms() + pause_ms;
     while (!key_store->queue.first && !key_store->closing) {
         if (!pause_ms)
@@ -226,7 +263,7 @@ static bool take_jobs(struct key_store *key_store, struct job_list *out)
     }
     move_all(out, &key_store->waiting);
     move_all(out, &key_store->queue);
-    return out->first || !key_store->closing;
+    return out->first || key_store->gathered.first || !key_store->closing;
 }
 
 static void *run_key_store(void *key_store)
@@ -262,7 +299,7 @@ void key_store_close(struct key_store *key_store)
     /* Their logs still have these, and will note them again. Claims end with the session. */
     for (struct key_store_job *job = key_store->owed.first, *next; job; job = next) {
         next = job->next;
-        note_free(job);
+        free(job);
     }
     const struct map_entry *entry;
     for (size_t position = 0; (entry = map_next(&key_store->surplus, &position));)
@@ -280,22 +317,18 @@ void key_store_submit(struct key_store *key_store, struct key_store_job *job)
 }
 
 void key_store_note(struct key_store *key_store, enum key_store_action action,
-                    const struct key_store_entry *entry)
+                    const struct key_store_entry *entry, const struct uuid *session)
 {
-    struct note *note = must_alloc(sizeof *note);
+    struct slice answer = slice_of(entry->answer), held_by = slice_of(entry->held_by);
+    struct note *note = must_alloc(sizeof *note + answer.len + held_by.len + 2);
     note->job = (struct key_store_job){.action = action, .entry = *entry};
-    note->job.entry.answer = note->answer = entry->answer ? must_strdup(entry->answer) : NULL;
-    note->job.entry.held_by = note->held_by = entry->held_by ? must_strdup(entry->held_by) : NULL;
-    key_store->unsaved++;
-    key_store_submit(key_store, &note->job);
-}
-
-void key_store_release(struct key_store *key_store, const struct digest *key, const struct uuid *session)
-{
-    struct note *note = must_alloc(sizeof *note);
-    note->session = *session;
-    note->job =
-        (struct key_store_job){.action = KEY_STORE_RELEASE, .entry.key = *key, .session = &note->session};
+    if (entry->answer)
+        note->job.entry.answer = memcpy(note->texts, answer.ptr, answer.len);
+    if (entry->held_by)
+        note->job.entry.held_by = memcpy(note->texts + answer.len + 1, held_by.ptr, held_by.len);
+    if (session)
+        note->job.session = memcpy(&note->session, session, sizeof *session);
+    key_store->unsaved += action != KEY_STORE_RELEASE;
     key_store_submit(key_store, &note->job);
 }
 

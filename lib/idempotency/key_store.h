@@ -31,6 +31,7 @@ struct key_store_job {
         KEY_STORE_LOST,     /* its one sink's log has lost it, so it has no answer either */
         KEY_STORE_REPLAYED, /* gives its answer to the refused body that has its id and time, if one has */
         KEY_STORE_RELEASE,  /* of the claim that a find took */
+        KEY_STORE_FINISH,   /* a merge and a release, for a request that is whole in a log at its first try */
         KEY_STORE_WAIT,     /* only for the jobs before it */
     } action;
     struct key_store_entry entry;
@@ -54,12 +55,10 @@ void key_store_close(struct key_store *key_store); /* finishes its jobs first; N
 /* Never blocks. A request has one job at a time, so the limit on connections bounds the queue. */
 void key_store_submit(struct key_store *key_store, struct key_store_job *job);
 
-/* A job on a copy, which nobody waits for. If it fails, no later job succeeds without it. */
+/* A job on a copy, which nobody waits for. If it fails, no later job succeeds without it. `session` is NULL
+ * unless it releases a claim. */
 void key_store_note(struct key_store *key_store, enum key_store_action action,
-                    const struct key_store_entry *entry);
-
-/* The same for KEY_STORE_RELEASE. */
-void key_store_release(struct key_store *key_store, const struct digest *key, const struct uuid *session);
+                    const struct key_store_entry *entry, const struct uuid *session);
 
 /* Whether a saved note of this sink's log, for the request with this id, was surplus. */
 bool key_store_is_surplus(struct key_store *key_store, const char *sink, const struct uuid *id);

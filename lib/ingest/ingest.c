@@ -243,7 +243,14 @@ static enum stage decode(struct run *run)
 
 static void on_key_found(struct key_store_job *job)
 {
-    resume(CONTAINER_OF(job, struct memory, job)->run, RECALL);
+    struct run *run = CONTAINER_OF(job, struct memory, job)->run;
+    if (!run->validation.patience_us) {
+        resume(run, RECALL);
+        return;
+    }
+    /* What a loop would have done itself is as quick here, and not worth another change of thread. */
+    run->stage = RECALL;
+    advance(run);
 }
 
 /* What must be the same on each try under one key. */

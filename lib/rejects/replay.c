@@ -142,7 +142,8 @@ static void answer_its_key(struct rerun *rerun)
                            .id = rerun->entry->id,
                            .time_ms = uuid_time_ms(&rerun->entry->id),
                            .answer = answer_write(&rerun->ingest.result, &rerun->arena),
-                           .extra_ms = rerun->ingest.sender ? rerun->ingest.sender->retries_for_ms : 0});
+                           .extra_ms = rerun->ingest.sender ? rerun->ingest.sender->retries_for_ms : 0},
+                       NULL);
 }
 
 static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)

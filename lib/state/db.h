@@ -7,6 +7,7 @@
 #include "lib/base/error.h"
 #include "lib/base/slice.h"
 
+struct arena;
 struct db;
 
 struct db_file {
@@ -51,7 +52,7 @@ struct db *db_open_scratch(struct error *err);
 void db_examine(const char *folder, const struct db_file *file, bool reads_it_all, struct reporter *reporter);
 
 struct db_value {
-    enum { DB_END, DB_TEXT, DB_INT, DB_BLOB } type;
+    enum { DB_END, DB_TEXT, DB_INT, DB_BLOB, DB_ARRAY } type; /* only a driver makes the last */
     struct slice bytes;
     int64_t number;
     bool is_null;
@@ -94,6 +95,9 @@ struct db_driver {
     bool (*queue)(struct db *db, const char *sql, const struct db_value *args, struct error *err);
     bool (*begin)(struct db *db, struct error *err);
     bool (*end)(struct db *db, bool succeeded, struct error *err);
+    /* NULL if it has no arrays. Makes one of `count` values of one type, which lie `stride` apart. */
+    struct db_value (*make_array)(const struct db_value *first, size_t count, size_t stride,
+                                  struct arena *arena);
     bool (*is_spoilt)(struct db *db);
     void (*close)(struct db *db);
 };

@@ -17,6 +17,10 @@ enum { SILENCE_MS = 10000 };
 enum { MAX_QUEUED = 512 };
 enum { OID_BOOL = 16, OID_BYTEA = 17, OID_INT8 = 20, OID_TEXT = 25 };
 
+static const struct {
+    Oid one, array;
+} oids[] = {[DB_TEXT] = {OID_TEXT, 1009}, [DB_INT] = {OID_INT8, 1016}, [DB_BLOB] = {OID_BYTEA, 1001}};
+
 /* For one transaction. A replica that is paused within one loses it, and its locks, after five seconds. */
 #define SET_SCOPE \
     "SELECT set_config('search_path', $1, true), set_config('idle_in_transaction_session_timeout', '5s', " \
@@ -118,7 +122,7 @@ static const char *as_utf8(const char *text, struct arena *arena)
 {
     char *copy = NULL;
     for (struct slice rest = slice_of(text); rest.len;) {
-        size_t length = utf8_char_length(rest);
+        size_t length = (unsigned char)*rest.ptr < 0x80 ? 1 : utf8_char_length(rest);
         if (!length) {
             copy = copy ?: (char *)arena_text(arena, slice_of(text));
             copy[rest.ptr - text] = '?';
@@ -126,6 +130,41 @@ static const char *as_utf8(const char *text, struct arena *arena)
         rest = slice_after(rest, length ?: 1);
     }
     return copy ?: text;
+}
+
+/* In the protocol's binary form, with a NULL pointer for SQL NULL. A number lies in *room. */
+static struct slice binary_of(const struct db_value *value, uint64_t *room, struct arena *arena)
+{
+    if (value->is_null || (value->type != DB_INT && !value->bytes.ptr))
+        return (struct slice){0};
+    *room = htobe64((uint64_t)value->number);
+    return value->type == DB_INT    ? (struct slice){(const char *)room, sizeof *room}
+           : value->type == DB_TEXT ? slice_of(as_utf8(value->bytes.ptr, arena))
+                                    : value->bytes;
+}
+
+static void add_int32(struct buf *out, int64_t value)
+{
+    uint32_t big = htobe32((uint32_t)value);
+    buf_add(out, (struct slice){(const char *)&big, sizeof big});
+}
+
+static struct db_value postgres_make_array(const struct db_value *first, size_t count, size_t stride,
+                                           struct arena *arena)
+{
+    struct buf out = {0};
+    /* One dimension, perhaps with nulls, counted from 1. */
+    const int64_t head[] = {1, true, oids[first->type].one, (int64_t)count, 1};
+    for (size_t i = 0; i < COUNT_OF(head); i++)
+        add_int32(&out, head[i]);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t number;
+        struct slice bytes = binary_of(&first[i * stride], &number, arena);
+        add_int32(&out, bytes.ptr ? (int64_t)bytes.len : -1);
+        buf_add(&out, bytes);
+    }
+    arena_defer(arena, free, must_have(out.failed ? NULL : out.ptr));
+    return (struct db_value){DB_ARRAY, buf_slice(&out), oids[first->type].array};
 }
 
 static size_t count_args(const struct db_value *args)
@@ -147,14 +186,11 @@ static void send_statement(struct connection *c, const char *sql, const struct d
     uint64_t *numbers = arena_alloc(&arena, room * sizeof *numbers);
     for (; args && args[count].type != DB_END; count++) {
         const struct db_value *arg = &args[count];
-        numbers[count] = htobe64((uint64_t)arg->number);
-        types[count] = arg->type == DB_INT ? OID_INT8 : arg->type == DB_TEXT ? OID_TEXT : OID_BYTEA;
-        values[count] = arg->is_null           ? NULL
-                        : arg->type == DB_INT  ? (const char *)&numbers[count]
-                        : arg->type == DB_TEXT ? as_utf8(arg->bytes.ptr, &arena)
-                                               : arg->bytes.ptr;
-        lengths[count] = arg->type == DB_INT ? (int)sizeof *numbers : (int)arg->bytes.len;
-        is_binary[count] = arg->type != DB_TEXT;
+        struct slice bytes = binary_of(arg, &numbers[count], &arena);
+        types[count] = arg->type == DB_ARRAY ? (Oid)arg->number : oids[arg->type].one;
+        values[count] = bytes.ptr;
+        lengths[count] = (int)bytes.len;
+        is_binary[count] = true;
     }
     c->queued++;
     if (!c->is_broken && !PQsendQueryParams(c->handle, sql, count, types, values, lengths, is_binary, 0))
@@ -352,6 +388,7 @@ static const struct db_driver postgres_driver = {
     .queue = postgres_queue,
     .begin = postgres_begin,
     .end = postgres_end,
+    .make_array = postgres_make_array,
     .is_spoilt = postgres_is_spoilt,
     .close = postgres_close,
 };
