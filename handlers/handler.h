@@ -12,6 +12,8 @@ enum access {
     ACCESS_WRITE,    /* these three are grants on the path's {table} */
     ACCESS_READ,
     ACCESS_DOWNLOAD,
+    ACCESS_SIGNED, /* as ACCESS_WRITE, for the path's {client}, once the body has proved to bear its signature
+                    */
     ACCESS_ADMIN,
 };
 
@@ -43,6 +45,8 @@ struct app {
     const struct route *routes; /* ends at an empty row */
     const char *public_url;     /* the setting, or else the address in use; no final slash */
     struct latch stopping;      /* set by SIGTERM; it cancels long work */
+    struct budget
+        unproven; /* the part of the memory budget for bodies whose signature is yet to be checked */
     struct pool *slow_lane;
     struct health *health;
     struct idempotency *idempotency;

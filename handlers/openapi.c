@@ -31,6 +31,7 @@ static bool may_call(const struct client *client, const struct route *route, con
     switch (route->access) {
     case ACCESS_NOBODY:
         return false;
+    case ACCESS_SIGNED: /* which no key opens */
     case ACCESS_ADMIN:
         return client && client_is_admin(client);
     case ACCESS_WRITE:
@@ -100,7 +101,7 @@ static void describe_operation(struct description *description, const struct rou
     json_t *operation = json_deep_copy(base);
     json_object_set_new(operation, "summary", json_string(route->summary));
     complete_responses(operation, route);
-    if (route->access == ACCESS_PUBLIC)
+    if (route->access == ACCESS_PUBLIC || route->access == ACCESS_SIGNED)
         json_object_set_new(operation, "security", json_array());
 
     const char *path = replace(arena, route->path, "...", "");
@@ -111,7 +112,7 @@ static void describe_operation(struct description *description, const struct rou
             operation, json_pack("{ss++, s[s]}", "operationId", table->name, ".", id, "tags", table->name));
         list_versions(operation, table);
     }
-    if (table && route->handle == handle_ingest) {
+    if (table && route->handle == handle_ingest && route->access != ACCESS_SIGNED) {
         struct error unusable;
         const struct table_version *current = table_version(table, NULL, &unusable);
         if (current)

@@ -1,5 +1,7 @@
 #include "server/app.h"
 
+#include <sys/param.h>
+
 #include "lib/block/blocklist.h"
 #include "lib/gateway/health.h"
 #include "lib/gateway/roster.h"
@@ -34,6 +36,8 @@ struct app *app_open(struct gateway *gateway, const char *own_url, struct error 
         whole->public_url[--end] = '\0';
     app->public_url = whole->public_url;
     app->gateway = gateway;
+    const struct limits *limits = &gateway->settings->limits;
+    app->unproven.limit = (size_t)MAX(limits->memory_bytes / 16, limits->webhook_bytes);
     app->routes = routes;
     app->slow_lane = pool_new("slow", SLOW_THREADS, MAX_SLOW_WAITING);
     if (!(app->usage = usage_open(gateway, err)) || !(app->pulls = pulls_open(gateway, err)) ||

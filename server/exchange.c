@@ -128,6 +128,12 @@ static void admit_waiting(struct exchange *exchange)
     router_admit(exchange);
 }
 
+static void verify_waiting(struct exchange *exchange)
+{
+    exchange->attempt.may_wait = true;
+    router_verify(exchange);
+}
+
 static bool begin_body(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
@@ -161,8 +167,13 @@ static bool begin(struct connection *connection, const struct request_line *line
     request->method = line->method;
     if (!router_match(exchange, line))
         return begin_body(exchange);
-    exchange->attempt = (struct attempt){request->headers, request->query, connection->peer,
-                                         .brings_records = request->route->handle == handle_ingest};
+    exchange->attempt =
+        (struct attempt){request->headers,
+                         request->query,
+                         connection->peer,
+                         .certificate = connection_certificate(connection),
+                         .signer = request->route->access == ACCESS_SIGNED ? request->name : NULL,
+                         .brings_records = request->route->handle == handle_ingest};
     attempt_read(&exchange->attempt, &request->arena);
     if (router_admit(exchange) == ADMISSION_MUST_WAIT) {
         if (go_off_loop(exchange, LANE_QUICK, admit_waiting))
@@ -177,7 +188,9 @@ static bool take_body(struct exchange *exchange, struct slice piece)
     struct request *request = &exchange->request;
     struct error err;
     exchange->received_bytes += piece.len;
-    if (router_check_size(exchange, exchange->received_bytes, &err) && router_confirm(exchange, &err)) {
+    if (router_check_size(exchange, exchange->received_bytes, &err) && router_confirm(exchange, &err) &&
+        (reservation_grow(&exchange->unproven, piece.len) ||
+         fail(&err, ERROR_BUSY, "too many webhooks are waiting for their signatures to be checked"))) {
         buf_add(&request->body, piece);
         await_client(exchange, exchange->received_bytes);
         if (buf_check(&request->body, &err))
@@ -212,6 +225,12 @@ static bool handle(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
     struct error err;
+    if (!request->reply.status && exchange->attempt.signer && !request->caller.client &&
+        router_verify(exchange) == ADMISSION_MUST_WAIT) {
+        if (go_off_loop(exchange, LANE_QUICK, verify_waiting))
+            return true;
+        reply_too_busy(request);
+    }
     if (exchange->phase == PHASE_BODY && !request->reply.status && !router_readmit(exchange, &err))
         reply_error(request, &err);
     if (exchange->phase == PHASE_BODY && !request->reply.status) {
@@ -358,6 +377,7 @@ static void end(struct exchange *exchange, bool whole)
         clock_steady_ms() + limits_of(connection)->idle_timeout_ms + limits_of(connection)->header_timeout_ms;
     connection->exchange = NULL;
     seat_release(&connection->seat);
+    reservation_shrink(&exchange->unproven, exchange->unproven.held);
     arena_release(&request->arena);
     buf_release(&request->body);
     buf_release(&request->reply.body);

@@ -17,6 +17,7 @@ struct exchange {
     struct slice table_name;
     bool has_body;
     uint64_t declared_bytes, received_bytes, max_bytes;
+    struct reservation unproven; /* counts a signed body a second time, until its caller is known */
 
     struct task task;
     void (*work)(struct exchange *exchange);

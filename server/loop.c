@@ -114,6 +114,16 @@ static void drain_lingering(struct loop *loop, int64_t now)
     }
 }
 
+static gnutls_session_t tls_session(const struct connection *connection)
+{
+    return MHD_get_connection_info(connection->mhd, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session;
+}
+
+const struct client_certificate *connection_certificate(struct connection *connection)
+{
+    return connection->tls_peer ? tls_peer_certificate(connection->tls_peer) : NULL;
+}
+
 static void on_connection(void *context, struct MHD_Connection *mhd, void **state,
                           enum MHD_ConnectionNotificationCode event)
 {
@@ -133,6 +143,8 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **stat
             clock_steady_ms() + loop->site->app->gateway->settings->limits.header_timeout_ms;
         LIST_INSERT_HEAD(&loop->connections, connection, link);
         seat_enter(&connection->seat, loop->seats, connection->fd, connection->peer);
+        if (loop->site->tls)
+            connection->tls_peer = tls_peer_new(loop->site->tls, tls_session(connection));
         loop->connection_count++;
         return;
     }
@@ -146,6 +158,7 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **stat
         fd_release(&fd);
     }
     loop->connection_count--;
+    tls_peer_free(connection->tls_peer);
     free(connection);
 }
 
@@ -238,9 +251,7 @@ bool connection_reply(struct connection *connection, const struct reply *reply)
 void connection_write(const struct connection *connection, struct slice text)
 {
     if (connection->site->tls)
-        gnutls_record_send(
-            MHD_get_connection_info(connection->mhd, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session,
-            text.ptr, text.len);
+        gnutls_record_send(tls_session(connection), text.ptr, text.len);
     else
         send(connection->fd, text.ptr, text.len, MSG_DONTWAIT);
 }

@@ -32,6 +32,7 @@ struct connection {
     /* The loop's own. */
     struct loop *loop;
     struct MHD_Connection *mhd;
+    struct tls_peer *tls_peer;
     LIST_ENTRY(connection) link;
     struct connection *next_woken;
     int lingering_fd; /* -1 if there is none */
@@ -68,6 +69,9 @@ void loop_join(struct loop *loop);
 
 /* The request's headers and query, as they came. Only the lists are in the arena. */
 bool connection_read_head(struct connection *connection, struct request *request, struct error *err);
+
+/* NULL if the client has shown none. It lasts until the next call. */
+const struct client_certificate *connection_certificate(struct connection *connection);
 
 /* Between these two there is no step(), and another thread may have the exchange. Any thread may resume. */
 void connection_suspend(struct connection *connection);

@@ -19,6 +19,10 @@ void respond_add_headers(struct request *request)
         reply_header(request, "RateLimit", allowance->state);
     if (status == 401)
         reply_header(request, "WWW-Authenticate", "Bearer");
+    /* Some senders show a password only when asked. A browser would ask its user, and then keep the key. */
+    if (status == 401 && request->route && request->route->access == ACCESS_WRITE &&
+        !request_header(request, "Sec-Fetch-Mode") && strcmp(request->route->method, "GET") != 0)
+        reply_header(request, "WWW-Authenticate", "Basic realm=\"landfall\"");
     if (status == 409 || status == 429 || status == 503) {
         int64_t seconds = allowance->retry_after_s ? allowance->retry_after_s : USUAL_RETRY_AFTER_S;
         reply_header(request, "Retry-After", arena_printf(&request->arena, "%lld", (long long)seconds));

@@ -5,6 +5,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/base/typo.h"
+#include "lib/sender/webhook.h"
 
 /* For the routes that take settings rather than records. */
 enum { MAX_OTHER_BODY_BYTES = 1 << 20 };
@@ -160,9 +161,11 @@ bool router_match(struct exchange *exchange, const struct request_line *line)
         strcmp(line->method, "OPTIONS") == 0 && request_header(request, "WebHook-Request-Origin");
     const char *method = asks_consent ? "POST" : line->method;
     request->route = with_method(first, method);
-    if (asks_consent && request->route && request->route->handle != handle_ingest)
+    if (asks_consent && request->route &&
+        (request->route->handle != handle_ingest || request->route->access == ACCESS_SIGNED))
         request->route = NULL;
-    bool names_a_table = request->route && catalog_table(request->catalog, match.table);
+    bool names_a_table = request->route && request->route->access != ACCESS_SIGNED &&
+                         catalog_table(request->catalog, match.table);
     if (!names_a_table && strcmp(method, "POST") == 0 && match_alias(exchange, path))
         return true;
     if (!first->path)
@@ -194,6 +197,7 @@ static bool check_rights(const struct exchange *exchange, const struct catalog *
         enum grant grant;
         const char *name;
     } needs[ACCESS_ADMIN + 1] = {[ACCESS_WRITE] = {GRANT_WRITE, "write"},
+                                 [ACCESS_SIGNED] = {GRANT_WRITE, "write"},
                                  [ACCESS_READ] = {GRANT_READ, "read"},
                                  [ACCESS_DOWNLOAD] = {GRANT_DOWNLOAD, "download"}};
     const struct client *client = caller->client;
@@ -215,19 +219,27 @@ static bool check_rights(const struct exchange *exchange, const struct catalog *
     return fail(err, ERROR_DENIED, "this client has no \"%s\" grant on that table", needs[access].name);
 }
 
+static bool is_unproven(const struct exchange *exchange)
+{
+    return exchange->attempt.signer && !exchange->request.caller.client;
+}
+
 bool router_check_size(const struct exchange *exchange, uint64_t bytes, struct error *err)
 {
     return bytes <= exchange->max_bytes ||
-           fail(err, ERROR_TOO_LARGE, "the body is larger than the limit of %llu bytes (body_bytes)",
-                (unsigned long long)exchange->max_bytes);
+           fail(err, ERROR_TOO_LARGE, "the body is larger than the limit of %llu bytes (%s)",
+                (unsigned long long)exchange->max_bytes,
+                is_unproven(exchange) ? "webhook_bytes" : "body_bytes");
 }
 
 static bool check_declared_size(struct exchange *exchange, struct error *err)
 {
     const struct request *request = &exchange->request;
-    exchange->max_bytes = request->route->handle == handle_ingest ? (uint64_t)request->table->body_bytes
-                          : request->caller.client                ? MAX_OTHER_BODY_BYTES
-                                                                  : 0;
+    exchange->max_bytes = is_unproven(exchange)
+                              ? (uint64_t)request->app->gateway->settings->limits.webhook_bytes
+                          : request->route->handle == handle_ingest ? (uint64_t)request->table->body_bytes
+                          : request->caller.client                  ? MAX_OTHER_BODY_BYTES
+                                                                    : 0;
     if (!router_check_size(exchange, exchange->declared_bytes, err))
         return false;
     if (exchange->declared_bytes > request->reservation.budget->limit)
@@ -280,12 +292,28 @@ static bool take_share(struct exchange *exchange, struct error *err)
            seat_hold(seat, &holdings->connections, err);
 }
 
-enum admission router_admit(struct exchange *exchange)
+/* Nothing here may depend on the path's client or table. The connection is not held, so it gives way as any
+ * stranger's does. */
+static enum admission await_signature(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    exchange->unproven.budget = &request->app->unproven;
+    reservation_assign(&exchange->unproven, guard_note_stranger(request->app->gateway->guard,
+                                                                &exchange->attempt, &request->caller));
+    struct error err;
+    if (check_query(request, &err) && check_declared_size(exchange, &err))
+        return ADMITTED;
+    reply_error(request, &err);
+    return ADMISSION_REFUSED;
+}
+
+static enum admission admit_caller(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
     enum access access = request->route->access;
     bool anonymous =
-        access == ACCESS_PUBLIC || (access == ACCESS_OPTIONAL && !exchange->attempt.has_credential);
+        access == ACCESS_PUBLIC || (access == ACCESS_OPTIONAL &&
+                                    !attempt_has_credential(&exchange->attempt, request->catalog->policies));
     struct error err;
     enum admission admission = ADMITTED;
     if (!anonymous)
@@ -300,6 +328,31 @@ enum admission router_admit(struct exchange *exchange)
     return admission;
 }
 
+enum admission router_admit(struct exchange *exchange)
+{
+    return exchange->attempt.signer ? await_signature(exchange) : admit_caller(exchange);
+}
+
+enum admission router_verify(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    catalog_release(&request->catalog);
+    request->catalog = gateway_catalog(request->app->gateway);
+    const char *answer =
+        guard_answer_challenge(request->catalog->policies, &exchange->attempt, &request->arena);
+    if (answer) {
+        reply_header(request, CHALLENGE_HEADER "-response", answer);
+        reply_bytes(request, 200, NULL, SLICE(""));
+        return ADMISSION_REFUSED;
+    }
+    exchange->attempt.body = buf_slice(&request->body);
+    exchange->declared_bytes = exchange->received_bytes;
+    enum admission admission = admit_caller(exchange);
+    if (admission != ADMISSION_MUST_WAIT)
+        reservation_shrink(&exchange->unproven, exchange->unproven.held);
+    return admission;
+}
+
 /* A refused request stays with its snapshot, so that the log can say whose it was. */
 static bool judge_again(struct exchange *exchange, bool move, struct error *err)
 {
@@ -307,7 +360,8 @@ static bool judge_again(struct exchange *exchange, bool move, struct error *err)
     int64_t now_us = clock_steady_us();
     /* Only a move brings the request itself up to date, so its age counts from the start. */
     int64_t age_us = now_us - (move ? exchange->started_us : exchange->judged_us);
-    if (!request->caller.client || age_us < (move ? READMIT_AFTER_US : CONFIRM_EVERY_US))
+    if (!request->caller.client || exchange->attempt.signer ||
+        age_us < (move ? READMIT_AFTER_US : CONFIRM_EVERY_US))
         return true;
     exchange->judged_us = now_us;
     struct gateway *gateway = request->app->gateway;

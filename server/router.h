@@ -23,3 +23,7 @@ bool router_readmit(struct exchange *exchange, struct error *err);
 
 /* What the request counts against. All callers without a good credential share one. */
 struct holdings *router_holdings(const struct exchange *exchange);
+
+/* For a signed webhook, of which router_admit() could judge only the size: the rest, once the body is in. A
+ * refusal sets the reply, and so does a challenge. */
+enum admission router_verify(struct exchange *exchange);

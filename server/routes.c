@@ -35,6 +35,8 @@ const struct route routes[] = {
     {"GET",    "/api/{table}/files",             ACCESS_DOWNLOAD, handle_files,          LANE_SLOW,  "List landed files",
                .parameters = "limit cursor"},
     {"GET",    "/api/{table}/files/{name...}",   ACCESS_DOWNLOAD, handle_file,           LANE_SLOW,  "Download a landed file"},
+    {"POST",   "/hooks/{client}/{table}",        ACCESS_SIGNED,   handle_ingest,         LANE_LOOP,  "Take a signed webhook",
+               .parameters = "dry_run schema_version"},
     {"GET",    "/healthz",                       ACCESS_PUBLIC,   handle_alive,          LANE_LOOP,  "Ask whether the process is alive"},
     {"GET",    "/readyz",                        ACCESS_PUBLIC,   handle_ready,          LANE_LOOP,  "Ask whether this replica should get traffic"},
     {"GET",    "/metrics",                       ACCESS_ADMIN,    handle_metrics,        LANE_QUICK, "Get Prometheus metrics"},

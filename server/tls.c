@@ -3,20 +3,31 @@
 #include <gnutls/abstract.h>
 #include <gnutls/x509.h>
 
+#include "lib/base/clock.h"
 #include "lib/base/digest.h"
 #include "lib/base/log.h"
 #include "lib/base/thread.h"
 
-enum { WATCH_PERIOD_MS = 500 };
+enum { WATCH_PERIOD_MS = 500, TRUST_LASTS_MS = 1000, MAX_CHAIN = 8 };
 
 struct tls {
     char *certificate_path, *key_path;
+    char *ca_path; /* may be NULL */
     struct ticker *watcher;
     struct digest version; /* of the files in use */
     unsigned failures;     /* in a row */
 
     pthread_mutex_t mutex;
     gnutls_certificate_credentials_t pair;
+    gnutls_x509_trust_list_t authorities;
+};
+
+struct tls_peer {
+    struct tls *tls;
+    gnutls_session_t session;
+    struct client_certificate certificate;
+    gnutls_datum_t subject;
+    int64_t judge_again_ms; /* on the steady clock */
 };
 
 /* The library's certificate callback takes no context. */
@@ -46,15 +57,34 @@ static bool install_pair(struct tls *tls, gnutls_datum_t certificate, gnutls_dat
                 tls->certificate_path, tls->key_path, gnutls_strerror(status));
 }
 
+static bool install_authorities(struct tls *tls, gnutls_datum_t pem, struct error *err)
+{
+    gnutls_x509_trust_list_t list;
+    must_have(gnutls_x509_trust_list_init(&list, 0) == 0 ? &list : NULL);
+    bool ok = gnutls_x509_trust_list_add_trust_mem(list, &pem, NULL, GNUTLS_X509_FMT_PEM, 0, 0) > 0;
+    if (ok) {
+        LOCKED(&tls->mutex);
+        gnutls_x509_trust_list_t replaced = tls->authorities;
+        tls->authorities = list;
+        list = replaced;
+    }
+    gnutls_x509_trust_list_deinit(list, true);
+    return ok || fail(err, ERROR_CONFIG, "tls: %s must hold one or more PEM certificates", tls->ca_path);
+}
+
 static bool load_if_changed(struct tls *tls, bool *changed, struct error *err)
 {
     SCOPED(buf_release) struct buf certificate = {0};
     SCOPED(buf_release) struct buf key = {0};
-    if (!file_read(tls->certificate_path, &certificate, err) || !file_read(tls->key_path, &key, err))
+    SCOPED(buf_release) struct buf ca = {0};
+    if (!file_read(tls->certificate_path, &certificate, err) || !file_read(tls->key_path, &key, err) ||
+        (tls->ca_path && !file_read(tls->ca_path, &ca, err)))
         return fail(err, ERROR_CONFIG, "tls: %s", err->message);
-    struct digest version = hmac_sha256(buf_slice(&key), buf_slice(&certificate));
+    struct digest of_pair = hmac_sha256(buf_slice(&key), buf_slice(&certificate));
+    struct digest version = hmac_sha256(digest_slice(&of_pair), buf_slice(&ca));
     *changed = !digest_equal(&version, &tls->version);
-    if (*changed && !install_pair(tls, datum_of(&certificate), datum_of(&key), err))
+    if (*changed && !((!tls->ca_path || install_authorities(tls, datum_of(&ca), err)) &&
+                      install_pair(tls, datum_of(&certificate), datum_of(&key), err)))
         return false;
     tls->version = version;
     return true;
@@ -111,12 +141,71 @@ int tls_supply_pair(gnutls_session_t session, const struct gnutls_cert_retr_st *
     return -1;
 }
 
+struct tls_peer *tls_peer_new(struct tls *tls, gnutls_session_t session)
+{
+    if (!tls->ca_path)
+        return NULL;
+    gnutls_certificate_server_set_request(session, GNUTLS_CERT_REQUEST);
+    struct tls_peer *peer = must_alloc(sizeof *peer);
+    *peer = (struct tls_peer){tls, session};
+    return peer;
+}
+
+void tls_peer_free(struct tls_peer *peer)
+{
+    if (peer)
+        gnutls_free(peer->subject.data);
+    free(peer);
+}
+
+static bool is_trusted(struct tls *tls, gnutls_x509_crt_t *chain, unsigned length)
+{
+    gnutls_typed_vdata_st purpose = {GNUTLS_DT_KEY_PURPOSE_OID, (unsigned char *)GNUTLS_KP_TLS_WWW_CLIENT};
+    unsigned faults = 0;
+    LOCKED(&tls->mutex);
+    return gnutls_x509_trust_list_verify_crt2(tls->authorities, chain, length, &purpose, 1, 0, &faults,
+                                              NULL) == 0 &&
+           !faults;
+}
+
+static bool judge_chain(struct tls_peer *peer, const gnutls_datum_t *shown, unsigned length)
+{
+    gnutls_x509_crt_t chain[MAX_CHAIN] = {0};
+    bool ok = length <= MAX_CHAIN;
+    for (unsigned i = 0; ok && i < length; i++)
+        ok = gnutls_x509_crt_init(&chain[i]) == 0 &&
+             gnutls_x509_crt_import(chain[i], &shown[i], GNUTLS_X509_FMT_DER) == 0;
+    ok = ok && is_trusted(peer->tls, chain, length);
+    gnutls_free(peer->subject.data);
+    if (!ok || gnutls_x509_crt_get_dn3(chain[0], &peer->subject, 0) < 0) /* it may have no subject */
+        peer->subject.data = NULL;
+    for (unsigned i = 0; i < MAX_CHAIN; i++)
+        gnutls_x509_crt_deinit(chain[i]);
+    return ok;
+}
+
+const struct client_certificate *tls_peer_certificate(struct tls_peer *peer)
+{
+    unsigned length = 0;
+    const gnutls_datum_t *shown = gnutls_certificate_get_peers(peer->session, &length);
+    if (!shown || !length)
+        return NULL;
+    if (clock_steady_ms() >= peer->judge_again_ms) {
+        peer->certificate.sha256 = sha256((struct slice){(const char *)shown->data, shown->size});
+        peer->certificate.is_trusted = judge_chain(peer, shown, length);
+        peer->certificate.subject = (const char *)peer->subject.data;
+        peer->judge_again_ms = clock_steady_ms() + TRUST_LASTS_MS;
+    }
+    return &peer->certificate;
+}
+
 struct tls *tls_open(const struct tls_settings *settings, struct error *err)
 {
     struct tls *tls = must_alloc(sizeof *tls);
     *tls = (struct tls){
         .certificate_path = must_strdup(settings->certificate),
         .key_path = must_strdup(settings->key),
+        .ca_path = settings->client_ca ? must_strdup(settings->client_ca) : NULL,
     };
     bool changed;
     if (load_if_changed(tls, &changed, err))
@@ -151,7 +240,9 @@ void tls_close(struct tls *tls)
     ticker_stop(tls->watcher);
     if (tls->pair)
         gnutls_certificate_free_credentials(tls->pair);
+    gnutls_x509_trust_list_deinit(tls->authorities, true);
     free(tls->certificate_path);
     free(tls->key_path);
+    free(tls->ca_path);
     free(tls);
 }

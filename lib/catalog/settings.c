@@ -7,6 +7,8 @@
 static const struct option_spec limit_options[] = {
     {OPTION(struct limits, body_bytes, OPTION_BYTES), .fallback = "256MiB", .min = 1, .max = MAX_BODY_BYTES,
      .help = "The largest body, also after decompression. A larger one gets 413."},
+    {OPTION(struct limits, webhook_bytes, OPTION_BYTES), .fallback = "1MiB", .min = 1, .max = MAX_BODY_BYTES,
+     .help = "The largest body of a signed webhook, which is read before its caller is known."},
     {OPTION(struct limits, depth, OPTION_COUNT), .fallback = "128", .min = 1, .max = 512,
      .help = "The deepest nesting. A deeper body gets 400."},
     {OPTION(struct limits, memory_bytes, OPTION_BYTES), .fallback = "2GiB", .min = 1,
@@ -30,6 +32,8 @@ DESCRIBE_OPTIONS(limit_options, "settings.limits");
 static const struct option_spec tls_options[] = {
     {OPTION(struct tls_settings, certificate, OPTION_PATH), .help = "The certificate chain, in PEM."},
     {OPTION(struct tls_settings, key, OPTION_PATH), .help = "Its private key, in PEM and unencrypted."},
+    {OPTION(struct tls_settings, client_ca, OPTION_PATH),
+     .help = "The authorities that issue [client certificates](security.md#client-certificates), in PEM."},
     {0},
 };
 DESCRIBE_OPTIONS(tls_options, "settings.tls");
@@ -157,7 +161,7 @@ static bool read_settings(struct settings *settings, const char *path, struct er
     if (!settings->document || !secrets_expand(scope, settings->document, err) ||
         !options_read(scope, settings->document, options, settings, err))
         return false;
-    if (!settings->tls.certificate != !settings->tls.key)
+    if (!settings->tls.certificate != !settings->tls.key || (settings->tls.client_ca && !settings->tls.key))
         return option_fail(scope, "tls", err, "needs both \"certificate\" and \"key\"");
     const char *url = settings->public_url;
     if (url && strncmp(url, "http://", strlen("http://")) != 0 &&

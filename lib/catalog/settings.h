@@ -12,7 +12,7 @@
 #define MAX_BODY_BYTES (INT64_C(2) << 30)
 
 struct limits {
-    int64_t body_bytes, depth, memory_bytes, connections;
+    int64_t body_bytes, webhook_bytes, depth, memory_bytes, connections;
     int64_t header_timeout_ms, body_timeout_ms, idle_timeout_ms;
     int64_t min_body_rate;    /* bytes a second that a body must average once body_timeout has passed */
     int64_t quarantine_bytes; /* for each client; 0 is no cap */
@@ -20,6 +20,7 @@ struct limits {
 
 struct tls_settings {
     const char *certificate, *key; /* both or neither */
+    const char *client_ca;         /* NULL asks for no client certificates */
 };
 
 struct settings {

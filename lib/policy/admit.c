@@ -3,8 +3,10 @@
 #include "lib/policy/token.h"
 
 /* The first row that finds a credential judges the request. */
-static const struct authenticator *const authenticators[] = {&jwt_authenticator, &key_authenticator,
-                                                             &sender_key_authenticator};
+static const struct authenticator *const authenticators[] = {
+    &jwt_authenticator,        &key_authenticator,   &sender_key_authenticator,
+    &bearer_key_authenticator, &basic_authenticator, &certificate_authenticator,
+};
 _Static_assert(COUNT_OF(authenticators) <= MAX_AUTHENTICATORS, "an attempt has no room for them all");
 
 enum { KEYS_RETRY_AFTER_S = 5 };
@@ -16,11 +18,17 @@ static struct pace *failures_from(struct guard *guard, const struct address *add
     return &guard->failures[address_hash(address) % FAILURE_BUCKETS];
 }
 
+static bool is_from_another_site(const struct attempt *attempt)
+{
+    return slice_in_words(attempt_header(attempt, "Sec-Fetch-Site"), "cross-site same-site", slice_equal);
+}
+
 void attempt_read(struct attempt *attempt, struct arena *arena)
 {
     for (size_t i = 0; i < COUNT_OF(authenticators); i++) {
+        if (authenticators[i]->is_ambient && is_from_another_site(attempt))
+            continue;
         attempt->credentials[i] = authenticators[i]->find(attempt, arena);
-        attempt->has_credential |= attempt->credentials[i].len != 0;
         if (attempt->credentials[i].len && !authenticators[i]->is_foreign)
             break;
     }
@@ -33,26 +41,60 @@ void attempt_read(struct attempt *attempt, struct arena *arena)
     attempt->forwarded_for = slice_of(hops);
 }
 
+/* The first row from `row` on that has found a credential, or the count of rows. */
+static size_t next_found(const struct attempt *attempt, size_t row)
+{
+    while (row < COUNT_OF(authenticators) && !attempt->credentials[row].len)
+        row++;
+    return row;
+}
+
+static bool is_foreign(struct login login, size_t row)
+{
+    login.credential = login.attempt->credentials[row];
+    return authenticators[row]->is_foreign && authenticators[row]->is_foreign(&login);
+}
+
+bool attempt_has_credential(const struct attempt *attempt, const struct policy_set *policies)
+{
+    for (size_t row = 0; (row = next_found(attempt, row)) < COUNT_OF(authenticators); row++)
+        if (!authenticators[row]->is_ambient ||
+            !is_foreign((struct login){.policies = policies, .attempt = attempt}, row))
+            return true;
+    return false;
+}
+
 static struct verdict authenticate(struct login login)
 {
-    const struct authenticator *chosen = NULL;
-    for (size_t i = 0; i < COUNT_OF(authenticators); i++) {
-        if (!login.attempt->credentials[i].len)
-            continue;
-        if (chosen && !(chosen->is_foreign && chosen->is_foreign(login.policies, login.credential)))
-            break;
-        chosen = authenticators[i];
-        login.credential = login.attempt->credentials[i];
-    }
-    return chosen ? chosen->judge(&login) : (struct verdict){.refusal = "no_credential"};
+    const struct attempt *attempt = login.attempt;
+    if (attempt->signer)
+        return webhook_judge(&login);
+    size_t row = next_found(attempt, 0), other = row;
+    if (row == COUNT_OF(authenticators))
+        return (struct verdict){.refusal = "no_credential"};
+    do
+        other = next_found(attempt, other + 1);
+    while (other < COUNT_OF(authenticators) && is_foreign(login, other));
+    if (other < COUNT_OF(authenticators) && is_foreign(login, row))
+        row = other;
+    login.credential = attempt->credentials[row];
+    return authenticators[row]->judge(&login);
 }
 
 static const struct sender *sender_of(const struct attempt *attempt, const struct verdict *verdict)
 {
     if (!attempt->brings_records)
         return NULL;
-    return verdict->client && !verdict->refusal ? verdict->client->policy->sender
-                                                : sender_showing_key(attempt);
+    if (verdict->client && !verdict->refusal)
+        return verdict->sender ?: verdict->client->policy->sender;
+    return attempt->signer ? NULL : sender_showing_key(attempt);
+}
+
+size_t *guard_note_stranger(struct guard *guard, const struct attempt *attempt, struct caller *caller)
+{
+    struct address address = address_of_caller(attempt->peer, attempt->forwarded_for, &guard->proxies);
+    address_format(&address, caller->address);
+    return &guard->strangers_held[address_hash(&address) % STRANGER_BUCKETS];
 }
 
 /* Every failed login reads the same, so that it says nothing of what exists. */
@@ -95,7 +137,7 @@ enum admission guard_admit_at(struct guard *guard, const struct policy_set *poli
     *caller = (struct caller){0};
     struct address address = address_of_caller(attempt->peer, attempt->forwarded_for, &guard->proxies);
     address_format(&address, caller->address);
-    if (!attempt->has_credential) {
+    if (!attempt->signer && next_found(attempt, 0) == COUNT_OF(authenticators)) {
         caller->refusal = "no_credential";
         fail(err, ERROR_UNAUTHENTICATED, "send an API key in X-API-Key, or a token in Authorization: Bearer");
         return ADMISSION_REFUSED;

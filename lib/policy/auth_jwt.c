@@ -98,11 +98,12 @@ static const char *text_claim(const struct token *token, const char *name)
     return json_string_value(json_object_get(token->claims, name));
 }
 
-static bool is_foreign(const struct policy_set *policies, struct slice text)
+static bool is_foreign(const struct login *login)
 {
+    const struct policy_set *policies = login->policies;
     SCOPED(token_release) struct token token = {0};
     if (policies->by_issuer.count)
-        token_parse(text, &token); /* one that is refused may still name its issuer */
+        token_parse(login->credential, &token); /* one that is refused may still name its issuer */
     return !map_get(&policies->by_issuer, slice_of(text_claim(&token, "iss")));
 }
 
@@ -142,13 +143,12 @@ static struct verdict judge(const struct login *login)
     return verdict;
 }
 
-/* Another scheme, such as a proxy's Basic, is no credential of ours. */
+/* What does not even look like a token can only be a key, or a guess at one. */
 static struct slice find(const struct attempt *attempt, struct arena *arena)
 {
     (void)arena;
-    struct slice rest = attempt_header(attempt, "Authorization"), scheme;
-    bool is_bearer = slice_split(&rest, ' ', &scheme) && slice_equal_nocase(scheme, SLICE("Bearer"));
-    return is_bearer ? slice_trim(rest) : SLICE("");
+    struct slice value = attempt_authorization(attempt, SLICE("Bearer"));
+    return slice_starts_with(value, SLICE("eyJ")) || memchr(value.ptr, '.', value.len) ? value : SLICE("");
 }
 
 const struct authenticator jwt_authenticator = {.find = find, .is_foreign = is_foreign, .judge = judge};

@@ -1,4 +1,5 @@
 /* API keys. */
+#include "lib/base/encode.h"
 #include "lib/policy/guard_private.h"
 
 /* Senders paste base64 keys into URLs unescaped, where a "+" reads as a space. No key holds a space. */
@@ -49,6 +50,38 @@ static struct verdict judge(const struct login *login)
 }
 
 const struct authenticator key_authenticator = {.find = find, .judge = judge};
+
+/* A key in the Authorization header, which proxies use too. */
+
+static bool is_unknown(const struct login *login)
+{
+    struct digest hash = sha256(login->credential);
+    return !map_get(&login->policies->by_key, digest_slice(&hash));
+}
+
+static struct slice find_bearer(const struct attempt *attempt, struct arena *arena)
+{
+    (void)arena;
+    return attempt_authorization(attempt, SLICE("Bearer"));
+}
+
+/* The password, whoever the user is; or the user where there is none, as with `curl -u KEY:`. */
+static struct slice find_basic(const struct attempt *attempt, struct arena *arena)
+{
+    SCOPED(buf_release) struct buf pair = {0};
+    if (!base64_decode(&pair, attempt_authorization(attempt, SLICE("Basic"))))
+        return SLICE("");
+    struct slice password = buf_slice(&pair), user;
+    if (!slice_split(&password, ':', &user))
+        return SLICE("");
+    struct slice key = slice_trim(password.len ? password : user);
+    return (struct slice){arena_text(arena, key), key.len};
+}
+
+const struct authenticator bearer_key_authenticator = {
+    .find = find_bearer, .is_foreign = is_unknown, .judge = judge};
+const struct authenticator basic_authenticator = {
+    .find = find_basic, .is_foreign = is_unknown, .is_ambient = true, .judge = judge};
 
 /* A key in a sender's own place. */
 

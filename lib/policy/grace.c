@@ -107,6 +107,25 @@ static bool rule_remains(const struct remains *remains, const json_t *entry, con
            slice_equal(now.key.material, rule->key.material);
 }
 
+static bool certificate_remains(const struct remains *remains, const json_t *entry,
+                                const struct api_key *certificate)
+{
+    json_t *expanded = still_has(remains, entry) ? expand_again(&remains->scope, entry) : NULL;
+    struct api_key now;
+    struct error ignored;
+    return expanded && certificate_read(&remains->scope, expanded, certificate->id, &now, &ignored) &&
+           digest_equal(&now.hash, &certificate->hash);
+}
+
+static bool webhook_remains(const struct remains *remains, const json_t *entry, const struct webhook *webhook)
+{
+    json_t *expanded = still_has(remains, entry) ? expand_again(&remains->scope, entry) : NULL;
+    struct webhook now;
+    struct error ignored;
+    return expanded && webhook_read(&remains->scope, expanded, webhook->id, &now, &ignored) &&
+           slice_equal(now.key, webhook->key);
+}
+
 static void keep_credentials(const struct remains *remains, const json_t *written, struct policy *kept)
 {
     const struct policy *whole = kept->whole;
@@ -118,6 +137,16 @@ static void keep_credentials(const struct remains *remains, const json_t *writte
     for (size_t i = 0; i < whole->rule_count; i++)
         if (rule_remains(remains, json_array_get(json_object_get(written, "jwt"), i), &whole->rules[i]))
             kept->rules[kept->rule_count++] = whole->rules[i];
+    kept->certificates = arena_alloc(&kept->arena, whole->certificate_count * sizeof *kept->certificates);
+    for (size_t i = 0; i < whole->certificate_count; i++)
+        if (certificate_remains(remains, json_array_get(json_object_get(written, "certificates"), i),
+                                &whole->certificates[i]))
+            kept->certificates[kept->certificate_count++] = whole->certificates[i];
+    kept->webhooks = arena_alloc(&kept->arena, whole->webhook_count * sizeof *kept->webhooks);
+    for (size_t i = 0; i < whole->webhook_count; i++)
+        if (webhook_remains(remains, json_array_get(json_object_get(written, "webhooks"), i),
+                            &whole->webhooks[i]))
+            kept->webhooks[kept->webhook_count++] = whole->webhooks[i];
 }
 
 static void keep_rights(const struct remains *remains, struct policy *kept)

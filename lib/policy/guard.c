@@ -106,6 +106,21 @@ static void adopt_rules(struct guard *guard, struct client *client, uint64_t edi
     }
 }
 
+static void adopt_other_credentials(struct guard *guard, struct client *client, struct arena *arena)
+{
+    const struct policy *policy = client->policy;
+    struct slice name = slice_of(policy->name);
+    client->certificate_uses =
+        arena_alloc(arena, policy->certificate_count * sizeof *client->certificate_uses);
+    for (size_t i = 0; i < policy->certificate_count; i++)
+        client->certificate_uses[i] = accounts_last_use(
+            guard->accounts, hmac_sha256(name, digest_slice(&policy->certificates[i].hash)));
+    client->webhook_uses = arena_alloc(arena, policy->webhook_count * sizeof *client->webhook_uses);
+    for (size_t i = 0; i < policy->webhook_count; i++)
+        client->webhook_uses[i] =
+            accounts_last_use(guard->accounts, hmac_sha256(name, policy->webhooks[i].key));
+}
+
 /* A name that appears is a new client's, unless it comes with a key that was in use under that name: then
  * its file was only broken, or away for a while. */
 static void note_arrival(struct guard *guard, const struct client *client, uint64_t edition)
@@ -113,6 +128,10 @@ static void note_arrival(struct guard *guard, const struct client *client, uint6
     bool is_known = !guard->edition || client->account->edition == guard->edition;
     for (size_t i = 0; i < client->policy->key_count; i++)
         is_known |= client->uses[i]->time_s != 0;
+    for (size_t i = 0; i < client->policy->certificate_count; i++)
+        is_known |= client->certificate_uses[i]->time_s != 0;
+    for (size_t i = 0; i < client->policy->webhook_count; i++)
+        is_known |= client->webhook_uses[i]->time_s != 0;
     if (!is_known)
         account_begin_anew(client->account, clock_now_ms());
     client->account->edition = edition;
@@ -137,6 +156,7 @@ void guard_adopt(struct guard *guard, struct policy_set *policies)
         client->feeds = arena_alloc(&policies->arena, policy->rule_count * sizeof *client->feeds);
         adopt_keys(guard, client);
         adopt_rules(guard, client, policies->serial);
+        adopt_other_credentials(guard, client, &policies->arena);
         note_arrival(guard, client, policies->serial);
     }
     guard->edition = policies->serial;
@@ -158,6 +178,16 @@ static json_t *describe_key(const struct api_key *key, const struct last_use *us
                      "last_used", describe_time(use->time_s * SECOND_MS));
 }
 
+/* The list is made with its first entry. */
+static void describe_other(json_t *description, const char *list, const char *id, const struct last_use *use)
+{
+    if (!json_object_get(description, list))
+        json_object_set_new(description, list, json_array());
+    json_array_append_new(
+        json_object_get(description, list),
+        json_pack("{ss so}", "id", id, "last_used", describe_time(use->time_s * SECOND_MS)));
+}
+
 json_t *guard_describe(struct guard *guard, const struct client *client)
 {
     (void)guard;
@@ -175,6 +205,10 @@ json_t *guard_describe(struct guard *guard, const struct client *client)
     json_t *description = json_pack("{ss sb sb so so so}", "client", policy->name, "admin", policy->admin,
                                     "suspended", client_is_suspended(client, now), "grants",
                                     policy_describe_grants(policy), "keys", keys, "jwt", rules);
+    for (size_t i = 0; i < policy->certificate_count; i++)
+        describe_other(description, "certificates", policy->certificates[i].id, client->certificate_uses[i]);
+    for (size_t i = 0; i < policy->webhook_count; i++)
+        describe_other(description, "webhooks", policy->webhooks[i].id, client->webhook_uses[i]);
     if (policy->records_per_day)
         json_object_set_new(description, "quota",
                             json_pack("{sI sI}", "records_per_day", (json_int_t)policy->records_per_day,

@@ -29,21 +29,36 @@ void guard_adopt(struct guard *guard, struct policy_set *policies);
 
 enum { MAX_AUTHENTICATORS = 8 };
 
+/* One that the caller has shown that it holds the key of. */
+struct client_certificate {
+    struct digest sha256;
+    bool is_trusted;     /* by tls.client_ca, and now */
+    const char *subject; /* as RFC 4514 writes it */
+};
+
 /* What a request's head says of its caller. The server fills in the first part. */
 struct attempt {
     struct fields headers, query;
     const struct sockaddr *peer;
     bool may_wait;
-    bool brings_records; /* only then does a client's sender count */
+    bool brings_records;                          /* only then does a client's sender count */
+    const struct client_certificate *certificate; /* may be NULL */
+
+    /* Of a signed webhook, which is judged by these and the headers alone. Otherwise `signer` is NULL. */
+    const char *signer;
+    struct slice body;
 
     /* From attempt_read(). */
-    bool has_credential;
     struct slice credentials[MAX_AUTHENTICATORS]; /* what each authenticator found */
     struct slice forwarded_for;                   /* every X-Forwarded-For, joined by commas */
 };
 
 /* Finds the credentials, and judges none. They last as long as the fields and the arena. */
 void attempt_read(struct attempt *attempt, struct arena *arena);
+
+/* False also if all it shows is a password or a certificate that no policy has, which may be meant for a
+ * proxy. */
+bool attempt_has_credential(const struct attempt *attempt, const struct policy_set *policies);
 
 enum { ALLOWANCE_SIZE = 128 };
 
@@ -78,6 +93,14 @@ enum admission guard_admit(struct guard *guard, const struct policy_set *policie
  * them. A token is not held to have expired meanwhile, and the rate is not charged. Never blocks. */
 bool guard_confirm(struct guard *guard, const struct policy_set *policies, const struct attempt *attempt,
                    int64_t admitted_ms, struct caller *caller, struct error *err);
+
+/* For a caller who is not known yet: fills in its address, and gives the total of what that address holds,
+ * for reservation_assign(). */
+size_t *guard_note_stranger(struct guard *guard, const struct attempt *attempt, struct caller *caller);
+
+/* The answer to a signer's CHALLENGE_HEADER, in the arena; NULL if there is none. It needs no signature. */
+const char *guard_answer_challenge(const struct policy_set *policies, const struct attempt *attempt,
+                                   struct arena *arena);
 
 /* Takes records from the day's quota, and gives back those that did not land. Only a fleet has to wait,
  * and only now and then. Refusal is ERROR_THROTTLED, ERROR_TOO_LARGE for more than a whole day allows, or

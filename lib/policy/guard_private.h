@@ -5,7 +5,7 @@
 #include "lib/policy/policy_private.h"
 #include "lib/policy/shares.h"
 
-enum { FAILURE_BUCKETS = 1 << 14 };
+enum { FAILURE_BUCKETS = 1 << 14, STRANGER_BUCKETS = 1 << 10 };
 
 struct guard {
     struct arena arena;
@@ -22,6 +22,7 @@ struct guard {
 
     /* Failed logins, by a hash of the address. A collision costs little, as no good credential is refused. */
     struct pace failures[FAILURE_BUCKETS];
+    size_t strangers_held[STRANGER_BUCKETS]; /* likewise by address */
 };
 
 /* Both clocks, read once for a request. */
@@ -59,8 +60,9 @@ struct verdict {
     const struct client *client; /* these three are known for a genuine one, even if it has expired */
     const char *key_id;
     struct last_use *use;
-    bool must_wait;  /* no verdict yet */
-    bool lacks_keys; /* none is possible: the issuer's keys cannot be fetched now */
+    const struct sender *sender; /* if the credential says which; otherwise the policy does */
+    bool must_wait;              /* no verdict yet */
+    bool lacks_keys;             /* none is possible: the issuer's keys cannot be fetched now */
 };
 
 /* One credential, put to its authenticator. */
@@ -82,14 +84,21 @@ struct authenticator {
     struct slice (*find)(const struct attempt *attempt, struct arena *arena);
 
     /* Optional. A proxy in front may add a credential of its own, which says nothing about the caller. If
-     * this says so, a later row's credential is judged instead, where there is one. */
-    bool (*is_foreign)(const struct policy_set *policies, struct slice credential);
+     * this says so, a later row's credential that is not foreign is judged instead, where there is one. */
+    bool (*is_foreign)(const struct login *login);
+
+    /* A browser shows it unasked, so it counts for nothing in a request that another site has caused. */
+    bool is_ambient;
 
     /* Blocks only if `may_wait`. */
     struct verdict (*judge)(const struct login *login);
 };
 
-extern const struct authenticator jwt_authenticator, key_authenticator, sender_key_authenticator;
+extern const struct authenticator jwt_authenticator, key_authenticator, sender_key_authenticator,
+    bearer_key_authenticator, basic_authenticator, certificate_authenticator;
+
+/* For an attempt with a signer. */
+struct verdict webhook_judge(const struct login *login);
 
 /* The sender in whose own place the request shows a key, or NULL. */
 const struct sender *sender_showing_key(const struct attempt *attempt);
@@ -98,6 +107,14 @@ const struct sender *sender_showing_key(const struct attempt *attempt);
 static inline struct slice attempt_header(const struct attempt *attempt, const char *name)
 {
     return slice_trim(slice_of(fields_find(attempt->headers, name, strcasecmp)));
+}
+
+/* What follows the scheme in the Authorization header; empty for another scheme. */
+static inline struct slice attempt_authorization(const struct attempt *attempt, struct slice scheme)
+{
+    struct slice rest = attempt_header(attempt, "Authorization"), first;
+    return slice_split(&rest, ' ', &first) && slice_equal_nocase(first, scheme) ? slice_trim(rest)
+                                                                                : SLICE("");
 }
 
 /* guard_admit() and guard_take_quota(), at a given time. */

@@ -314,18 +314,31 @@ static void load_clients(struct loader *loader)
     }
 }
 
-static void index_key(struct loader *loader, const struct client *client, const struct api_key *key)
+static void index_key(struct loader *loader, struct map *index, const char *kind, const struct client *client,
+                      const struct api_key *key)
 {
-    struct key_holder *holder = map_get(&loader->set->by_key, digest_slice(&key->hash));
+    struct key_holder *holder = map_get(index, digest_slice(&key->hash));
     if (holder) {
         holder->contested = true;
-        report_error(loader->reporter, "%s: key %s is also key %s of %s, so it works for neither",
-                     client->policy->path, key->id, holder->key->id, holder->client->policy->path);
+        report_error(loader->reporter, "%s: %s %s is also %s %s of %s, so it works for neither",
+                     client->policy->path, kind, key->id, kind, holder->key->id,
+                     holder->client->policy->path);
         return;
     }
     holder = arena_alloc(&loader->set->arena, sizeof *holder);
     *holder = (struct key_holder){.client = client, .key = key};
-    map_put(&loader->set->by_key, digest_slice(&key->hash), holder);
+    map_put(index, digest_slice(&key->hash), holder);
+}
+
+static struct digest digest_of(const struct policy_set *set)
+{
+    EVP_MD_CTX *sum = sha256_begin();
+    for (const struct client *client = set->clients; client < set->clients + set->count; client++) {
+        sha256_add(sum, slice_of(client->policy->name));
+        sha256_add(sum, client->suspend_at_ms == NEVER ? SLICE(" good ") : SLICE(" broken "));
+        sha256_add(sum, digest_slice(&client->policy->version));
+    }
+    return sha256_end(sum);
 }
 
 struct policy_set *policy_set_load(const char *folder, const struct policy_set *previous,
@@ -337,9 +350,13 @@ struct policy_set *policy_set_load(const char *folder, const struct policy_set *
     set->retry_at_ms = NEVER;
     struct loader loader = {set, previous, folder, reporter};
     load_clients(&loader);
-    for (const struct client *client = set->clients; client < set->clients + set->count; client++)
+    for (const struct client *client = set->clients; client < set->clients + set->count; client++) {
         for (size_t i = 0; i < client->policy->key_count; i++)
-            index_key(&loader, client, &client->policy->keys[i]);
+            index_key(&loader, &set->by_key, "key", client, &client->policy->keys[i]);
+        for (size_t i = 0; i < client->policy->certificate_count; i++)
+            index_key(&loader, &set->by_certificate, "certificate", client, &client->policy->certificates[i]);
+    }
+    set->digest = digest_of(set);
     /* The rules for any subject go first, as they are the tail of every subject's list. */
     index_some(set, false, reporter);
     index_some(set, true, reporter);
@@ -362,6 +379,7 @@ void policy_set_unref(struct policy_set *set)
         policy_release(&set->clients[i].policy);
     map_release(&set->by_name);
     map_release(&set->by_key);
+    map_release(&set->by_certificate);
     map_release(&set->by_issuer);
     arena_release(&set->arena);
     free(set);
@@ -369,13 +387,7 @@ void policy_set_unref(struct policy_set *set)
 
 struct digest policy_set_digest(const struct policy_set *set)
 {
-    EVP_MD_CTX *sum = sha256_begin();
-    for (const struct client *client = set->clients; client < set->clients + set->count; client++) {
-        sha256_add(sum, slice_of(client->policy->name));
-        sha256_add(sum, client->suspend_at_ms == NEVER ? SLICE(" good ") : SLICE(" broken "));
-        sha256_add(sum, digest_slice(&client->policy->version));
-    }
-    return sha256_end(sum);
+    return set->digest;
 }
 
 size_t policy_set_count(const struct policy_set *set)

@@ -6,6 +6,7 @@
 #include "lib/base/name.h"
 #include "lib/config/document.h"
 #include "lib/policy/policy.h"
+#include "lib/policy/subject.h"
 
 static const char *const grant_names[] = {"write", "read", "download"}; /* in the order of their bits */
 
@@ -24,6 +25,22 @@ static const struct option_spec key_options[] = {
     {0},
 };
 DESCRIBE_OPTIONS(key_options, "policy.keys.[]");
+
+struct certificate_form {
+    const char *id, *subject, *sha256;
+};
+
+static const struct option_spec certificate_options[] = {
+    {OPTION(struct certificate_form, subject, OPTION_STRING),
+     .help =
+         "The whole subject, such as `CN=acme,O=Acme`. It goes on working when the certificate is renewed."},
+    {OPTION(struct certificate_form, sha256, OPTION_STRING),
+     .help = "In place of that, one certificate's fingerprint."},
+    {OPTION(struct certificate_form, id, OPTION_STRING),
+     .help = "The entry's name in the log and in `key list`."},
+    {0},
+};
+DESCRIBE_OPTIONS(certificate_options, "policy.certificates.[]");
 
 struct rate_form {
     json_t *per_second; /* may be a fraction */
@@ -48,7 +65,7 @@ static const struct option_spec quota_options[] = {
 DESCRIBE_OPTIONS(quota_options, "policy.quota");
 
 struct policy_form {
-    json_t *keys, *jwt, *grants, *rate, *quota;
+    json_t *keys, *jwt, *certificates, *webhooks, *grants, *rate, *quota;
     const char *sender;
     int64_t created;
     bool admin;
@@ -59,6 +76,10 @@ static const struct option_spec policy_options[] = {
     {OPTION(struct policy_form, keys, OPTION_JSON),
      .help = "The client's API keys, which `landfall key` writes."},
     {OPTION(struct policy_form, jwt, OPTION_JSON), .help = "Rules that say which tokens are this client's."},
+    {OPTION(struct policy_form, certificates, OPTION_JSON),
+     .help = "Which of the certificates that `tls.client_ca` has issued are this client's."},
+    {OPTION(struct policy_form, webhooks, OPTION_JSON),
+     .help = "The secrets with which it may sign what it posts to `/hooks/{client}/{table}`."},
     {OPTION(struct policy_form, sender, OPTION_STRING),
      .help = "The [kind of sender](senders.md) whose protocol `POST /api/{table}` speaks for this client."},
     {OPTION(struct policy_form, grants, OPTION_OBJECT),
@@ -114,6 +135,68 @@ static bool read_rules(const struct option_scope *scope, json_t *list, struct po
         const char *place = arena_printf(scope->arena, "jwt[%zu]", i);
         struct option_scope inner = option_scope_enter(scope, place);
         if (!token_rule_read(&inner, json_array_get(list, i), place, &policy->rules[i], err))
+            return false;
+    }
+    return true;
+}
+
+/* As `openssl x509 -fingerprint -sha256` prints it, or only the digits. */
+static bool read_fingerprint(const char *text, struct digest *out)
+{
+    SCOPED(buf_release) struct buf hash = {0};
+    const char *label_end = strchr(text, '=');
+    for (struct slice rest = slice_trim(slice_of(label_end ? label_end + 1 : text)), digits;
+         slice_split(&rest, ':', &digits);)
+        if (!hex_decode(&hash, digits))
+            return false;
+    return hash.len == sizeof out->bytes && memcpy(out->bytes, hash.ptr, hash.len);
+}
+
+bool certificate_read(const struct option_scope *scope, json_t *entry, const char *place, struct api_key *out,
+                      struct error *err)
+{
+    struct certificate_form form = {place};
+    if (!options_read(scope, entry, certificate_options, &form, err))
+        return false;
+    *out = (struct api_key){form.id, .expires_ms = NEVER};
+    if (!form.subject == !form.sha256)
+        return option_fail(scope, NULL, err, "needs exactly one of \"subject\" and \"sha256\"");
+    if (form.subject)
+        return subject_digest(slice_trim(slice_of(form.subject)), &out->hash) ||
+               option_fail(scope, "subject", err,
+                           "must be a whole subject, such as \"CN=acme\" or \"CN=acme,O=Acme\\\\, Inc.\"");
+    return read_fingerprint(form.sha256, &out->hash) ||
+           option_fail(scope, "sha256", err, "must be the certificate's SHA-256, as 64 hexadecimal digits");
+}
+
+static bool read_certificates(const struct option_scope *scope, json_t *list, struct policy *policy,
+                              struct error *err)
+{
+    if (list && !json_is_array(list))
+        return option_fail(scope, "certificates", err, "must be a list");
+    policy->certificate_count = json_array_size(list);
+    policy->certificates =
+        arena_alloc(scope->arena, policy->certificate_count * sizeof *policy->certificates);
+    for (size_t i = 0; i < policy->certificate_count; i++) {
+        const char *place = arena_printf(scope->arena, "certificates[%zu]", i);
+        struct option_scope inner = option_scope_enter(scope, place);
+        if (!certificate_read(&inner, json_array_get(list, i), place, &policy->certificates[i], err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_webhooks(const struct option_scope *scope, json_t *list, struct policy *policy,
+                          struct error *err)
+{
+    if (list && !json_is_array(list))
+        return option_fail(scope, "webhooks", err, "must be a list");
+    policy->webhook_count = json_array_size(list);
+    policy->webhooks = arena_alloc(scope->arena, policy->webhook_count * sizeof *policy->webhooks);
+    for (size_t i = 0; i < policy->webhook_count; i++) {
+        const char *place = arena_printf(scope->arena, "webhooks[%zu]", i);
+        struct option_scope inner = option_scope_enter(scope, place);
+        if (!webhook_read(&inner, json_array_get(list, i), place, &policy->webhooks[i], err))
             return false;
     }
     return true;
@@ -211,7 +294,8 @@ static bool read_sections(const struct option_scope *scope, json_t *document, st
     policy->limits_addresses = json_object_get(document, "allow_ips");
     struct option_scope quota = option_scope_enter(scope, "quota");
     return read_keys(scope, form.keys, policy, err) && read_rules(scope, form.jwt, policy, err) &&
-           read_grants(scope, form.grants, policy, err) &&
+           read_certificates(scope, form.certificates, policy, err) &&
+           read_webhooks(scope, form.webhooks, policy, err) && read_grants(scope, form.grants, policy, err) &&
            (!form.sender || read_sender(scope, form.sender, policy, err)) &&
            networks_read(scope, "allow_ips", form.allow_ips, &policy->allow_ips, err) &&
            (!form.rate || read_rate(scope, form.rate, &policy->rate, err)) &&

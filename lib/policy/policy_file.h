@@ -6,7 +6,7 @@
 #include "lib/policy/address.h"
 #include "lib/policy/pace.h"
 #include "lib/policy/token_rule.h"
-#include "lib/sender/sender.h"
+#include "lib/sender/webhook.h"
 
 #define NEVER INT64_MAX
 
@@ -26,6 +26,10 @@ struct policy {
     size_t key_count;
     struct token_rule *rules;
     size_t rule_count;
+    struct api_key *certificates; /* each by its hash, or by that from subject_digest(); with no dates */
+    size_t certificate_count;
+    struct webhook *webhooks;
+    size_t webhook_count;
 
     const struct sender *sender; /* NULL for a client that speaks the gateway's own protocol */
     int64_t created_ms;          /* 0 when unset */
@@ -45,6 +49,10 @@ struct policy {
 /* Reads `document`, the content of the file at `path`, with its secrets in place. Errors are
  * ERROR_CONFIG. Ownership: policy_release() the result. */
 struct policy *policy_read(const char *name, const char *path, json_t *document, struct error *err);
+
+/* One entry of "certificates". `place` is its name if it has no "id". */
+bool certificate_read(const struct option_scope *scope, json_t *entry, const char *place, struct api_key *out,
+                      struct error *err);
 
 struct policy *policy_ref(struct policy *policy);
 void policy_release(struct policy **policy); /* for SCOPED(); NULL is fine */

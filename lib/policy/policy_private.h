@@ -13,7 +13,8 @@ struct client {
 
     /* From guard_adopt(). */
     struct account *account;
-    struct last_use **uses;  /* one for each key, and then one for each token rule */
+    struct last_use **uses; /* one for each key, and then one for each token rule */
+    struct last_use **certificate_uses, **webhook_uses;
     struct key_feed **feeds; /* one for each token rule; NULL where it has its own key */
 };
 
@@ -37,10 +38,12 @@ struct issuer {
 struct policy_set {
     struct client *clients;
     size_t count;
-    struct map by_name;   /* -> struct client */
-    struct map by_key;    /* a key's hash -> struct key_holder */
-    struct map by_issuer; /* -> struct issuer */
-    uint64_t serial;      /* no two sets of one process share it */
+    struct map by_name;        /* -> struct client */
+    struct map by_key;         /* a key's hash -> struct key_holder */
+    struct map by_certificate; /* the same for a certificate's, or its subject's */
+    struct map by_issuer;      /* -> struct issuer */
+    struct digest digest;
+    uint64_t serial; /* no two sets of one process share it */
 
     struct named_file *named_files;
     int64_t retry_at_ms; /* on the steady clock; NEVER unless a read failed */

@@ -1,1 +1,1 @@
-sources += files('sender.c')
+sources += files('form.c', 'sender.c', 'signature.c', 'webhook.c')

@@ -1,6 +1,7 @@
 #include "lib/sender/sender.h"
 
 #include "lib/record/reader.h"
+#include "lib/sender/webhook.h"
 
 enum { MAX_DEPTH = 512 };
 
@@ -14,7 +15,8 @@ const struct sender *sender_named(const char *name)
     for (const struct sender *const *sender = senders; name && *sender; sender++)
         if (strcmp((*sender)->name, name) == 0)
             return *sender;
-    return NULL;
+    const struct scheme *scheme = name ? scheme_named(name) : NULL;
+    return scheme ? &scheme->sender : NULL;
 }
 
 struct slice first_header(struct fields headers, const char *names)

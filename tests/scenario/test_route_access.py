@@ -40,6 +40,7 @@ ROUTES = {
     "GET /api/{table}/statistics": ({"read", "admin"}, 200),
     "GET /api/{table}/files": ({"download", "admin"}, 200),
     "GET /api/{table}/files/{name...}": ({"download", "admin"}, 404),
+    "POST /hooks/{client}/{table}": (ANYONE, 401),  # only a signature opens it
     "GET /healthz": (ANYONE, 200),
     "GET /readyz": (ANYONE, 200),
     "GET /metrics": (ADMIN, 200),
@@ -64,7 +65,7 @@ METRICS_ROUTES = ["GET /metrics"]
 
 
 def request_for(route):
-    return re.sub(r"\{name.*?\}", "missing", route.replace("{table}", "meal")).split()
+    return re.sub(r"\{(name|client).*?\}", "missing", route.replace("{table}", "meal")).split()
 
 
 def test_every_route_of_the_server_has_a_row_here():
