@@ -9,6 +9,7 @@ struct idempotency {
     struct key_keeper keeper;
     struct sink *const *sinks;
     size_t sink_count;
+    bool has_buffer;
     struct state *state;
     struct key_store *key_store;
     pthread_mutex_t mutex;
@@ -17,8 +18,9 @@ struct idempotency {
 
 struct hold {
     struct digest key;
-    struct uuid session; /* empty unless the key is claimed in a fleet */
-    unsigned jobs;
+    struct uuid session;              /* empty unless the key is claimed in a fleet */
+    const struct key_store_job *find; /* the holder's, which may be reused for its later jobs */
+    bool has_stored;
 };
 
 /* A key tag is this, then an answer that ends in a NUL. The answer is empty unless the log that has the
@@ -71,7 +73,7 @@ static void note_key_tag(struct key_keeper *keeper, const char *sink, const stru
     entry.held_by = sink;
     LOCKED(&keys->mutex);
     struct hold *hold = map_get(&keys->in_flight, digest_slice(&entry.key));
-    if (entry.answer && hold && hold->jobs == 1) { /* only the find, so no plan was saved */
+    if (entry.answer && hold && !hold->has_stored && !(hold->find && hold->find->found)) {
         key_store_note(keys->key_store, KEY_STORE_FINISH, &entry, &hold->session);
         hold->session = (struct uuid){0};
     } else {
@@ -111,9 +113,11 @@ struct idempotency *idempotency_open(struct state *state, int64_t ttl_ms, struct
     keys->sinks = sinks;
     keys->sink_count = sink_count;
     keys->key_store = key_store;
-    for (size_t i = 0; i < sink_count; i++)
+    for (size_t i = 0; i < sink_count; i++) {
+        keys->has_buffer |= sinks[i]->wrapped != NULL;
         if (sinks[i]->wrapped)
             buffer_keep_keys(sinks[i], &keys->keeper);
+    }
     return keys;
 }
 
@@ -181,10 +185,17 @@ bool idempotency_check_hold(struct idempotency *keys, const struct digest *key, 
            fail(err, ERROR_UNAVAILABLE, KEY_LEASE_LOST);
 }
 
+bool idempotency_is_new(struct idempotency *keys, const struct digest *key)
+{
+    /* A buffer's lock is what keeps a second server out of the state folder. */
+    return keys->has_buffer && key_store_lacks(keys->key_store, key);
+}
+
 void idempotency_submit(struct idempotency *keys, struct key_store_job *job)
 {
     struct hold *hold = hold_of(keys, &job->entry.key);
-    hold->jobs++;
+    hold->find = hold->find ?: job;
+    hold->has_stored |= job->action != KEY_STORE_FIND;
     job->session = keys->state->fleet ? &hold->session : NULL;
     key_store_submit(keys->key_store, job);
 }

@@ -23,6 +23,9 @@ void idempotency_release(struct idempotency *keys, const struct digest *key);
 /* For the holder, before it writes: fails if another replica may have taken the key. Never blocks. */
 bool idempotency_check_hold(struct idempotency *keys, const struct digest *key, struct error *err);
 
+/* For the holder: whether KEY_STORE_FIND is known to be needless. Never blocks. */
+bool idempotency_is_new(struct idempotency *keys, const struct digest *key);
+
 /* For the holder of the job's key. Never blocks. */
 void idempotency_submit(struct idempotency *keys, struct key_store_job *job);
 

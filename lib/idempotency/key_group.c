@@ -535,8 +535,7 @@ static bool add_rows(struct transaction *work, const struct key_store_job **jobs
         list_row(&rows, &row->key, row, work->now_ms);
     }
     group->unpurged += rows.count;
-    return db_list_run(group->db, "INSERT INTO keys ", &rows, " ON CONFLICT DO NOTHING", err) &&
-           (size_t)db_changes(group->db) == rows.count;
+    return db_list_queue(group->db, "INSERT INTO keys ", &rows, "", err);
 }
 
 /* Deleting a claim locks its key just as well. */

@@ -6,6 +6,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/map.h"
 #include "lib/base/thread.h"
+#include "lib/idempotency/key_filter.h"
 #include "lib/idempotency/key_group.h"
 #include "lib/state/lease.h"
 
@@ -39,18 +40,30 @@ struct job_list {
     struct key_store_job *first, *last;
 };
 
+/* Of KEY_STORE_FINISH jobs. */
+struct batch {
+    struct job_list jobs;
+    struct map keys;
+    bool is_saved;
+};
+
 struct key_store {
     struct state *state;
     pthread_t thread;
     _Atomic size_t unsaved; /* notes, other than releases */
+    struct key_filter filter;
 
     /* The thread's. */
     struct key_group group;
-    struct job_list owed;     /* notes whose commit failed */
-    struct job_list waiting;  /* finds that met another replica's claim */
-    struct job_list gathered; /* of KEY_STORE_FINISH */
-    struct map gathered_keys;
+    struct job_list owed;    /* notes whose commit failed */
+    struct job_list waiting; /* finds that met another replica's claim */
+    struct batch gathered;
     int64_t gathered_until_ms, reconnect_ms;
+
+    /* Under load, a fleet's batches are saved beside the finds. These are the saver's until it is joined. */
+    pthread_t saver;
+    struct batch saving;
+    struct key_group saver_group;
 
     pthread_mutex_t mutex;
     pthread_cond_t changed;
@@ -191,45 +204,104 @@ static bool commit_group(struct key_store *key_store, struct key_store_job *jobs
     return false;
 }
 
-/* Takes the finished requests out of `jobs`. Returns whether those gathered must be saved before the rest. */
+/* Takes the finished requests out of `jobs`. Returns whether one of the rest must wait until they are saved.
+ */
 static bool gather(struct key_store *key_store, struct job_list *jobs)
 {
-    int64_t now_ms = clock_steady_ms();
-    if (!key_store->gathered.first)
-        key_store->gathered_until_ms = now_ms + (key_store->state->fleet ? GATHER_IN_FLEET_MS : GATHER_MS);
-    bool is_due = !jobs->first || now_ms >= key_store->gathered_until_ms;
+    struct batch *gathered = &key_store->gathered;
+    if (!gathered->jobs.first)
+        key_store->gathered_until_ms =
+            clock_steady_ms() + (key_store->state->fleet ? GATHER_IN_FLEET_MS : GATHER_MS);
+    bool is_awaited = false;
     struct key_store_job *job = jobs->first;
     jobs->first = NULL;
     for (struct key_store_job *next; job; job = next) {
         next = job->next;
         struct slice key = digest_slice(&job->entry.key);
-        bool is_gathered = job->action == KEY_STORE_FINISH;
-        append(is_gathered ? &key_store->gathered : jobs, job);
-        if (is_gathered)
-            map_put(&key_store->gathered_keys, key, job);
+        append(job->action == KEY_STORE_FINISH ? &gathered->jobs : jobs, job);
+        if (job->action == KEY_STORE_FINISH)
+            map_put(&gathered->keys, key, job);
         else
-            is_due |= job->action == KEY_STORE_WAIT || map_get(&key_store->gathered_keys, key);
+            is_awaited |= job->action == KEY_STORE_WAIT || map_get(&gathered->keys, key) ||
+                          map_get(&key_store->saving.keys, key);
     }
-    return key_store->gathered.first && (is_due || key_store->gathered_keys.count >= MAX_GATHERED);
+    return is_awaited;
 }
 
-/* Those that cannot go the short way are owed. */
-static void save_gathered(struct key_store *key_store)
+/* Those that could not go the short way are owed. */
+static void settle_batch(struct key_store *key_store, struct batch *batch)
 {
-    map_release(&key_store->gathered_keys);
-    key_store->gathered_keys = (struct map){0};
-    if (!key_store->owed.first && connect_db(key_store, &(struct error){0}) &&
-        key_group_add(&key_store->group, key_store->gathered.first)) {
-        finish(key_store, key_store->gathered.first, NULL);
-        key_store->gathered.first = NULL;
+    map_release(&batch->keys);
+    if (batch->is_saved)
+        finish(key_store, batch->jobs.first, NULL);
+    else
+        move_all(&key_store->owed, &batch->jobs);
+    *batch = (struct batch){0};
+}
+
+static void *run_saver(void *argument)
+{
+    struct key_store *key_store = argument;
+    struct key_group *group = &key_store->saver_group;
+    key_store->saving.is_saved =
+        state_reconnect(key_store->state, &key_store_db, &group->db, &(struct error){0}) &&
+        key_group_add(group, key_store->saving.jobs.first);
+    return NULL;
+}
+
+static void save_gathered(struct key_store *key_store, bool is_urgent)
+{
+    struct batch *gathered = &key_store->gathered, *saving = &key_store->saving;
+    if (saving->jobs.first) {
+        if ((is_urgent ? pthread_join : pthread_tryjoin_np)(key_store->saver, NULL) != 0)
+            return;
+        settle_batch(key_store, saving);
     }
-    move_all(&key_store->owed, &key_store->gathered);
+    if (!gathered->jobs.first || !(is_urgent || clock_steady_ms() >= key_store->gathered_until_ms ||
+                                   gathered->keys.count >= MAX_GATHERED))
+        return;
+    if (key_store->state->fleet && !is_urgent) {
+        struct key_group *group = &key_store->saver_group;
+        group->replica = key_store->group.replica;
+        group->session = key_store->group.session;
+        group->database_ms = key_store->group.database_ms;
+        *saving = *gathered;
+        *gathered = (struct batch){0};
+        key_store->saver = thread_start("key-saver", run_saver, key_store);
+        return;
+    }
+    gathered->is_saved = !key_store->owed.first && connect_db(key_store, &(struct error){0}) &&
+                         key_group_add(&key_store->group, gathered->jobs.first);
+    settle_batch(key_store, gathered);
+}
+
+/* While the database fails there is no filter, so that requests hear of it. */
+static void keep_filter(struct key_store *key_store)
+{
+    struct key_filter *filter = &key_store->filter;
+    if (key_store->state->fleet || !key_store->group.db || key_store->owed.first) {
+        key_filter_release(filter);
+        return;
+    }
+    if (key_filter_renew(filter, key_store->group.db)) {
+        LOCKED(&key_store->mutex);
+        const struct key_store_job *lists[] = {key_store->gathered.jobs.first, key_store->queue.first};
+        for (size_t i = 0; i < COUNT_OF(lists); i++)
+            for (const struct key_store_job *job = lists[i]; job; job = job->next)
+                key_filter_add(filter, &job->entry.key);
+    }
+    key_filter_fill(filter, key_store->group.db);
+}
+
+static bool has_batch(const struct key_store *key_store)
+{
+    return key_store->gathered.jobs.first || key_store->saving.jobs.first;
 }
 
 static void commit(struct key_store *key_store, struct job_list *arrived)
 {
-    if (gather(key_store, arrived))
-        save_gathered(key_store);
+    bool is_lull = !arrived->first;
+    save_gathered(key_store, gather(key_store, arrived) || is_lull);
     /* Owed notes go alone. A find that failed with them might hold a claim, and so add to the debt. */
     struct job_list owed = {0};
     move_all(&owed, &key_store->owed);
@@ -250,10 +322,10 @@ static void commit(struct key_store *key_store, struct job_list *arrived)
 static bool take_jobs(struct key_store *key_store, struct job_list *out)
 {
     LOCKED(&key_store->mutex);
-    int64_t pause_ms = key_store->waiting.first    ? CLAIM_POLL_MS
-                       : key_store->gathered.first ? LULL_MS
-                       : key_store->is_away        ? RETRY_NOTES_MS
-                                                   : 0;
+    int64_t pause_ms = key_store->waiting.first ? CLAIM_POLL_MS
+                       : has_batch(key_store)   ? LULL_MS
+                       : key_store->is_away     ? RETRY_NOTES_MS
+                                                : 0;
     int64_t deadline_ms = clock_steady_ms() + pause_ms;
     while (!key_store->queue.first && !key_store->closing) {
         if (!pause_ms)
@@ -263,13 +335,15 @@ static bool take_jobs(struct key_store *key_store, struct job_list *out)
     }
     move_all(out, &key_store->waiting);
     move_all(out, &key_store->queue);
-    return out->first || key_store->gathered.first || !key_store->closing;
+    return out->first || has_batch(key_store) || !key_store->closing;
 }
 
 static void *run_key_store(void *key_store)
 {
-    for (struct job_list jobs = {0}; take_jobs(key_store, &jobs);)
+    for (struct job_list jobs = {0}; take_jobs(key_store, &jobs);) {
         commit(key_store, &jobs);
+        keep_filter(key_store);
+    }
     return NULL;
 }
 
@@ -277,7 +351,7 @@ struct key_store *key_store_open(struct state *state, int64_t ttl_ms, struct err
 {
     struct key_store *key_store = must_alloc(sizeof *key_store);
     key_store->state = state;
-    key_store->group.ttl_ms = ttl_ms;
+    key_store->group.ttl_ms = key_store->saver_group.ttl_ms = ttl_ms;
     bool is_readable = connect_db(key_store, err) || err->kind != ERROR_CONFIG;
     key_store->thread = thread_start("idempotency", run_key_store, key_store);
     if (is_readable)
@@ -305,7 +379,9 @@ void key_store_close(struct key_store *key_store)
     for (size_t position = 0; (entry = map_next(&key_store->surplus, &position));)
         free(entry->value);
     map_release(&key_store->surplus);
+    key_filter_release(&key_store->filter);
     db_release(&key_store->group.db);
+    db_release(&key_store->saver_group.db);
     free(key_store);
 }
 
@@ -313,7 +389,13 @@ void key_store_submit(struct key_store *key_store, struct key_store_job *job)
 {
     LOCKED(&key_store->mutex);
     append(&key_store->queue, job);
+    key_filter_add(&key_store->filter, &job->entry.key);
     pthread_cond_signal(&key_store->changed);
+}
+
+bool key_store_lacks(struct key_store *key_store, const struct digest *key)
+{
+    return key_filter_lacks(&key_store->filter, key);
 }
 
 void key_store_note(struct key_store *key_store, enum key_store_action action,

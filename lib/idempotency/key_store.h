@@ -55,6 +55,9 @@ void key_store_close(struct key_store *key_store); /* finishes its jobs first; N
 /* Never blocks. A request has one job at a time, so the limit on connections bounds the queue. */
 void key_store_submit(struct key_store *key_store, struct key_store_job *job);
 
+/* True if no job has had the key, where that is known at once. It cannot speak for another server's jobs. */
+bool key_store_lacks(struct key_store *key_store, const struct digest *key);
+
 /* A job on a copy, which nobody waits for. If it fails, no later job succeeds without it. `session` is NULL
  * unless it releases a claim. */
 void key_store_note(struct key_store *key_store, enum key_store_action action,

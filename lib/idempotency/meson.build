@@ -1,1 +1,1 @@
-sources += files('idempotency.c', 'key_group.c', 'key_store.c')
+sources += files('idempotency.c', 'key_filter.c', 'key_group.c', 'key_store.c')

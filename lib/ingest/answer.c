@@ -4,15 +4,18 @@
 
 const char *answer_write(const struct ingest_result *result, struct arena *arena)
 {
-    json_auto_t *document =
-        must_have(json_pack("{s:I, s:I, s:I, s:b, s:o, s:o}", "accepted", (json_int_t)result->accepted,
-                            "rejected", (json_int_t)result->rejected, "bytes", (json_int_t)result->bytes,
-                            "buffered", result->verdict == INGEST_BUFFERED, "detail",
-                            document_text(result->rejected ? result->error.message : ""), "errors",
-                            violations_to_json(&result->violations)));
-    char *text = must_have(json_dumps(document, JSON_COMPACT));
-    arena_defer(arena, free, text);
-    return text;
+    /* Nearly every answer has no faults, and so needs no JSON library. */
+    const char *faults = "{\"detail\":\"\",\"errors\":[]}";
+    SCOPED(heap_release) char *text = NULL;
+    if (result->rejected || result->violations.count) {
+        json_auto_t *document = must_have(
+            json_pack("{s:o, s:o}", "detail", document_text(result->rejected ? result->error.message : ""),
+                      "errors", violations_to_json(&result->violations)));
+        faults = text = must_have(json_dumps(document, JSON_COMPACT));
+    }
+    return arena_printf(arena, "{\"accepted\":%zu,\"rejected\":%zu,\"bytes\":%zu,\"buffered\":%s,%s",
+                        result->accepted, result->rejected, result->bytes,
+                        result->verdict == INGEST_BUFFERED ? "true" : "false", faults + 1);
 }
 
 static bool read_violation(json_t *error, struct violations *list)

@@ -277,8 +277,11 @@ static enum stage find_key(struct run *run)
     if (memory->id_was_used)
         memory->key = hmac_sha256(digest_slice(&memory->key), digest_slice(&memory->body));
     memory->holds_key = idempotency_hold(ingest->keys, &memory->key, &ingest->result.error);
-    return memory->holds_key ? submit_key_job(run, KEY_STORE_FIND, (struct key_store_entry){0}, on_key_found)
-                             : REPLY;
+    if (!memory->holds_key)
+        return REPLY;
+    return idempotency_is_new(ingest->keys, &memory->key)
+               ? VALIDATE
+               : submit_key_job(run, KEY_STORE_FIND, (struct key_store_entry){0}, on_key_found);
 }
 
 static enum stage recall(struct run *run)

@@ -16,8 +16,8 @@ enum { BUSY_TIMEOUT_MS = 20000 };
 
 /* A rollback journal, because before SQLite 3.51.3 two processes that write to a WAL database can corrupt
  * it. Truncating the journal, unlike deleting it, is a commit that FULL makes durable. */
-static const char connection_settings[] =
-    "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
+static const char connection_settings[] = "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA "
+                                          "foreign_keys = ON; PRAGMA cache_size = -8192";
 
 // clang-format off
 static struct metric replaced_metric = {"landfall_state_files_replaced_total",
@@ -142,7 +142,7 @@ static struct db *open_path(const char *path, int flags, struct error *err)
     struct connection *connection = must_alloc(sizeof *connection);
     struct db *db = &connection->db;
     db->driver = &sqlite_driver;
-    if (sqlite3_open_v2(path, &connection->handle, flags, NULL) == SQLITE_OK &&
+    if (sqlite3_open_v2(path, &connection->handle, flags | SQLITE_OPEN_NOMUTEX, NULL) == SQLITE_OK &&
         sqlite3_busy_timeout(handle(db), BUSY_TIMEOUT_MS) == SQLITE_OK)
         return db;
     fail(err, ERROR_UNAVAILABLE, "%s: %s", path, sqlite3_errmsg(handle(db)));
