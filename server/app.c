@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "lib/audit/audit.h"
 #include "lib/block/blocklist.h"
 #include "lib/gateway/health.h"
 #include "lib/gateway/roster.h"
@@ -46,8 +47,9 @@ struct app *app_open(struct gateway *gateway, const char *own_url, struct error 
     return app;
 }
 
-static const struct db_file *const files[] = {&accounts_db, &blocklist_db, &key_store_db, &publish_db,
-                                              &pull_db,     &receipts_db,  &rejects_db,   &usage_db};
+static const struct db_file *const files[] = {&accounts_db,  &audit_db,   &blocklist_db,
+                                              &key_store_db, &publish_db, &pull_db,
+                                              &receipts_db,  &rejects_db, &usage_db};
 
 bool app_probe_fleet(const struct gateway *gateway, struct error *err)
 {

@@ -9,6 +9,8 @@ const struct route routes[] = {
     {"GET",    "/api/check",                     ACCESS_CLIENT,   handle_check,          LANE_SLOW,  "Probe every sink"},
     {"GET",    "/api/_overview",                 ACCESS_CLIENT,   handle_overview,       LANE_QUICK, "Get what the console shows"},
     {"GET",    "/api/_fleet",                    ACCESS_ADMIN,    handle_fleet,          LANE_SLOW,  "List the replicas of the fleet"},
+    {"GET",    "/api/_audit",                    ACCESS_ADMIN,    handle_audit,          LANE_SLOW,  "Read the audit trail",
+               .parameters = "limit cursor since until actor action object"},
     {"GET",    "/api/_pulls",                    ACCESS_ADMIN,    handle_pulls,          LANE_QUICK, "List the pull jobs and their buckets"},
     {"GET",    "/api/_datasets",                 ACCESS_ADMIN,    handle_datasets,       LANE_QUICK, "List published datasets, and what may be published",
                .parameters = "choices"},

@@ -103,6 +103,7 @@ static const struct option_spec options[] = {
     {OPTION(struct settings, tables, OPTION_OBJECT),
      .help = "Settings by table, which override `defaults` key by key."},
     {OPTION(struct settings, usage, OPTION_JSON), .help = "How usage events are kept."},
+    {OPTION(struct settings, audit, OPTION_JSON), .help = "Where the [audit trail](audit.md) is copied."},
     {OPTION(struct settings, sources, OPTION_OBJECT), .help = "SQL databases, by name."},
     {OPTION(struct settings, pulls, OPTION_OBJECT), .help = "Jobs that pull rows from a source, by name."},
     {OPTION(struct settings, publish, OPTION_OBJECT), .help = "Publishing to a CKAN portal."},

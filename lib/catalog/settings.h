@@ -46,7 +46,7 @@ struct settings {
     size_t mapping_count;
 
     /* Sections that their own modules read; NULL when absent. */
-    json_t *sinks, *refs, *defaults, *tables, *usage, *sources, *pulls, *publish;
+    json_t *sinks, *refs, *defaults, *tables, *usage, *audit, *sources, *pulls, *publish;
 };
 
 /* Errors are ERROR_CONFIG. Ownership: settings_free() the result. */

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "lib/audit/audit.h"
 #include "lib/base/name.h"
 #include "lib/block/blocklist.h"
 #include "lib/buffer/buffer.h"
@@ -23,6 +24,15 @@ struct sink *gateway_sink(const struct gateway *gateway, const char *name)
 struct sink *gateway_default_sink(const struct gateway *gateway)
 {
     return gateway->sink_count == 1 ? gateway->sinks[0] : gateway_sink(gateway, DEFAULT_SINK);
+}
+
+struct store *gateway_store(const struct gateway *gateway, const char *sink)
+{
+    const struct sink *chosen = sink ? gateway_sink(gateway, sink) : gateway->quarantine_sink;
+    struct store *store = chosen ? chosen->store : NULL;
+    for (size_t i = 0; !store && !sink && i < gateway->sink_count; i++)
+        store = gateway->sinks[i]->store;
+    return store;
 }
 
 static const struct option_spec buffer_option[] = {
@@ -108,6 +118,18 @@ static bool open_quarantine(struct gateway *gateway, struct error *err)
     return true;
 }
 
+static struct store *find_store(void *gateway, const char *sink)
+{
+    return gateway_store(gateway, sink);
+}
+
+static bool open_audit(struct gateway *gateway, struct error *err)
+{
+    struct option_scope scope = option_scope_enter(&gateway->settings->scope, "audit");
+    gateway->audit = audit_open(gateway->state);
+    return audit_configure(gateway->audit, gateway->settings->audit, &scope, find_store, gateway, err);
+}
+
 static bool open_parts(struct gateway *gateway, struct reporter *reporter, struct error *err)
 {
     const struct settings *settings = gateway->settings;
@@ -118,7 +140,7 @@ static bool open_parts(struct gateway *gateway, struct reporter *reporter, struc
     gateway->budget.limit = (size_t)settings->limits.memory_bytes;
     gateway->workers = pool_new("worker", WORKERS_A_CORE * core_count(), MAX_WAITING_TASKS);
     gateway->waiters = pool_new("waiter", WAITERS, MAX_WAITING_TASKS);
-    if (!open_sinks(gateway, err) || !open_quarantine(gateway, err))
+    if (!open_sinks(gateway, err) || !open_quarantine(gateway, err) || !open_audit(gateway, err))
         return false;
     struct guard_config guard = {gateway->state, settings->trusted_proxies, settings->jwt_leeway_ms};
     if (!(gateway->guard = guard_new(&guard, err)))
@@ -160,6 +182,7 @@ bool gateway_start(struct gateway *gateway, struct error *err)
             return false;
     if (!receipts_start(gateway->receipts, err))
         return false;
+    audit_start(gateway->audit);
     watch_start(gateway->watch);
     return true;
 }
@@ -187,6 +210,7 @@ void gateway_release(struct gateway **reference)
         if (gateway->sinks[i]->wrapped)
             buffer_stop_draining(gateway->sinks[i]);
     pool_free(gateway->waiters);
+    audit_release(&gateway->audit);
     quarantine_close(gateway->quarantine);
     for (size_t i = 0; i < gateway->sink_count; i++)
         sink_close(gateway->sinks[i]);

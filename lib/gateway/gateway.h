@@ -27,6 +27,7 @@ struct gateway {
     struct quarantine *quarantine;
     struct receipts *receipts;
     struct guard *guard;
+    struct audit *audit;
     struct blocklist *blocklist;
     struct budget budget;
     struct pool *workers;              /* one a core, for work that only computes */
@@ -65,6 +66,10 @@ struct sink *gateway_sink(const struct gateway *gateway, const char *name);
 
 /* Where data goes when the settings do not say: the sink named "landing", or else the only one, or NULL. */
 struct sink *gateway_default_sink(const struct gateway *gateway);
+
+/* The store of the sink with that name, or NULL. For no name it is where the gateway keeps files of its own:
+ * the quarantine's, or else the first that there is. */
+struct store *gateway_store(const struct gateway *gateway, const char *sink);
 
 /* Refreshes the copies of the catalog's remote schemas, in the background. NULL is fine to stop. */
 struct schema_fetcher *schema_fetcher_start(struct gateway *gateway);

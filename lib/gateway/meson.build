@@ -1,1 +1,1 @@
-sources += files('gateway.c', 'health.c', 'roster.c', 'schema_fetcher.c', 'watch.c')
+sources += files('edits.c', 'gateway.c', 'health.c', 'roster.c', 'schema_fetcher.c', 'watch.c')

@@ -9,6 +9,7 @@
 #include "lib/catalog/hash_keys.h"
 #include "lib/catalog/load.h"
 #include "lib/catalog/refused.h"
+#include "lib/gateway/edits.h"
 #include "lib/record/edited.h"
 
 enum { POLL_MS = 400, MAX_FOLDER_DEPTH = 8 };
@@ -22,6 +23,7 @@ struct watch {
     struct ticker *ticker;
     atomic_bool forced;
     struct fingerprints seen;
+    json_t *digests;           /* of the files, as the audit trail has heard of them */
     struct settings *reloaded; /* the last good settings, if they are newer than the gateway's */
     struct refused *refused;   /* NULL unless those on disk are; a change to the schemas may make them fit */
     pthread_mutex_t mutex;     /* held to change `reloaded`, and by other threads to read it */
@@ -157,6 +159,7 @@ static void reload(struct watch *watch, struct fingerprints now, bool forced)
     if (!hash_keys_remember(catalog, gateway->settings->state, &err))
         report_error(&reporter, "%s", err.message);
     install(gateway, catalog, catalog->policies != previous->policies);
+    edits_notice(gateway, &watch->digests);
     log_event(LOG_INFO, "reloaded", LOG_TEXT("trigger", forced ? "signal" : "change"),
               LOG_NUMBER("tables", catalog->table_count),
               LOG_NUMBER("clients", policy_set_count(catalog->policies)),
@@ -187,6 +190,7 @@ struct watch *watch_new(struct gateway *gateway)
 
 void watch_start(struct watch *watch)
 {
+    edits_notice(watch->gateway, &watch->digests);
     watch->ticker = ticker_start("watch", POLL_MS, poll_folder, watch);
 }
 
@@ -220,5 +224,6 @@ void watch_free(struct watch *watch)
     ticker_stop(watch->ticker);
     settings_free(watch->reloaded);
     refused_free(watch->refused);
+    json_decref(watch->digests);
     free(watch);
 }

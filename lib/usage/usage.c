@@ -41,24 +41,12 @@ static const struct option_spec usage_options[] = {
 };
 DESCRIBE_OPTIONS(usage_options, "settings.usage");
 
-static struct store *default_store(const struct gateway *gateway)
-{
-    struct store *store = gateway->quarantine_sink ? gateway->quarantine_sink->store : NULL;
-    for (size_t i = 0; !store && i < gateway->sink_count; i++)
-        store = gateway->sinks[i]->store;
-    return store;
-}
-
 static bool choose_store(struct usage *usage, const struct option_scope *scope, struct error *err)
 {
-    if (usage->config.sink) {
-        const struct sink *sink = gateway_sink(usage->gateway, usage->config.sink);
-        usage->store = sink ? sink->store : NULL;
-        return usage->store ||
-               option_fail(scope, "sink", err, "\"%s\" is not a sink that keeps files", usage->config.sink);
-    }
-    if ((usage->store = default_store(usage->gateway)))
+    if ((usage->store = gateway_store(usage->gateway, usage->config.sink)))
         return true;
+    if (usage->config.sink)
+        return option_fail(scope, "sink", err, "\"%s\" is not a sink that keeps files", usage->config.sink);
     struct option_scope here = *scope;
     here.folder = "."; /* the state folder has been resolved already */
     json_t *local = json_pack("{ss, ss}", "type", "local", "path", usage->gateway->settings->state);

@@ -23,6 +23,7 @@ ROUTES = {
     "GET /api/check": (CLIENTS, 200),
     "GET /api/_overview": (CLIENTS, 200),
     "GET /api/_fleet": (ADMIN, 404),  # it is in no fleet
+    "GET /api/_audit": (ADMIN, 200),
     "GET /api/_pulls": (ADMIN, 200),
     "GET /api/_datasets": (ADMIN, 200),
     "PUT /api/_datasets/{name}": (ADMIN, 400),  # these four: publishing is not set up
