@@ -7,6 +7,7 @@
 #include "lib/buffer/buffer.h"
 #include "lib/catalog/fit.h"
 #include "lib/config/document.h"
+#include "lib/config/stand_in.h"
 #include "lib/gateway/health.h"
 #include "lib/publish/publish.h"
 #include "lib/pull/pull.h"
@@ -34,6 +35,12 @@ static void check_server_settings(const struct settings *settings, struct report
         report_error(reporter, "%s: listen: %s", settings->scope.file, err.message);
     if (settings->metrics_listen && !listener_check(settings->metrics_listen, &err))
         report_error(reporter, "%s: metrics_listen: %s", settings->scope.file, err.message);
+    const char *key = settings->tls.key;
+    if (key && access(key, R_OK) < 0) {
+        option_fail(&settings->scope, "tls.key", &err, "cannot read %s: %m", key);
+        if (stand_in_excuses(&err))
+            return;
+    }
     struct tls *tls = settings->tls.certificate ? tls_open(&settings->tls, &err) : NULL;
     if (settings->tls.certificate && !tls)
         report_error(reporter, "%s", err.message);
@@ -165,7 +172,14 @@ static void print_each(const json_t *messages, const char *label)
 
 static enum exit_code run(struct call *call)
 {
+    if (call_has(call, "no-secrets") && call_has(call, "connect")) {
+        struct error err;
+        fail(&err, ERROR_CONFIG, "--connect needs the secrets, so it cannot go with --no-secrets");
+        return call_failed(&err);
+    }
     struct findings findings = {{collect}, json_array(), json_array()};
+    if (call_has(call, "no-secrets"))
+        stand_ins_allow(&findings.reporter);
     json_auto_t *report =
         json_pack("{s:b, s:o, s:o}", "ok", false, "errors", findings.errors, "warnings", findings.warnings);
     enum exit_code code = examine(call, report, &findings.reporter);
@@ -191,6 +205,8 @@ const struct command check_command = {
     .description = "Exits 2 if any of them is broken, and 1 if only a probe fails. Warnings do not fail it.",
     .example = "landfall check --connect",
     .flags = (const struct flag[]){{"connect", NULL, "Also probe every sink, and the fleet's database."},
+                                   {"no-secrets", NULL,
+                                    "Warn of a secret that is not set, and check all the rest."},
                                    FLAG_JSON,
                                    {0}},
     .run = run,

@@ -1,6 +1,8 @@
 /* landfall key add, rotate, revoke and list. */
 #include "cli/command.h"
 #include "lib/base/clock.h"
+#include "lib/config/document.h"
+#include "lib/config/stand_in.h"
 #include "lib/policy/edit.h"
 
 enum { KEY_MAX_BYTES = 1024, KEY_SAFE_BYTES = 20 };
@@ -10,6 +12,13 @@ enum { KEY_MAX_BYTES = 1024, KEY_SAFE_BYTES = 20 };
 static void ignore_finding(struct reporter *reporter, bool is_error, const char *message)
 {
     (void)reporter, (void)is_error, (void)message;
+}
+
+/* Keys are managed where the folder is kept, which is seldom where its secrets are. */
+static void do_without_secrets(void)
+{
+    static struct reporter quiet = {ignore_finding};
+    stand_ins_allow(&quiet);
 }
 
 /* A key may be made before its table, or while the gateway is broken, so only a near miss is refused. */
@@ -140,6 +149,7 @@ static bool hand_over(const struct call *call, const struct new_key *key, struct
 
 static enum exit_code run_add(struct call *call)
 {
+    do_without_secrets();
     struct error err;
     struct new_key key;
     if (!read_new_key(call, &key, &err) || !check_granted_tables(call, call_values(call, "grant"), &err))
@@ -153,6 +163,7 @@ static enum exit_code run_add(struct call *call)
 
 static enum exit_code run_rotate(struct call *call)
 {
+    do_without_secrets();
     struct error err;
     struct new_key key;
     int64_t grace_ms = DAY_MS;
@@ -174,6 +185,7 @@ static enum exit_code run_rotate(struct call *call)
 
 static enum exit_code run_revoke(struct call *call)
 {
+    do_without_secrets();
     struct error err;
     bool all = call_has(call, "all");
     if (all == (call->arguments.count > 1)) {
@@ -215,11 +227,25 @@ static void add_rows(json_t *rows, const json_t *client, const char *list, const
     }
 }
 
+static bool reaches_state(const struct settings *settings)
+{
+    const json_t *fleet = json_object_get(settings->document, "fleet");
+    const char *password_file = settings->fleet.password_file;
+    return !stand_in_within(settings->state) && !stand_in_within(settings->fleet.postgres) &&
+           !stand_in_within(settings->fleet.schema) &&
+           !stand_in_within(document_string(fleet, "password_file")) &&
+           (!password_file || access(password_file, R_OK) == 0);
+}
+
 static enum exit_code run_list(struct call *call)
 {
+    do_without_secrets();
     struct error err;
     SCOPED(gateway_release) struct gateway *gateway = call_gateway(call, &err);
-    if (!gateway || !guard_recall(gateway->guard, &err))
+    if (!gateway)
+        return call_failed(&err);
+    bool knows_uses = reaches_state(gateway->settings);
+    if (knows_uses && !guard_recall(gateway->guard, &err))
         return call_failed(&err);
     SCOPED(catalog_release) struct catalog *catalog = gateway_catalog(gateway);
     const char *only = call->arguments.count ? call->arguments.items[0] : NULL;
@@ -241,6 +267,8 @@ static enum exit_code run_list(struct call *call)
     }
     bool as_json = call_has(call, "json");
     for (size_t i = 0; i < json_array_size(rows); i++) {
+        if (!knows_uses)
+            json_object_set_new(json_array_get(rows, i), "last_used", json_string("unknown"));
         if (as_json)
             print_json(json_incref(json_array_get(rows, i)));
         else

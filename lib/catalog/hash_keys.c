@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "lib/config/document.h"
+#include "lib/config/stand_in.h"
 #include "lib/record/transform.h"
 
 enum { FORMAT = 1 };
@@ -53,7 +54,8 @@ bool hash_keys_check(const struct table *table, const char *state, struct error 
     json_t *before;
     json_object_foreach (known, pointer, before) {
         const struct hash_key *key = key_over(table->transform, pointer);
-        if (key && !key->confirmed && strcmp(document_string(known, pointer), key->fingerprint) != 0)
+        if (key && !key->confirmed && !stand_in_within(key->secret.ptr) &&
+            strcmp(document_string(known, pointer), key->fingerprint) != 0)
             return fail(
                 err, ERROR_CONFIG,
                 "transform: %s was hashed with another hash_key, so new hashes would match no landed "

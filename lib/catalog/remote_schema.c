@@ -4,6 +4,7 @@
 #include "lib/base/digest.h"
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
+#include "lib/config/stand_in.h"
 #include "lib/net/http.h"
 #include "lib/net/url.h"
 #include "lib/record/reader.h"
@@ -97,8 +98,11 @@ const struct remote_schema *remote_schema_read(json_t *settings, const struct op
 {
     struct arena *arena = scope->arena;
     struct remote_schema *remote = arena_alloc(arena, sizeof *remote);
-    if (json_is_string(settings))
-        settings = document_keep(arena, json_pack("{s:O}", "url", settings));
+    const char *url = json_string_value(settings);
+    if (stand_in_within(url))
+        url = stand_in_shape(arena, "url", url);
+    if (url)
+        settings = document_keep(arena, json_pack("{s:s}", "url", url));
     if (!options_read(scope, settings, remote_options, remote, err) || !read_address(remote, scope, err) ||
         !read_headers(remote, scope, err))
         return NULL;

@@ -1,1 +1,1 @@
-sources += files('document.c', 'options.c', 'secrets.c')
+sources += files('document.c', 'options.c', 'secrets.c', 'stand_in.c')

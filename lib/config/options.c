@@ -7,6 +7,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/typo.h"
 #include "lib/config/document.h"
+#include "lib/config/stand_in.h"
 
 struct option_scope option_scope_enter(const struct option_scope *scope, const char *key)
 {
@@ -129,7 +130,7 @@ static bool read_text(const struct option_scope *scope, const struct option_spec
         return true;
     struct stat status;
     if (stat(*out, &status) < 0 || eaccess(*out, R_OK) < 0)
-        return option_fail(scope, spec->name, err, "cannot read %s: %m", *out);
+        return option_fail(scope, spec->name, err, "cannot read %s: %m", *out) || stand_in_excuses(err);
     return !S_ISDIR(status.st_mode) ||
            option_fail(scope, spec->name, err, "%s is a folder, not a file", *out);
 }
@@ -167,6 +168,11 @@ static bool read_value(const struct option_scope *scope, const struct option_spe
     }
 }
 
+static bool takes_text(enum option_type type)
+{
+    return type == OPTION_STRING || type == OPTION_PATH || type == OPTION_STRINGS || type == OPTION_JSON;
+}
+
 static bool read_known(const struct option_scope *scope, json_t *object, const struct option_spec *specs,
                        void *out, struct error *err)
 {
@@ -177,6 +183,9 @@ static bool read_known(const struct option_scope *scope, json_t *object, const s
         json_t *value = json_object_get(object, spec->name);
         if (!value && spec->required)
             return option_fail(scope, spec->name, err, "is required");
+        /* Nothing can stand in for a number or a choice, so it has its default. */
+        if (stand_in_within(json_string_value(value)) && !takes_text(spec->type))
+            value = NULL;
         if ((value || fallback || spec->type == OPTION_GROUP) &&
             !read_value(scope, spec, value ? value : fallback, (char *)out + spec->offset, err))
             return false;

@@ -1,10 +1,11 @@
 #include "lib/config/secrets.h"
 
-static bool add_secret(const struct option_scope *scope, struct slice reference, struct buf *out,
-                       struct error *err)
+#include "lib/config/stand_in.h"
+
+static bool read_secret(const struct option_scope *scope, const char *name, struct buf *out,
+                        struct error *err)
 {
-    const char *name = arena_text(scope->arena, reference);
-    if (!slice_starts_with(reference, SLICE("file:"))) {
+    if (!slice_starts_with(slice_of(name), SLICE("file:"))) {
         const char *value = getenv(name);
         buf_add_text(out, value);
         return value || option_fail(scope, NULL, err, "the environment variable %s is not set", name);
@@ -16,6 +17,26 @@ static bool add_secret(const struct option_scope *scope, struct slice reference,
     slice_take(&text, SLICE("\xef\xbb\xbf"));
     buf_add(out, slice_strip_end(text, "\r\n"));
     return true;
+}
+
+static const char *key_of(const struct option_scope *scope)
+{
+    const char *path = scope->path ?: "", *dot = strrchr(path, '.');
+    return dot ? dot + 1 : path;
+}
+
+static bool add_secret(const struct option_scope *scope, struct slice reference, struct buf *out,
+                       struct error *err)
+{
+    const char *name = arena_text(scope->arena, reference);
+    size_t before = out->len;
+    bool is_set = read_secret(scope, name, out, err);
+    if (out->len > before || !stand_in_suits(key_of(scope)))
+        return is_set;
+    if (is_set) /* a CI service gives the empty string for a secret that a job may not have */
+        option_fail(scope, NULL, err, "%s is empty", name);
+    buf_add_text(out, stand_in_word(scope->arena, name));
+    return stand_in_excuses(err);
 }
 
 static bool expand_string(const struct option_scope *scope, json_t *json, struct error *err)
@@ -38,7 +59,10 @@ static bool expand_string(const struct option_scope *scope, json_t *json, struct
         rest = close + 1;
     }
     buf_add_text(&out, rest);
-    if (strlen(buf_text(&out)) != out.len || json_string_set(json, buf_text(&out)) != 0)
+    const char *text = buf_text(&out);
+    if (strlen(text) != out.len ||
+        json_string_set(json,
+                        stand_in_within(text) ? stand_in_shape(scope->arena, key_of(scope), text) : text))
         return option_fail(scope, NULL, err, "the secret is not UTF-8 text");
     return buf_check(&out, err);
 }

@@ -4,6 +4,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
 #include "lib/base/name.h"
+#include "lib/config/stand_in.h"
 #include "lib/store/cloud_list.h"
 #include "lib/store/entra.h"
 
@@ -103,8 +104,12 @@ static bool locate_container(struct azure *azure, const struct option_scope *sco
     if (!name_is_valid(slice_of(container)))
         return option_fail(scope, "container", err,
                            "must be a bare name such as \"raw\"; a folder goes in prefix");
-    if (!settings->account && !settings->endpoint)
-        return option_fail(scope, NULL, err, "needs account, endpoint or connection_string");
+    if (!settings->account && !settings->endpoint) {
+        option_fail(scope, NULL, err, "needs account, endpoint or connection_string");
+        if (!stand_in_excuses(err))
+            return false;
+        settings->account = stand_in_word(scope->arena, "account");
+    }
     if (settings->account && !name_is_valid(slice_of(settings->account)))
         return option_fail(scope, "account", err, "must be a bare name; an address goes in endpoint");
     const char *address = cloud_setting(scope, settings->endpoint, NULL)
@@ -193,7 +198,8 @@ static bool azure_use_credentials(struct azure *azure, const struct option_scope
     if (kind == AZURE_AUTO)
         return option_fail(scope, NULL, err,
                            "has no credential: set key, sas, connection_string, client_secret, the AZURE_* "
-                           "variables, or \"credentials\": \"managed_identity\"");
+                           "variables, or \"credentials\": \"managed_identity\"") ||
+               stand_in_excuses(err);
     if (kind == AZURE_KEY || kind == AZURE_SAS)
         return (kind == AZURE_KEY ? use_key : use_sas)(azure, scope, err);
     azure->cloud.credentials.fetch = fetch_token;

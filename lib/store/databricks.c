@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "lib/base/encode.h"
+#include "lib/config/stand_in.h"
 #include "lib/store/cloud_list.h"
 #include "lib/store/entra.h"
 #include "lib/store/identity.h"
@@ -214,8 +215,12 @@ static bool locate_workspace(struct databricks *databricks, const struct option_
     struct databricks_config *settings = &databricks->settings;
     struct url *endpoint = &databricks->cloud.endpoint;
     const char *host = cloud_setting(scope, settings->host, "DATABRICKS_HOST");
-    if (!host || !url_parse(host, scope->arena, endpoint) || endpoint->has_user)
-        return option_fail(scope, "host", err, "must be the workspace's address, here or in DATABRICKS_HOST");
+    if (!host || !url_parse(host, scope->arena, endpoint) || endpoint->has_user) {
+        option_fail(scope, "host", err, "must be the workspace's address, here or in DATABRICKS_HOST");
+        if (host || !stand_in_excuses(err) ||
+            !url_parse(stand_in_word(scope->arena, "host"), scope->arena, endpoint))
+            return false;
+    }
     endpoint->path = FILES;
     settings->workspace_id = cloud_setting(scope, settings->workspace_id, NULL)
                                  ?: query_value(endpoint->query, SLICE("w="), ID_CHARACTERS, scope->arena)
@@ -364,7 +369,8 @@ static bool lacks_credential(const struct option_scope *scope, struct error *err
 {
     return option_fail(scope, NULL, err,
                        "has no credential: set token, client_id and client_secret, oidc_token_file, the "
-                       "DATABRICKS_* variables, or \"credentials\": \"managed_identity\"");
+                       "DATABRICKS_* variables, or \"credentials\": \"managed_identity\"") ||
+           stand_in_excuses(err);
 }
 
 static bool use_oauth(struct databricks *databricks, const struct option_scope *scope, struct error *err)

@@ -1,6 +1,7 @@
 #include "lib/store/entra.h"
 
 #include "lib/base/encode.h"
+#include "lib/config/stand_in.h"
 #include "lib/store/identity.h"
 
 #define PUBLIC_AUTHORITY "https://login.microsoftonline.com"
@@ -30,7 +31,8 @@ bool entra_use(struct entra *entra, enum entra_proof proof, const struct option_
     if (!entra->tenant_id || !entra->client_id ||
         !(is_secret ? entra->client_secret : entra->federated_token_file))
         return option_fail(scope, NULL, err, "needs all of tenant_id, client_id and %s",
-                           is_secret ? "client_secret" : "federated_token_file");
+                           is_secret ? "client_secret" : "federated_token_file") ||
+               stand_in_excuses(err);
     entra->authority = entra->authority ?: PUBLIC_AUTHORITY;
     return cloud_tidy_url(scope, "authority", &entra->authority, err);
 }

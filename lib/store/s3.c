@@ -7,6 +7,7 @@
 #include "lib/base/encode.h"
 #include "lib/base/log.h"
 #include "lib/base/name.h"
+#include "lib/config/stand_in.h"
 #include "lib/store/cloud_list.h"
 #include "lib/store/identity.h"
 #include "lib/store/sigv4.h"
@@ -352,7 +353,8 @@ static bool use_keys(struct s3 *s3, const struct option_scope *scope, struct err
     return (keys->id && keys->secret) ||
            option_fail(scope, NULL, err,
                        "needs both access_key_id and secret_access_key, or both AWS_ACCESS_KEY_ID and "
-                       "AWS_SECRET_ACCESS_KEY");
+                       "AWS_SECRET_ACCESS_KEY") ||
+           stand_in_excuses(err);
 }
 
 static bool use_web_identity(struct s3 *s3, const struct option_scope *scope, struct error *err)
@@ -364,7 +366,8 @@ static bool use_web_identity(struct s3 *s3, const struct option_scope *scope, st
     if (!settings->role_arn || !settings->web_identity_token_file)
         return option_fail(scope, NULL, err,
                            "a web identity needs role_arn (AWS_ROLE_ARN) and web_identity_token_file "
-                           "(AWS_WEB_IDENTITY_TOKEN_FILE)");
+                           "(AWS_WEB_IDENTITY_TOKEN_FILE)") ||
+               stand_in_excuses(err);
     s3->session_name = cloud_setting(scope, NULL, "AWS_ROLE_SESSION_NAME") ?: "landfall";
     settings->sts_endpoint = cloud_setting(scope, settings->sts_endpoint, "AWS_ENDPOINT_URL_STS")
                                  ?: cloud_setting(scope, NULL, "AWS_ENDPOINT_URL");
@@ -389,7 +392,8 @@ static bool use_container(struct s3 *s3, const struct option_scope *scope, struc
            option_fail(
                scope, NULL, err,
                "container credentials need metadata_endpoint, AWS_CONTAINER_CREDENTIALS_RELATIVE_URI or "
-               "AWS_CONTAINER_CREDENTIALS_FULL_URI");
+               "AWS_CONTAINER_CREDENTIALS_FULL_URI") ||
+           stand_in_excuses(err);
 }
 
 static bool use_instance(struct s3 *s3, const struct option_scope *scope, struct error *err)
@@ -433,9 +437,10 @@ static bool s3_choose_credentials(struct s3 *s3, const struct option_scope *scop
         return use_instance(s3, scope, err);
     default:
         return option_fail(
-            scope, NULL, err,
-            "has no credential: set access_key_id and secret_access_key, the AWS_* variables, or "
-            "\"credentials\": \"instance\" for an EC2 role");
+                   scope, NULL, err,
+                   "has no credential: set access_key_id and secret_access_key, the AWS_* variables, or "
+                   "\"credentials\": \"instance\" for an EC2 role") ||
+               stand_in_excuses(err);
     }
 }
 
