@@ -208,7 +208,7 @@ static bool show_status(struct session *session, struct error *err)
     static const char *const columns[] = {"job",  "table",    "done",     "failed",   "missing",
                                           "rows", "rejected", "last_run", "next_run", NULL};
     const struct pull_job *only = session->name ? pulls_job(session->pulls, session->name, err) : NULL;
-    json_auto_t *status = only || !session->name ? pulls_status(session->pulls, only, err) : NULL;
+    json_auto_t *status = only || !session->name ? pulls_status(session->pulls, only, SIZE_MAX, err) : NULL;
     if (!status)
         return false;
     json_t *jobs = json_object_get(status, "pulls");

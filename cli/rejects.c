@@ -10,6 +10,7 @@
 
 #define FILTER_FLAGS \
     {"client", "NAME", "Only this client's."}, \
+        {"cause", "ID", "Only those of this cause, by the id that `rejects list` gives it."}, \
         {"since", "TIME", "Only from this time on, or an age such as 24h."}, \
     { \
         "until", "TIME", "Only before this time, or older than an age such as 30d." \
@@ -54,7 +55,8 @@ static bool set_scene(struct scene *scene, const struct call *call, struct error
     if (call->arguments.count)
         selection->ids = (struct strings){call->arguments.items + 1, call->arguments.count - 1};
     selection->filter.client = call_value(call, "client");
-    selection->replayed_only = call_has(call, "replayed");
+    selection->filter.cause = call_value(call, "cause");
+    selection->filter.state = call_has(call, "replayed") ? REJECT_REPLAYED : REJECT_ANY;
     if (!call_time_or_age(call, "since", &selection->filter.since_ms, err) ||
         !call_time_or_age(call, "until", &selection->filter.until_ms, err) ||
         !(scene->gateway = call_gateway(call, err)))
@@ -86,7 +88,9 @@ static void print_page(const char *table, const json_t *page)
     const json_t *causes = json_object_get(page, "causes");
     if (json_array_size(causes)) {
         print_line(stdout, "%s: the commonest causes", table);
-        print_table(causes, (const char *[]){"count", "pointer", "keyword", "message", NULL});
+        print_table(causes, (const char *[]){"count", "pointer", "keyword", "message", "id", NULL});
+        if (number_at(page, "cause_count") > (long long)json_array_size(causes))
+            print_line(stdout, "There are more causes: --causes %lld", number_at(page, "cause_count"));
         putchar('\n');
     }
     print_line(stdout, "%s: the newest rejects", table);
@@ -109,8 +113,9 @@ static enum exit_code run_list(struct call *call)
 {
     SCOPED(scene_release) struct scene scene = {0};
     struct error err;
-    int64_t limit = 20;
-    if (!call_int(call, "limit", 1, 100000, &limit, &err) || !set_scene(&scene, call, &err))
+    int64_t limit = 20, causes = USUAL_CAUSES;
+    if (!call_int(call, "limit", 1, 100000, &limit, &err) ||
+        !call_int(call, "causes", 1, INT32_MAX, &causes, &err) || !set_scene(&scene, call, &err))
         return call_failed(&err);
     struct uuid cursor;
     if (call_has(call, "cursor") && !uuid_parse(slice_of(call_value(call, "cursor")), &cursor)) {
@@ -126,9 +131,10 @@ static enum exit_code run_list(struct call *call)
     bool found = false;
     for (size_t i = 0; i < tables.count; i++) {
         const char *table = tables.items[i];
-        json_auto_t *page = refresh(&scene, table, &err)
-                                ? rejects_page(scene.gateway, &scene.selection.filter, (size_t)limit, &err)
-                                : NULL;
+        json_auto_t *page =
+            refresh(&scene, table, &err)
+                ? rejects_page(scene.gateway, &scene.selection.filter, (size_t)limit, (size_t)causes, &err)
+                : NULL;
         if (!page)
             return call_failed(&err);
         json_object_set_new(page, "table", json_string(table));
@@ -207,7 +213,7 @@ static bool require_selection(const struct call *call, const struct selection *s
                               struct error *err)
 {
     return call_has(call, "all") || selection_is_narrowed(selection) ||
-           fail(err, ERROR_CONFIG, "give ids, --client, --since or --until, or else --all: %s", why);
+           fail(err, ERROR_CONFIG, "give ids, --cause, --client, --since or --until, or else --all: %s", why);
 }
 
 static bool read_corrected(const struct call *call, struct replay *replay, struct buf *body,
@@ -313,6 +319,7 @@ static const struct command list_command = {
     .example = "landfall rejects list meal --client acme --since 24h",
     .flags = (const struct flag[]){FILTER_FLAGS,
                                    {"limit", "COUNT", "How many to list for each table (20)."},
+                                   {"causes", "COUNT", "How many causes to list (20)."},
                                    {"cursor", "ID", "Go on from an earlier page."},
                                    FLAG_JSON,
                                    {0}},

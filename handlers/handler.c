@@ -34,6 +34,21 @@ bool request_query_int(const struct request *request, const char *name, int64_t 
                 (long long)max);
 }
 
+bool request_query_choice(const struct request *request, const char *name, const char *const *choices,
+                          int *out, struct error *err)
+{
+    const char *value = request_query(request, name);
+    SCOPED(buf_release) struct buf listed = {0};
+    for (int i = 0; value && choices[i]; i++) {
+        if (strcasecmp(value, choices[i]) == 0) {
+            *out = i;
+            return true;
+        }
+        buf_printf(&listed, "%s%s", !i ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+    }
+    return !value || fail(err, ERROR_INVALID, "%s must be %s", name, buf_text(&listed));
+}
+
 bool request_query_time(const struct request *request, const char *name, int64_t *out, struct error *err)
 {
     const char *value = request_query(request, name);
@@ -79,6 +94,17 @@ bool reply_json(struct request *request, unsigned status, json_t *body)
     document_write(&request->reply.body, body);
     buf_add_char(&request->reply.body, '\n');
     json_decref(body);
+    return true;
+}
+
+bool reply_page(struct request *request, struct slice html)
+{
+    reply_bytes(request, 200, "text/html; charset=utf-8", SLICE(""));
+    for (const char *link; request->ends_in_slash && (link = memmem(html.ptr, html.len, "\"./", 3));) {
+        buf_printf(&request->reply.body, "%.*s\".", (int)(link - html.ptr), html.ptr);
+        html = slice_after(html, (size_t)(link - html.ptr) + 1);
+    }
+    buf_add(&request->reply.body, html);
     return true;
 }
 

@@ -90,6 +90,7 @@ struct request {
     struct caller caller;         /* `client` is NULL if no credential was needed */
     const struct table *table;    /* the path's {table} */
     const char *name;             /* the path's {name}, decoded */
+    bool ends_in_slash;           /* of the path, which a page's relative links depend on */
     struct buf body;
 
     struct reply reply;
@@ -112,6 +113,8 @@ const char *request_query(const struct request *request, const char *name);
 bool request_query_bool(const struct request *request, const char *name, bool *out, struct error *err);
 bool request_query_int(const struct request *request, const char *name, int64_t min, int64_t max,
                        int64_t *out, struct error *err);
+bool request_query_choice(const struct request *request, const char *name, const char *const *choices,
+                          int *out, struct error *err); /* the index in `choices`, which end at NULL */
 bool request_query_time(const struct request *request, const char *name, int64_t *out, struct error *err);
 
 /* The body as a JSON object that the arena owns; an empty body is {}. Otherwise NULL and ERROR_INVALID. */
@@ -125,6 +128,9 @@ void request_resume(struct request *request);
 /* These return true, so that a handler can end on them. reply_json() takes the reference. */
 bool reply_json(struct request *request, unsigned status, json_t *body);
 bool reply_bytes(struct request *request, unsigned status, const char *content_type, struct slice body);
+
+/* A page at the gateway's root, whose links start with "./" so that they hold under a proxy's prefix. */
+bool reply_page(struct request *request, struct slice html);
 
 /* For a reply that grows with the gateway, and so is never built whole outside the memory budget. After
  * reply_json() with an object that has members, the first adds an empty list to it, and the second adds to

@@ -7,7 +7,7 @@
 #include "lib/state/db.h"
 #include "lib/usage/figures.h"
 
-enum { PAST_DAYS = 29 };
+enum { PAST_DAYS = 29, USUAL_BUCKETS = 100, MAX_BUCKETS = 100000 };
 
 static bool add_figures(json_t *table, const char *key, struct db *db, struct usage_query query,
                         struct error *err)
@@ -15,12 +15,13 @@ static bool add_figures(json_t *table, const char *key, struct db *db, struct us
     return json_object_set_new(table, key, usage_figures(db, &query, err)) == 0;
 }
 
-static bool add_traffic(json_t *out, const struct request *request, const struct table *table, bool only_own,
+static bool add_traffic(json_t *out, const struct request *request, const char *table, bool only_own,
                         struct db *db, struct error *err)
 {
     const struct client *caller = request->caller.client;
     struct usage_query months = {
-        .table = table->name,
+        .table = table,
+        .counts_refused = true,
         .client = only_own ? client_name(caller) : NULL,
         .created_ms = client_created_ms(caller),
         .since_ms = month_start_ms(request->time_ms, USAGE_PAST_MONTHS),
@@ -69,13 +70,37 @@ static json_t *describe_table(const struct request *request, const struct table 
         json_pack("{ss, sb, sb, sI, so*}", "name", table->name, "may_write", grants & GRANT_WRITE, "only_own",
                   only_own, "expect_every_seconds", (json_int_t)(table->expect_every_ms / SECOND_MS), "sinks",
                   is_admin ? sink_names(table) : NULL);
-    if (!add_traffic(out, request, table, only_own, db, err))
+    if (!add_traffic(out, request, table->name, only_own, db, err))
         return NULL;
     struct punctuality state = only_own ? own_punctuality(request, table, json_object_get(out, "by_client"))
                                         : usage_punctuality(request->app->usage, table);
     json_object_set_new(out, "overdue", json_boolean(state.overdue));
     json_object_set_new(out, "last_delivery", document_time(state.last_delivery_ms));
     return json_incref(out);
+}
+
+/* What was sent to a table that has gone still counts. A provider is shown only its own. */
+static bool add_deleted_tables(struct request *request, struct db *db, struct error *err)
+{
+    const struct client *caller = request->caller.client;
+    bool only_own = !client_is_admin(caller);
+    json_auto_t *busy =
+        usage_figures(db,
+                      &(struct usage_query){.client = only_own ? client_name(caller) : NULL,
+                                            .created_ms = client_created_ms(caller),
+                                            .since_ms = month_start_ms(request->time_ms, USAGE_PAST_MONTHS),
+                                            .period = USAGE_ALL_TIME},
+                      err);
+    for (size_t i = 0; i < json_array_size(busy); i++) {
+        const char *name = document_string(json_array_get(busy, i), "table");
+        if (catalog_table(request->catalog, slice_of(name)))
+            continue;
+        json_auto_t *out = json_pack("{ss, sb, sb}", "name", name, "deleted", true, "only_own", only_own);
+        if (!add_traffic(out, request, name, only_own, db, err) ||
+            !reply_item(request, json_incref(out), err))
+            return false;
+    }
+    return busy != NULL;
 }
 
 static bool add_tables(struct request *request, struct db *db, struct error *err)
@@ -87,7 +112,7 @@ static bool add_tables(struct request *request, struct db *db, struct error *err
         if (grants && !reply_item(request, describe_table(request, table, grants, db, err), err))
             return false;
     }
-    return true;
+    return add_deleted_tables(request, db, err);
 }
 
 static bool add_clients(struct request *request, struct error *err)
@@ -113,15 +138,18 @@ bool handle_overview(struct request *request, struct error *err)
         return false;
     const struct client *caller = request->caller.client;
     reply_json(request, 200,
-               json_pack("{ss, sb, ss, so, so, sb}", "client", client_name(caller), "admin",
+               json_pack("{ss, sb, ss, so, so, sb, sb}", "client", client_name(caller), "admin",
                          client_is_admin(caller), "version", LANDFALL_VERSION, "time",
                          document_time(request->time_ms), "updated", updated, "events",
-                         usage_keeps_events(usage)));
+                         usage_keeps_events(usage), "fleet", request->app->gateway->state->fleet != NULL));
     return add_tables(request, db, err) && add_clients(request, err);
 }
 
 bool handle_pulls(struct request *request, struct error *err)
 {
-    json_t *status = pulls_status(request->app->pulls, NULL, err);
+    int64_t limit = USUAL_BUCKETS;
+    if (!request_query_int(request, "limit", 1, MAX_BUCKETS, &limit, err))
+        return false;
+    json_t *status = pulls_status(request->app->pulls, NULL, (size_t)limit, err);
     return status && reply_json(request, 200, status);
 }

@@ -14,6 +14,7 @@ static bool read_filter(const struct request *request, struct reject_filter *fil
 {
     const struct client *client = request->caller.client;
     filter->table = request->table->name;
+    filter->cause = request_query(request, "cause");
     filter->client = client_is_admin(client) ? request_query(request, "client") : client_name(client);
     if (!request_query_time(request, "since", &filter->since_ms, err) ||
         !request_query_time(request, "until", &filter->until_ms, err))
@@ -30,23 +31,39 @@ static bool catch_up(const struct request *request, bool *complete, struct error
     return index && index_refresh_briefly(index, request->table->name, complete, err);
 }
 
+/* Leaves *out alone if nothing is given. */
+static bool read_id(struct request *request, const char *given, const char *complaint, const char **out,
+                    struct error *err)
+{
+    struct slice text = slice_trim(slice_of(given));
+    struct uuid *id = arena_alloc(&request->arena, sizeof *id);
+    if (text.len)
+        *out = id->text;
+    return !text.len || uuid_parse(text, id) || fail(err, ERROR_INVALID, "%s", complaint);
+}
+
+#define BAD_CURSOR "cursor must be the \"next\" of an earlier page"
+
+static const char *const state_names[] = {
+    [REJECT_ANY] = "any", [REJECT_WAITING] = "waiting", [REJECT_REPLAYED] = "replayed", NULL};
+
 bool handle_rejects(struct request *request, struct error *err)
 {
     struct reject_filter filter = {0};
-    int64_t limit = USUAL_PAGE;
+    int64_t limit = USUAL_PAGE, max_causes = USUAL_CAUSES;
+    int state = REJECT_ANY;
     bool complete;
-    struct uuid cursor;
-    const char *given = request_query(request, "cursor");
-    if (given && *given) {
-        if (!uuid_parse(slice_of(given), &cursor))
-            return fail(err, ERROR_INVALID, "cursor must be the \"next\" of an earlier page");
-        filter.past_id = cursor.text;
-    }
-    if (!read_filter(request, &filter, err) ||
+    if (!read_id(request, request_query(request, "cursor"), BAD_CURSOR, &filter.past_id, err) ||
+        !read_id(request, request_query(request, "id"), "id must be the \"id\" of a reply", &filter.id,
+                 err) ||
+        !read_filter(request, &filter, err) ||
+        !request_query_choice(request, "state", state_names, &state, err) ||
         !request_query_int(request, "limit", 1, LARGEST_PAGE, &limit, err) ||
+        !request_query_int(request, "max_causes", 1, LARGEST_PAGE, &max_causes, err) ||
         !catch_up(request, &complete, err))
         return false;
-    json_t *page = rejects_page(request->app->gateway, &filter, (size_t)limit, err);
+    filter.state = state;
+    json_t *page = rejects_page(request->app->gateway, &filter, (size_t)limit, (size_t)max_causes, err);
     json_object_set_new(page, "complete", json_boolean(complete));
     return page && reply_json(request, 200, page);
 }
@@ -74,7 +91,7 @@ bool handle_reject(struct request *request, struct error *err)
 static bool check_selection(const struct selection *selection, bool all, struct error *err)
 {
     return all || selection_is_narrowed(selection) ||
-           fail(err, ERROR_INVALID, "select rejects by id, client, since or until, or ask for all");
+           fail(err, ERROR_INVALID, "select rejects by id, cause, client, since or until, or ask for all");
 }
 
 /* Neither a purge nor a replay can be undone, so a misspelt dry_run or bound must not be passed over. */
@@ -95,11 +112,13 @@ bool handle_purge(struct request *request, struct error *err)
 {
     const char *id = request_query(request, "id");
     struct selection selection = {.ids = {&id, id != NULL}, .cancel = &request->app->stopping};
-    bool all = false, dry_run = false;
+    bool all = false, replayed = false, dry_run = false;
     size_t purged = 0;
+    if (!request_query_bool(request, "replayed", &replayed, err))
+        return false;
+    selection.filter.state = replayed ? REJECT_REPLAYED : REJECT_ANY;
     return check_query(request, err) && read_filter(request, &selection.filter, err) &&
            request_query_bool(request, "all", &all, err) &&
-           request_query_bool(request, "replayed", &selection.replayed_only, err) &&
            request_query_bool(request, "dry_run", &dry_run, err) && check_selection(&selection, all, err) &&
            rejects_purge(request->app->gateway, &selection, dry_run, &purged, err) &&
            reply_json(request, 200,
@@ -109,16 +128,23 @@ bool handle_purge(struct request *request, struct error *err)
 struct replay_order {
     struct replay replay;
     bool all;
+    int64_t limit;
+    const char *cursor;
 };
 
 static const struct option_spec replay_options[] = {
     {OPTION_AS("ids", struct replay_order, replay.selection.ids, OPTION_STRINGS)},
     {OPTION_AS("client", struct replay_order, replay.selection.filter.client, OPTION_STRING)},
+    {OPTION_AS("cause", struct replay_order, replay.selection.filter.cause, OPTION_STRING)},
+    {OPTION_AS("state", struct replay_order, replay.selection.filter.state, OPTION_CHOICE),
+     .choices = state_names},
     {OPTION_AS("since", struct replay_order, replay.selection.filter.since_ms, OPTION_TIME)},
     {OPTION_AS("until", struct replay_order, replay.selection.filter.until_ms, OPTION_TIME), .min = 1},
     {OPTION_AS("schema_version", struct replay_order, replay.version, OPTION_STRING)},
     {OPTION_AS("dry_run", struct replay_order, replay.dry_run, OPTION_BOOL)},
     {OPTION(struct replay_order, all, OPTION_BOOL)},
+    {OPTION(struct replay_order, limit, OPTION_COUNT), .min = 1, .max = LARGEST_PAGE},
+    {OPTION(struct replay_order, cursor, OPTION_STRING)},
     {0},
 };
 
@@ -138,7 +164,16 @@ bool handle_replay(struct request *request, struct error *err)
     if (!check_query(request, err) || !request_query_bool(request, "dry_run", &dry_by_query, err) ||
         !check_selection(&order.replay.selection, order.all, err))
         return false;
+    struct selection *selection = &order.replay.selection;
+    if (selection->ids.count && (order.limit || order.cursor))
+        return fail(err, ERROR_INVALID, "ids are replayed in one go, with no limit or cursor");
+    if (!read_id(request, order.cursor, BAD_CURSOR, &selection->filter.past_id, err))
+        return false;
+    struct uuid next = {0};
+    selection->limit = (size_t)order.limit;
+    selection->next = &next;
     order.replay.dry_run |= dry_by_query;
     json_t *summary = replay_run(&order.replay, err);
+    json_object_set_new(summary, "next", document_text(next.text[0] ? next.text : NULL));
     return summary && reply_json(request, 200, summary);
 }

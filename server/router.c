@@ -183,6 +183,7 @@ bool router_match(struct exchange *exchange, const struct request_line *line)
     }
     const char *table = url_decode(&request->arena, match.table);
     request->name = url_decode(&request->arena, match.name);
+    request->ends_in_slash = slice_ends_with(path, SLICE("/"));
     exchange->table_name = slice_of(table);
     if (!table || !request->name)
         reply_problem(request, PROBLEM_BAD_REQUEST, "the path holds a malformed %-escape or a NUL", NULL);

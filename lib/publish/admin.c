@@ -45,7 +45,13 @@ static bool load_for_edit(struct db *db, struct dataset *dataset, const json_t *
     } else if (is_known) {
         dataset->fields[FIELD_ACCESSLEVEL] = saved.fields[FIELD_ACCESSLEVEL];
         dataset->columns = saved.columns;
+        dataset->fields[FIELD_OWNER_ORG] = saved.fields[FIELD_OWNER_ORG];
     }
+    const json_t *owner = json_object_get(fields, "owner_org");
+    if (is_known && *saved.package_id && *saved.fields[FIELD_OWNER_ORG] && json_is_string(owner) &&
+        !slice_trim(slice_of(json_string_value(owner))).len)
+        return fail(err, ERROR_INVALID,
+                    "owner_org: cannot be cleared, since the portal would keep the old one: name another");
     return check_version(json_object_get(fields, "version"), is_active ? saved.version : 0, err);
 }
 

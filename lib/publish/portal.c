@@ -167,11 +167,30 @@ static void note_in_doubt(struct portal *portal, enum dataset_field field)
         json_object_set_new(dataset->sent, key, json_sprintf("%s,%s", old, added));
 }
 
+static const json_t *own_resource(const struct portal *portal)
+{
+    const json_t *resources = json_object_get(portal->package, "resources");
+    return find_entry(resources, "id", portal->dataset->resource_id)
+               ?: find_entry(resources, MARK_KEY, portal->dataset->mark);
+}
+
+/* The resource is named after the dataset's title. */
+static bool rename_resource(struct portal *portal, struct error *err)
+{
+    const json_t *resource = own_resource(portal);
+    const char *title = portal->dataset->fields[FIELD_TITLE];
+    if (!resource || strcmp(document_string(resource, "name"), title) == 0)
+        return true;
+    json_auto_t *change = json_pack("{ss, ss}", "id", document_string(resource, "id"), "name", title);
+    return call(portal, "resource_patch", change, NULL, err) != NULL;
+}
+
 bool portal_patch_package(struct portal *portal, struct error *err)
 {
     struct dataset *dataset = portal->dataset;
     if (portal_has_metadata(dataset))
         return true;
+    bool has_new_title = has_changed(dataset, FIELD_TITLE);
     json_auto_t *changes = json_pack("{ss}", "id", dataset->package_id);
     for (enum dataset_field field = 0; field < FIELD_COUNT; field++) {
         if (has_changed(dataset, field)) {
@@ -181,7 +200,7 @@ bool portal_patch_package(struct portal *portal, struct error *err)
     }
     return list_save_progress(portal->db, dataset, err) &&
            (portal->package = call(portal, "package_patch", changes, NULL, err)) &&
-           note_all_sent(portal, err);
+           (!has_new_title || rename_resource(portal, err)) && note_all_sent(portal, err);
 }
 
 bool portal_has_deleted_package(const struct portal *portal)
@@ -241,13 +260,6 @@ bool portal_open_package(struct portal *portal, struct error *err)
         return fail(err, ERROR_CONFLICT,
                     "the package was deleted on the portal: restore it, or remove the dataset");
     return true;
-}
-
-static const json_t *own_resource(const struct portal *portal)
-{
-    const json_t *resources = json_object_get(portal->package, "resources");
-    return find_entry(resources, "id", portal->dataset->resource_id)
-               ?: find_entry(resources, MARK_KEY, portal->dataset->mark);
 }
 
 bool portal_put_resource(struct portal *portal, json_t *fields, const struct ckan_upload *upload,

@@ -5,8 +5,6 @@
 #include "lib/config/document.h"
 #include "lib/pull/pull.h"
 
-enum { STATUS_MAX_LISTED = 100 };
-
 static const char *const migrations[] = {
     "CREATE TABLE runs (job TEXT PRIMARY KEY, last_ms INTEGER NOT NULL, success_ms INTEGER, error TEXT);"
     "CREATE TABLE buckets (job TEXT, start_ms INTEGER, end_ms INTEGER NOT NULL,"
@@ -485,23 +483,25 @@ static bool describe_done(struct pull_ledger *ledger, json_t *status, struct err
     return db_rows_check(&rows, err);
 }
 
-static bool describe_failed(struct pull_ledger *ledger, struct span ripe, json_t *status, struct error *err)
+static bool describe_failed(struct pull_ledger *ledger, struct span ripe, size_t max, json_t *status,
+                            struct error *err)
 {
-    const char *sql = "SELECT start_ms, end_ms, error FROM buckets WHERE job = ? AND start_ms >= ? "
-                      "AND state != 2 AND error IS NOT NULL ORDER BY 1";
+    const char *sql = "SELECT start_ms, end_ms, error, count(*) OVER () FROM buckets WHERE job = ? "
+                      "AND start_ms >= ? AND state != 2 AND error IS NOT NULL ORDER BY 1";
     const struct db_value *args = DB_ARGS(BUCKET_KEY(ledger, ripe));
     SCOPED(db_rows_release) struct db_rows rows = db_query(ledger->db, sql, args);
     json_t *list = json_array();
     json_int_t count = 0;
     while (db_next(&rows))
-        if (count++ < STATUS_MAX_LISTED)
+        if ((size_t)(db_int(&rows, 3) - count++) <= max)
             json_object_set_new(list_span(list, db_int(&rows, 0), db_int(&rows, 1)), "error",
                                 document_text(db_text(&rows, 2)));
     json_object_update_new(status, json_pack("{s:I, s:o}", "failed", count, "failures", list));
     return db_rows_check(&rows, err);
 }
 
-static bool describe_missing(struct pull_ledger *ledger, struct span ripe, json_t *status, struct error *err)
+static bool describe_missing(struct pull_ledger *ledger, struct span ripe, size_t max, json_t *status,
+                             struct error *err)
 {
     struct spans gaps = {0};
     bool ok = find_gaps(ledger, ripe, true, &gaps, err);
@@ -509,15 +509,16 @@ static bool describe_missing(struct pull_ledger *ledger, struct span ripe, json_
     json_int_t count = 0;
     for (size_t i = 0; i < gaps.count; i++) {
         count += (gaps.items[i].end_ms - gaps.items[i].start_ms) / ledger->job->bucket_ms;
-        if (i < STATUS_MAX_LISTED)
+        if (gaps.count - i <= max)
             list_span(list, gaps.items[i].start_ms, gaps.items[i].end_ms);
     }
     free(gaps.items);
-    json_object_update_new(status, json_pack("{s:I, s:o}", "missing", count, "gaps", list));
+    json_object_update_new(status, json_pack("{s:I, s:I, s:o}", "missing", count, "gap_count",
+                                             (json_int_t)gaps.count, "gaps", list));
     return ok;
 }
 
-json_t *pull_ledger_status(struct pull_ledger *ledger, int64_t now_ms, struct error *err)
+json_t *pull_ledger_status(struct pull_ledger *ledger, int64_t now_ms, size_t max_listed, struct error *err)
 {
     const struct pull_job *job = ledger->job;
     int64_t next_ms = 0;
@@ -531,6 +532,7 @@ json_t *pull_ledger_status(struct pull_ledger *ledger, int64_t now_ms, struct er
     /* One transaction, so that the counts add up while a run moves them. */
     bool ok = (is_shared(ledger) ? db_begin(ledger->db, err) : db_run(ledger->db, "BEGIN", NULL, err)) &&
               describe_runs(ledger, status, err) && describe_done(ledger, status, err) &&
-              describe_failed(ledger, ripe, status, err) && describe_missing(ledger, ripe, status, err);
+              describe_failed(ledger, ripe, max_listed, status, err) &&
+              describe_missing(ledger, ripe, max_listed, status, err);
     return db_end(ledger->db, ok, err) ? json_incref(status) : NULL;
 }

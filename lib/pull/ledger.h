@@ -89,4 +89,4 @@ struct spans {
 bool pull_ledger_gaps(struct pull_ledger *ledger, struct span within, struct spans *out, struct error *err);
 
 /* The job as `pull status --json` prints it. Ownership: the caller's. */
-json_t *pull_ledger_status(struct pull_ledger *ledger, int64_t now_ms, struct error *err);
+json_t *pull_ledger_status(struct pull_ledger *ledger, int64_t now_ms, size_t max_listed, struct error *err);

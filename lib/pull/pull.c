@@ -163,7 +163,8 @@ static void export_status(const char *job, const json_t *status)
     series_set(metric_series(&failed_metric, LABELS(job)), json_is_string(json_object_get(status, "error")));
 }
 
-json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, struct error *err)
+json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, size_t max_listed,
+                     struct error *err)
 {
     json_auto_t *list = json_array();
     for (size_t i = 0; i < pulls->entry_count; i++) {
@@ -172,7 +173,7 @@ json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, str
             continue;
         SCOPED(pull_ledger_release)
         struct pull_ledger *ledger = pull_ledger_open(pulls->gateway->state, job, err);
-        json_t *status = ledger ? pull_ledger_status(ledger, clock_earliest_ms(), err) : NULL;
+        json_t *status = ledger ? pull_ledger_status(ledger, clock_earliest_ms(), max_listed, err) : NULL;
         if (!status)
             return NULL;
         export_status(job->name, status);
@@ -184,7 +185,7 @@ json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, str
 static void refresh_metrics(void *pulls)
 {
     struct error err;
-    json_auto_t *status = pulls_status(pulls, NULL, &err);
+    json_auto_t *status = pulls_status(pulls, NULL, 0, &err);
     if (!status)
         log_event(LOG_WARNING, "pull_status_failed", LOG_TEXT("message", err.message));
 }
@@ -227,7 +228,7 @@ bool pulls_start(struct pulls *pulls, struct error *err)
 {
     if (!pulls->entry_count)
         return true;
-    json_auto_t *status = pulls_status(pulls, NULL, err);
+    json_auto_t *status = pulls_status(pulls, NULL, 0, err);
     if (!status && !(pulls->gateway->state->fleet && err->kind == ERROR_UNAVAILABLE))
         return false;
     pulls->metrics_ticker = ticker_start("pull-metrics", METRICS_PERIOD_MS, refresh_metrics, pulls);

@@ -29,6 +29,7 @@ void pulls_close(struct pulls *pulls);
 const struct pull_job *pulls_job(const struct pulls *pulls, const char *name, struct error *err);
 const struct source *pulls_source(const struct pulls *pulls, const char *name, struct error *err);
 
-/* {"pulls": [...]}, for one job or for NULL all of them. It brings their metrics up to date too. Blocks.
- * Ownership: the caller's. */
-json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, struct error *err);
+/* {"pulls": [...]}, for one job or for NULL all of them. Each lists its newest `max_listed` failures, and as
+ * many gaps. It brings their metrics up to date too. Blocks. Ownership: the caller's. */
+json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, size_t max_listed,
+                     struct error *err);

@@ -66,11 +66,16 @@ bool index_last_row(struct reject_index *index, int64_t *out, struct error *err)
 /* index_refresh() on a background thread, waited for only briefly. *complete says whether it finished. */
 bool index_refresh_briefly(struct reject_index *index, const char *table, bool *complete, struct error *err);
 
+enum reject_state { REJECT_ANY, REJECT_WAITING, REJECT_REPLAYED };
+
 struct reject_filter {
     const char *table;
     const char *id, *client;    /* NULL is any */
     int64_t since_ms, until_ms; /* 0 is no bound; `until_ms` itself is left out */
     const char *past_id;        /* a cursor: only those that come after it */
+    const char *cause; /* a cause's id, or NULL; it counts once index_find_cause() has set the next */
+    const char *cause_text;
+    enum reject_state state;
     bool oldest_first;
     int64_t max_row; /* leaves out what was added later; 0 is no bound */
 
@@ -99,9 +104,23 @@ struct reject_page {
 bool index_select(struct reject_index *index, const struct reject_filter *filter, size_t max,
                   struct arena *arena, struct reject_page *out, struct error *err);
 
-/* What rejects that have not been replayed first went wrong on, commonest first:
- * [{"pointer", "keyword", "message", "count", "ids"}], where "ids" are the newest few. NULL on failure. */
-json_t *index_causes(struct reject_index *index, const struct reject_filter *filter, struct error *err);
+/* Looks up the filter's `cause`, if it has one. ERROR_INVALID if that is not of the form of a cause's id. */
+bool index_find_cause(struct reject_index *index, struct reject_filter *filter, struct arena *arena,
+                      struct error *err);
+
+/* How many match on all pages, and how many of those have not been replayed. */
+struct reject_counts {
+    int64_t all, waiting;
+};
+
+bool index_count(struct reject_index *index, const struct reject_filter *filter, struct reject_counts *out,
+                 struct error *err);
+
+/* What rejects that have not been replayed first went wrong on, whatever the filter's cause and state:
+ * {"causes": [{"id", "pointer", "keyword", "message", "count", "ids"}], "cause_count"}. It lists the `max`
+ * commonest, and "ids" are the newest few. NULL on failure. */
+json_t *index_causes(struct reject_index *index, const struct reject_filter *filter, size_t max,
+                     struct error *err);
 
 /* Note a change that the caller has made in the store. Neither blocks. */
 void index_note_replayed(struct reject_index *index, const char *stem);

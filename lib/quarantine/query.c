@@ -1,11 +1,15 @@
 /* Answers from the index. */
+#include "lib/base/digest.h"
 #include "lib/config/document.h"
 #include "lib/quarantine/index_private.h"
+
+enum { CAUSE_ID_DIGITS = 12 };
 
 #define MATCHING \
     " table_name = ?1 AND id > ?2 AND id < ?3 AND (?4 IS NULL OR id = ?4) AND (?5 IS NULL OR client = ?5)" \
     " AND time >= ?6 AND time < ?7 AND (?9 = 0 OR rowid <= ?9)" \
-    " AND (?10 = 0 OR iif(?11 AND undated AND client NOT LIKE 'pull.%', time, kept) < ?10) "
+    " AND (?10 = 0 OR iif(?11 AND undated AND client NOT LIKE 'pull.%', time, kept) < ?10)" \
+    " AND (?12 IS NULL OR cause = ?12) AND (?13 < 0 OR replayed = ?13) "
 
 /* The eighth value is the statement's own. */
 static struct db_rows query_matching(struct db *db, const char *sql, const struct reject_filter *filter,
@@ -21,7 +25,8 @@ static struct db_rows query_matching(struct db *db, const char *sql, const struc
                             DB_TEXT(filter->client), DB_INT(filter->since_ms ? filter->since_ms : INT64_MIN),
                             DB_INT(filter->until_ms ? filter->until_ms : INT64_MAX), eighth,
                             DB_INT(filter->max_row), DB_INT(filter->kept_before_ms),
-                            DB_INT(filter->trusts_time)));
+                            DB_INT(filter->trusts_time), DB_TEXT(filter->cause_text),
+                            DB_INT(filter->state == REJECT_ANY ? -1 : filter->state == REJECT_REPLAYED)));
 }
 
 static json_t *parse_column(const struct db_rows *rows, int column)
@@ -147,27 +152,79 @@ static json_t *newest_ids(struct db *db, const struct reject_filter *filter, con
     return ids;
 }
 
-json_t *index_causes(struct reject_index *index, const struct reject_filter *filter, struct error *err)
+/* From its text alone, so that every replica's index gives the same. */
+static struct digest_hex cause_id(struct slice cause)
 {
-    enum { MAX_CAUSES = 20 };
+    struct digest_hex id = digest_to_hex(sha256(cause));
+    id.text[CAUSE_ID_DIGITS] = '\0';
+    return id;
+}
+
+bool index_find_cause(struct reject_index *index, struct reject_filter *filter, struct arena *arena,
+                      struct error *err)
+{
+    if (!filter->cause)
+        return true;
+    struct slice id = slice_trim(slice_of(filter->cause));
+    if (id.len != CAUSE_ID_DIGITS || strspn(id.ptr, "0123456789abcdefABCDEF") != id.len)
+        return fail(err, ERROR_INVALID, "a cause is chosen by the id that the list of rejects gives it");
+    LOCKED(&index->db_mutex);
+    struct db *db = index_settle(index, err);
+    if (!db)
+        return false;
+    SCOPED(db_rows_release)
+    struct db_rows rows = db_query(
+        db, "SELECT cause FROM rejects INDEXED BY by_cause WHERE table_name = ? GROUP BY replayed, 1",
+        DB_ARGS(DB_TEXT(filter->table)));
+    for (filter->cause_text = ""; !filter->cause_text[0] && db_next(&rows);)
+        if (slice_equal_nocase(id, slice_of(cause_id(db_blob(&rows, 0)).text)))
+            filter->cause_text = arena_text(arena, db_blob(&rows, 0));
+    return db_rows_check(&rows, err);
+}
+
+bool index_count(struct reject_index *index, const struct reject_filter *filter, struct reject_counts *out,
+                 struct error *err)
+{
     struct reject_filter all_pages = *filter;
     all_pages.past_id = NULL;
     LOCKED(&index->db_mutex);
     struct db *db = index_settle(index, err);
     if (!db)
+        return false;
+    SCOPED(db_rows_release)
+    struct db_rows rows = query_matching(
+        db, "SELECT count(*), sum(NOT replayed) FROM rejects INDEXED BY by_cause WHERE" MATCHING, &all_pages,
+        DB_INT(0));
+    *out = db_next(&rows) ? (struct reject_counts){db_int(&rows, 0), db_int(&rows, 1)}
+                          : (struct reject_counts){0};
+    return db_rows_check(&rows, err);
+}
+
+json_t *index_causes(struct reject_index *index, const struct reject_filter *filter, size_t max,
+                     struct error *err)
+{
+    struct reject_filter every = *filter;
+    every.past_id = every.cause_text = NULL;
+    every.state = REJECT_ANY;
+    LOCKED(&index->db_mutex);
+    struct db *db = index_settle(index, err);
+    if (!db)
         return NULL;
     SCOPED(db_rows_release)
-    struct db_rows rows =
-        query_matching(db,
-                       "SELECT cause, count(*) FROM rejects INDEXED BY by_cause WHERE" MATCHING
-                       "AND replayed = 0 GROUP BY cause ORDER BY 2 DESC, 1 LIMIT ?8",
-                       &all_pages, DB_INT(MAX_CAUSES));
+    struct db_rows rows = query_matching(
+        db,
+        "SELECT cause, count(*), count(*) OVER () FROM rejects INDEXED BY by_cause WHERE" MATCHING
+        "AND replayed = 0 GROUP BY cause ORDER BY 2 DESC, 1 LIMIT ?8",
+        &every, DB_INT(max));
     json_auto_t *causes = json_array();
+    json_int_t count = 0;
     while (db_next(&rows)) {
         json_t *cause = parse_column(&rows, 0);
+        json_object_set_new(cause, "id", json_string(cause_id(db_blob(&rows, 0)).text));
         json_object_set_new(cause, "count", json_integer(db_int(&rows, 1)));
-        json_object_set_new(cause, "ids", newest_ids(db, &all_pages, db_text(&rows, 0)));
+        json_object_set_new(cause, "ids", newest_ids(db, &every, db_text(&rows, 0)));
         json_array_append_new(causes, cause);
+        count = db_int(&rows, 2);
     }
-    return db_rows_check(&rows, err) ? json_incref(causes) : NULL;
+    return db_rows_check(&rows, err) ? json_pack("{sO, sI}", "causes", causes, "cause_count", count) : NULL;
 }

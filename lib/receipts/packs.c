@@ -9,7 +9,7 @@
 
 /* What a row costs beside its head and entries, with its indexes; and about what an entry does. */
 enum { ROW_BYTES = 100, ENTRY_BYTES = 18 };
-enum { ROWS_A_DELETE = 2000, ROWS_A_SURVEY = 2000 };
+enum { ROWS_A_DELETE = 2000, ROWS_A_SURVEY = 2000, WORK_A_SEARCH = 500000, WORK_A_ROW = 10 };
 
 static const char *const migrations[] = {
     "CREATE TABLE receipt_packs (id INTEGER PRIMARY KEY, at_second INTEGER NOT NULL, table_name TEXT NOT "
@@ -174,8 +174,17 @@ static int compare_notes(const void *left, const void *right)
                ?: strcmp(b->head->file, a->head->file);
 }
 
-static const char *const state_names[] = {
-    [RECEIPT_BUFFERED] = "buffered", [RECEIPT_REFUSED] = "refused", [RECEIPT_LANDED] = "landed"};
+static int compare_newest_first(const void *left, const void *right)
+{
+    const struct note *a = left, *b = right;
+    return memcmp(&b->entry.id, &a->entry.id, sizeof a->entry.id) ?: compare_notes(left, right);
+}
+
+const char *const receipt_state_names[] = {[RECEIPT_AWAITED] = "any",
+                                           [RECEIPT_BUFFERED] = "buffered",
+                                           [RECEIPT_REFUSED] = "refused",
+                                           [RECEIPT_LANDED] = "landed",
+                                           NULL};
 
 static json_t *describe_sink(const struct note_head *head, const struct uuid *id)
 {
@@ -184,74 +193,97 @@ static json_t *describe_sink(const struct note_head *head, const struct uuid *id
     char *file = mark ? must_printf("%.*s%s%s", (int)(mark - head->file), head->file, id->text,
                                     mark + strlen(ID_IN_FILE))
                       : must_strdup(head->file);
-    return json_pack("{s:s, s:s, s:o*}", "sink", head->sink, "state", state_names[head->state], "file",
-                     file[0] ? document_text(file) : NULL);
+    return json_pack("{s:s, s:s, s:o*}", "sink", head->sink, "state", receipt_state_names[head->state],
+                     "file", file[0] ? document_text(file) : NULL);
 }
 
-/* Takes one request's notes together. NULL if it was never acknowledged. */
-static json_t *describe(const struct note *first, const struct note *end, bool shows_sinks)
+/* Whether a note on the same sink goes before it. */
+static bool is_outdated(const struct note *note, const struct note *first)
 {
-    struct uuid id = uuid_from_bytes(&first->entry.id);
-    json_auto_t *sinks = shows_sinks ? must_have(json_array()) : NULL;
+    return note > first && strcmp(note->head->sink, note[-1].head->sink) == 0;
+}
+
+/* Of one request's notes taken together. RECEIPT_AWAITED if it was never acknowledged. */
+static enum receipt_state state_of(const struct note *first, const struct note *end)
+{
     bool is_in[RECEIPT_LANDED + 1] = {0};
+    for (const struct note *note = first; note < end; note++)
+        is_in[note->head->state] |= !is_outdated(note, first);
+    return is_in[RECEIPT_REFUSED]    ? RECEIPT_REFUSED
+           : is_in[RECEIPT_AWAITED]  ? RECEIPT_AWAITED
+           : is_in[RECEIPT_BUFFERED] ? RECEIPT_BUFFERED
+                                     : RECEIPT_LANDED;
+}
+
+/* NULL if the filter leaves it out. */
+static json_t *describe(const struct note *first, const struct note *end, const struct receipt_filter *filter)
+{
+    enum receipt_state state = state_of(first, end);
+    if (state == RECEIPT_AWAITED || (filter->state != RECEIPT_AWAITED && state != filter->state))
+        return NULL;
+    struct uuid id = uuid_from_bytes(&first->entry.id);
+    json_auto_t *sinks = filter->shows_sinks ? must_have(json_array()) : NULL;
     uint64_t records = 0, rejected = 0; /* a log knows only of the records that it has */
     for (const struct note *note = first; note < end; note++) {
-        bool is_outdated = note > first && strcmp(note->head->sink, note[-1].head->sink) == 0;
-        if (!is_outdated || note->head->state != RECEIPT_REFUSED) { /* a replay counts afresh */
+        bool is_current = !is_outdated(note, first);
+        if (is_current || note->head->state != RECEIPT_REFUSED) { /* a replay counts afresh */
             records = MAX(records, note->entry.accepted + note->entry.rejected);
             rejected = MAX(rejected, note->entry.rejected);
         }
-        if (is_outdated)
-            continue;
-        is_in[note->head->state] = true;
-        if (sinks && note->head->sink[0] && note->head->state != RECEIPT_AWAITED)
+        if (is_current && sinks && note->head->sink[0] && note->head->state != RECEIPT_AWAITED)
             json_array_append_new(sinks, describe_sink(note->head, &id));
     }
-    if (is_in[RECEIPT_AWAITED] && !is_in[RECEIPT_REFUSED])
-        return NULL;
-    enum receipt_state state = is_in[RECEIPT_REFUSED]    ? RECEIPT_REFUSED
-                               : is_in[RECEIPT_BUFFERED] ? RECEIPT_BUFFERED
-                                                         : RECEIPT_LANDED;
-    return json_pack("{s:s, s:s, s:I, s:I, s:s, s:o*, s:O*}", "id", id.text, "time",
+    return json_pack("{s:s, s:s, s:I, s:I, s:s, s:o*, s:o*, s:O*}", "id", id.text, "time",
                      time_format_ms(uuid_time_ms(&id)).text, "accepted", (json_int_t)(records - rejected),
-                     "rejected", (json_int_t)rejected, "state", state_names[state], "client",
+                     "rejected", (json_int_t)rejected, "state", receipt_state_names[state], "table",
+                     filter->table ? NULL : document_text(first->head->table), "client",
                      sinks ? document_text(first->head->client) : NULL, "sinks", sinks);
 }
 
 struct search {
     struct db *db;
     const struct receipt_filter *filter;
-    struct uuid_bytes id;
-    bool wants_only_id; /* or else those after it */
-    size_t limit;
+    const struct uuid *from; /* may be NULL */
+    struct uuid_bytes id;    /* the same */
+    int side;                /* of `id` on which the wanted ones lie: -1, 1, or 0 for itself */
+    size_t limit, work;
     json_t *found;
 };
 
-/* The rows of those seconds. The two forms use an index each. */
+/* The rows of those seconds. Each form uses an index. */
 #define OF_TABLE " FROM receipt_packs WHERE table_name || '' = ?1 AND at_second BETWEEN ?3 AND ?4 AND ?2 = ''"
 #define OF_CLIENT " FROM receipt_packs WHERE table_name = ?1 AND client = ?2 AND at_second BETWEEN ?3 AND ?4"
+#define OF_ANY " FROM receipt_packs WHERE at_second BETWEEN ?3 AND ?4 AND ?1 = '' AND ?2 IN ('', client)"
 
 static struct db_rows select_rows(const struct search *search, const char *columns, int64_t first,
                                   int64_t last, const char *rest)
 {
     const struct receipt_filter *filter = search->filter;
     SCOPED(heap_release)
-    char *sql = must_printf("SELECT %s%s%s", columns, filter->client ? OF_CLIENT : OF_TABLE, rest);
+    char *sql = must_printf("SELECT %s%s%s", columns,
+                            !filter->table   ? OF_ANY
+                            : filter->client ? OF_CLIENT
+                                             : OF_TABLE,
+                            rest);
     return db_query(
         search->db, sql,
-        DB_ARGS(DB_TEXT(filter->table), DB_TEXT(filter->client ?: ""), DB_INT(first), DB_INT(last)));
+        DB_ARGS(DB_TEXT(filter->table ?: ""), DB_TEXT(filter->client ?: ""), DB_INT(first), DB_INT(last)));
 }
 
-/* Brings *last back to where a page's worth of notes ends, so that no more than that is held in memory. */
-static bool survey(const struct search *search, int64_t first, int64_t *last, struct error *err)
+/* Draws in the far end, to where a page's worth of notes ends, so that no more is held in memory. */
+static bool survey(const struct search *search, int64_t *first, int64_t *last, struct error *err)
 {
-    SCOPED(heap_release) char *order = must_printf(" ORDER BY at_second LIMIT %d", ROWS_A_SURVEY);
+    SCOPED(heap_release)
+    char *order =
+        must_printf(" ORDER BY at_second %s LIMIT %d", search->side < 0 ? "DESC" : "ASC", ROWS_A_SURVEY);
     SCOPED(db_rows_release)
-    struct db_rows rows = select_rows(search, "at_second, length(entries)", first, *last, order);
+    struct db_rows rows = select_rows(search, "at_second, length(entries)", *first, *last, order);
+    /* A search that has found little so far takes longer strides. */
+    size_t notes = 2 * search->limit + search->work / WORK_A_ROW;
     for (size_t count = 1, bytes = 0; db_next(&rows); count++) {
         bytes += (size_t)db_int(&rows, 1);
-        if (bytes >= 2 * search->limit * ENTRY_BYTES || count == ROWS_A_SURVEY) {
-            *last = db_int(&rows, 0);
+        if (bytes >= notes * ENTRY_BYTES || count == ROWS_A_SURVEY) {
+            *(search->side < 0 ? first : last) = db_int(&rows, 0);
             return true;
         }
     }
@@ -262,16 +294,17 @@ static bool is_wanted(const struct search *search, const struct uuid_bytes *id)
 {
     int order = memcmp(id, &search->id, sizeof *id);
     int64_t time_ms = uuid_bytes_time_ms(id);
-    return (search->wants_only_id ? order == 0 : order > 0) && time_ms >= search->filter->since_ms &&
-           time_ms < search->filter->until_ms;
+    return (!search->from || (order > 0) - (order < 0) == search->side) &&
+           time_ms >= search->filter->since_ms && time_ms < search->filter->until_ms;
 }
 
-static bool gather(const struct search *search, int64_t first, int64_t last, struct arena *arena,
-                   struct buf *notes, struct error *err)
+static bool gather(struct search *search, int64_t first, int64_t last, struct arena *arena, struct buf *notes,
+                   struct error *err)
 {
     SCOPED(db_rows_release) struct db_rows rows = select_rows(search, "head, entries", first, last, "");
     while (db_next(&rows)) {
         struct slice stored = db_blob(&rows, 0), entries = db_blob(&rows, 1);
+        search->work += WORK_A_ROW + entries.len / ENTRY_BYTES;
         struct note_head *head = arena_alloc(arena, sizeof *head);
         if (!note_read_head((struct slice){arena_text(arena, stored), stored.len}, head))
             continue;
@@ -282,7 +315,7 @@ static bool gather(const struct search *search, int64_t first, int64_t last, str
     return db_rows_check(&rows, err) && buf_check(notes, err);
 }
 
-static bool search_seconds(const struct search *search, int64_t first, int64_t last, struct error *err)
+static bool search_seconds(struct search *search, int64_t first, int64_t last, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(buf_release) struct buf gathered = {0};
@@ -291,32 +324,60 @@ static bool search_seconds(const struct search *search, int64_t first, int64_t l
     struct note *notes = (struct note *)(void *)gathered.ptr;
     size_t count = gathered.len / sizeof *notes;
     if (count)
-        qsort(notes, count, sizeof *notes, compare_notes);
+        qsort(notes, count, sizeof *notes, search->side < 0 ? compare_newest_first : compare_notes);
     for (size_t start = 0, end = 0; start < count && json_array_size(search->found) < search->limit;
          start = end) {
         while (end < count && memcmp(&notes[end].entry.id, &notes[start].entry.id, sizeof search->id) == 0)
             end++;
-        json_t *receipt = describe(notes + start, notes + end, search->filter->shows_sinks);
+        json_t *receipt = describe(notes + start, notes + end, search->filter);
         if (receipt)
             json_array_append_new(search->found, receipt);
     }
     return true;
 }
 
-bool packs_select(struct db *db, const struct receipt_filter *filter, const struct uuid *id,
-                  const struct uuid *after, size_t limit, json_t *out, struct error *err)
+bool packs_find(struct db *db, const struct receipt_filter *filter, const struct uuid *id, json_t *out,
+                struct error *err)
 {
-    struct search search = {db, filter, .wants_only_id = id != NULL, .limit = limit, .found = out};
-    if (id || after)
-        search.id = uuid_to_bytes(id ?: after);
-    int64_t first = MAX(filter->since_ms, uuid_bytes_time_ms(&search.id)) / SECOND_MS;
-    if (id)
-        return search_seconds(&search, first, first, err);
-    for (int64_t end = filter->until_ms / SECOND_MS; first <= end && json_array_size(out) < limit;) {
-        int64_t last = end;
-        if (!survey(&search, first, &last, err) || !search_seconds(&search, first, last, err))
+    int64_t second = uuid_time_ms(id) / SECOND_MS;
+    return search_seconds(&(struct search){db, filter, id, uuid_to_bytes(id), .limit = 1, .found = out},
+                          second, second, err);
+}
+
+/* Sorts before every request of that second, and after every one of the second before. */
+static struct uuid start_of(int64_t second)
+{
+    struct uuid_bytes id = {0};
+    for (size_t i = 0; i < 6; i++)
+        id.bytes[i] = (unsigned char)(second * SECOND_MS >> 8 * (5 - i));
+    return uuid_from_bytes(&id);
+}
+
+bool packs_select(struct db *db, const struct receipt_filter *filter, const struct uuid *after, size_t limit,
+                  json_t *out, struct uuid *reached, struct error *err)
+{
+    bool goes_back = filter->newest_first;
+    struct search search = {db, filter, after, .side = goes_back ? -1 : 1, .limit = limit, .found = out};
+    int64_t oldest = filter->since_ms / SECOND_MS, newest = filter->until_ms / SECOND_MS;
+    if (after)
+        search.id = uuid_to_bytes(after);
+    if (after && goes_back)
+        newest = MIN(newest, uuid_time_ms(after) / SECOND_MS);
+    else if (after)
+        oldest = MAX(oldest, uuid_time_ms(after) / SECOND_MS);
+    for (size_t strides = 0; oldest <= newest && json_array_size(out) < limit; strides++) {
+        /* The first stride may be only the cursor's own second. */
+        if (filter->state != RECEIPT_AWAITED && search.work >= WORK_A_SEARCH && strides > 1) {
+            *reached = start_of(goes_back ? newest + 1 : oldest);
+            break;
+        }
+        int64_t first = oldest, last = newest;
+        if (!survey(&search, &first, &last, err) || !search_seconds(&search, first, last, err))
             return false;
-        first = last + 1;
+        if (goes_back)
+            newest = first - 1;
+        else
+            oldest = last + 1;
     }
     return true;
 }

@@ -289,12 +289,12 @@ static bool look_for(struct receipts *receipts, const struct receipt_filter *fil
                      struct watch *watch, json_t *found, bool *is_in_gap, struct error *err)
 {
     int64_t time_ms = uuid_time_ms(id);
-    if (!watch->rounds && !packs_select(receipts->db, filter, id, NULL, 1, found, err))
+    if (!watch->rounds && !packs_find(receipts->db, filter, id, found, err))
         return false;
     if (has_landed(found))
         return true;
     json_array_clear(found);
-    return catch_up(receipts, watch, err) && packs_select(receipts->db, filter, id, NULL, 1, found, err) &&
+    return catch_up(receipts, watch, err) && packs_find(receipts->db, filter, id, found, err) &&
            (json_array_size(found) || find_gap(receipts, time_ms, time_ms + 1, is_in_gap, err));
 }
 
@@ -333,6 +333,7 @@ json_t *receipts_list(struct receipts *receipts, const struct receipt_filter *fi
     SCOPED(watch_release) struct watch watch = {0};
     json_auto_t *found = must_have(json_array());
     bool has_gap = false;
+    struct uuid reached = {0};
     do {
         if (watch.is_waiting)
             usleep(POLL_MS * 1000);
@@ -340,11 +341,12 @@ json_t *receipts_list(struct receipts *receipts, const struct receipt_filter *fi
             return NULL;
     } while (watch.is_waiting);
     if (!lock_db(receipts, err) ||
-        !unlock_db(receipts, packs_select(receipts->db, &kept, NULL, after, limit + 1, found, err) &&
+        !unlock_db(receipts, packs_select(receipts->db, &kept, after, limit + 1, found, &reached, err) &&
                                  find_gap(receipts, kept.since_ms, kept.until_ms, &has_gap, err)))
         return NULL;
-    bool has_more = json_array_remove(found, limit) == 0;
-    return json_pack("{s:O, s:O?, s:o*}", "deliveries", found, "next",
-                     has_more ? json_object_get(json_array_get(found, limit - 1), "id") : NULL, "complete",
+    const char *next = json_array_remove(found, limit) == 0
+                           ? document_string(json_array_get(found, limit - 1), "id")
+                           : reached.text;
+    return json_pack("{s:O, s:s?, s:o*}", "deliveries", found, "next", next[0] ? next : NULL, "complete",
                      watch.has_missed || has_gap ? json_false() : NULL);
 }

@@ -22,6 +22,9 @@ enum receipt_state {
     RECEIPT_LANDED,
 };
 
+/* By number, with "any" for the first, and then NULL. */
+extern const char *const receipt_state_names[];
+
 struct receipt_note {
     const struct origin *origin;
     const char *table;
@@ -62,10 +65,14 @@ void receipts_sync(struct receipts *receipts);
 bool receipts_forget_replica(struct receipts *receipts, const char *replica, struct error *err);
 
 struct receipt_filter {
-    const char *table;
+    const char *table;  /* NULL, for receipts_get() only, is any: the receipt then names its "table" */
     const char *client; /* NULL for all */
     int64_t since_ms, until_ms;
     bool shows_sinks;
+
+    /* For receipts_list(). */
+    enum receipt_state state; /* RECEIPT_AWAITED for all */
+    bool newest_first;
 };
 
 /* Both block, and the caller owns the result. ERROR_NOT_FOUND is sure; ERROR_BUSY means that only a replica
@@ -73,6 +80,7 @@ struct receipt_filter {
 json_t *receipts_get(struct receipts *receipts, const struct receipt_filter *filter, const struct uuid *id,
                      struct error *err);
 
-/* {"deliveries": [...], "next": ...}, oldest first. `after` is an earlier page's "next", or NULL. */
+/* {"deliveries": [...], "next": ...}. `after` is an earlier page's "next", or NULL. With a `state`, a page
+ * before the last may be short or empty. */
 json_t *receipts_list(struct receipts *receipts, const struct receipt_filter *filter,
                       const struct uuid *after, size_t limit, struct error *err);

@@ -7,8 +7,8 @@ enum { PAGE_OF_WORK = 200 };
 bool selection_is_narrowed(const struct selection *selection)
 {
     const struct reject_filter *filter = &selection->filter;
-    return selection->ids.count || selection->replayed_only || filter->client || filter->since_ms ||
-           filter->until_ms;
+    return selection->ids.count || filter->state == REJECT_REPLAYED || filter->cause || filter->client ||
+           filter->since_ms || filter->until_ms;
 }
 
 static bool find_one(struct reject_index *index, struct reject_filter filter, struct arena *arena,
@@ -19,6 +19,7 @@ static bool find_one(struct reject_index *index, struct reject_filter filter, st
     if (!uuid_parse(slice_trim(slice_of(filter.id)), &id))
         return fail(err, ERROR_NOT_FOUND, "that is not a reject's id, which is a UUID");
     filter.id = id.text;
+    filter.state = REJECT_ANY; /* one that is named and in another state is passed over, and not missing */
     if (!index_select(index, &filter, 1, arena, &page, err))
         return false;
     *out = page.entries;
@@ -30,7 +31,8 @@ static bool visit_if_selected(const struct selection *selection, const struct re
 {
     if (selection->cancel && latch_is_set(selection->cancel))
         return fail(err, ERROR_BUSY, "the gateway is stopping");
-    return (selection->replayed_only && !entry->replayed) || visit(context, entry, err);
+    return selection->filter.state == (entry->replayed ? REJECT_WAITING : REJECT_REPLAYED) ||
+           visit(context, entry, err);
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -39,10 +41,9 @@ static int compare_ids(const void *a, const void *b)
 }
 
 /* All are found before any is visited, so that a mistyped id stops the whole before it has begun. */
-static bool each_by_id(struct reject_index *index, const struct selection *selection, reject_visitor *visit,
-                       void *context, struct error *err)
+static bool each_by_id(struct reject_index *index, const struct selection *selection,
+                       struct reject_filter filter, reject_visitor *visit, void *context, struct error *err)
 {
-    struct reject_filter filter = selection->filter;
     const struct reject_entry *entry;
     size_t count = selection->ids.count;
     SCOPED(heap_release) struct uuid *ids = must_realloc(NULL, count, sizeof *ids);
@@ -70,12 +71,16 @@ bool rejects_each(struct gateway *gateway, const struct selection *selection, re
                   void *context, struct error *err)
 {
     struct reject_index *index = quarantine_index(gateway->quarantine, err);
-    if (!index || !index_refresh(index, selection->filter.table, err))
-        return false;
-    if (selection->ids.count)
-        return each_by_id(index, selection, visit, context, err);
-
+    SCOPED(arena_release) struct arena lasting = {0};
     struct reject_filter filter = selection->filter;
+    if (!index || !index_refresh(index, filter.table, err) ||
+        !index_find_cause(index, &filter, &lasting, err))
+        return false;
+    if (filter.cause && !filter.cause_text[0] && !filter.past_id)
+        return fail(err, ERROR_NOT_FOUND, "no reject of table %s has that cause", filter.table);
+    if (selection->ids.count)
+        return each_by_id(index, selection, filter, visit, context, err);
+
     filter.oldest_first = true;
     /* Or a replay would go on to the rejects that it makes itself. */
     if (!index_last_row(index, &filter.max_row, err))
@@ -83,12 +88,16 @@ bool rejects_each(struct gateway *gateway, const struct selection *selection, re
     struct uuid last;
     for (struct reject_page page = {.more = true}; page.more; filter.past_id = last.text) {
         SCOPED(arena_release) struct arena arena = {0};
-        if (!index_select(index, &filter, PAGE_OF_WORK, &arena, &page, err))
+        if (!index_select(index, &filter, selection->limit ?: PAGE_OF_WORK, &arena, &page, err))
             return false;
         for (size_t i = 0; i < page.count; i++) {
             last = page.entries[i].id;
             if (!visit_if_selected(selection, &page.entries[i], visit, context, err))
                 return false;
+        }
+        if (selection->limit && page.more) {
+            *selection->next = last;
+            break;
         }
     }
     return true;
@@ -103,21 +112,26 @@ static json_t *describe(const struct reject_entry *entry)
 }
 
 json_t *rejects_page(struct gateway *gateway, const struct reject_filter *filter, size_t max,
-                     struct error *err)
+                     size_t max_causes, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct reject_index *index = quarantine_index(gateway->quarantine, err);
+    struct reject_filter found = *filter;
     struct reject_page page;
-    json_t *causes = index && index_select(index, filter, max, &arena, &page, err)
-                         ? index_causes(index, filter, err)
-                         : NULL;
-    if (!causes)
+    struct reject_counts counts;
+    if (!index || !index_find_cause(index, &found, &arena, err) ||
+        !index_select(index, &found, max, &arena, &page, err) || !index_count(index, &found, &counts, err))
+        return NULL;
+    json_t *out = index_causes(index, &found, max_causes, err);
+    if (!out)
         return NULL;
     json_t *rejects = json_array();
     for (size_t i = 0; i < page.count; i++)
         json_array_append_new(rejects, describe(&page.entries[i]));
-    return json_pack("{s:o, s:o, s:s?}", "rejects", rejects, "causes", causes, "next",
-                     page.more ? page.entries[page.count - 1].id.text : NULL);
+    json_object_update_new(out, json_pack("{s:o, s:I, s:I, s:s?}", "rejects", rejects, "count",
+                                          (json_int_t)counts.all, "waiting", (json_int_t)counts.waiting,
+                                          "next", page.more ? page.entries[page.count - 1].id.text : NULL));
+    return out;
 }
 
 json_t *rejects_show(struct gateway *gateway, const struct reject_filter *filter, size_t max_bytes,

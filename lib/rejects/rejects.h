@@ -4,11 +4,16 @@
 #include "lib/gateway/gateway.h"
 #include "lib/quarantine/index.h"
 
+enum { USUAL_CAUSES = 20 };
+
 struct selection {
     struct reject_filter filter;
-    struct strings ids; /* when there are any, only these, and each must exist */
-    bool replayed_only;
+    struct strings ids;   /* when there are any, only these, and each must exist */
     struct latch *cancel; /* may be NULL */
+
+    /* Without `ids`, it may stop after `limit`. If there are more, *next becomes the `past_id` for those. */
+    size_t limit;
+    struct uuid *next;
 };
 
 /* Whether it says anything beyond its table. */
@@ -19,10 +24,10 @@ typedef bool reject_visitor(void *context, const struct reject_entry *entry, str
 bool rejects_each(struct gateway *gateway, const struct selection *selection, reject_visitor *visit,
                   void *context, struct error *err);
 
-/* {"rejects": [...], "causes": [...], "next": cursor or null}, newest first, from the index as it stands.
- * Ownership: the caller's, as for the next. NULL on failure. */
+/* {"rejects": [...], "count", "waiting", "causes": [...], "cause_count", "next": cursor or null}, newest
+ * first, from the index as it stands. Ownership: the caller's, as for the next. NULL on failure. */
 json_t *rejects_page(struct gateway *gateway, const struct reject_filter *filter, size_t max,
-                     struct error *err);
+                     size_t max_causes, struct error *err);
 
 /* The reason for the filter's id. The start of its body, or with `max_bytes` of 0 all of it, goes to *body.
  */

@@ -11,6 +11,9 @@ static const char *const migrations[] = {
     "CREATE TABLE expected (table_name TEXT PRIMARY KEY, since_ms INTEGER) WITHOUT ROWID;"
     "CREATE TABLE progress (updated_ms INTEGER);"
     "INSERT INTO progress VALUES (0)",
+    "ALTER TABLE totals ADD COLUMN refused INTEGER NOT NULL DEFAULT 0;"
+    "CREATE TABLE expected_clients (client TEXT, table_name TEXT, since_ms INTEGER,"
+    "  PRIMARY KEY (client, table_name)) WITHOUT ROWID",
     NULL,
 };
 
@@ -45,6 +48,8 @@ static json_t *read_row(const struct db_rows *rows, const struct usage_query *qu
         json_object_set_new(row, "client", document_text(db_text(rows, 2)));
     for (int i = 0; i < (int)COUNT_OF(sums); i++)
         json_object_set_new(row, sums[i], json_integer(db_int(rows, 5 + i)));
+    if (query->counts_refused)
+        json_object_set_new(row, "refused", json_integer(db_int(rows, 10)));
     if (query->by_client)
         json_object_set_new(row, "last_delivery", document_time(db_int(rows, 3)));
     else
@@ -58,7 +63,8 @@ bool usage_each_row(struct db *db, const struct usage_query *query, usage_row_fn
     SCOPED(heap_release)
     char *sql = must_printf("SELECT substr(day, 1, ?1), table_name, iif(?2, client, '') COLLATE NOCASE,"
                             "  max(last_delivery_ms), count(DISTINCT client),"
-                            "  sum(uploads), sum(records), sum(bytes), sum(rejected), sum(downloads) "
+                            "  sum(uploads), sum(records), sum(bytes), sum(rejected), sum(downloads),"
+                            "  sum(refused) "
                             "FROM totals WHERE %s AND (?4 IS NULL OR client = ?4)"
                             "  AND day >= date(?5, 'unixepoch') AND (?6 = 0 OR day < date(?6, 'unixepoch')) "
                             "  AND (?4 IS NULL OR (day >= date(?7 / 1000, 'unixepoch')"

@@ -19,7 +19,8 @@ struct usage_query {
     int64_t since_ms, until_ms; /* whole days in UTC, up to but not including `until`; 0 is no bound */
     enum usage_period period;
     bool by_client;
-    int64_t created_ms; /* of `client`, so that an earlier holder of its name is left out; 0 if unknown */
+    bool counts_refused; /* adds "refused", in records, to "rejected", which is in bodies */
+    int64_t created_ms;  /* of `client`, so that an earlier holder of its name is left out; 0 if unknown */
 };
 
 /* Ownership: db_release() the result. */

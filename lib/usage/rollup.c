@@ -16,7 +16,7 @@ enum {
 struct tally {
     const char *table, *client;
     int64_t day_ms;
-    int64_t uploads, records, bytes, rejected, downloads, last_delivery_ms;
+    int64_t uploads, records, bytes, rejected, refused, downloads, last_delivery_ms;
 };
 
 /* What has been read and not yet committed. */
@@ -119,6 +119,8 @@ static bool count_line(struct rollup *rollup, const struct node *line)
 
     struct tally *tally = find_tally(rollup, table, client, event.time_ms - event.time_ms % DAY_MS);
     tally->rejected += rejected;
+    if (event.action != USAGE_REPLAY && read_count(line, SLICE("refused"), &event.refused))
+        tally->refused += (int64_t)event.refused;
     tally->downloads += downloaded;
     if (landed) {
         tally->uploads++;
@@ -177,10 +179,11 @@ static bool save_files(struct db *db, const struct batch *batch, struct error *e
 static bool save_tallies(struct db *db, const struct batch *batch, struct error *err)
 {
     static const char add[] =
-        "INSERT INTO totals VALUES (?, date(?, 'unixepoch'), ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+        "INSERT INTO totals VALUES (?, date(?, 'unixepoch'), ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
+        "SET "
         "uploads = uploads + excluded.uploads, records = records + excluded.records, "
         "bytes = bytes + excluded.bytes, rejected = rejected + excluded.rejected, "
-        "downloads = downloads + excluded.downloads, "
+        "downloads = downloads + excluded.downloads, refused = refused + excluded.refused, "
         "last_delivery_ms = max(last_delivery_ms, excluded.last_delivery_ms)";
     SCOPED(db_rows_release) struct db_rows rows = db_query(db, add, NULL);
     size_t position = 0;
@@ -189,7 +192,7 @@ static bool save_tallies(struct db *db, const struct batch *batch, struct error 
         db_rebind(&rows, DB_ARGS(DB_TEXT(tally->table), DB_INT(tally->day_ms / SECOND_MS),
                                  DB_TEXT(tally->client), DB_INT(tally->uploads), DB_INT(tally->records),
                                  DB_INT(tally->bytes), DB_INT(tally->rejected), DB_INT(tally->downloads),
-                                 DB_INT(tally->last_delivery_ms)));
+                                 DB_INT(tally->last_delivery_ms), DB_INT(tally->refused)));
         db_next(&rows);
         if (!db_rows_check(&rows, err))
             return false;
