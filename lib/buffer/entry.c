@@ -16,7 +16,7 @@ struct stored_head {
 
 static_assert(sizeof(struct stored_head) == ENTRY_HEAD_BYTES, "the head has no padding");
 
-enum field {
+enum entry_field {
     FIELD_TABLE,
     FIELD_VERSION,
     FIELD_CLIENT,

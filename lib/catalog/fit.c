@@ -102,11 +102,31 @@ static enum reach follow(struct search *search, struct shape *shape, struct slic
 
 static bool find_namesake(const struct schema *schema, struct search *search);
 
+static bool is_declared_at_top(const struct table *table, struct slice name)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    for (size_t i = 0; i < table->version_count; i++)
+        if (table->versions[i].schema &&
+            shape_declares(shape_of_schema(table->versions[i].schema, &arena), name))
+            return true;
+    return false;
+}
+
 /* A near miss in any version is a field that lands unprotected. A pointer that no version allows is a mistake
  * too, unless it `is_shared`, having been written for all tables. */
 static bool check_pointer(const struct table *table, const struct transform *transform, const char *pointer,
                           bool is_shared, struct error *err)
 {
+    /* No schema describes a field that is added. */
+    for (size_t i = 0; table->transform && i < table->transform->addition_count; i++)
+        if (pointer_step_is_key(pointer_step_at(slice_of(pointer), 0), table->transform->additions[i].name))
+            return true;
+    for (size_t i = 0; table->transform && i < table->transform->addition_count; i++) {
+        struct slice name = table->transform->additions[i].name, step = pointer_step_at(slice_of(pointer), 0);
+        if (typo_of(step, name) && !is_declared_at_top(table, step))
+            return fail(err, ERROR_CONFIG, "there is no %s; did you mean the added field \"%.*s\"?", pointer,
+                        SLICE_ARG(name));
+    }
     bool may_miss = is_shared;
     for (size_t i = 0; i < table->version_count; i++) {
         SCOPED(arena_release) struct arena arena = {0};
@@ -260,6 +280,8 @@ static bool check_partition(const struct table *table, const struct schema *sche
     SCOPED(arena_release) struct arena arena = {0};
     struct shape *root = shape_of_schema(schema, &arena);
     bool hides = table->transform && slice_equal_nocase(table->transform->stamp, name);
+    for (size_t i = 0; table->transform && i < table->transform->addition_count; i++)
+        hides |= slice_equal_nocase(table->transform->additions[i].name, name);
     struct slice key;
     EACH_DECLARED_KEY (key, root)
         hides |= slice_equal_nocase(key, name) &&

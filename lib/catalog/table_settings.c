@@ -33,6 +33,8 @@ static const struct option_spec options[] = {
      .help = "Gives a typed table the column `_raw`, with each record as JSON text."},
     {TABLE_OPTION("sinks", sinks, OPTION_STRINGS),
      .help = "Up to 8 sinks, which must all store a request. By default `landing`, or the only sink."},
+    {TABLE_OPTION("records", table.body.envelope.records, OPTION_STRING),
+     .help = "A JSON Pointer to the batch, or the one record, [in each value of a body](envelopes.md)."},
     {TABLE_OPTION("on_invalid", table.on_invalid, OPTION_CHOICE), .choices = on_invalid_names,
      .help = "`reject`, the default, refuses the whole request. `split` lands the good records."},
     {TABLE_OPTION("dedupe", dedupe, OPTION_JSON),
@@ -131,6 +133,38 @@ static bool read_layer(struct table_config *config, const struct load_base *base
     return table->transform != NULL;
 }
 
+/* Half of the steps, which leaves room for a sender's wrapping around it. */
+static bool is_envelope_pointer(struct slice pointer)
+{
+    return pointer_is_valid(pointer) && !slice_ends_with(pointer, SLICE("/")) &&
+           pointer_length(pointer) <= ENVELOPE_MAX_STEPS / 2 && !memmem(pointer.ptr, pointer.len, "/*", 2);
+}
+
+static bool read_envelope(struct table *table, const struct option_scope *scope, struct error *err)
+{
+    struct envelope *envelope = &table->body.envelope;
+    struct slice records = slice_of(envelope->records);
+    if (!is_envelope_pointer(records))
+        return option_fail(scope, "records", err,
+                           "must be a JSON Pointer such as \"/data\", with no * and at most %d steps",
+                           ENVELOPE_MAX_STEPS / 2);
+    *envelope = (struct envelope){records.len ? records.ptr : NULL};
+    if (table->transform)
+        envelope->context = table->transform->context;
+    for (size_t i = 0; i < envelope->context.count; i++) {
+        struct slice pointer = slice_of(envelope->context.items[i]);
+        if (!is_envelope_pointer(pointer))
+            return option_fail(scope, "transform.add", err,
+                               "%s must lead to one value, with no * and in at most %d steps", pointer.ptr,
+                               ENVELOPE_MAX_STEPS / 2);
+        if (records.len && (pointer_holds(pointer, records) || pointer_holds(records, pointer)))
+            return option_fail(scope, "transform.add", err,
+                               "%s must lead to a value beside the records, which are at %s", pointer.ptr,
+                               records.ptr);
+    }
+    return true;
+}
+
 static bool read_defaults(struct table_config *config, const struct load *load,
                           const struct option_scope *top, struct error *err)
 {
@@ -194,7 +228,7 @@ bool table_configure(struct table *table, const struct load *load, struct arena 
         return false;
     *table = config.table;
     table->subject_is_inherited = !json_object_get(entry, "subject");
-    if (!read_columns(table, config.columns, &scope, err))
+    if (!read_envelope(table, &scope, err) || !read_columns(table, config.columns, &scope, err))
         return false;
     if (!config.schema)
         return true;

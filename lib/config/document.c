@@ -73,3 +73,21 @@ json_t *document_time(int64_t time_ms)
 {
     return time_ms ? json_string(time_format(time_ms).text) : json_null();
 }
+
+json_t *document_of_fields(struct fields fields)
+{
+    json_t *object = fields.count ? must_have(json_object()) : NULL;
+    for (size_t i = 0; i < fields.count; i++)
+        json_object_set_new(object, fields.items[i].name, document_text(fields.items[i].value));
+    return object;
+}
+
+struct fields document_fields(json_t *object, struct arena *arena)
+{
+    struct fields fields = {arena_alloc(arena, (json_object_size(object) + 1) * sizeof *fields.items)};
+    const char *name;
+    json_t *value;
+    json_object_foreach (object, name, value)
+        fields.items[fields.count++] = (struct field){name, slice_of(json_string_value(value)).ptr};
+    return fields;
+}

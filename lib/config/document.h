@@ -6,6 +6,7 @@
 
 #include "lib/base/arena.h"
 #include "lib/base/buf.h"
+#include "lib/base/fields.h"
 
 /* Refuses a repeated key and takes a byte-order mark. Errors are ERROR_CONFIG, with `name`, line and
  * column, and quote nothing, as the text may hold secrets. Ownership: json_decref() the result. */
@@ -25,6 +26,10 @@ void document_write(struct buf *out, const json_t *json);
 
 /* A JSON string from any bytes; those that are not UTF-8 become U+FFFD. NULL gives null. */
 json_t *document_text(const char *text);
+
+/* Headers as an object, or NULL if there are none; and back, pointing into that object and the arena. */
+json_t *document_of_fields(struct fields fields);
+struct fields document_fields(json_t *object, struct arena *arena);
 
 /* A time as a JSON string, to the second. 0 gives null. */
 json_t *document_time(int64_t time_ms);

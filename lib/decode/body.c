@@ -88,6 +88,7 @@ struct conversion {
     struct slice rest;
     struct buf *out;
     size_t line, records;
+    char separator;
 };
 
 static bool read_body(struct body_source *source, struct slice *bytes, struct error *err)
@@ -104,12 +105,46 @@ static bool read_body(struct body_source *source, struct slice *bytes, struct er
 static bool add_record(struct body_source *source, struct slice json, size_t line, struct error *err)
 {
     struct conversion *conversion = CONTAINER_OF(source, struct conversion, source);
-    if (conversion->records++ && line == conversion->line)
-        buf_add_char(conversion->out, ' ');
+    if (conversion->records++ && (line == conversion->line || conversion->separator != ' '))
+        buf_add_char(conversion->out, conversion->separator);
     for (; conversion->line < line; conversion->line++)
         buf_add_char(conversion->out, '\n');
     buf_add(conversion->out, json);
     return buf_check(conversion->out, err);
+}
+
+static bool convert_bare(const struct body_format *format, struct conversion *conversion, struct error *err)
+{
+    conversion->separator = ' ';
+    if (!format->convert(&conversion->source, err))
+        return false;
+    buf_add_text(conversion->out, conversion->records ? "\n" : "[]");
+    return true;
+}
+
+static bool convert_envelope(const struct body_format *format, struct conversion *conversion,
+                             struct error *err)
+{
+    const struct envelope *envelope = &conversion->source.options.envelope;
+    struct buf *out = conversion->out, context[ENVELOPE_MAX_VALUES];
+    for (size_t i = 0; i < envelope->context.count; i++)
+        context[i] = (struct buf){.reservation = out->reservation};
+    conversion->source.context = context;
+    conversion->separator = ',';
+    size_t start = out->len;
+    envelope_write_start(envelope, out);
+    buf_add_char(out, '[');
+    bool ok = format->convert(&conversion->source, err);
+    buf_add_char(out, ']');
+    envelope_write_end(envelope, context, out);
+    if (!conversion->source.has_records) {
+        out->len = start;
+        buf_add_text(out, "{}");
+    }
+    for (size_t i = 0; i < envelope->context.count; i++)
+        buf_release(&context[i]);
+    conversion->source.context = NULL;
+    return ok;
 }
 
 bool body_to_json(const struct media *media, const struct schema *schema, struct body_options options,
@@ -121,9 +156,9 @@ bool body_to_json(const struct media *media, const struct schema *schema, struct
             *text,
             room,
             .line = 1};
-        if (!media->format->convert(&conversion.source, err))
+        bool is_enveloped = options.envelope.records && media->format->has_envelopes;
+        if (!(is_enveloped ? convert_envelope : convert_bare)(media->format, &conversion, err))
             return false;
-        buf_add_text(room, conversion.records ? "\n" : "[]");
     } else if (media_needs_recoding(media)) {
         SCOPED(recoder_close) struct recoder recoder = {0};
         if (!recoder_open(&recoder, media->charset, *text, err) ||

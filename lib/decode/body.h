@@ -18,6 +18,10 @@ struct body_source {
     bool (*read)(struct body_source *source, struct slice *bytes, struct error *err);
     /* Takes one record as compact JSON, with the line on which it starts. */
     bool (*emit)(struct body_source *source, struct slice json, size_t line, struct error *err);
+
+    /* What a format that `has_envelopes` has found, by the end, of `options.envelope`. */
+    bool has_records;
+    struct buf *context; /* the caller's, one for each pointer; see struct envelope */
 };
 
 struct body_format {
@@ -25,6 +29,7 @@ struct body_format {
     const char *type_endings; /* of the media types that mean it, with spaces between */
     const char *file_endings; /* likewise */
     bool by_lines;            /* a line that cannot be read spoils no other */
+    bool has_envelopes; /* it converts, and follows `options.envelope`; the others that convert ignore it */
 
     /* Emits each record, in memory that follows the largest. What cannot be read is ERROR_INVALID, with the
      * line, the column and the cause. NULL for JSON, which lib/record/reader.h reads where it lies. */
@@ -52,6 +57,7 @@ bool media_needs_recoding(const struct media *media);
 const struct body_format *body_format_of_file(const char *name);
 
 /* Gives a whole body as UTF-8 JSON: *text stays as it is, or comes to lie in `room`. Each record is on the
- * line where it started, so that later errors point into the body; a conversion that finds none is "[]". */
+ * line where it started, so that later errors point into the body; a conversion that finds none is "[]".
+ * What was in an envelope is in one again, at the same pointers, and is always a batch. */
 bool body_to_json(const struct media *media, const struct schema *schema, struct body_options options,
                   unsigned max_depth, struct slice *text, struct buf *room, struct error *err);

@@ -1,12 +1,14 @@
-/* XML as a body format. */
+/* XML as a body format. In an envelope, each element that the pointer leads to is read as a root is. */
 #include <pthread.h>
 
 #include <libxml/SAX2.h>
 #include <libxml/parser.h>
 
+#include "lib/base/encode.h"
 #include "lib/decode/body.h"
 #include "lib/decode/recoder.h"
 #include "lib/decode/xml_element.h"
+#include "lib/decode/xml_path.h"
 #include "lib/record/spelling.h"
 
 #define SCHEMA_INSTANCE "http://www.w3.org/2001/XMLSchema-instance"
@@ -39,6 +41,9 @@ struct xml_reader {
     const char *record_name;
     struct xml_element *last_root_attribute;
     size_t records;
+
+    struct xml_path path; /* around the root; it has no `envelope` if there is none */
+    uint64_t wanted_by;   /* the pointers of the context that lead to the root, if it is one of its values */
 };
 
 PRINTF_LIKE(2, 3) static void note_failure(struct xml_reader *reader, const char *format, ...)
@@ -149,12 +154,53 @@ static void add_attribute(struct xml_reader *reader, const char *const *fields)
     attribute->text = attribute_text(reader, value);
 }
 
+/* Of several elements that a pointer leads to, the first counts. */
+static void note_value(struct xml_reader *reader, uint64_t pointers)
+{
+    for (; pointers && !reader->failed; pointers &= pointers - 1) {
+        struct buf *value = &reader->source->context[__builtin_ctzll(pointers)];
+        if (!value->len)
+            buf_add(value, buf_slice(&reader->json));
+        reader->failed = !buf_check(&reader->json, reader->err) || !buf_check(value, reader->err);
+    }
+}
+
+/* For an element of the envelope. Returns whether it is to be read as a root. */
+static bool enter_envelope(struct xml_reader *reader, const char *name, const char *prefix,
+                           const char *const *attributes, int attribute_count)
+{
+    uint64_t ending = xml_path_enter(&reader->path, name, prefix);
+    for (const char *const *fields = attributes; attribute_count--; fields += FIELDS_PER_ATTRIBUTE) {
+        uint64_t pointers = xml_path_attribute(&reader->path, fields[0], fields[1]);
+        if (!pointers)
+            continue;
+        reader->json.len = 0;
+        json_quote(&reader->json,
+                   attribute_text(reader, (struct slice){fields[3], (size_t)(fields[4] - fields[3])}));
+        note_value(reader, pointers);
+    }
+    arena_release(&reader->lasting);
+    if (!ending)
+        return false;
+    arena_release(&reader->tree);
+    reader->root = (struct xml_element){0};
+    reader->records = reader->texts.len = 0;
+    reader->wanted_by = ending & XML_PATH_RECORDS ? 0 : ending;
+    reader->layout = reader->wanted_by ? ROOT_IS_RECORD : ROOT_UNDECIDED;
+    reader->source->has_records |= !reader->wanted_by;
+    return true;
+}
+
 static void on_start(void *context, const xmlChar *name, const xmlChar *prefix, const xmlChar *uri,
                      int namespace_count, const xmlChar **namespaces, int attribute_count,
                      int defaulted_count, const xmlChar **attributes)
 {
     (void)uri, (void)namespace_count, (void)namespaces, (void)defaulted_count;
     struct xml_reader *reader = context;
+    if (reader->path.envelope && !reader->depth && !reader->failed &&
+        !enter_envelope(reader, (const char *)name, (const char *)prefix, (const char *const *)attributes,
+                        attribute_count))
+        return;
     if (reader->depth == 1 && !reader->failed)
         at_root_level(reader, (const char *)name);
     /* A wrapping root and a field that holds text add no depth to the JSON, which is checked again. */
@@ -181,6 +227,8 @@ static void on_start(void *context, const xmlChar *name, const xmlChar *prefix, 
 static void on_text(void *context, const xmlChar *text, int length)
 {
     struct xml_reader *reader = context;
+    if (!reader->depth)
+        return;
     buf_add(&reader->texts, (struct slice){(const char *)text, (size_t)length});
     reader->failed = reader->failed || !buf_check(&reader->texts, reader->err);
 }
@@ -200,6 +248,17 @@ static void end_root(struct xml_reader *reader)
                      root->name, reader->records);
 }
 
+/* No schema describes an envelope, so its values are text. That of a SOAP header often has attributes. */
+static void end_value(struct xml_reader *reader)
+{
+    reader->json.len = 0;
+    if (!xml_first_element(&reader->root) && slice_trim(reader->root.text).len)
+        json_quote(&reader->json, reader->root.text);
+    else
+        xml_element_write(&reader->root, NULL, &reader->tree, &reader->json);
+    note_value(reader, reader->wanted_by);
+}
+
 static void on_end(void *context, const xmlChar *name, const xmlChar *prefix, const xmlChar *uri)
 {
     (void)name, (void)prefix, (void)uri;
@@ -207,6 +266,10 @@ static void on_end(void *context, const xmlChar *name, const xmlChar *prefix, co
     if (reader->depth == 1 && !reader->failed)
         at_root_level(reader, NULL);
     if (reader->failed)
+        return;
+    if (reader->path.envelope && reader->depth <= 1)
+        xml_path_leave(&reader->path);
+    if (!reader->depth)
         return;
     struct xml_element *element = reader->open;
     struct slice text = slice_after(buf_slice(&reader->texts), element->text.len);
@@ -216,7 +279,7 @@ static void on_end(void *context, const xmlChar *name, const xmlChar *prefix, co
     reader->open = element->parent;
     reader->depth--;
     if (!reader->failed && !reader->depth)
-        end_root(reader);
+        (reader->wanted_by ? end_value : end_root)(reader);
     else if (!reader->failed && reader->depth == 1 && reader->layout == ROOT_WRAPS)
         emit(reader, element);
 }
@@ -381,6 +444,7 @@ static bool xml_read(struct body_source *source, struct error *err)
     struct xml_reader reader = {.source = source, .err = err};
     reader.lasting.reservation = reader.tree.reservation = reader.texts.reservation =
         reader.json.reservation = source->reservation;
+    reader.path.envelope = source->options.envelope.records ? &source->options.envelope : NULL;
     reader.shape = source->schema ? shape_of_schema(source->schema, &reader.shapes) : NULL;
     reader.parser =
         must_have(xmlCreateIOParserCtxt(&handler, &reader, on_read, NULL, &reader, XML_CHAR_ENCODING_NONE));
@@ -409,4 +473,5 @@ static bool xml_read(struct body_source *source, struct error *err)
 const struct body_format xml_format = {.content_type = "application/xml",
                                        .type_endings = "/xml +xml",
                                        .file_endings = ".xml",
+                                       .has_envelopes = true,
                                        .convert = xml_read};

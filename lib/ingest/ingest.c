@@ -274,6 +274,11 @@ static enum stage find_key(struct run *run)
     memory->body = idempotency_body_digest(ingest->version->name, substance(run));
     struct slice key = slice_equal(ingest->key, KEY_OF_BODY) ? digest_slice(&memory->body) : ingest->key;
     memory->key = idempotency_key_digest(ingest->origin.client, ingest->table->name, key);
+    /* The same body under other headers makes other records. */
+    struct fields headers =
+        slice_equal(ingest->key, KEY_OF_BODY) ? ingest->origin.headers : (struct fields){0};
+    for (size_t i = 0; i < headers.count; i++)
+        memory->key = hmac_sha256(digest_slice(&memory->key), slice_of(headers.items[i].value));
     if (memory->id_was_used)
         memory->key = hmac_sha256(digest_slice(&memory->key), digest_slice(&memory->body));
     memory->holds_key = idempotency_hold(ingest->keys, &memory->key, &ingest->result.error);
@@ -736,6 +741,7 @@ static enum stage keep_remainder(struct run *run)
     struct reject *reject =
         new_reject(run, ZONE_BAD_RECORDS, buf_slice(&run->validation.bad), remainder, on_remainder_kept);
     reject->is_split = true;
+    reject->records = run->validation.records;
     reject->is_repeat = run->is_resumed && remainder->progress == PROGRESS_UNKNOWN;
     if (ingest->source)
         reject->sinks = ingest->source->sinks;

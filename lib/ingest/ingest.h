@@ -54,7 +54,9 @@ struct ingest {
     /* Optional. It unwraps the body, the records are split whatever the table says, and with `keys` its
      * delivery id takes the place of `key`. */
     const struct sender *sender;
-    struct fields headers; /* for the sender */
+    struct fields headers; /* all of them. The origin gets those that the records need. */
+
+    const char *records; /* if not NULL, in place of the table's pointer; "" for a body with no envelope */
 
     bool dry_run;
     bool wants_receipt;

@@ -39,12 +39,13 @@ json_t *plan_write(const struct plan *plan, struct arena *arena)
     base64_encode(&refused, plan->refused);
     must_have(refused.failed ? NULL : &refused);
     return document_keep(
-        arena, must_have(json_pack("{s:s*, s:b, s:b, s:s, s:o, s:o*, s:s*, s:o*}", "answer", plan->answer,
-                                   "array_is_record", plan->array_is_record, "by_lines", plan->by_lines,
-                                   "refused", buf_text(&refused), "sinks", sinks, "remainder",
+        arena, must_have(json_pack("{s:s*, s:b, s:b, s:s, s:o, s:o*, s:s*, s:o*, s:s*, s:o*}", "answer",
+                                   plan->answer, "array_is_record", plan->array_is_record, "by_lines",
+                                   plan->by_lines, "refused", buf_text(&refused), "sinks", sinks, "remainder",
                                    write_destination(&plan->remainder), "reject_id",
                                    plan->reject_id.text[0] ? plan->reject_id.text : NULL, "reject",
-                                   write_destination(&plan->reject))));
+                                   write_destination(&plan->reject), "records", plan->records, "headers",
+                                   document_of_fields(plan->headers))));
 }
 
 static bool read_destination(const json_t *document, struct destination *out)
@@ -79,6 +80,8 @@ bool plan_read(json_t *document, struct arena *arena, struct plan *out, struct e
         return fail(err, ERROR_UNAVAILABLE, "what is remembered of this delivery's first try is damaged");
     plan.array_is_record = array_is_record;
     plan.by_lines = by_lines;
+    plan.records = json_string_value(json_object_get(document, "records"));
+    plan.headers = document_fields(json_object_get(document, "headers"), arena);
     plan.refused = (struct slice){arena_text(arena, buf_slice(&bits)), bits.len};
     *out = plan;
     return true;

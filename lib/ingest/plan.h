@@ -24,6 +24,8 @@ struct plan {
     /* The judgement. `answer` is NULL until there is one. */
     const char *answer;
     bool array_is_record, by_lines; /* how the body was cut into records */
+    const char *records;            /* likewise: the table's pointer into an envelope, or NULL */
+    struct fields headers;          /* the origin's */
     struct slice refused;           /* a bit for each record, lowest first; those past the end are good */
 
     struct destination *sinks;

@@ -2,6 +2,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/record/transform.h"
+#include "lib/schema/equal.h"
 
 static unsigned max_depth(const struct ingest *ingest)
 {
@@ -21,11 +22,56 @@ static bool is_own_lines(const struct ingest *ingest)
     return source && !source->is_corrected && (source->is_split || source->sinks.count);
 }
 
+/* The sender whose wrapping the text has. What waits for a sink has none. */
+static const struct sender *wrapper_of(const struct ingest *ingest)
+{
+    bool is_bare = ingest->source && ingest->source->sinks.count;
+    return ingest->sender && ingest->sender->payload && !is_bare ? ingest->sender : NULL;
+}
+
+static bool is_needed(const struct ingest *ingest, const char *header)
+{
+    const struct transform *transform = ingest->table->transform;
+    for (size_t i = 0; transform && i < transform->addition_count; i++)
+        if (transform->additions[i].header && strcasecmp(transform->additions[i].header, header) == 0)
+            return true;
+    const char *start = ingest->sender ? ingest->sender->wrapping_headers : NULL;
+    return start && strncasecmp(header, start, strlen(start)) == 0;
+}
+
+/* A header that is repeated is one list, as HTTP has it. */
+static struct fields keep_headers(const struct ingest *ingest)
+{
+    struct fields all = ingest->headers, kept = {0};
+    for (const struct field *header = all.items; header && header < all.items + all.count; header++) {
+        if (!is_needed(ingest, header->name))
+            continue;
+        if (!kept.items)
+            kept.items = arena_alloc(ingest->arena, all.count * sizeof *kept.items);
+        struct field *same = kept.items;
+        while (same->name && strcasecmp(same->name, header->name) != 0)
+            same++;
+        if (same->name)
+            same->value = arena_printf(ingest->arena, "%s, %s", same->value, header->value);
+        else
+            kept.items[kept.count++] = *header;
+    }
+    return kept;
+}
+
+static struct body_options options_of(const struct validation *validation)
+{
+    struct body_options options = validation->ingest->table->body;
+    options.envelope.records = validation->records;
+    return options;
+}
+
 static bool unwrap(struct validation *validation, struct error *err)
 {
     const struct ingest *ingest = validation->ingest;
-    struct message message = {ingest->headers, ingest->content_type, validation->text,
-                              .arena = ingest->arena};
+    struct message message = {ingest->headers,        ingest->content_type,    validation->text,
+                              .arena = ingest->arena, ingest->version->schema, options_of(validation),
+                              max_depth(ingest)};
     validation->unwrapped.reservation = ingest->arena->reservation;
     bool ok = sender_open(ingest->sender, &message, &validation->unwrapped, err);
     validation->delivery_id = message.id;
@@ -36,10 +82,14 @@ static bool unwrap(struct validation *validation, struct error *err)
 
 bool validation_decode(struct validation *validation, struct error *err)
 {
-    const struct ingest *ingest = validation->ingest;
+    struct ingest *ingest = validation->ingest;
+    if (ingest->table->transform || ingest->sender)
+        ingest->origin.headers = keep_headers(ingest);
+    const char *records = ingest->records ? ingest->records : ingest->table->body.envelope.records;
+    validation->records = records && records[0] ? records : NULL;
     validation->inflated.reservation = validation->converted.reservation = validation->rewritten.reservation =
         validation->bad.reservation = ingest->arena->reservation;
-    validation->refused.reservation = ingest->arena->reservation;
+    validation->refused.reservation = validation->added.reservation = ingest->arena->reservation;
     validation->received = ingest->body;
     enum body_encoding encoding;
     if (!media_parse(ingest->content_type, &validation->media, err) ||
@@ -53,10 +103,13 @@ bool validation_decode(struct validation *validation, struct error *err)
         validation->received = buf_slice(&validation->inflated);
     }
     validation->text = validation->received;
-    if (ingest->sender && !is_own_lines(ingest) && !unwrap(validation, err))
+    bool is_unwrapped = ingest->source && (ingest->source->is_split || ingest->source->sinks.count);
+    if (ingest->sender && !is_unwrapped && !unwrap(validation, err))
         return false;
-    return body_to_json(&validation->media, ingest->version->schema, ingest->table->body, max_depth(ingest),
-                        &validation->text, &validation->converted, err);
+    if (validation->media.format->convert && !validation->media.format->has_envelopes)
+        validation->records = NULL;
+    return body_to_json(&validation->media, ingest->version->schema, options_of(validation),
+                        max_depth(ingest), &validation->text, &validation->converted, err);
 }
 
 bool validation_splits(const struct validation *validation)
@@ -65,19 +118,42 @@ bool validation_splits(const struct validation *validation)
     return ingest->table->on_invalid == ON_INVALID_SPLIT || ingest->sender || validation->plan->answer;
 }
 
-/* In the lines that the pipeline has written, a lone array is a record and not a batch. */
-static bool array_is_record(const struct ingest *ingest)
+/* In the lines that the pipeline has written, a lone array is a record and not a batch. In the envelopes that
+ * it has written, it is the other way about. */
+static bool array_is_record(const struct validation *validation)
 {
-    return is_own_lines(ingest) || schema_wants_array(ingest->version->schema);
+    const struct ingest *ingest = validation->ingest;
+    bool is_enveloped = validation->records || wrapper_of(ingest);
+    if (is_own_lines(ingest) || (is_enveloped && validation->media.format->convert))
+        return !is_enveloped;
+    return schema_wants_array(ingest->version->schema);
 }
 
-static struct reader *open_reader(const struct validation *validation, bool is_one_record, bool by_lines)
+/* A table's envelope lies within a sender's. With both, each value is looked for in the inner one first. */
+static struct envelope envelope_of(const struct ingest *ingest, const char *records)
+{
+    struct strings context = ingest->table->body.envelope.context;
+    const char *payload = wrapper_of(ingest) ? ingest->sender->payload : NULL;
+    if (!payload || !records)
+        return (struct envelope){payload ? payload : records, context};
+    struct strings both = {arena_alloc(ingest->arena, ENVELOPE_MAX_VALUES * sizeof *both.items),
+                           2 * context.count};
+    for (size_t i = 0; i < context.count; i++) {
+        both.items[i] = arena_printf(ingest->arena, "%s%s", payload, context.items[i]);
+        both.items[context.count + i] = context.items[i];
+    }
+    return (struct envelope){arena_printf(ingest->arena, "%s%s", payload, records), both};
+}
+
+static struct reader *open_reader(const struct validation *validation, struct envelope envelope,
+                                  bool is_one_record, bool by_lines)
 {
     struct reader_options options = {
         .max_depth = max_depth(validation->ingest),
         .array_is_record = is_one_record,
         .by_lines = by_lines,
         .reservation = validation->ingest->arena->reservation,
+        .envelope = envelope,
     };
     return reader_open(validation->text, &options);
 }
@@ -87,12 +163,12 @@ bool validation_digest(const struct validation *validation, bool is_unreadable, 
 {
     if (!is_unreadable) {
         SCOPED(reader_release)
-        struct reader *reader =
-            open_reader(validation, array_is_record(validation->ingest), validation->media.format->by_lines);
+        struct reader *reader = open_reader(validation, envelope_of(validation->ingest, validation->records),
+                                            array_is_record(validation), validation->media.format->by_lines);
         EVP_MD_CTX *sum = sha256_begin();
         struct record record;
         enum read_result read;
-        while ((read = reader_next(reader, &record, err)) == READ_RECORD || read == READ_BAD_LINE) {
+        while ((read = reader_next(reader, &record, err)) != READ_END && read != READ_FAILED) {
             sha256_add(sum, record.root ? record.compact : record.source);
             sha256_add(sum, SLICE("\n"));
         }
@@ -126,19 +202,34 @@ static void add_good(struct validation *validation, const struct record *record)
         buf_add(&validation->rewritten, validation->good);
     }
     if (transform)
-        transform_apply(transform, record, &ingest->origin, &validation->rewritten);
+        transform_apply(transform, record, &ingest->origin, &validation->added, &validation->rewritten);
     else
         buf_add(&validation->rewritten, record->compact);
     buf_add_char(&validation->rewritten, '\n');
 }
 
-static void add_bad(struct validation *validation, const struct record *record)
+/* Works out what is added to the records, once for each envelope. */
+static bool gather(struct validation *validation, const struct record *record, struct error *err)
+{
+    const struct ingest *ingest = validation->ingest;
+    const struct transform *transform = ingest->table->transform;
+    if (!transform || !transform->addition_count || !record->root || is_finished_data(ingest) ||
+        (validation->added.fields && validation->added_for == record->envelope))
+        return true;
+    validation->added_for = record->envelope;
+    struct slice values[TRANSFORM_MAX_ADDITIONS] = {0};
+    size_t count = transform->context.count;
+    for (size_t i = 0; record->envelope && i < count; i++)
+        values[i] = buf_slice(&record->context[record->context[i].len ? i : count + i]);
+    return transform_gather(transform, &ingest->origin, values, &validation->added, err);
+}
+
+static void add_bad(struct validation *validation, struct reader *reader, const struct record *record)
 {
     validation->bad_count++;
     if (!validation_splits(validation))
         return;
-    buf_add(&validation->bad, record->root ? record->compact : record->source);
-    buf_add_char(&validation->bad, '\n');
+    reader_set_aside(reader, record, &validation->bad);
     struct buf *bits = &validation->refused;
     while (bits->len <= record->index / 8 && !bits->failed)
         buf_add_char(bits, 0);
@@ -152,7 +243,32 @@ struct judge {
     struct violations *why;
     const struct refusal *refusals;
     size_t refusal_count, passed;
+    const struct added *added;
 };
+
+/* One of the two values would be lost. */
+static bool clashes_with_added(const struct judge *judge, const struct node *root)
+{
+    bool clashes = false;
+    NODE_EACH_CHILD (field, judge->added->fields) {
+        const struct node *own = node_member(root, node_key(field));
+        if (!own || own->type == NODE_NULL || node_equal(own, field))
+            continue;
+        SCOPED(buf_release) struct buf pointer = {0};
+        pointer_add_key(&pointer, node_key(field));
+        violations_add(judge->why, buf_slice(&pointer), "add",
+                       "the table adds a field of this name, with another value");
+        clashes = true;
+    }
+    return clashes;
+}
+
+static void note_no_records(const struct ingest *ingest, struct envelope envelope, struct violations *why)
+{
+    violations_add(why, slice_of(envelope.records), "records",
+                   "there is no %s, where the records should be%s", envelope.records,
+                   wrapper_of(ingest) ? "; is the payload empty, or not JSON?" : "");
+}
 
 static bool is_good(struct judge *judge, const struct node *root)
 {
@@ -160,6 +276,8 @@ static bool is_good(struct judge *judge, const struct node *root)
     if (!is_finished_data(ingest) &&
         !schema_validate(ingest->version->schema, root, &ingest->table->validation,
                          violations_full(judge->why) ? NULL : judge->why))
+        return false;
+    if (judge->added->fields && clashes_with_added(judge, root))
         return false;
     bool good = true;
     for (; judge->refusal_count && judge->refusals->place == judge->passed;
@@ -177,7 +295,7 @@ bool validate_records(struct validation *validation, const struct refusal *refus
 {
     struct ingest *ingest = validation->ingest;
     struct violations *why = &ingest->result.violations;
-    struct judge judge = {ingest, why, refusals, refusal_count};
+    struct judge judge = {ingest, why, refusals, refusal_count, .added = &validation->added};
     bool splits = validation_splits(validation);
     validation->good = (struct slice){validation->text.ptr, 0};
     validation->rewritten.len = validation->bad.len = validation->good_count = validation->bad_count =
@@ -185,23 +303,31 @@ bool validate_records(struct validation *validation, const struct refusal *refus
     struct plan *plan = validation->plan;
     if (!plan->answer) {
         why->count = 0;
-        plan->array_is_record = array_is_record(ingest);
+        plan->array_is_record = array_is_record(validation);
         plan->by_lines = splits && validation->media.format->by_lines;
+        plan->records = validation->records;
+        plan->headers = ingest->origin.headers;
+    } else if (plan->headers.count) {
+        ingest->origin.headers = plan->headers;
     }
+    if (!validation->media.format->convert) /* what was converted has today's pointer */
+        validation->records = plan->records;
+    struct envelope envelope = envelope_of(ingest, validation->records);
+    validation->added.fields = NULL;
 
     SCOPED(reader_release)
-    struct reader *reader = open_reader(validation, plan->array_is_record, plan->by_lines);
+    struct reader *reader = open_reader(validation, envelope, plan->array_is_record, plan->by_lines);
     struct record record;
     int64_t deadline_us = validation->patience_us ? clock_steady_us() + validation->patience_us : 0;
     for (enum read_result read; (read = reader_next(reader, &record, err)) != READ_END;) {
-        if (read == READ_FAILED)
+        if (read == READ_FAILED || !gather(validation, &record, err))
             return false;
         validation->gave_up = deadline_us && record.index && clock_steady_us() > deadline_us;
         if (validation->gave_up)
             return false;
         if (plan->answer) {
-            if (read == READ_BAD_LINE || plan_refuses(plan, record.index))
-                add_bad(validation, &record);
+            if (!record.root || plan_refuses(plan, record.index))
+                add_bad(validation, reader, &record);
             else
                 add_good(validation, &record);
             continue;
@@ -210,10 +336,12 @@ bool validate_records(struct validation *validation, const struct refusal *refus
         why->record = record.index;
         if (read == READ_BAD_LINE)
             violations_add(why, SLICE(""), "syntax", "%s", err->message);
+        if (read == READ_NO_RECORDS)
+            note_no_records(ingest, envelope, why);
         /* Once a body is lost and its list of errors is full, it is read on only to see whether it is JSON.
          */
-        if (read == READ_BAD_LINE || (!splits && violations_full(why)) || !is_good(&judge, record.root))
-            add_bad(validation, &record);
+        if (!record.root || (!splits && violations_full(why)) || !is_good(&judge, record.root))
+            add_bad(validation, reader, &record);
         else if (splits || !validation->bad_count)
             add_good(validation, &record);
         else
@@ -231,6 +359,7 @@ bool validate_records(struct validation *validation, const struct refusal *refus
 
 void validation_release(struct validation *validation)
 {
+    added_release(&validation->added);
     buf_release(&validation->inflated);
     buf_release(&validation->unwrapped);
     buf_release(&validation->converted);

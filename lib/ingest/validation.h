@@ -20,12 +20,15 @@ struct validation {
     bool still_packed;        /* because it would not decompress */
     struct slice text;        /* the same as UTF-8 JSON */
     struct slice delivery_id; /* as the sender names it; may be empty */
+    const char *records;      /* the table's pointer, if it applies to this body */
     struct buf inflated, unwrapped, converted;
 
     struct slice good;         /* JSON Lines, in `text` itself when that needs no change */
     struct buf rewritten, bad; /* `bad` is filled only when the table splits */
     struct buf refused;        /* likewise: the plan's bits */
     size_t good_count, bad_count;
+    struct added added;
+    size_t added_for; /* the envelope, as struct record counts them */
 
     int64_t patience_us; /* if not 0, validate_records() fails with `gave_up` once it has taken this long */
     bool gave_up;

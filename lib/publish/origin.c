@@ -155,7 +155,7 @@ static bool check_landed_column(const struct table *table, const struct shape *s
 {
     if (table_drops_column(table, slice_of(name)))
         return fail(err, ERROR_INVALID, "columns: the table's transform drops \"%.100s\"", name);
-    if (shape_declares(shape, slice_of(name)) ||
+    if (shape_declares(shape, slice_of(name)) || transform_addition(table->transform, slice_of(name)) ||
         (table->transform && slice_equal(table->transform->stamp, slice_of(name))))
         return true;
     struct slice declared;

@@ -228,6 +228,7 @@ bool part_ingest(const struct pull_context *context, struct bucket *bucket, size
         .origin = part.origin,
         .body = text,
         .content_type = "application/x-ndjson",
+        .records = "",
         .arena = &arena,
         .dry_run = judge_only,
         .direct = true,
@@ -324,6 +325,7 @@ static bool batch_earlier_parts(const struct pull_context *context, const struct
                                 .origin = part.origin,
                                 .body = buf_slice(text),
                                 .content_type = "application/x-ndjson",
+                                .records = "",
                                 .arena = &arena,
                                 .direct = true,
                                 .cancel = context->run->stop};

@@ -76,9 +76,12 @@ static struct slice write_reason(const struct reject *reject)
 {
     const struct parcel *parcel = &reject->parcel;
     struct time_text time = time_format_ms(parcel->origin.time_ms);
+    struct fields headers = reject->sinks.count ? (struct fields){0} : parcel->origin.headers;
+    /* A release that knows none of these would replay it wrongly, and may still read any other. */
+    int format = reject->sender || reject->records || headers.count ? REASON_FORMAT : 1;
     json_auto_t *reason =
-        json_pack("{s:i, s:s, s:s, s:s, s:s, s:s?, s:s, s:o, s:o*, s:I, s:o, s:o}", "format", REASON_FORMAT,
-                  "id", parcel->origin.id.text, "time", time.text, "client", parcel->origin.client, "table",
+        json_pack("{s:i, s:s, s:s, s:s, s:s, s:s?, s:s, s:o, s:o*, s:I, s:o, s:o}", "format", format, "id",
+                  parcel->origin.id.text, "time", time.text, "client", parcel->origin.client, "table",
                   parcel->table, "schema_version", parcel->version, "zone", zone_names[parcel->zone],
                   "content_type", document_text(reject->content_type), "content_encoding",
                   reject->content_encoding ? document_text(reject->content_encoding) : NULL, "bytes",
@@ -91,6 +94,10 @@ static struct slice write_reason(const struct reject *reject)
         json_object_set_new(reason, "keyed", json_true());
     if (reject->sender)
         json_object_set_new(reason, "sender", json_string(reject->sender));
+    if (reject->records)
+        json_object_set_new(reason, "records", document_text(reject->records));
+    if (headers.count)
+        json_object_set_new(reason, "headers", document_of_fields(headers));
     if (reject->sinks.count)
         json_object_set_new(reason, "sinks", json_array());
     for (size_t i = 0; i < reject->sinks.count; i++)

@@ -27,7 +27,8 @@ struct reject {
      * any transform, and a replay sends them as they are, to these sinks only. */
     struct strings sinks;
 
-    const char *sender; /* the name of the one whose rules a replay follows; may be NULL */
+    const char *sender;  /* the name of the one whose rules a replay follows; may be NULL */
+    const char *records; /* of a split, the pointer into the envelopes that it keeps; may be NULL */
     const char *detail;
     const struct violations *violations; /* may be NULL */
     struct arena *arena;                 /* used within quarantine_keep() only; lasts until `done` */

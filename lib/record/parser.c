@@ -35,6 +35,24 @@ void parser_seek(struct parser *parser, const char *position)
     parser->flaw = (struct flaw){0};
 }
 
+struct parser_mark parser_mark(struct parser *parser)
+{
+    const char *position = token_peek(&parser->tokens).ptr;
+    return (struct parser_mark){parser->tokens, position, parser->plain_until};
+}
+
+void parser_rewind(struct parser *parser, const struct parser_mark *mark)
+{
+    bool is_same_window = parser->tokens.unread == mark->tokens.unread && !parser->tokens.flaw.cause;
+    parser->tokens = mark->tokens;
+    if (!is_same_window && !mark->tokens.flaw.cause) {
+        parser->tokens.unread = mark->position;
+        parser->tokens.window = (struct window){0};
+    }
+    parser->plain_until = mark->plain_until;
+    parser->flaw = (struct flaw){0};
+}
+
 static bool refuse_at(struct parser *parser, const char *at, const char *cause)
 {
     parser->flaw = (struct flaw){at, cause};
@@ -63,6 +81,13 @@ bool parser_refuse(struct parser *parser, struct token token, const char *expect
         return refuse_at(parser, parser->tokens.flaw.at, parser->tokens.flaw.cause);
     return refuse_at(parser, before_space(parser, token.ptr),
                      "the JSON ends before it is complete; was it cut off?");
+}
+
+bool parser_refuse_depth(struct parser *parser, struct token token)
+{
+    snprintf(parser->cause, sizeof parser->cause, "nested deeper than limits.depth (%u) allows",
+             parser->max_depth);
+    return refuse_at(parser, token.ptr, parser->cause);
 }
 
 /* An unescaped copy is preceded by a pointer to its original, so that an error can still say where it is. */
@@ -228,11 +253,8 @@ INLINE bool read_scalar(struct walk *walk, struct token token, struct node *node
 INLINE bool open_container(struct walk *walk, struct token token, struct node *node)
 {
     struct parser *parser = walk->parser;
-    if (UNLIKELY(++walk->depth > parser->max_depth)) {
-        snprintf(parser->cause, sizeof parser->cause, "nested deeper than limits.depth (%u) allows",
-                 parser->max_depth);
-        return refuse_at(parser, token.ptr, parser->cause);
-    }
+    if (UNLIKELY(++walk->depth > parser->max_depth))
+        return parser_refuse_depth(parser, token);
     node->type = token.first == '{' ? NODE_OBJECT : NODE_ARRAY;
     node->text = token.ptr;
     node->length = 0;

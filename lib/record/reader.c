@@ -1,6 +1,6 @@
 #include "lib/record/reader.h"
 
-#include "lib/record/parser.h"
+#include "lib/record/envelope_walk.h"
 #include "lib/record/simd.h"
 #include "lib/record/spelling.h"
 
@@ -11,6 +11,8 @@ struct reader {
     struct reader_options options;
     enum { AT_START, IN_SEQUENCE, IN_BATCH } stage;
     size_t count;
+    struct envelope_walk *walk; /* NULL without envelopes */
+    size_t envelopes;
     const char *single_lines_until; /* see parse_line() */
 
     char line_end; /* 0 until it is needed */
@@ -33,6 +35,15 @@ struct reader *reader_open(struct slice text, const struct reader_options *optio
     reader->single_lines_until = reader->counted_until = text.ptr;
     reader->counted_line = options->lines_before + 1;
     parser_open(&reader->parser, text, options->max_depth, &reader->strings);
+    if (options->envelope.records) {
+        reader->walk = must_alloc(sizeof *reader->walk);
+        *reader->walk = (struct envelope_walk){&reader->parser, options->envelope, options->array_is_record};
+        reader->options.array_is_record =
+            pointer_step_index(pointer_step_at(slice_of(options->envelope.records), 0)) >= 0;
+        /* A line is parsed whole before any of its records is given, which a lone one can be spared. */
+        text = slice_trim(text);
+        reader->options.by_lines &= memchr(text.ptr, '\n', text.len) || memchr(text.ptr, '\r', text.len);
+    }
     return reader;
 }
 
@@ -40,6 +51,9 @@ void reader_release(struct reader **reader)
 {
     if (!*reader)
         return;
+    if ((*reader)->walk)
+        envelope_walk_release((*reader)->walk);
+    free((*reader)->walk);
     parser_close(&(*reader)->parser);
     arena_release(&(*reader)->strings);
     buf_release(&(*reader)->compact);
@@ -119,11 +133,25 @@ static enum read_result deliver(struct reader *reader, const struct node *root, 
     return READ_RECORD;
 }
 
+/* Takes the next value: as a record, or by beginning it as an envelope. */
+static enum read_result take_value(struct reader *reader, struct record *record, struct error *err)
+{
+    if (!reader->walk)
+        return deliver(reader, parser_value(&reader->parser), record, err);
+    reader->envelopes++;
+    return envelope_walk_begin(reader->walk) ? READ_RECORD : report(reader, err);
+}
+
+static bool has_begun(const struct reader *reader)
+{
+    return reader->count || reader->envelopes;
+}
+
 static enum read_result next_in_batch(struct reader *reader, struct record *record, struct error *err)
 {
     struct tokens *tokens = &reader->parser.tokens;
     struct token before = token_take(tokens, &tokens->window); /* for the first item, the opening bracket */
-    if (!reader->count && token_peek(tokens).first == ']')
+    if (!has_begun(reader) && token_peek(tokens).first == ']')
         before = token_take(tokens, &tokens->window);
     if (before.first == ']') {
         reader->stage = IN_SEQUENCE;
@@ -131,11 +159,11 @@ static enum read_result next_in_batch(struct reader *reader, struct record *reco
         return after.len || tokens->flaw.cause ? refuse(reader, after, "text after the end of the array", err)
                                                : READ_END;
     }
-    if (reader->count && before.first != ',')
+    if (has_begun(reader) && before.first != ',')
         return refuse(reader, before, "expected ',' or ']'", err);
     if (token_peek(tokens).first == ']')
         return refuse(reader, before, TRAILING_COMMA, err);
-    return deliver(reader, parser_value(&reader->parser), record, err);
+    return take_value(reader, record, err);
 }
 
 /* A value may span lines even in JSON Lines. But the lines that a failed value ran over are then tried one
@@ -156,6 +184,19 @@ static const struct node *parse_line(struct reader *reader, const char *start)
         return root;
     parser_refuse(parser, token_peek(&parser->tokens), "text after the end of the record");
     return NULL;
+}
+
+/* The records of a line that turns out to be broken must not have been given. */
+static bool check_envelope_line(struct reader *reader, const char *start)
+{
+    struct parser *parser = &reader->parser;
+    struct parser_mark mark = parser_mark(parser);
+    parser->max_depth += (unsigned)pointer_length(slice_of(reader->options.envelope.records)) + 1;
+    bool is_sound = parse_line(reader, start);
+    parser->max_depth = reader->options.max_depth;
+    if (is_sound)
+        parser_rewind(parser, &mark);
+    return is_sound;
 }
 
 /* One line; or all of an indented value, whose inner lines must not pass for records. */
@@ -200,10 +241,12 @@ static enum read_result next_in_sequence(struct reader *reader, struct record *r
         return READ_END;
     const char *start = token.len ? token.ptr : tokens->unread;
     const struct node *root = NULL;
-    if (token.first == ',' && reader->count)
+    if (token.first == ',' && has_begun(reader))
         parser_refuse(parser, token, "a comma after a record; put the records in one array, or leave it out");
-    else
-        root = reader->options.by_lines ? parse_line(reader, start) : parser_value(parser);
+    else if (!reader->options.by_lines || (reader->walk && check_envelope_line(reader, start)))
+        return take_value(reader, record, err);
+    else if (!reader->walk)
+        root = parse_line(reader, start);
     if (!root && reader->options.by_lines && parser->flaw.cause)
         return skip_bad_line(reader, start, record, err);
     return deliver(reader, root, record, err);
@@ -253,6 +296,47 @@ static bool check_start(struct reader *reader, struct error *err)
                             column_of(reader, text.ptr), mistake);
 }
 
+static enum read_result next_value(struct reader *reader, struct record *record, struct error *err)
+{
+    if (reader->strings.blocks)
+        arena_release(&reader->strings);
+    return reader->stage == IN_BATCH ? next_in_batch(reader, record, err)
+                                     : next_in_sequence(reader, record, err);
+}
+
+static enum read_result next_in_envelope(struct reader *reader, struct record *record, struct error *err)
+{
+    struct envelope_walk *walk = reader->walk;
+    enum walk_result result;
+    do {
+        enum read_result read =
+            walk->place == OUTSIDE_ENVELOPE ? next_value(reader, record, err) : READ_RECORD;
+        if (read != READ_RECORD)
+            return read;
+    } while ((result = envelope_walk_next(walk)) == WALK_END);
+    if (result == WALK_FAILED)
+        return report(reader, err);
+    if (result == WALK_NO_RECORDS) {
+        struct slice source = reader->parser.source;
+        *record = (struct record){.source = source, .compact = source, .index = reader->count++};
+        return READ_NO_RECORDS;
+    }
+    enum read_result read = deliver(reader, parser_value(&reader->parser), record, err);
+    record->envelope = reader->envelopes;
+    record->context = walk->values;
+    return read;
+}
+
+void reader_set_aside(struct reader *reader, const struct record *record, struct buf *out)
+{
+    if (record->envelope) {
+        envelope_walk_set_aside(reader->walk, record->compact, out);
+        return;
+    }
+    buf_add(out, record->compact);
+    buf_add_char(out, '\n');
+}
+
 enum read_result reader_next(struct reader *reader, struct record *record, struct error *err)
 {
     if (reader->stage == AT_START) {
@@ -264,10 +348,7 @@ enum read_result reader_next(struct reader *reader, struct record *record, struc
                      is_one_array(text, reader->options.by_lines);
         reader->stage = batch ? IN_BATCH : IN_SEQUENCE;
     }
-    if (reader->strings.blocks)
-        arena_release(&reader->strings);
-    return reader->stage == IN_BATCH ? next_in_batch(reader, record, err)
-                                     : next_in_sequence(reader, record, err);
+    return reader->walk ? next_in_envelope(reader, record, err) : next_value(reader, record, err);
 }
 
 const struct node *node_parse(struct arena *arena, struct slice text, unsigned max_depth, struct error *err)

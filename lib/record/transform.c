@@ -1,5 +1,8 @@
 #include "lib/record/transform.h"
 
+#include <ctype.h>
+#include <limits.h>
+
 #include "lib/base/clock.h"
 #include "lib/base/digest.h"
 #include "lib/base/encode.h"
@@ -9,6 +12,7 @@ enum { MIN_KEY_BYTES = 16 };
 struct transform_config {
     struct strings drop, hash, keep;
     const char *hash_key, *hash_key_fingerprint, *stamp;
+    json_t *add;
 };
 
 static const struct option_spec transform_options[] = {
@@ -24,10 +28,109 @@ static const struct option_spec transform_options[] = {
      .help = "Confirms a new `hash_key`."},
     {OPTION(struct transform_config, stamp, OPTION_STRING),
      .help = "The name of a top-level field that gets the request's `id`, `client` and `time`."},
+    {OPTION(struct transform_config, add, OPTION_OBJECT),
+     .help = "From the name of a top-level field to [where its value comes from](envelopes.md#context)."},
     {0},
 };
 DESCRIBE_OPTIONS(transform_options, "settings.tables.*.transform");
 DESCRIBE_OPTIONS(transform_options, "settings.defaults.transform");
+
+static const struct option_spec addition_options[] = {
+    {OPTION(struct addition, header, OPTION_STRING),
+     .help = "A header of the request. One that carries a credential cannot be named."},
+    {OPTION(struct addition, envelope, OPTION_STRING),
+     .help = "A JSON Pointer into the envelope, or into a sender's wrapping."},
+    {0},
+};
+DESCRIBE_OPTIONS(addition_options, "settings.tables.*.transform.add.*");
+DESCRIBE_OPTIONS(addition_options, "settings.defaults.transform.add.*");
+
+/* By the words of its name, since every proxy and sender has headers of its own. A signature lets a request
+ * be sent again, and a URL may hold a key. */
+static bool carries_credential(const char *header)
+{
+    static const char secret_words[] =
+        "authorization authentication auth cookie token secret password passwd "
+        "credential credentials signature hmac jwt assertion apikey "
+        "accesstoken authtoken oidc referer url uri";
+    static const char harmless_keys[] = "idempotency partition partitionkey ordering routing message shard";
+    struct slice rest = slice_of(header), before = SLICE("");
+    while (rest.len) {
+        struct slice word = slice_take_while(&rest, isalnum);
+        if (slice_in_words(word, secret_words, slice_equal_nocase) ||
+            (slice_equal_nocase(word, SLICE("key")) &&
+             !slice_in_words(before, harmless_keys, slice_equal_nocase)))
+            return true;
+        before = word;
+        rest = slice_after(rest, rest.len > 0);
+    }
+    return false;
+}
+
+const struct addition *transform_addition(const struct transform *transform, struct slice name)
+{
+    for (size_t i = 0; transform && i < transform->addition_count; i++)
+        if (slice_equal(transform->additions[i].name, name))
+            return &transform->additions[i];
+    return NULL;
+}
+
+static bool add_addition(struct transform *transform, struct addition addition,
+                         const struct option_scope *scope, struct error *err)
+{
+    if (transform->addition_count == TRANSFORM_MAX_ADDITIONS)
+        return option_fail(scope, "add", err, "takes at most %d fields, with those of \"defaults\"",
+                           TRANSFORM_MAX_ADDITIONS);
+    if (slice_equal(addition.name, transform->stamp))
+        return option_fail(scope, "add", err, "\"%.*s\" is the name of the stamp", SLICE_ARG(addition.name));
+    transform->additions[transform->addition_count++] = addition;
+    if (addition.envelope)
+        transform->context.items[transform->context.count++] = addition.envelope;
+    return true;
+}
+
+static bool read_addition(const char *name, json_t *source, const struct option_scope *add,
+                          struct addition *addition, struct error *err)
+{
+    struct option_scope scope = option_scope_enter(add, name);
+    addition->name = slice_of(arena_text(scope.arena, slice_of(name)));
+    if (!name[0] || name[0] == '/')
+        return option_fail(&scope, NULL, err, "must be the name of a top-level field, such as \"event\"");
+    if (json_is_object(source) && !options_read(&scope, source, addition_options, addition, err))
+        return false;
+    if (!addition->header == !addition->envelope)
+        return option_fail(&scope, NULL, err,
+                           "must be {\"header\": \"X-Event\"} or {\"envelope\": \"/meta/batch\"}");
+    if (addition->envelope)
+        return (addition->envelope[0] && pointer_is_valid(slice_of(addition->envelope))) ||
+               option_fail(&scope, "envelope", err, "must be a JSON Pointer, such as \"/meta/batch\"");
+    if (!addition->header[0] || strpbrk(addition->header, ": \t\r\n"))
+        return option_fail(&scope, "header", err, "must be a header's name, with no colon or space");
+    return !carries_credential(addition->header) ||
+           option_fail(&scope, "header", err, "%s may carry a credential, which must not land",
+                       addition->header);
+}
+
+/* A table's own field stands in for one of "defaults" with the same name. */
+static bool read_additions(struct transform *transform, json_t *settings, const struct transform *defaults,
+                           const struct option_scope *scope, struct error *err)
+{
+    struct option_scope add = option_scope_enter(scope, "add");
+    transform->context.items = arena_alloc(scope->arena, TRANSFORM_MAX_ADDITIONS * sizeof(const char *));
+    const char *name;
+    json_t *source;
+    json_object_foreach (settings, name, source) {
+        struct addition addition = {0};
+        if (!read_addition(name, source, &add, &addition, err) ||
+            !add_addition(transform, addition, scope, err))
+            return false;
+    }
+    for (size_t i = 0; defaults && i < defaults->addition_count; i++)
+        if (!transform_addition(transform, defaults->additions[i].name) &&
+            !add_addition(transform, defaults->additions[i], scope, err))
+            return false;
+    return true;
+}
 
 static bool add_rule(struct transform *transform, struct transform_rule rule,
                      const struct option_scope *scope, struct error *err)
@@ -100,7 +203,7 @@ const struct transform *transform_read(json_t *settings, const struct transform 
         if (!add_rule(transform, rule, scope, err))
             return NULL;
     }
-    return transform;
+    return read_additions(transform, config.add, defaults, scope, err) ? transform : NULL;
 }
 
 bool transform_hides_data(const struct transform *transform)
@@ -129,6 +232,8 @@ struct rewrite {
     const char *at;
     struct buf *out;
     bool has_landed; /* so it may hold hashes and a true stamp */
+    bool is_stamped;
+    const struct node *added; /* the object whose members take the place of those at the top; may be NULL */
 };
 
 static const char *skip_string(const char *at)
@@ -209,7 +314,7 @@ static size_t write_children(struct rewrite *rewrite, const struct node *parent,
 {
     const struct transform *transform = rewrite->transform;
     bool is_object = parent->type == NODE_OBJECT;
-    bool is_stamped = is_object && depth == 0 && transform->stamp.len && !rewrite->has_landed;
+    bool is_top = is_object && depth == 0;
     size_t kept = 0;
     int64_t index = 0;
     buf_add_char(rewrite->out, *rewrite->at++);
@@ -219,7 +324,8 @@ static size_t write_children(struct rewrite *rewrite, const struct node *parent,
         struct match match = match_child(transform, rules, depth, parent, child, index++);
         /* A sender's own field of the stamp's name goes, so that no one can forge a stamp. */
         if (match.ending & transform->dropping ||
-            (is_stamped && slice_equal(node_key(child), transform->stamp))) {
+            (is_top && rewrite->is_stamped && slice_equal(node_key(child), transform->stamp)) ||
+            (is_top && node_member(rewrite->added, node_key(child)))) {
             take_value(rewrite, child);
             continue;
         }
@@ -244,25 +350,90 @@ static void write_value(struct rewrite *rewrite, const struct node *node, uint64
     }
 }
 
-void transform_apply(const struct transform *transform, const struct record *record,
-                     const struct origin *origin, struct buf *out)
+bool transform_gather(const struct transform *transform, const struct origin *origin,
+                      const struct slice *values, struct added *added, struct error *err)
 {
-    struct rewrite rewrite = {transform, record->compact.ptr, out};
-    uint64_t rules = transform->dropping | transform->hashing;
-    if (!transform->stamp.len || record->root->type != NODE_OBJECT) {
-        write_value(&rewrite, record->root, rules, 0);
-        return;
+    struct buf *text = &added->text;
+    reader_release(&added->reader);
+    text->reservation = added->landing.reservation = added->reservation;
+    text->len = added->landing.len = 0;
+    buf_add_char(text, '{');
+    for (size_t i = 0; i < transform->addition_count; i++) {
+        const struct addition *addition = &transform->additions[i];
+        const char *header =
+            addition->header ? fields_find(origin->headers, addition->header, strcasecmp) : NULL;
+        struct slice value = addition->envelope ? *values++ : SLICE("");
+        if (header || value.len)
+            json_add_key(text, addition->name);
+        if (header)
+            json_quote(text, slice_of(header));
+        buf_add(text, value);
     }
-    if (write_children(&rewrite, record->root, rules, 0))
-        buf_add_char(out, ',');
-    json_quote(out, transform->stamp);
-    buf_add_text(out, ":{\"id\":");
+    buf_add_char(text, '}');
+    if (!buf_check(text, err))
+        return false;
+    /* The values have been held to a depth already. */
+    struct reader_options options = {.max_depth = UINT_MAX, .reservation = added->reservation};
+    added->reader = reader_open(buf_slice(text), &options);
+    struct record fields;
+    if (reader_next(added->reader, &fields, err) != READ_RECORD)
+        return false;
+    added->fields = fields.root;
+    write_value(&(struct rewrite){transform, fields.compact.ptr, &added->landing}, fields.root,
+                transform->dropping | transform->hashing, 0);
+    return buf_check(&added->landing, err);
+}
+
+void added_release(struct added *added)
+{
+    reader_release(&added->reader);
+    buf_release(&added->text);
+    buf_release(&added->landing);
+}
+
+static bool has_any_of(const struct node *object, const struct node *fields)
+{
+    NODE_EACH_CHILD (field, fields)
+        if (node_member(object, node_key(field)))
+            return true;
+    return false;
+}
+
+static void add_stamp(struct slice name, const struct origin *origin, struct buf *out)
+{
+    json_add_key(out, name);
+    buf_add_text(out, "{\"id\":");
     json_quote(out, slice_of(origin->id.text));
     buf_add_text(out, ",\"client\":");
     json_quote(out, slice_of(origin->client));
     buf_add_text(out, ",\"time\":");
     json_quote(out, slice_of(time_format_ms(origin->time_ms).text));
-    buf_add_text(out, "}}");
+    buf_add_char(out, '}');
+}
+
+void transform_apply(const struct transform *transform, const struct record *record,
+                     const struct origin *origin, const struct added *added, struct buf *out)
+{
+    const struct node *root = record->root, *fields = added->fields;
+    struct rewrite rewrite = {transform, record->compact.ptr, out, .is_stamped = transform->stamp.len > 0,
+                              .added = fields};
+    uint64_t rules = transform->dropping | transform->hashing;
+    if (root->type != NODE_OBJECT) {
+        write_value(&rewrite, root, rules, 0);
+        return;
+    }
+    size_t kept = root->length;
+    if (rules || rewrite.is_stamped || (fields && has_any_of(root, fields)))
+        kept = write_children(&rewrite, root, rules, 0);
+    else
+        buf_add(out, (struct slice){record->compact.ptr, record->compact.len - strlen("}")});
+    if (added->landing.len > strlen("{}")) {
+        buf_add_text(out, kept ? "," : "");
+        buf_add(out, (struct slice){added->landing.ptr + 1, added->landing.len - strlen("{}")});
+    }
+    if (rewrite.is_stamped)
+        add_stamp(transform->stamp, origin, out);
+    buf_add_char(out, '}');
 }
 
 void transform_catch_up(const struct transform *transform, const struct record *record, struct buf *out)

@@ -1,11 +1,11 @@
-/* A table's "transform": what is dropped, hashed and stamped after validation. Threads: any. */
+/* A table's "transform": what is dropped, hashed, added and stamped after validation. Threads: any. */
 #pragma once
 
 #include "lib/base/origin.h"
 #include "lib/config/options.h"
 #include "lib/record/reader.h"
 
-enum { TRANSFORM_MAX_RULES = 64 };
+enum { TRANSFORM_MAX_RULES = 64, TRANSFORM_MAX_ADDITIONS = ENVELOPE_MAX_VALUES / 2 };
 
 /* TRANSFORM_KEEP changes nothing. It is the operator's word that a secret may land. */
 enum transform_action { TRANSFORM_DROP, TRANSFORM_HASH, TRANSFORM_KEEP };
@@ -25,11 +25,20 @@ struct transform_rule {
     bool inherited;             /* from "defaults" */
 };
 
+/* A top-level field that each record gets from its request. */
+struct addition {
+    struct slice name;             /* with a NUL after it */
+    const char *header, *envelope; /* one of these */
+};
+
 /* A set of rules is a mask, with bit i for rules[i]. A table's own rules come first. */
 struct transform {
     struct transform_rule rules[TRANSFORM_MAX_RULES];
     size_t rule_count;
     uint64_t dropping, hashing;
+    struct addition additions[TRANSFORM_MAX_ADDITIONS];
+    size_t addition_count;
+    struct strings context;     /* the `envelope` of each addition that has one, in their order */
     struct slice stamp;         /* the field's name; empty for none */
     const struct hash_key *key; /* NULL if there is none */
 };
@@ -50,9 +59,29 @@ static inline bool transform_drops(const struct transform *transform, struct sli
     return transform && transform_rules_over(transform, pointer) & transform->dropping;
 }
 
-/* Appends the record as compact JSON, with no newline. What is not named keeps its bytes. */
+/* NULL if it adds no such field, or is NULL. */
+const struct addition *transform_addition(const struct transform *transform, struct slice name);
+
+/* The fields that are added to the records of one envelope. Start from {.reservation = ...}, and end with
+ * added_release(). */
+struct added {
+    struct reservation *reservation;
+    const struct node *fields; /* an object; NULL until they are gathered */
+    struct buf landing;        /* the same as JSON, past the rules that drop and hash */
+    struct buf text;
+    struct reader *reader;
+};
+
+/* `values` has JSON for each of the transform's `context`, or is empty there. What is lacking is not added.
+ */
+bool transform_gather(const struct transform *transform, const struct origin *origin,
+                      const struct slice *values, struct added *added, struct error *err);
+void added_release(struct added *added);
+
+/* Appends the record as compact JSON, with no newline. What is not named keeps its bytes. An added field
+ * takes the place of the record's own of that name. */
 void transform_apply(const struct transform *transform, const struct record *record,
-                     const struct origin *origin, struct buf *out);
+                     const struct origin *origin, const struct added *added, struct buf *out);
 
 /* The same for a record that has landed, perhaps before some of the rules were made. It is not stamped, and
  * what has the form of a hash is not hashed again. */

@@ -8,14 +8,20 @@
 #include "lib/base/arena.h"
 #include "lib/base/buf.h"
 #include "lib/base/fields.h"
+#include "lib/decode/body.h"
 
 /* A request as its sender made it. */
 struct message {
-    struct fields headers;    /* none in a replay */
+    struct fields headers;    /* in a replay, only those that were kept */
     const char *content_type; /* may be NULL */
     struct slice body;        /* inflated, and followed by BUF_PADDING readable bytes */
     struct slice id;          /* of the delivery; empty if it has none */
     struct arena *arena;
+
+    /* How the table reads a body, and so a payload. */
+    const struct schema *schema;
+    struct body_options options;
+    unsigned max_depth;
 };
 
 /* The answer to a handshake, with status 200. */
@@ -37,6 +43,11 @@ struct sender {
     /* Optional: has `body` and `content_type` be the payload's, and may set `id`. The new body may lie in
      * `room`. A wrapping that cannot be read is ERROR_INVALID. */
     bool (*unwrap)(struct message *message, struct buf *room, struct error *err);
+
+    /* Optional: unwrap() leaves the wrapping on, as an envelope with the payload at this pointer. It gives
+     * sound JSON, in which a payload that cannot be read is not at that pointer. */
+    const char *payload;
+    const char *wrapping_headers; /* optional: how the names start of those that unwrap() reads */
 
     /* What stays the same on each try of a delivery: the first of these headers, which have spaces between
      * them, or else the value at this pointer into the payload. Both are optional. */

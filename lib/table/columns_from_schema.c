@@ -231,15 +231,45 @@ static void add_stamp(struct derivation *derivation, struct slice key)
     add_field(derivation, stamp, SLICE("time"), PARQUET_TIMESTAMP);
 }
 
+static bool is_member(const struct outline *outline, struct slice key)
+{
+    for (size_t i = 0; i < outline->member_count; i++)
+        if (outline->members[i].outline && outline->members[i].outline->types &&
+            slice_equal(outline->members[i].key, key))
+            return true;
+    return false;
+}
+
+/* One that the schema declares has its column from there. */
+static bool derive_additions(struct derivation *derivation, const struct outline *outline)
+{
+    const struct transform *transform = derivation->options->transform;
+    for (size_t i = 0; transform && i < transform->addition_count; i++) {
+        struct slice name = transform->additions[i].name;
+        derivation->pointer.len = 0;
+        pointer_add_key(&derivation->pointer, name);
+        const char *override = override_here(derivation);
+        if (is_member(outline, name) || (override && strcmp(override, "none") == 0) ||
+            transform_drops(transform, buf_slice(&derivation->pointer)))
+            continue;
+        struct column *field = add_field(derivation, &derivation->columns->root, name, PARQUET_STRING);
+        if (!derive(derivation, field, &(struct outline){.types = TYPE_STRING}, 1))
+            return false;
+    }
+    derivation->pointer.len = 0;
+    return true;
+}
+
 static bool derive_root(struct derivation *derivation, const struct outline *outline)
 {
     const struct column_options *options = derivation->options;
     struct column *root = &derivation->columns->root;
     struct slice stamp = options->transform ? options->transform->stamp : SLICE("");
+    size_t additions = options->transform ? options->transform->addition_count : 0;
     if (!has_properties(outline)) {
         root->children = arena_alloc(&derivation->columns->arena, 3 * sizeof *root->children);
         struct column *record = add_field(derivation, root, SLICE(RECORD_COLUMN), PARQUET_STRING);
-        record->is_json = stamp.len && outline->types & TYPE_OBJECT;
+        record->is_json = (stamp.len || additions) && outline->types & TYPE_OBJECT;
         if (!record->is_json && !derive(derivation, record, outline, 1))
             return false;
         add_field(derivation, root, SLICE(RESCUED_COLUMN), PARQUET_STRING);
@@ -247,7 +277,7 @@ static bool derive_root(struct derivation *derivation, const struct outline *out
         root->child_count -= !options->raw;
         return true;
     }
-    if (!derive_fields(derivation, root, outline, 5, 0))
+    if (!derive_fields(derivation, root, outline, additions + 5, 0) || !derive_additions(derivation, outline))
         return false;
     size_t declared = root->child_count;
     if (stamp.len)

@@ -38,7 +38,8 @@ static void check_record(const struct record *record, const struct transform *tr
     require(other || json_error_code(&why) == json_error_numeric_overflow ||
             json_error_code(&why) == json_error_null_byte_in_key);
 
-    transform_apply(transform, record, &(struct origin){{"id"}, 0, "client"}, &transformed);
+    transform_apply(transform, record, &(struct origin){{"id"}, 0, "client"}, &(struct added){0},
+                    &transformed);
     write_reparsed(buf_slice(&transformed), &landed);
 }
 

@@ -651,13 +651,27 @@ static bool has_fields(avro_schema_t type, struct shape *shape, const struct tra
     return !has_misfit;
 }
 
+static bool has_added_fields(avro_schema_t type, const struct transform *transform, struct buf *pointer)
+{
+    for (size_t i = 0; is_avro_record(type) && transform && i < transform->addition_count; i++) {
+        struct slice name = transform->additions[i].name;
+        pointer->len = 0;
+        pointer_add_key(pointer, name);
+        if (!transform_drops(transform, buf_slice(pointer)) &&
+            avro_schema_record_field_get_index(type, name.ptr) < 0)
+            return false;
+    }
+    return true;
+}
+
 bool avro_has_fields_for(const struct avro_codec *codec, const struct schema *schema,
                          const struct transform *transform, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(buf_release) struct buf pointer = {0};
     LOCKED(&error_mutex);
-    return has_fields(codec->schema, shape_of_schema(schema, &arena), transform, NULL, &pointer) ||
+    return (has_fields(codec->schema, shape_of_schema(schema, &arena), transform, NULL, &pointer) &&
+            has_added_fields(codec->schema, transform, &pointer)) ||
            fail(err, ERROR_INVALID, "the Avro schema has no field for %s; add it there first",
                 buf_text(&pointer));
 }
