@@ -81,7 +81,7 @@ endif
 
 if get_option('fuzzers')
   fuzzers = []
-  foreach name : ['body', 'cron', 'delta', 'log', 'parquet', 'policy', 'schema', 'token', 'xml']
+  foreach name : ['body', 'cron', 'delta', 'log', 'parquet', 'policy', 'schema', 'signature', 'token', 'xml']
     fuzzers += executable(f'fuzz_@name@', f'tests/fuzz/fuzz_@name@.c', dependencies: core,
       link_args: '-fsanitize=fuzzer')
   endforeach
