@@ -1,6 +1,7 @@
+#include "cli/drain.h"
+
 #include <stdio.h>
 
-#include "cli/command.h"
 #include "lib/base/clock.h"
 #include "lib/buffer/buffer.h"
 #include "lib/idempotency/idempotency.h"
@@ -94,6 +95,18 @@ static bool empty_buffers(struct drainage *all, int64_t deadline_ms, struct erro
     /* The others may have added to the quarantine's. */
     return !quarantine || all->count == 1 ||
            (begin(quarantine, err) && wait_until_empty(all, deadline_ms, err));
+}
+
+bool drain_own_buffers(struct gateway *gateway, int64_t timeout_ms, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct drainage all = {gateway, arena_alloc(&arena, gateway->sink_count * sizeof *all.jobs)};
+    for (size_t i = 0; i < gateway->sink_count; i++)
+        if (gateway->sinks[i]->wrapped)
+            all.jobs[all.count++] = (struct emptying){gateway->sinks[i], .is_ours = true};
+    bool ok = empty_buffers(&all, clock_steady_ms() + timeout_ms, err);
+    progress_end();
+    return ok;
 }
 
 static json_t *report(const struct emptying *job)

@@ -2,7 +2,7 @@
 #include <malloc.h>
 #include <signal.h>
 
-#include "cli/command.h"
+#include "cli/drain.h"
 #include "lib/base/log.h"
 #include "lib/gateway/watch.h"
 #include "server/app.h"
@@ -84,13 +84,18 @@ static bool serve(const struct call *call, struct error *err)
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
 
     SCOPED(server_release) struct server server = {0};
-    if (!start(&server, call, err))
+    int64_t drain_ms = 0;
+    if (!call_duration(call, "drain", &drain_ms, err) || !start(&server, call, err))
         return false;
     for (int received; sigwait(&signals, &received) == 0 && received == SIGHUP;)
         gateway_reload(server.app->gateway);
     latch_set(&server.app->stopping);
     log_event(LOG_INFO, "stopping", LOG_TEXT("message", "finishing the requests in flight"));
-    return true;
+    if (!drain_ms)
+        return true;
+    listener_release(&server.listener);
+    log_event(LOG_INFO, "draining", LOG_TEXT("message", "delivering what the buffers hold"));
+    return drain_own_buffers(server.app->gateway, drain_ms, err);
 }
 
 static enum exit_code run(struct call *call)
@@ -115,6 +120,9 @@ const struct command serve_command = {
         "SIGTERM stops accepting, finishes what is in flight (but cuts a replay or a purge short), and exits "
         "0.",
     .example = "landfall serve --listen 0.0.0.0:8080",
-    .flags = (const struct flag[]){{"listen", "ADDRESS", "Listen here, whatever the settings say."}, {0}},
+    .flags = (const struct flag[]){{"listen", "ADDRESS", "Listen here, whatever the settings say."},
+                                   {"drain", "DURATION",
+                                    "On stopping, empty the buffers. Exit 1 if that takes longer than this."},
+                                   {0}},
     .run = run,
 };

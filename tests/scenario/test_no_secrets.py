@@ -101,7 +101,9 @@ def test_a_policys_secrets_may_be_missing_too(folder):
     rule = {"issuer": "i", "audience": "a", "subject": "s", "secret": "${SHARED}"}
     for name in "acme", "bolt":
         keys = [{"id": "k1", "sha256": f"${{{name}_HASH}}"}]
-        gateway.write(f"policies/{name}.json", {"keys": keys, "jwt": [rule | {"subject": name}]})
+        hooks = [{"scheme": "standard", "secret": "${SIGNING}"}]
+        policy = {"keys": keys, "jwt": [rule | {"subject": name}], "webhooks": hooks}
+        gateway.write(f"policies/{name}.json", policy)
     assert "2 clients" in gateway.run("check", "--no-secrets").stdout
     gateway.run("key", "rotate", "acme")
     written = (gateway.folder / "policies/acme.json").read_text()
