@@ -206,7 +206,8 @@ bool handle_ingest(struct request *request, struct error *err)
         key = derive_key(request, &upload->key_header);
     ingest->gateway = request->app->gateway;
     ingest->table = request->table;
-    ingest->origin = (struct origin){request->id, request->time_ms, client_name(request->caller.client)};
+    ingest->origin = (struct origin){receipts_id(ingest->gateway->receipts, request->id), request->time_ms,
+                                     client_name(request->caller.client)};
     ingest->body = buf_slice(&request->body);
     ingest->content_type = request_header(request, "Content-Type");
     ingest->content_encoding = request_header(request, "Content-Encoding");

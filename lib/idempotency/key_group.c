@@ -9,6 +9,10 @@
 
 enum { ROWS_A_PURGE = 256, PURGE_EVERY_MS = 500 };
 
+/* A dead replica's log may hold a request that was retried elsewhere. Such a row lingers this long after its
+ * key is free again, to tell that log so. */
+#define LINGER_MS (90 * DAY_MS)
+
 static const char *const migrations[] = {
     "CREATE TABLE key_claims (key BLOB PRIMARY KEY, body BLOB NOT NULL, id TEXT NOT NULL,"
     "                         time_ms INTEGER NOT NULL, session TEXT NOT NULL)",
@@ -20,7 +24,7 @@ const struct db_file key_claims_db = {"key_claims", migrations, .is_shared = tru
 struct row {
     struct digest key;
     struct key_store_entry entry;
-    bool is_there, has_changed;
+    bool is_there, lingers, has_changed;
 };
 
 struct claim {
@@ -87,7 +91,8 @@ static struct claim *claim_of(struct transaction *work, const struct key_store_j
 
 static bool has_key(const struct key_store_job *job)
 {
-    return job->action != KEY_STORE_REPLAYED && job->action != KEY_STORE_WAIT;
+    return job->action != KEY_STORE_REPLAYED && job->action != KEY_STORE_FIND_LOGGED &&
+           job->action != KEY_STORE_WAIT;
 }
 
 /* Reading. */
@@ -193,16 +198,17 @@ static bool read_rows(struct transaction *work, const struct key_store_job *jobs
     if (!keys.count)
         return true;
     SCOPED(db_rows_release)
-    struct db_rows rows = db_list_query(
-        work->group->db,
-        "SELECT key, body, id, time_ms, answer, held_by, plan, kept_ms, extra_ms FROM keys WHERE key ", &keys,
-        "");
+    struct db_rows rows = db_list_query(work->group->db,
+                                        "SELECT key, body, id, time_ms, answer, held_by, plan, kept_ms, "
+                                        "extra_ms, lingers FROM keys WHERE key ",
+                                        &keys, "");
     while (db_next(&rows)) {
         row = map_get(&work->rows, db_blob(&rows, 0));
         if (!row || !read_request(&rows, &row->entry))
             continue;
         row->is_there = MAX(row->entry.time_ms, db_int(&rows, 7)) > work->expired_ms;
         row->entry.extra_ms = db_int(&rows, 8);
+        row->lingers = db_int(&rows, 9);
         row->entry.time_ms -= row->entry.extra_ms;
         row->entry.answer = copy_text(&work->arena, db_text(&rows, 4));
         row->entry.held_by = copy_text(&work->arena, db_text(&rows, 5));
@@ -215,6 +221,7 @@ static bool read_rows(struct transaction *work, const struct key_store_job *jobs
 
 static void store(struct row *row, const struct key_store_entry *entry)
 {
+    row->lingers &= same_id(&row->entry.id, &entry->id);
     row->entry = *entry;
     row->is_there = row->has_changed = true;
 }
@@ -230,6 +237,8 @@ static void bury_dead_claims(struct transaction *work)
         struct row *row = row_of(work, request, false);
         if (!row->is_there && !row_of(work, request, true)->is_there && request->time_ms > work->expired_ms)
             store(row, &(struct key_store_entry){request->key, request->body, request->id, request->time_ms});
+        row->lingers |= row->is_there;
+        row->has_changed |= row->is_there;
         claim->session = (struct uuid){0};
     }
 }
@@ -281,7 +290,7 @@ static void merge(struct transaction *work, struct key_store_job *job)
     struct row *row = row_of(work, &news, news.refused);
     struct key_store_entry known = row->entry;
     const char *sink = news.held_by;
-    job->is_surplus = sink && row->is_there && digest_equal(&known.body, &news.body) &&
+    job->is_surplus = sink && (row->is_there || row->lingers) && digest_equal(&known.body, &news.body) &&
                       llabs(known.time_ms - news.time_ms) < work->group->ttl_ms + news.extra_ms &&
                       (is_held_elsewhere(work, &known, sink) || was_finished_without(work, &known, sink));
     if (job->is_surplus)
@@ -330,7 +339,7 @@ static void free_key(struct transaction *work, const struct key_store_entry *ent
 {
     struct row *row = row_of(work, entry, false);
     if (row->is_there && digest_equal(&row->entry.body, &entry->body)) {
-        row->is_there = false;
+        row->is_there = row->lingers = false;
         row->has_changed = true;
     }
 }
@@ -392,6 +401,7 @@ static void run_job(struct transaction *work, struct key_store_job *job)
             claim->session = (struct uuid){0};
         break;
     case KEY_STORE_REPLAYED:
+    case KEY_STORE_FIND_LOGGED:
     case KEY_STORE_WAIT:
         break;
     }
@@ -402,17 +412,18 @@ static void run_job(struct transaction *work, struct key_store_job *job)
 #define REPLACING_THE_KEY \
     " ON CONFLICT (key) DO UPDATE SET body = excluded.body, id = excluded.id, time_ms = excluded.time_ms," \
     " answer = excluded.answer, held_by = excluded.held_by, plan = excluded.plan," \
-    " kept_ms = excluded.kept_ms, extra_ms = excluded.extra_ms"
+    " kept_ms = excluded.kept_ms, extra_ms = excluded.extra_ms, lingers = excluded.lingers"
 
-static void list_row(struct db_list *list, const struct digest *key, const struct key_store_entry *entry,
-                     int64_t now_ms)
+static void list_row(struct db_list *list, const struct row *row, int64_t now_ms)
 {
+    const struct key_store_entry *entry = &row->entry;
     struct db_value refused_key = DB_BLOB(digest_slice(&entry->key));
     refused_key.is_null = !entry->refused;
-    db_list_add(list, DB_ARGS(DB_BLOB(digest_slice(key)), DB_BLOB(digest_slice(&entry->body)),
+    db_list_add(list, DB_ARGS(DB_BLOB(digest_slice(&row->key)), DB_BLOB(digest_slice(&entry->body)),
                               DB_TEXT(entry->id.text), DB_INT(entry->time_ms + entry->extra_ms),
                               DB_TEXT(entry->answer), DB_TEXT(entry->held_by), DB_TEXT(entry->plan),
-                              DB_INT(now_ms + entry->extra_ms), refused_key, DB_INT(entry->extra_ms)));
+                              DB_INT(now_ms + entry->extra_ms), refused_key, DB_INT(entry->extra_ms),
+                              DB_INT(row->lingers)));
 }
 
 static bool write_rows(struct transaction *work, struct error *err)
@@ -421,7 +432,7 @@ static bool write_rows(struct transaction *work, struct error *err)
     const struct row *row;
     for (size_t position = 0; (row = next_value(&work->rows, &position));) {
         if (row->has_changed && row->is_there)
-            list_row(&stored, &row->key, &row->entry, work->now_ms);
+            list_row(&stored, row, work->now_ms);
         else if (row->has_changed)
             db_list_add(&freed, DB_ARGS(DB_BLOB(digest_slice(&row->key))));
     }
@@ -463,6 +474,18 @@ static bool answer_replayed(struct transaction *work, const struct key_store_ent
                     DB_ARGS(time, DB_TEXT(entry->id.text), DB_INT(work->expired_ms)), err);
 }
 
+static bool find_logged(struct transaction *work, struct key_store_job *job, struct error *err)
+{
+    const struct key_store_entry *entry = &job->entry;
+    SCOPED(db_rows_release)
+    struct db_rows rows = db_query(
+        work->group->db,
+        "SELECT 1 FROM keys WHERE time_ms = ? AND id = ? AND answer IS NOT NULL AND held_by IS NOT NULL",
+        DB_ARGS(DB_INT(entry->time_ms + entry->extra_ms), DB_TEXT(entry->id.text)));
+    job->found = db_next(&rows);
+    return db_rows_check(&rows, err);
+}
+
 /* Faster than entries are added, yet never so many at once that requests would notice. */
 static bool purge_some(struct transaction *work, struct error *err)
 {
@@ -481,12 +504,13 @@ static bool purge_some(struct transaction *work, struct error *err)
                       DB_ARGS(DB_INT(work->expired_ms)), err))
             return false;
     }
-    return db_queue(group->db,
-                    arena_printf(&work->arena,
-                                 "DELETE FROM keys WHERE key IN (SELECT key FROM keys WHERE time_ms <= ?1"
-                                 " AND kept_ms <= ?1 ORDER BY time_ms LIMIT ?2%s)",
-                                 is_fleet(work) ? " FOR UPDATE SKIP LOCKED" : ""),
-                    DB_ARGS(DB_INT(work->expired_ms), DB_INT(limit)), err);
+    return db_queue(
+        group->db,
+        arena_printf(&work->arena,
+                     "DELETE FROM keys WHERE key IN (SELECT key FROM keys WHERE time_ms <= ?1"
+                     " AND kept_ms <= ?1 AND (lingers = 0 OR time_ms <= ?3) ORDER BY time_ms LIMIT ?2%s)",
+                     is_fleet(work) ? " FOR UPDATE SKIP LOCKED" : ""),
+        DB_ARGS(DB_INT(work->expired_ms), DB_INT(limit), DB_INT(work->expired_ms - LINGER_MS)), err);
 }
 
 static void transaction_release(struct transaction *work)
@@ -513,8 +537,9 @@ static bool run_jobs(struct key_group *group, struct key_store_job *jobs, struct
         run_job(&work, job);
     if (!write_rows(&work, err) || !write_claims(&work, err))
         return false;
-    for (const struct key_store_job *job = jobs; job; job = job->next)
-        if (job->action == KEY_STORE_REPLAYED && !answer_replayed(&work, &job->entry, err))
+    for (struct key_store_job *job = jobs; job; job = job->next)
+        if ((job->action == KEY_STORE_REPLAYED && !answer_replayed(&work, &job->entry, err)) ||
+            (job->action == KEY_STORE_FIND_LOGGED && !find_logged(&work, job, err)))
             return false;
     return purge_some(&work, err);
 }
@@ -529,10 +554,10 @@ static bool add_rows(struct transaction *work, const struct key_store_job **jobs
     struct key_group *group = work->group;
     SCOPED(db_list_release) struct db_list rows = {0};
     for (; *jobs && rows.count < MAX_JOBS_A_GROUP; *jobs = (*jobs)->next) {
-        struct key_store_entry *row = arena_alloc(&work->arena, sizeof *row);
-        *row = (*jobs)->entry;
-        row->held_by = name_holder(work, row->held_by);
-        list_row(&rows, &row->key, row, work->now_ms);
+        struct row *row = arena_alloc(&work->arena, sizeof *row);
+        *row = (struct row){(*jobs)->entry.key, (*jobs)->entry};
+        row->entry.held_by = name_holder(work, row->entry.held_by);
+        list_row(&rows, row, work->now_ms);
     }
     group->unpurged += rows.count;
     return db_list_queue(group->db, "INSERT INTO keys ", &rows, "", err);

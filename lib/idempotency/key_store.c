@@ -20,7 +20,8 @@ static const char *const migrations[] = {
     /* A refused body's row is of key and body together, and this is the key alone. */
     "ALTER TABLE keys ADD COLUMN refused_key BLOB",
     /* A row that is to last longer has this added to both its times, so that one index serves the purge. */
-    "ALTER TABLE keys ADD COLUMN extra_ms INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE keys ADD COLUMN extra_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE keys ADD COLUMN lingers INTEGER NOT NULL DEFAULT 0",
     NULL,
 };
 
@@ -432,16 +433,21 @@ static void end_wait(struct key_store_job *job)
     latch_set(&CONTAINER_OF(job, struct wait, job)->over);
 }
 
+bool key_store_run(struct key_store *key_store, struct key_store_job *job, struct error *err)
+{
+    struct wait wait = {*job};
+    wait.job.done = end_wait;
+    key_store_submit(key_store, &wait.job);
+    latch_wait(&wait.over);
+    *job = wait.job;
+    if (!job->ok)
+        *err = job->error;
+    return job->ok;
+}
+
 bool key_store_save(struct key_store *key_store, struct error *err)
 {
     if (!key_store->unsaved)
         return true;
-    if (is_away(key_store, err))
-        return false;
-    struct wait wait = {.job = {.action = KEY_STORE_WAIT, .done = end_wait}};
-    key_store_submit(key_store, &wait.job);
-    latch_wait(&wait.over);
-    if (!wait.job.ok)
-        *err = wait.job.error;
-    return wait.job.ok;
+    return !is_away(key_store, err) && key_store_run(key_store, &(struct key_store_job){KEY_STORE_WAIT}, err);
 }

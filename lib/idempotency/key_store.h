@@ -28,11 +28,12 @@ struct key_store_job {
         KEY_STORE_FIND, /* replaces `entry` with what is remembered of its key, or else of its key and body */
         KEY_STORE_MERGE, /* stores it, or adds its answer, its plan and its one sink to what is there */
         KEY_STORE_FORGET,
-        KEY_STORE_LOST,     /* its one sink's log has lost it, so it has no answer either */
-        KEY_STORE_REPLAYED, /* gives its answer to the refused body that has its id and time, if one has */
-        KEY_STORE_RELEASE,  /* of the claim that a find took */
-        KEY_STORE_FINISH,   /* a merge and a release, for a request that is whole in a log at its first try */
-        KEY_STORE_WAIT,     /* only for the jobs before it */
+        KEY_STORE_LOST,        /* its one sink's log has lost it, so it has no answer either */
+        KEY_STORE_REPLAYED,    /* gives its answer to the refused body that has its id and time, if one has */
+        KEY_STORE_FIND_LOGGED, /* whether a log has all of the request that has its id and time */
+        KEY_STORE_RELEASE,     /* of the claim that a find took */
+        KEY_STORE_FINISH, /* a merge and a release, for a request that is whole in a log at its first try */
+        KEY_STORE_WAIT,   /* only for the jobs before it */
     } action;
     struct key_store_entry entry;
     /* In a fleet, under which a request has claimed the key. A find sets it, or meets ERROR_CONFLICT, and the
@@ -54,6 +55,9 @@ void key_store_close(struct key_store *key_store); /* finishes its jobs first; N
 
 /* Never blocks. A request has one job at a time, so the limit on connections bounds the queue. */
 void key_store_submit(struct key_store *key_store, struct key_store_job *job);
+
+/* The same, for a caller who waits, and so sets no `done`. */
+bool key_store_run(struct key_store *key_store, struct key_store_job *job, struct error *err);
 
 /* True if no job has had the key, where that is known at once. It cannot speak for another server's jobs. */
 bool key_store_lacks(struct key_store *key_store, const struct digest *key);

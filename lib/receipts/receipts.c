@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/digest.h"
 #include "lib/base/log.h"
 #include "lib/base/thread.h"
 #include "lib/config/document.h"
@@ -25,6 +26,7 @@ struct receipts {
     char *folder, *running_path;
     struct journal *journal;
     struct ticker *ticker;
+    _Atomic bool is_stranger; /* it serves, and its fleet has yet to hear of that */
 
     pthread_mutex_t mutex; /* for the rest, and held while the database is used */
     struct db *db;
@@ -127,6 +129,7 @@ static void run_round(void *context)
     if (!ok && !receipts->is_failing)
         log_event(LOG_WARNING, "receipts_delayed", LOG_TEXT("message", err.message));
     receipts->is_failing = !ok;
+    receipts->is_stranger = receipts->is_stranger && !ok;
     if (!ok)
         journal_sync(receipts->journal);
     if (!receipts->was_used)
@@ -160,6 +163,7 @@ bool receipts_start(struct receipts *receipts, struct error *err)
     if (!folder_format_check(receipts->folder, JOURNAL_FORMAT, err) && err->kind == ERROR_CONFIG)
         return false;
     receipts->is_serving = true;
+    receipts->is_stranger = receipts->state->fleet;
     receipts->next_expiry_ms = clock_steady_ms() + MIN(receipts->settings->keep_ms, MINUTE_MS);
     mark_running(receipts);
     if (receipts->state->fleet || receipts->lost_power_ms)
@@ -189,6 +193,29 @@ void receipts_close(struct receipts *receipts)
     free(receipts->folder);
     free(receipts->running_path);
     free(receipts);
+}
+
+static struct uuid_bytes marked(struct uuid_bytes id)
+{
+    enum { MARK_BYTES = 3, MARK_AT = sizeof id.bytes - MARK_BYTES };
+    uint32_t mark = crc32_of(0, (struct slice){(const char *)id.bytes, MARK_AT});
+    for (size_t i = 0; i < MARK_BYTES; i++)
+        id.bytes[MARK_AT + i] = (uint8_t)(mark >> 8 * i);
+    return id;
+}
+
+struct uuid receipts_id(struct receipts *receipts, struct uuid id)
+{
+    if (!receipts->is_stranger)
+        return id;
+    struct uuid_bytes bytes = marked(uuid_to_bytes(&id));
+    return uuid_from_bytes(&bytes);
+}
+
+static bool is_of_stranger(const struct uuid *id)
+{
+    struct uuid_bytes bytes = uuid_to_bytes(id), expected = marked(bytes);
+    return memcmp(&bytes, &expected, sizeof bytes) == 0;
 }
 
 void receipts_note(struct receipts *receipts, const struct receipt_note *notes, size_t count,
@@ -315,7 +342,7 @@ json_t *receipts_get(struct receipts *receipts, const struct receipt_filter *fil
         if ((may_exist = watch.is_waiting))
             usleep(POLL_MS * 1000);
     }
-    if (watch.has_missed)
+    if (watch.has_missed || (watch.rounds && receipts->state->fleet && is_of_stranger(id)))
         error_set(err, ERROR_BUSY, "only a replica that is down could know of this delivery");
     else if (is_in_gap)
         error_set(err, ERROR_BUSY,

@@ -50,6 +50,10 @@ bool receipts_start(struct receipts *receipts, struct error *err);
 /* Call it after the last note. NULL is fine. */
 void receipts_close(struct receipts *receipts);
 
+/* The id for a new request. A replica that has not reached its fleet since it started marks its ids, so that
+ * the others do not deny them. Never blocks. */
+struct uuid receipts_id(struct receipts *receipts, struct uuid id);
+
 /* Copies the notes, of which all or none outlast a crash. Never blocks. The waiter, if any, hears when they
  * would outlast the process, or that the disk is failing, which is no reason to fail a request. */
 void receipts_note(struct receipts *receipts, const struct receipt_note *notes, size_t count,

@@ -5,6 +5,8 @@
 #include "lib/config/document.h"
 #include "lib/idempotency/key_store.h"
 #include "lib/ingest/answer.h"
+#include "lib/ingest/plan.h"
+#include "lib/quarantine/claim.h"
 #include "lib/sink/files.h"
 #include "lib/state/lease.h"
 #include "lib/state/lock.h"
@@ -127,23 +129,44 @@ static bool load(struct rerun *rerun, struct error *err)
     return rerun->ingest.version != NULL;
 }
 
+static struct key_store *key_store_of(struct batch *batch, struct error *err)
+{
+    const struct gateway *gateway = batch->replay->gateway;
+    return batch->key_store =
+               batch->key_store ?: key_store_open(gateway->state, gateway->settings->idempotency_ttl_ms, err);
+}
+
+static struct key_store_entry request_of(const struct rerun *rerun)
+{
+    const struct sender *sender = rerun->ingest.sender;
+    return (struct key_store_entry){.id = rerun->entry->id,
+                                    .time_ms = uuid_time_ms(&rerun->entry->id),
+                                    .extra_ms = sender ? sender->retries_for_ms : 0};
+}
+
+/* In a fleet, what was refused may be a retry, whose first try has come back with its replica's log. The
+ * pipeline is then left a finished claim. */
+static bool yield_to_first_try(struct rerun *rerun, struct error *err)
+{
+    struct key_store *key_store = key_store_of(rerun->batch, err);
+    struct key_store_job job = {KEY_STORE_FIND_LOGGED, request_of(rerun)};
+    if (!key_store || !key_store_run(key_store, &job, err))
+        return false;
+    struct store *store = rerun->batch->store;
+    const struct reject_entry *entry = rerun->entry;
+    struct claim claim = {entry->id, "", "", clock_now_ms(), plan_write(&(struct plan){0}, &rerun->arena)};
+    return !job.found || (claim_write(store, entry->stem, &claim, false, err) != PUT_FAILED &&
+                          claim_finish(store, entry->stem, &entry->id, err) != PUT_FAILED);
+}
+
 /* The claim tells a sender's retry that the body has landed, but a purge takes the claim away. */
 static void answer_its_key(struct rerun *rerun)
 {
-    struct batch *batch = rerun->batch;
-    const struct settings *settings = batch->replay->gateway->settings;
-    struct error ignored;
-    if (!batch->key_store)
-        batch->key_store =
-            key_store_open(batch->replay->gateway->state, settings->idempotency_ttl_ms, &ignored);
-    if (batch->key_store)
-        key_store_note(batch->key_store, KEY_STORE_REPLAYED,
-                       &(struct key_store_entry){
-                           .id = rerun->entry->id,
-                           .time_ms = uuid_time_ms(&rerun->entry->id),
-                           .answer = answer_write(&rerun->ingest.result, &rerun->arena),
-                           .extra_ms = rerun->ingest.sender ? rerun->ingest.sender->retries_for_ms : 0},
-                       NULL);
+    struct key_store *key_store = key_store_of(rerun->batch, &(struct error){0});
+    struct key_store_entry request = request_of(rerun);
+    request.answer = answer_write(&rerun->ingest.result, &rerun->arena);
+    if (key_store)
+        key_store_note(key_store, KEY_STORE_REPLAYED, &request, NULL);
 }
 
 static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)
@@ -152,7 +175,9 @@ static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)
         return FAILED;
     if (rerun->entry->replayed)
         return ALREADY_REPLAYED;
-    if (!load(rerun, err))
+    bool is_keyed =
+        !rerun->batch->replay->dry_run && json_is_true(json_object_get(rerun->entry->reason, "keyed"));
+    if (!load(rerun, err) || (is_keyed && rerun->batch->lease && !yield_to_first_try(rerun, err)))
         return FAILED;
     ingest_run(&rerun->ingest);
     const struct ingest_result *result = &rerun->ingest.result;
@@ -163,7 +188,7 @@ static enum replay_outcome replay_body(struct rerun *rerun, struct error *err)
         return FAILED;
     if (result->verdict == INGEST_UNREADABLE || (result->verdict == INGEST_INVALID && !result->partly_stored))
         return STILL_INVALID;
-    if (!rerun->ingest.dry_run && json_is_true(json_object_get(rerun->entry->reason, "keyed")))
+    if (is_keyed)
         answer_its_key(rerun);
     if (!rerun->ingest.dry_run)
         rerun->batch->last_landed_ms = rerun->ingest.origin.time_ms;

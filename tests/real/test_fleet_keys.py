@@ -1,6 +1,7 @@
 """One Idempotency-Key for all the replicas of a fleet."""
 
 import signal
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -43,6 +44,15 @@ def post_until_taken(client, number, key="lunch"):
         return reply.status < 300 and reply
 
     return wait_for(attempt, "a 2xx")
+
+
+def crash_with_a_logged_request(fleet):
+    disk = FaultyDisk(fleet[0])
+    fleet.start()
+    disk.on("sync", "*.log", "kill")
+    with pytest.raises(ConnectionError):
+        post(fleet.acme[0], 1)
+    disk.wait_for_the_crash()
 
 
 def drained(fleet):
@@ -125,12 +135,7 @@ def test_a_log_drops_what_has_landed_another_way(meal_fleet, way):
         fleet[1].add_table("meal", {"type": "object", "required": ["item"]})
     else:
         fleet[1].configure(sinks={"landing": local_sink()})
-    disk = FaultyDisk(fleet[0])
-    fleet.start()
-    disk.on("sync", "*.log", "kill")
-    with pytest.raises(ConnectionError):
-        post(fleet.acme[0], 1)
-    disk.wait_for_the_crash()
+    crash_with_a_logged_request(fleet)
     wait_for(lambda: post(fleet.acme[1], 1).status in (200, 422), "the retry")
     if way == "replay":
         fleet[1].add_table("meal")
@@ -139,6 +144,39 @@ def test_a_log_drops_what_has_landed_another_way(meal_fleet, way):
     assert landed_ids(fleet[1]) == [1]
     fleet[0].start().run("drain", "--timeout", "60s")
     assert landed_ids(fleet[0]) == [1]
+
+
+def test_a_replica_may_come_back_after_its_keys_have_expired(meal_fleet, database):
+    fleet = meal_fleet(PATIENT)
+    crash_with_a_logged_request(fleet)
+    post_until_taken(fleet.acme[1], 1)
+    dinner = post_until_taken(fleet.acme[1], 2, "dinner").json["id"]
+    fleet[1].stop()
+    fleet.configure(idempotency_ttl="1s")
+    fleet[1].start()
+
+    def has_purged():
+        post(fleet.acme[1], 0, str(uuid.uuid4()))
+        return not database.run(f"SELECT 1 FROM landfall.keys WHERE id = '{dinner}'")
+
+    wait_for(has_purged, "the purge")
+    fleet[0].start()
+    assert [number for number in drained(fleet) if number] == [1, 2]
+    assert post(fleet.acme[1], 3).status == 202
+
+
+def test_a_replay_leaves_what_a_log_has_brought_back(meal_fleet):
+    fleet = meal_fleet(PATIENT)
+    fleet[1].add_table("meal", {"type": "object", "required": ["item"]})
+    crash_with_a_logged_request(fleet)
+    wait_for(lambda: post(fleet.acme[1], 1).status == 422, "the retry")
+    fleet[0].start()
+    assert drained(fleet) == [1]
+    fleet[1].add_table("meal")
+    fleet[1].run("rejects", "replay", "meal", "--all")
+    assert drained(fleet) == [1]
+    (receipt,) = fleet.acme[1].get("/api/meal/deliveries").json["deliveries"]
+    assert (receipt["state"], receipt["accepted"]) == ("landed", 1)
 
 
 def test_each_of_several_sinks_gets_a_keyed_request_once(new_fleet):
@@ -159,12 +197,7 @@ def test_each_of_several_sinks_gets_a_keyed_request_once(new_fleet):
 
 def test_an_entry_that_may_have_been_acknowledged_is_delivered(meal_fleet):
     fleet = meal_fleet(PATIENT)
-    disk = FaultyDisk(fleet[0])
-    fleet.start()
-    disk.on("sync", "*.log", "kill")
-    with pytest.raises(ConnectionError):
-        post(fleet.acme[0], 1)
-    disk.wait_for_the_crash()
+    crash_with_a_logged_request(fleet)
     wait_for(lambda: post(fleet.acme[1], 2).status == 422, "the key to be bound to the first body")
     assert drained(fleet) == [1]
 

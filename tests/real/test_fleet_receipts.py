@@ -69,9 +69,12 @@ def test_receipts_come_into_a_fleet_and_wait_out_its_database(new_fleet):
     first.start()
     sent.append(acme[0].post("meal", {"id": 2}))
     assert (sent[1].status, ask(acme[0], sent[1]).status) == (200, 503)
+    fleet[1].start()
+    assert ask(acme[1], sent[1]).status == 503
+    assert acme[1].get(unknown_like(sent[1])).status == 404
     first.kill()
     first.env["FLEET_URL"] = url
-    fleet.start()
+    first.start()
     assert [ask(acme[1], each).json["state"] for each in sent] == ["landed", "landed"]
 
 

@@ -208,3 +208,26 @@ def test_a_mended_body_that_was_replayed_binds_the_senders_key(gateway):
     assert gateway.acme.post("meal", {"id": 1}, KEY).status == 422
     assert gateway.acme.post("meal", {"id": "one"}, KEY).headers["Idempotent-Replayed"] == "true"
     assert landed_ids(gateway) == [1]
+
+
+def test_a_busy_gateway_still_knows_old_refused_and_fresh_keys(new_gateway):
+    """After a thousand keys, it tells new ones by a filter in memory."""
+    gateway = meal_gateway(new_gateway, PATIENT).start()
+
+    def post(number, key=None):
+        return gateway.acme.post("meal", {"id": number}, {"Idempotency-Key": key or str(number)})
+
+    old = post(0)
+    assert post("one", "refused").status == 422
+    gateway.stop()
+    gateway.start()
+    with ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(post, range(1, 1200)))
+    assert_repeats(post(0), old)
+    assert_repeats(post(1), replies[0])
+    assert post("one", "refused").status == 422
+    assert len(gateway.rejects("bad_records", "meal")) == 1
+    fresh = post(1200)
+    assert_repeats(post(1200), fresh)
+    assert post(1201, "1200").status == 422
+    assert sorted(drained_ids(gateway)) == list(range(1201))
