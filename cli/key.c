@@ -258,6 +258,8 @@ static enum exit_code run_list(struct call *call)
         json_auto_t *description = guard_describe(gateway->guard, client);
         add_rows(rows, description, "keys", "key");
         add_rows(rows, description, "jwt", "jwt");
+        add_rows(rows, description, "certificates", "certificate");
+        add_rows(rows, description, "webhooks", "webhook");
         found = true;
     }
     if (!found) {

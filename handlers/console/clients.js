@@ -40,7 +40,7 @@ function keyName(key) {
 
 function render({ overview }) {
   const rows = overview.clients.flatMap((client) => {
-    const keys = [...client.keys, ...(client.jwt ?? [])];
+    const keys = ["keys", "jwt", "certificates", "webhooks"].flatMap((kind) => client[kind] ?? []);
     return (keys.length ? keys : [null]).map((key, i) => ({ client, key, isFirst: i === 0 }));
   });
   const columns = [

@@ -374,6 +374,8 @@ static void add_policies(struct catalog *catalog, const struct load *load)
     catalog->policies = load->keep_policies
                             ? policy_set_ref(previous)
                             : policy_set_load(load->base.settings->policies, previous, load->reporter);
+    if (!load->keep_policies && !load->base.settings->tls.client_ca)
+        policy_set_report_certificates(catalog->policies, load->reporter);
 }
 
 struct catalog *catalog_load(const struct load *load, struct error *err)

@@ -708,6 +708,13 @@ static struct reject *new_reject(struct run *run, enum zone zone, struct slice c
     return reject;
 }
 
+/* A redelivery has the same records as the try that may be there, but need not have the same bytes. */
+static void mark_as_repeat(const struct run *run, struct reject *reject)
+{
+    reject->is_repeat = true;
+    reject->parcel.replace |= run->validation.delivery_id.len > 0;
+}
+
 static struct run *note_kept(struct reject *reject)
 {
     struct run_reject *made = CONTAINER_OF(reject, struct run_reject, reject);
@@ -742,7 +749,8 @@ static enum stage keep_remainder(struct run *run)
         new_reject(run, ZONE_BAD_RECORDS, buf_slice(&run->validation.bad), remainder, on_remainder_kept);
     reject->is_split = true;
     reject->records = run->validation.records;
-    reject->is_repeat = run->is_resumed && remainder->progress == PROGRESS_UNKNOWN;
+    if (run->is_resumed && remainder->progress == PROGRESS_UNKNOWN)
+        mark_as_repeat(run, reject);
     if (ingest->source)
         reject->sinks = ingest->source->sinks;
     quarantine_keep(ingest->gateway->quarantine, reject);
@@ -954,8 +962,10 @@ static void on_body_kept(struct reject *reject)
 static enum stage keep_body(struct run *run)
 {
     struct ingest *ingest = run->ingest;
-    /* A topic cannot tell a repeat. A store can, and its reject may have been purged since. */
-    ingest->result.kept = run->plan.reject.progress == PROGRESS_STORED && !run->plan.reject.folder;
+    /* A topic cannot tell a repeat. A store can, and its reject may have been purged since, which is no
+     * reason to keep a redelivery. */
+    ingest->result.kept = run->plan.reject.progress == PROGRESS_STORED &&
+                          (!run->plan.reject.folder || run->validation.delivery_id.len);
     if (ingest->result.kept)
         return conclude_refusal(run);
     struct reject *reject =
@@ -963,7 +973,8 @@ static enum stage keep_body(struct run *run)
     reject->content_type = ingest->content_type;
     reject->content_encoding = run->validation.still_packed ? ingest->content_encoding : NULL;
     reject->is_keyed = ingest->key.len > 0;
-    reject->is_repeat = run->memory && run->memory->was_kept;
+    if (run->memory && run->memory->was_kept)
+        mark_as_repeat(run, reject);
     quarantine_keep(ingest->gateway->quarantine, reject);
     return SUSPENDED;
 }

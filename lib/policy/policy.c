@@ -385,6 +385,15 @@ void policy_set_unref(struct policy_set *set)
     free(set);
 }
 
+void policy_set_report_certificates(const struct policy_set *set, struct reporter *reporter)
+{
+    for (const struct client *client = set->clients; client < set->clients + set->count; client++)
+        if (client->policy->certificate_count)
+            report_error(reporter,
+                         "%s: certificates: none is asked for until the settings have tls.client_ca",
+                         client->policy->path);
+}
+
 struct digest policy_set_digest(const struct policy_set *set)
 {
     return set->digest;

@@ -24,6 +24,9 @@ void policy_set_unref(struct policy_set *set); /* NULL is fine */
  * or a read failed that may work now. Blocks. */
 bool policy_set_is_stale(const struct policy_set *set);
 
+/* For a gateway that asks for none: reports each policy that admits a client certificate. */
+void policy_set_report_certificates(const struct policy_set *set, struct reporter *reporter);
+
 /* Equal for sets that were read from equal files. */
 struct digest policy_set_digest(const struct policy_set *set);
 

@@ -1,13 +1,17 @@
 """What every sender that nobody can change is promised."""
 
+import json
+import re
+import subprocess
+
 import pytest
 
 from support.clock import clock_of
 from support.disk import Outage, local_sink
 from support.fleet import new_fleet  # noqa: F401
-from support.gateway import MEAL_SCHEMA
+from support.gateway import BINARY, MEAL_SCHEMA, ROOT, Client, environment
 from support.postgres import database, postgres  # noqa: F401
-from support.senders import SENDERS, deliver
+from support.senders import SENDERS, Stripe, deliver
 
 GOOD, OTHER = {"id": 1, "kcal": 310}, {"id": 2, "kcal": 95}
 FEAST, WORSE = {"id": 3, "kcal": 9000}, {"id": "four"}
@@ -110,6 +114,48 @@ def test_an_id_is_remembered_while_its_sender_retries(new_gateway, sender, buffe
     assert landed_after_a_try(sender.retry_days + 1) == 1
     assert landed_after_a_try(1.01) == 1
     assert landed_after_a_try(0) == 2
+
+
+@each_with_ids
+def test_other_records_under_a_known_id_are_kept_aside(new_gateway, sender):
+    gateway = set_up(new_gateway(), sender).start()
+    for records in [GOOD], [OTHER], [OTHER]:
+        assert deliver(gateway, sender, records).status == 200
+    assert gateway.landed("meal") == [GOOD]
+    if isinstance(sender, Stripe):  # whose events change while they are retried
+        assert not rejects(gateway)
+        return
+    assert [reason["errors"][0]["keyword"] for reason in rejects(gateway)] == ["delivery"]
+    gateway.run("rejects", "replay", "meal", "--all")
+    assert deliver(gateway, sender, [OTHER], attempt=2).status == 200
+    assert gateway.landed("meal") == [GOOD, OTHER]
+
+
+@each_sender
+def test_the_manuals_recipe_works_as_written(new_gateway, sender):
+    page = (ROOT / "docs/senders.md").read_text()
+    [recipe] = re.findall(rf"^### {sender.heading or sender.name}\n(.*?)(?=^##|\Z)", page, re.S | re.M | re.I)
+    blocks = re.findall(r"^```(sh|json)\n(.*?)^```", recipe, re.S | re.M)
+    assert 0 < sum(text.count("\n") for _, text in blocks) <= 10
+    gateway = new_gateway()
+    extra = {"SECRET": sender.secret or "", "PATH": f"{BINARY.parent}:/usr/bin:/bin"}
+    printed = ""
+    for language, text in blocks:
+        if language == "json":
+            gateway.configure(**json.loads(text))
+        else:
+            command = ["bash", "-ec", text]
+            printed += subprocess.check_output(command, cwd=gateway.folder, env=environment(extra), text=True)
+    gateway.run("check")
+    [client], [table] = (
+        [path.stem for path in gateway.folder.glob(f"{each}/*.json")] for each in ("policies", "schemas")
+    )
+    assert (f"/hooks/{client}/{table}" if "webhooks" in sender.policy() else f"/api/{table}") in recipe
+    gateway.acme = Client(gateway.start(), client, printed.strip())
+    for _ in range(2):
+        assert deliver(gateway, sender, [sender.sample], client=client, table=table).status == 200
+    [record] = gateway.landed(table)
+    assert json.dumps(sender.sample)[1:-1] in json.dumps(record)
 
 
 def test_a_redelivery_to_another_replica_lands_nothing(new_fleet):  # noqa: F811
