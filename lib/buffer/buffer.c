@@ -239,6 +239,11 @@ void buffer_stop_draining(struct sink *sink)
     buffer->drain = NULL;
 }
 
+int64_t buffer_flush_ms(struct sink *sink)
+{
+    return buffer_of(sink)->config.flush_ms;
+}
+
 bool buffer_hurry(struct sink *sink, struct error *err)
 {
     const char *path = buffer_of(sink)->hurry_path;

@@ -31,6 +31,9 @@ void buffer_stop_draining(struct sink *sink);
 /* Asks the log's owner, in whichever process, to deliver what it has without waiting for its age. */
 bool buffer_hurry(struct sink *sink, struct error *err);
 
+/* For how long after its first request a file may take more. */
+int64_t buffer_flush_ms(struct sink *sink);
+
 struct log_size {
     uint64_t bytes;        /* still to deliver */
     uint64_t last_segment; /* the number of the newest that was counted */

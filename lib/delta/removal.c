@@ -28,8 +28,8 @@ struct run {
     struct delta_table *table;
     struct delta_removal *removal;
     bool (*search)(struct run *run, struct finding *file, struct error *err);
-    struct delta_erasure *erasure;
-    int64_t before_ms, grace_ms;
+    struct delta_erasure *erasure; /* one of these two */
+    struct delta_expiry *expiry;
 
     struct arena arena;
     struct snapshot snapshot;
@@ -59,6 +59,11 @@ static void set_add(struct run *run, struct map *set, const char *path)
 static bool may_go_on(const struct run *run, struct error *err)
 {
     return !(run->removal->stop && latch_is_set(run->removal->stop)) || fail(err, ERROR_BUSY, "stopped");
+}
+
+static bool may_delete(const struct run *run, struct error *err)
+{
+    return may_go_on(run, err) && (!run->removal->may_delete || run->removal->may_delete(run->removal, err));
 }
 
 static bool refresh(struct run *run, struct error *err)
@@ -131,6 +136,11 @@ static bool search_records(struct run *run, struct finding *file, struct error *
 
 /* Searching for what is old. */
 
+static bool has_expired(struct delta_expiry *expiry, int64_t time_ms)
+{
+    return time_ms < expiry->before_ms && !(expiry->is_spared && expiry->is_spared(expiry, time_ms));
+}
+
 static bool statistics_rule_out(const struct run *run, const struct finding *file, bool is_old)
 {
     json_auto_t *statistics = json_loads(document_string(file->add, "stats"), 0, NULL);
@@ -140,7 +150,7 @@ static bool statistics_rule_out(const struct run *run, const struct finding *fil
         return false;
     if (!*earliest) /* we give bounds whenever there are values */
         return delta_is_merged(file->path);
-    return time_parse(slice_of(earliest), &earliest_ms) && earliest_ms >= run->before_ms;
+    return time_parse(slice_of(earliest), &earliest_ms) && earliest_ms >= run->expiry->before_ms;
 }
 
 static bool search_arrivals(struct run *run, struct finding *file, struct error *err)
@@ -148,9 +158,9 @@ static bool search_arrivals(struct run *run, struct finding *file, struct error 
     static const struct parquet_field arrival = {ARRIVAL_COLUMN, PARQUET_TIMESTAMP},
                                       only_arrival = {NULL, PARQUET_STRUCT, &arrival, 1};
     struct uuid id;
-    bool is_old = delta_arrival_ms(&run->snapshot, file->path, file->written_ms) < run->before_ms;
+    bool is_old = has_expired(run->expiry, delta_arrival_ms(&run->snapshot, file->path, file->written_ms));
     bool has_one_time = delta_arrival_index(run->snapshot.columns) < 0 ||
-                        (delta_id_of(file->path, &id) && (is_old || !delta_is_merged(file->path)));
+                        (delta_id_of(file->path, &id) && ((is_old && !run->expiry->is_spared) || !delta_is_merged(file->path)));
     if (has_one_time ? !is_old : statistics_rule_out(run, file, is_old))
         return true;
     SCOPED(data_reader_release) struct data_reader reader = {run->table->log.store, file->key, .is_sparse = true};
@@ -163,7 +173,7 @@ static bool search_arrivals(struct run *run, struct finding *file, struct error 
     for (struct parquet_value *row; parquet_read_row(reader.rows, &row, err);) {
         if (!row)
             return buf_check(&file->picks, err);
-        count_row(file, row->items->present ? row->items->integer / 1000 < run->before_ms : is_old);
+        count_row(file, row->items->present ? has_expired(run->expiry, row->items->integer / 1000) : is_old);
     }
     return false;
 }
@@ -211,7 +221,9 @@ static bool clear_some(struct run *run, const struct delta_file *const *files, s
          ++*next)
         ok = map_get(&run->clean, slice_of(files[*next]->path)) ||
              (may_go_on(run, err) && clear_file(run, &change, files[*next], &rows, err));
-    if (!ok || (rows && !run->removal->only_counts && !delta_commit_actions(&change, err))) {
+    bool commits = rows && !run->removal->only_counts;
+    ok = ok && (!commits || may_delete(run, err));
+    if (!ok || (commits && !delta_commit_actions(&change, err))) {
         if (!ok || err->kind == ERROR_CONFLICT)
             delta_discard_rewrites(&change);
         return false;
@@ -309,7 +321,7 @@ static bool consider(void *context, const struct store_entry *entry, struct erro
     if (map_get(&run->clean, slice_of(path)) || is_live(run, path))
         return true;
     const struct delta_file *known = map_get(&run->snapshot.files, slice_of(path));
-    if (run->grace_ms && (known ? known->time_ms : entry->modified_ms) > clock_earliest_ms() - run->grace_ms)
+    if (run->expiry && (known ? known->time_ms : entry->modified_ms) > clock_earliest_ms() - run->expiry->grace_ms)
         return true;
     SCOPED(finding_release) struct finding file = {path, entry->key, entry->size, entry->modified_ms};
     if (!may_go_on(run, err))
@@ -334,7 +346,7 @@ static bool delete_doomed(struct run *run, struct error *err)
         const char *name = basename(key);
         SCOPED(heap_release) char *checksum = must_printf("%.*s.%s.crc", (int)(name - key), key, name);
         struct uuid id;
-        if (!may_go_on(run, err) || (!delta_id_of(key, &id) && !store_remove(log->store, checksum, err)) ||
+        if (!may_delete(run, err) || (!delta_id_of(key, &id) && !store_remove(log->store, checksum, err)) ||
             !store_remove(log->store, key, err))
             return false;
         store_prune_folders(log->store, key, log->folder);
@@ -380,10 +392,8 @@ bool delta_erase(struct delta_table *table, struct delta_erasure *erasure, struc
     return remove_rows(&run, err) || fail_within(err, "%s", table->log.folder);
 }
 
-bool delta_expire(struct delta_table *table, int64_t before_ms, int64_t grace_ms, struct delta_removal *removal,
-                  struct error *err)
+bool delta_expire(struct delta_table *table, struct delta_expiry *expiry, struct error *err)
 {
-    SCOPED(run_release)
-    struct run run = {table, removal, search_arrivals, .before_ms = before_ms, .grace_ms = grace_ms};
+    SCOPED(run_release) struct run run = {table, &expiry->removal, search_arrivals, .expiry = expiry};
     return remove_rows(&run, err) || fail_within(err, "%s", table->log.folder);
 }

@@ -8,6 +8,8 @@
 struct delta_removal {
     bool only_counts;   /* and changes nothing */
     struct latch *stop; /* optional; it then fails with ERROR_BUSY */
+    /* Optional. It is asked before each commit that removes rows, and before each deletion. */
+    bool (*may_delete)(struct delta_removal *removal, struct error *err);
 
     /* These are added to as it goes, so they also tell of a run that fails. */
     uint64_t rows, files; /* of the latest version */
@@ -29,7 +31,13 @@ struct delta_erasure {
  * No table is success. It may wait a minute for a file that another engine has written and not committed. */
 bool delta_erase(struct delta_table *table, struct delta_erasure *erasure, struct error *err);
 
-/* Removes the rows that arrived before that time. A file stays until `grace_ms` after it left the table, for
- * the queries that are reading it. */
-bool delta_expire(struct delta_table *table, int64_t before_ms, int64_t grace_ms, struct delta_removal *removal,
-                  struct error *err);
+struct delta_expiry {
+    struct delta_removal removal;
+    int64_t before_ms;
+    int64_t grace_ms; /* for which a file stays after it has left the table, for the queries that are reading it */
+    /* Optional. Whether rows that are dated so came later all the same. */
+    bool (*is_spared)(struct delta_expiry *expiry, int64_t time_ms);
+};
+
+/* Removes the rows that arrived before that time, and has the table date its later rows. */
+bool delta_expire(struct delta_table *table, struct delta_expiry *expiry, struct error *err);
