@@ -1,0 +1,155 @@
+"""Records of blocked and erased subjects, as they arrive."""
+
+import json
+
+import pytest
+
+from support.disk import landed_ids, meal_gateway
+from support.gateway import MEAL_SCHEMA, wait_for
+from support.pulls import SQLite, add_job, ids, pull
+
+ANN = "ann-7731"
+SCHEMA = MEAL_SCHEMA | {"properties": MEAL_SCHEMA["properties"] | {"user": {}}}
+LINES = {"Content-Type": "application/x-ndjson"}
+
+
+def people_gateway(new_gateway, **settings):
+    gateway = meal_gateway(new_gateway)
+    gateway.add_table("meal", SCHEMA, subject="/user", **settings)
+    return gateway.start()
+
+
+def block(gateway, *arguments):
+    gateway.run("erase", *arguments, "--block", "--yes")
+
+
+def files_naming(gateway, text=ANN):
+    return [path for path in gateway.folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+
+
+def counts(reply):
+    return reply.status, reply.json["accepted"], reply.json["rejected"], reply.json.get("blocked")
+
+
+def test_a_blocked_subject_is_dropped_however_it_is_spelled_until_it_is_unblocked(new_gateway):
+    gateway = people_gateway(new_gateway)
+    block(gateway, ANN, "42")
+    body = '[{"id":1,"user":"\\u0061nn-7731"},{"id":2,"user":"ann-77310"},{"id":3,"user":4.2e1},{"id":4}]'
+    assert counts(gateway.acme.post("meal", body)) == (200, 2, 0, 2)
+    assert counts(gateway.acme.post("meal", {"id": 5, "user": ANN})) == (200, 0, 0, 1)
+    assert 'landfall_records_blocked_total{table="meal"} 3' in gateway.admin.get("/metrics").body.decode()
+    gateway.stop()
+    assert counts(gateway.start() and gateway.acme.post("meal", {"id": 6, "user": ANN})) == (200, 0, 0, 1)
+    assert landed_ids(gateway) == [2, 4] and not files_naming(gateway, ANN + '"')
+
+    gateway.run("erase", "--unblock", ANN)
+    assert counts(gateway.acme.post("meal", [{"id": 7, "user": ANN}, {"id": 8, "user": 42}])) == (200, 1, 0, 1)
+    assert landed_ids(gateway) == [2, 4, 7]
+
+
+def test_a_block_in_one_table_leaves_the_others(new_gateway):
+    gateway = people_gateway(new_gateway)
+    gateway.add_table("snack", SCHEMA, subject="/user")
+    block(gateway, ANN, "--table", "snack")
+    assert counts(gateway.acme.post("meal", {"id": 1, "user": ANN})) == (200, 1, 0, None)
+    assert counts(gateway.acme.post("snack", {"id": 1, "user": ANN})) == (200, 0, 0, 1)
+
+
+def test_a_refused_body_is_kept_without_them_and_can_be_replayed(new_gateway):
+    gateway = people_gateway(new_gateway)
+    block(gateway, ANN)
+    assert counts(gateway.acme.post("meal", [{"id": "bad", "user": ANN}, {"id": 1}])) == (200, 1, 0, 1)
+    reply = gateway.acme.post("meal", [{"id": 2, "user": ANN}, {"id": 3}, {"id": "four"}])
+    assert counts(reply) == (422, 0, 2, 1) and reply.json["kept"] and reply.json["errors"][0]["record"] == 2
+    assert [body for body, _ in gateway.rejects("bad_records", "meal")] == [b'{"id":3}\n{"id":"four"}\n']
+    gateway.write("schemas/meal.json", {"type": "object"})
+    gateway.run("rejects", "replay", "meal", "--all")
+    assert landed_ids(gateway) == [1, 3, "four"] and not files_naming(gateway)
+
+
+def test_a_split_drops_their_invalid_records_and_broken_lines(new_gateway):
+    gateway = people_gateway(new_gateway, on_invalid="split")
+    block(gateway, ANN, "42")
+    lines = [
+        '{"id":1}',
+        f'{{"id":"x","user":"{ANN}"}}',
+        f'{{"id":3,"user":"{ANN}"',
+        '{"id":42,"user":"bob",',
+        '{"id":5 "user": 42.0}',
+    ]
+    assert counts(gateway.acme.post("meal", "\n".join(lines), LINES)) == (207, 1, 1, 3)
+    assert [body.decode() for body, _ in gateway.rejects("bad_records", "meal")] == [lines[3] + "\n"]
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        (f'[{{"id":1,"user":"bob"}},{{"id:2,"user":"{ANN}"}}]', "application/json"),
+        ('{"user":"\\u0061nn-7731",', "application/json"),
+        (f"<meal><user> {ANN} </user>", "application/xml"),
+        (f"id=1&user={ANN}", "application/json"),
+    ],
+)
+def test_an_unreadable_body_that_names_them_is_not_kept(new_gateway, body, kind):
+    gateway = people_gateway(new_gateway)
+    block(gateway, ANN)
+    reply = gateway.acme.post("meal", body, {"Content-Type": kind})
+    assert (reply.status, reply.json["kept"], reply.json["blocked"]) == (400, False, 1)
+    assert "blocked" in reply.json["detail"] and not gateway.files("bad_files", "meal")
+    assert gateway.acme.post("meal", body.replace("7731", "7732"), {"Content-Type": kind}).json["kept"]
+
+
+def test_a_retry_does_not_bring_back_an_erased_person_whose_new_records_land(new_gateway):
+    sinks = {"landing": {"type": "local"}, "copy": {"type": "local", "path": "copy"}}
+    gateway = meal_gateway(new_gateway, sinks=sinks)
+    gateway.add_table("meal", SCHEMA, subject="/user", sinks=["landing", "copy"])
+    gateway.start()
+    (gateway.folder / "copy").mkdir(exist_ok=True)
+    (gateway.folder / "copy/incoming").write_text("in the way")
+    half_landed = [{"id": 1, "user": ANN}, {"id": 2, "user": "bob"}], {"Idempotency-Key": "a"}
+    refused = [{"id": 3, "user": ANN}, {"id": "x"}], {"Idempotency-Key": "b"}
+    assert gateway.acme.post("meal", *half_landed).status == 503
+    assert gateway.acme.post("meal", *refused).status == 422
+    (gateway.folder / "copy/incoming").unlink()
+    gateway.run("erase", ANN, "--yes")
+
+    for _ in range(2):
+        assert counts(gateway.acme.post("meal", *half_landed)) == (200, 1, 0, 1)
+    assert counts(gateway.acme.post("meal", *refused)) == (422, 0, 1, 1)
+    assert not files_naming(gateway)
+    assert counts(gateway.acme.post("meal", {"id": 4, "user": ANN})) == (200, 1, 0, None)
+
+
+def test_a_corrected_replay_drops_them(new_gateway, tmp_path):
+    gateway = people_gateway(new_gateway)
+    reject = gateway.acme.post("meal", "{").json["id"]
+    block(gateway, ANN)
+    (tmp_path / "fixed.json").write_text(json.dumps([{"id": 1, "user": ANN}, {"id": 2}]))
+    summary = gateway.run("rejects", "replay", "meal", reject, "--file", tmp_path / "fixed.json", "--json")
+    assert json.loads(summary.stdout)["blocked"] == 1 and landed_ids(gateway) == [2]
+
+
+def test_a_pull_drops_them_and_replaces_a_part_of_which_nothing_is_left(new_gateway, tmp_path):
+    db = SQLite(tmp_path / "shop.db").with_hourly_orders(days=2)
+    shop = add_job(new_gateway(), db.source, time_format="epoch_seconds")
+    shop.configure(tables={"orders": {"subject": "/note"}})
+    pull(shop, 1)
+    block(shop, ANN)
+    db.run(f"UPDATE orders SET note = '{ANN}' WHERE id < 30")
+    assert pull(shop, 2, "--again")["rows"] == 18
+    assert ids(shop.landed("orders")) == list(range(30, 48))
+
+
+def test_nothing_lands_while_it_cannot_be_told_who_is_blocked(new_gateway):
+    gateway = people_gateway(new_gateway)
+    block(gateway, ANN)
+    gateway.stop()
+    gateway.start()
+    path = gateway.folder / "state/blocked.db"
+    path.rename(aside := path.with_name("aside"))
+    path.mkdir()
+    assert gateway.acme.post("meal", {"id": 1, "user": ANN}).status == 503
+    path.rmdir()
+    aside.rename(path)
+    wait_for(lambda: gateway.acme.post("meal", {"id": 1, "user": ANN}).json.get("blocked"))
+    assert not gateway.landed("meal")
