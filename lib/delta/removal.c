@@ -1,5 +1,6 @@
-/* A run takes the rows out of the latest version, then finds every other data file that has any, takes what it
- * says of those out of the log, and deletes them last. So a run that is cut short leaves the next its trail. */
+/* A run takes the rows out of the latest version, then finds every other data file that has any, takes what
+ * it says of those out of the log, and deletes them last. So a run that is cut short leaves the next its
+ * trail. */
 #include "lib/delta/removal.h"
 
 #include <sys/param.h>
@@ -99,7 +100,8 @@ static struct columns *open_for_records(const struct run *run, const struct find
         return NULL;
     SCOPED(columns_release) struct columns *own = columns_of_file(reader->rows, err);
     SCOPED(columns_release)
-    struct columns *both = own ? columns_merge(run->snapshot.columns, own) : columns_ref(run->snapshot.columns);
+    struct columns *both =
+        own ? columns_merge(run->snapshot.columns, own) : columns_ref(run->snapshot.columns);
     if (parquet_reader_select(reader->rows, &both->fields, err))
         return columns_ref(both);
     data_reader_release(reader);
@@ -160,10 +162,12 @@ static bool search_arrivals(struct run *run, struct finding *file, struct error 
     struct uuid id;
     bool is_old = has_expired(run->expiry, delta_arrival_ms(&run->snapshot, file->path, file->written_ms));
     bool has_one_time = delta_arrival_index(run->snapshot.columns) < 0 ||
-                        (delta_id_of(file->path, &id) && ((is_old && !run->expiry->is_spared) || !delta_is_merged(file->path)));
+                        (delta_id_of(file->path, &id) &&
+                         ((is_old && !run->expiry->is_spared) || !delta_is_merged(file->path)));
     if (has_one_time ? !is_old : statistics_rule_out(run, file, is_old))
         return true;
-    SCOPED(data_reader_release) struct data_reader reader = {run->table->log.store, file->key, .is_sparse = true};
+    SCOPED(data_reader_release)
+    struct data_reader reader = {run->table->log.store, file->key, .is_sparse = true};
     if (!data_reader_open(&reader, file->size, has_one_time ? NULL : &only_arrival, err))
         return false;
     if (has_one_time) {
@@ -263,7 +267,8 @@ static bool is_live(const struct run *run, const char *path)
     return file && file->add;
 }
 
-static bool put_remainder(const struct run *run, const struct finding *file, const char *key, struct error *err)
+static bool put_remainder(const struct run *run, const struct finding *file, const char *key,
+                          struct error *err)
 {
     SCOPED(buf_release) struct buf bytes = {0};
     SCOPED(data_reader_release) struct data_reader reader = {run->table->log.store, file->key};
@@ -285,8 +290,8 @@ static bool put_remainder(const struct run *run, const struct finding *file, con
     return store_put(run->table->log.store, &put) || fail(err, put.error.kind, "%s", put.error.message);
 }
 
-/* Sees to it that a file which the log does not know will not be committed, unless it has been by now. Another
- * engine cannot be told so, and is given time. */
+/* Sees to it that a file which the log does not know will not be committed, unless it has been by now.
+ * Another engine cannot be told so, and is given time. */
 static bool disown(struct run *run, const struct finding *file, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
@@ -315,13 +320,15 @@ static bool consider(void *context, const struct store_entry *entry, struct erro
 {
     struct run *run = context;
     const char *path = entry->key + strlen(run->table->log.folder) + 1;
-    if (slice_starts_with(slice_of(path), SLICE("_delta_log/")) || !slice_ends_with(slice_of(path), SLICE(".parquet")))
+    if (slice_starts_with(slice_of(path), SLICE("_delta_log/")) ||
+        !slice_ends_with(slice_of(path), SLICE(".parquet")))
         return true;
     set_add(run, &run->present, path);
     if (map_get(&run->clean, slice_of(path)) || is_live(run, path))
         return true;
     const struct delta_file *known = map_get(&run->snapshot.files, slice_of(path));
-    if (run->expiry && (known ? known->time_ms : entry->modified_ms) > clock_earliest_ms() - run->expiry->grace_ms)
+    if (run->expiry &&
+        (known ? known->time_ms : entry->modified_ms) > clock_earliest_ms() - run->expiry->grace_ms)
         return true;
     SCOPED(finding_release) struct finding file = {path, entry->key, entry->size, entry->modified_ms};
     if (!may_go_on(run, err))

@@ -34,7 +34,8 @@ bool delta_erase(struct delta_table *table, struct delta_erasure *erasure, struc
 struct delta_expiry {
     struct delta_removal removal;
     int64_t before_ms;
-    int64_t grace_ms; /* for which a file stays after it has left the table, for the queries that are reading it */
+    int64_t grace_ms; /* for which a file stays after it has left the table, for the queries that are reading
+                         it */
     /* Optional. Whether rows that are dated so came later all the same. */
     bool (*is_spared)(struct delta_expiry *expiry, int64_t time_ms);
 };

@@ -13,7 +13,8 @@
 static const char *const migrations[] = {
     "CREATE TABLE clock (id INTEGER PRIMARY KEY, trusted_ms INTEGER NOT NULL, wall_ms INTEGER NOT NULL,"
     "  doubt_ms INTEGER NOT NULL, doubted_for_ms INTEGER NOT NULL);"
-    "CREATE TABLE misdated (from_ms INTEGER PRIMARY KEY, to_ms INTEGER NOT NULL, arrived_ms INTEGER NOT NULL)",
+    "CREATE TABLE misdated (from_ms INTEGER PRIMARY KEY, to_ms INTEGER NOT NULL, arrived_ms INTEGER NOT "
+    "NULL)",
     NULL,
 };
 
@@ -29,8 +30,9 @@ bool dating_is_kept(const struct state *state)
 /* Sets *wall_ms to what the clock said when that was saved. */
 static bool load(struct dating *dating, int64_t *wall_ms, struct error *err)
 {
-    const char *sql = dating->state->fleet ? "SELECT " POSTGRES_NOW_MS ", 0, 0, 0"
-                                           : "SELECT trusted_ms, wall_ms, doubt_ms, doubted_for_ms FROM clock";
+    const char *sql = dating->state->fleet
+                          ? "SELECT " POSTGRES_NOW_MS ", 0, 0, 0"
+                          : "SELECT trusted_ms, wall_ms, doubt_ms, doubted_for_ms FROM clock";
     SCOPED(db_rows_release) struct db_rows rows = db_query(dating->db, sql, NULL);
     dating->trusted_ms = *wall_ms = clock_read().trusted_ms;
     while (db_next(&rows)) {
@@ -47,13 +49,12 @@ static bool save(struct dating *dating, struct error *err)
 {
     const struct misdating *behind = &dating->behind;
     /* With room for what arrives before the next save. */
-    if (behind->arrived_ms &&
-        !db_run(dating->db,
-                "INSERT INTO misdated VALUES (?1, ?2, ?3)"
-                " ON CONFLICT (from_ms) DO UPDATE SET to_ms = ?2, arrived_ms = ?3",
-                DB_ARGS(DB_INT(behind->from_ms), DB_INT(behind->to_ms + SAVE_EVERY_MS),
-                        DB_INT(behind->arrived_ms + SAVE_EVERY_MS)),
-                err))
+    if (behind->arrived_ms && !db_run(dating->db,
+                                      "INSERT INTO misdated VALUES (?1, ?2, ?3)"
+                                      " ON CONFLICT (from_ms) DO UPDATE SET to_ms = ?2, arrived_ms = ?3",
+                                      DB_ARGS(DB_INT(behind->from_ms), DB_INT(behind->to_ms + SAVE_EVERY_MS),
+                                              DB_INT(behind->arrived_ms + SAVE_EVERY_MS)),
+                                      err))
         return false;
     dating->saved_ms = clock_steady_ms();
     if (dating->state->fleet)
@@ -64,8 +65,8 @@ static bool save(struct dating *dating, struct error *err)
                   err);
 }
 
-/* Only the jump that has stood for a day is then believed, and a later one begins its own day. So a gateway that
- * is stopped every night still catches up. */
+/* Only the jump that has stood for a day is then believed, and a later one begins its own day. So a gateway
+ * that is stopped every night still catches up. */
 static bool weigh_jump(struct dating *dating, int64_t wall_ms, int64_t elapsed_ms, struct error *err)
 {
     int64_t off_ms = wall_ms - dating->trusted_ms;
@@ -79,8 +80,9 @@ static bool weigh_jump(struct dating *dating, int64_t wall_ms, int64_t elapsed_m
         dating->doubted_for_ms = 0;
         if (llabs(off_ms) >= HOUR_MS)
             log_event(LOG_WARNING, "expiry_doubts_clock", LOG_NUMBER("seconds", off_ms / SECOND_MS),
-                      LOG_TEXT("message", "the clock has jumped, or the gateway was stopped for that long; for "
-                                          "a day, data expires by the earlier of the two times"));
+                      LOG_TEXT("message",
+                               "the clock has jumped, or the gateway was stopped for that long; for "
+                               "a day, data expires by the earlier of the two times"));
     }
     if ((dating->doubted_for_ms += elapsed_ms) < DOUBTED_MS)
         return true;

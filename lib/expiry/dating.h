@@ -1,5 +1,6 @@
-/* The time as expiry believes it. What is deleted cannot be put back, so a clock that has jumped is doubted for a
- * day also across a restart; and in a fleet, the database's clock is asked too. Threads: one at a time. */
+/* The time as expiry believes it. What is deleted cannot be put back, so a clock that has jumped is doubted
+ * for a day also across a restart; and in a fleet, the database's clock is asked too. Threads: one at a time.
+ */
 #pragma once
 
 #include "lib/base/buf.h"

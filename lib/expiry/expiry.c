@@ -1,5 +1,5 @@
-/* A file's name tells when its records arrived. Its time of writing does not: a conversion, a compaction or an
- * erasure writes old records anew. */
+/* A file's name tells when its records arrived. Its time of writing does not: a conversion, a compaction or
+ * an erasure writes old records anew. */
 #include "lib/expiry/expiry.h"
 
 #include <sys/param.h>
@@ -94,15 +94,15 @@ static bool may_delete(struct delta_removal *removal, struct error *err)
     if (lease_is_lost(sweep->expiry->lease))
         return fail(err, ERROR_BUSY, "another replica has taken over");
     if (!sweep->has_begun)
-        sweep->has_begun = audit_begin(
-            sweep->expiry->gateway->audit, &sweep->event,
-            json_pack("{s:s, s:s}", "sink", sweep->sink->name, "before", time_format(sweep->delta.before_ms).text),
-            err);
+        sweep->has_begun = audit_begin(sweep->expiry->gateway->audit, &sweep->event,
+                                       json_pack("{s:s, s:s}", "sink", sweep->sink->name, "before",
+                                                 time_format(sweep->delta.before_ms).text),
+                                       err);
     return sweep->has_begun;
 }
 
-/* A pull names its files for their bucket's start. Where its checkpoint does not say when they came, the time of
- * writing has to do. */
+/* A pull names its files for their bucket's start. Where its checkpoint does not say when they came, the time
+ * of writing has to do. */
 static bool came_late(const struct sweep *sweep, const char *key, int64_t named_ms)
 {
     char start[24];
@@ -165,8 +165,8 @@ static bool run_sweep(struct sweep *sweep, struct error *err)
         return delta_expire(sink_delta_table(sweep->sink, table), &sweep->delta, err);
     SCOPED(arena_release) struct arena arena = {0};
     sweep->folder = files_table_folder(sweep->sink, ZONE_INCOMING, table, &arena);
-    sweep->late_buckets = expiry->hooks.find_late_buckets(expiry->gateway->state, table, sweep->delta.before_ms,
-                                                          expiry->only_counts, err);
+    sweep->late_buckets = expiry->hooks.find_late_buckets(expiry->gateway->state, table,
+                                                          sweep->delta.before_ms, expiry->only_counts, err);
     return sweep->late_buckets && store_walk_keys(sweep->sink->store, sweep->folder, sweep_file, sweep, err);
 }
 
@@ -216,7 +216,8 @@ static uint64_t summarise_settings(const struct catalog *catalog)
     uint64_t sum = 0;
     for (size_t i = 0; i < catalog->table_count; i++)
         if (expires(&catalog->tables[i]))
-            sum += (slice_hash(slice_of(catalog->tables[i].name)) | 1) * (uint64_t)catalog->tables[i].retention_ms;
+            sum += (slice_hash(slice_of(catalog->tables[i].name)) | 1) *
+                   (uint64_t)catalog->tables[i].retention_ms;
     return sum;
 }
 
@@ -284,15 +285,16 @@ static void advise(const struct table *table, struct reporter *reporter)
 {
     for (size_t i = 0; i < table->sink_count; i++)
         if (!table->sinks[i]->store)
-            report_warning(reporter, "table %s: retention does not reach the sink %s, so set one in %s itself",
+            report_warning(reporter,
+                           "table %s: retention does not reach the sink %s, so set one in %s itself",
                            table->name, table->sinks[i]->name, sink_type(table->sinks[i]));
     if (!table->reject_retention_ms && !(table->transform && transform_hides_data(table->transform)))
         report_warning(reporter, "table %s: its rejects outlast its retention, as it has no reject_retention",
                        table->name);
 }
 
-static json_t *preview_sink(struct expiry *expiry, const struct table *table, struct sink *sink, bool connects,
-                            struct reporter *reporter)
+static json_t *preview_sink(struct expiry *expiry, const struct table *table, struct sink *sink,
+                            bool connects, struct reporter *reporter)
 {
     SCOPED(sweep_release) struct sweep sweep = {.expiry = expiry, .table = table, .sink = sink};
     bool counts = connects || (sink->store->driver == &local_driver && !expiry->gateway->state->fleet);
@@ -317,19 +319,22 @@ json_t *expiry_preview(struct gateway *gateway, struct expiry_hooks hooks, bool 
     if (!summarise_settings(catalog))
         return entries;
     struct expiry expiry = {gateway, hooks, true, .dating = {gateway->state, .trusted_ms = clock_now_ms()}};
-    expiry.knows_time = (gateway->state->fleet && !connects) || dating_look(&expiry.dating, &(struct error){0});
+    expiry.knows_time =
+        (gateway->state->fleet && !connects) || dating_look(&expiry.dating, &(struct error){0});
     if (clock_now_ms() - dating_now_ms(&expiry.dating) >= HOUR_MS)
-        report_warning(reporter,
-                       "the clock has jumped, or the gateway has been stopped, since %s; data expires by that time "
-                       "until the server has run for a day",
-                       time_format(dating_now_ms(&expiry.dating)).text);
+        report_warning(
+            reporter,
+            "the clock has jumped, or the gateway has been stopped, since %s; data expires by that time "
+            "until the server has run for a day",
+            time_format(dating_now_ms(&expiry.dating)).text);
     for (size_t i = 0; i < catalog->table_count; i++) {
         const struct table *table = &catalog->tables[i];
         if (expires(table))
             advise(table, reporter);
         for (size_t k = 0; expires(table) && k < gateway->sink_count; k++)
             if (gateway->sinks[k]->store)
-                json_array_append_new(entries, preview_sink(&expiry, table, gateway->sinks[k], connects, reporter));
+                json_array_append_new(entries,
+                                      preview_sink(&expiry, table, gateway->sinks[k], connects, reporter));
     }
     dating_release(&expiry.dating);
     return entries;

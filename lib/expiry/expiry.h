@@ -18,6 +18,7 @@ struct expiry *expiry_start(struct gateway *gateway, struct expiry_hooks hooks);
 void expiry_stop(struct expiry *expiry); /* NULL is fine */
 
 /* What the next pass would delete: a list of {"table", "sink", "before", "files"}, with "rows" for a Delta
- * table. Unless it `connects`, an entry for a cloud has no counts. It writes nothing. Ownership: the caller's. */
+ * table. Unless it `connects`, an entry for a cloud has no counts. It writes nothing. Ownership: the
+ * caller's. */
 json_t *expiry_preview(struct gateway *gateway, struct expiry_hooks hooks, bool connects,
                        struct reporter *reporter);

@@ -86,7 +86,8 @@ static struct slice take_word(struct slice *rest)
 static bool starts_with_blocked(const struct screen *screen, struct slice text)
 {
     struct slice quoted;
-    struct slice token = text.len && *text.ptr == '"' ? take_string(&text, &quoted) : (quoted = take_word(&text));
+    struct slice token =
+        text.len && *text.ptr == '"' ? take_string(&text, &quoted) : (quoted = take_word(&text));
     return is_blocked_token(screen, token, quoted);
 }
 

@@ -22,8 +22,8 @@ void screen_release(struct screen *screen);
 /* These two need `blocked`. A bad line is judged as text. */
 bool screen_blocks(const struct screen *screen, const struct record *record);
 
-/* For what cannot be parsed. Where the subject's key can be made out, the values after it decide, and otherwise
- * every value in the text does. */
+/* For what cannot be parsed. Where the subject's key can be made out, the values after it decide, and
+ * otherwise every value in the text does. */
 bool screen_blocks_text(const struct screen *screen, struct slice text);
 
 /* Adds to the metric. */

@@ -19,7 +19,8 @@ json_t *pulls_find_late_buckets(struct state *state, const char *table, int64_t 
                       " WHERE (target IS NULL OR lower(target) = lower(?1)) AND start_ms < ?2"
                       " AND (saved_ms IS NULL OR saved_ms >= ?2) AND (state = 1 OR parts_before > 0)"
                       " ORDER BY coalesce(saved_ms, 0)";
-    SCOPED(db_rows_release) struct db_rows rows = db_query(db, sql, DB_ARGS(DB_TEXT(table), DB_INT(before_ms)));
+    SCOPED(db_rows_release)
+    struct db_rows rows = db_query(db, sql, DB_ARGS(DB_TEXT(table), DB_INT(before_ms)));
     while (db_next(&rows)) {
         SCOPED(heap_release) char *start = must_printf("%lld", (long long)db_int(&rows, 0));
         json_object_set_new(buckets, start, db_int(&rows, 1) ? json_true() : json_null());

@@ -13,8 +13,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from deltalake import write_deltalake
-from test_delta import Lake, any_lake, cat, lake, land, with_properties  # noqa: F401
 
+from support.delta import any_lake, cat, lake, land, with_properties  # noqa: F401
 from support.disk import segments
 from support.expiry import await_pass, id_aged, preview
 from support.gateway import BINARY, environment, wait_for

@@ -24,7 +24,9 @@ def block(gateway, *arguments):
 
 
 def files_naming(gateway, text=ANN):
-    return [path for path in gateway.folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+    return [
+        path for path in gateway.folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()
+    ]
 
 
 def counts(reply):
@@ -43,7 +45,12 @@ def test_a_blocked_subject_is_dropped_however_it_is_spelled_until_it_is_unblocke
     assert landed_ids(gateway) == [2, 4] and not files_naming(gateway, ANN + '"')
 
     gateway.run("erase", "--unblock", ANN)
-    assert counts(gateway.acme.post("meal", [{"id": 7, "user": ANN}, {"id": 8, "user": 42}])) == (200, 1, 0, 1)
+    assert counts(gateway.acme.post("meal", [{"id": 7, "user": ANN}, {"id": 8, "user": 42}])) == (
+        200,
+        1,
+        0,
+        1,
+    )
     assert landed_ids(gateway) == [2, 4, 7]
 
 

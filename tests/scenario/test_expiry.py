@@ -11,6 +11,7 @@ from support.disk import landed_ids, meal_gateway
 from support.expiry import DAY, await_pass, id_aged, plant, preview
 from support.gateway import wait_for
 from support.pulls import SQLite, add_job, pull
+from support.stub import Stub
 
 KEPT = {"retention": "400d", "reject_retention": "30d"}
 
@@ -59,7 +60,8 @@ def test_a_buffered_file_stays_for_its_last_request(new_gateway):
 
 
 @pytest.mark.parametrize(
-    ("retention", "words"), [(400, "needs a unit"), ("400", "needs a unit"), ("6m", "minutes"), ("2y", '"7d"')]
+    ("retention", "words"),
+    [(400, "needs a unit"), ("400", "needs a unit"), ("6m", "minutes"), ("2y", '"7d"')],
 )
 def test_a_retention_that_may_be_meant_as_longer_does_not_load(new_gateway, retention, words):
     gateway = meal_gateway(new_gateway, table={"retention": retention})
@@ -152,3 +154,20 @@ def test_converted_records_keep_their_time_of_arrival(new_gateway):
     gateway.start()
     wait_for(lambda: len(gateway.events("data_expired")) == 2)
     assert json.loads(gateway.run("cat", "meal").stdout) == {"id": 399} and landed_ids(gateway) == [399]
+
+
+def test_a_published_extract_follows(new_gateway):
+    with Stub(lambda _: (502, {}, b"")) as portal:
+        publish = {"portal": portal.url, "api_key": "key", "tables": ["meal"]}
+        gateway = meal_gateway(new_gateway, publish=publish)
+        plant(gateway, 401), plant(gateway, 399)
+        gateway.run("publish", "add", "meal")
+
+        def rows():
+            return {each["rows"] for each in gateway.admin.get("/api/_datasets/meal/log").json["attempts"]}
+
+        gateway.start()
+        wait_for(lambda: rows() == {2})
+        gateway.add_table("meal", **KEPT)
+        wait_for(lambda: 1 in rows())
+        gateway.stop()
