@@ -154,6 +154,9 @@ static enum exit_code examine(const struct call *call, json_t *report, struct re
     publisher_check(app->publisher, call_has(call, "connect"), reporter);
     for (size_t i = 0; i < catalog->table_count; i++)
         check_delta_tables(&catalog->tables[i], call_has(call, "connect"), reporter);
+    json_auto_t *expiry = app_preview_expiry(app, call_has(call, "connect"), reporter);
+    if (json_array_size(expiry))
+        json_object_set(report, "expiry", expiry);
     bool is_broken = reporter->errors;
     if (call_has(call, "connect") && !app_probe_fleet(gateway, &err)) {
         report_error(reporter, "%s", err.message);
@@ -168,6 +171,22 @@ static void print_each(const json_t *messages, const char *label)
 {
     for (size_t i = 0; i < json_array_size(messages); i++)
         print_line(stderr, "%s: %s", label, json_string_value(json_array_get(messages, i)));
+}
+
+static void print_expiry(const json_t *entries)
+{
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        SCOPED(buf_release) struct buf what = {0};
+        const json_t *entry = json_array_get(entries, i), *files = json_object_get(entry, "files");
+        if (json_object_get(entry, "rows"))
+            buf_printf(&what, "%lld rows in ", json_integer_value(json_object_get(entry, "rows")));
+        if (files)
+            buf_printf(&what, "%lld files", json_integer_value(files));
+        print_line(
+            stdout, "retention: table %s, sink %s: the next pass would delete %s that arrived before %s%s",
+            document_string(entry, "table"), document_string(entry, "sink"), files ? buf_text(&what) : "all",
+            document_string(entry, "before"), files ? "" : " (--connect counts it)");
+    }
 }
 
 static enum exit_code run(struct call *call)
@@ -190,6 +209,7 @@ static enum exit_code run(struct call *call)
     }
     print_each(findings.warnings, "warning");
     print_each(findings.errors, "error");
+    print_expiry(json_object_get(report, "expiry"));
     if (json_object_get(report, "sinks"))
         print_table(json_object_get(report, "sinks"), (const char *[]){"name", "type", "ok", NULL});
     if (code == EXIT_OK)

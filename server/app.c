@@ -4,12 +4,14 @@
 
 #include "lib/audit/audit.h"
 #include "lib/block/blocklist.h"
+#include "lib/expiry/expiry.h"
 #include "lib/gateway/health.h"
 #include "lib/gateway/roster.h"
 #include "lib/idempotency/idempotency.h"
 #include "lib/idempotency/key_store.h"
 #include "lib/policy/accounts.h"
 #include "lib/publish/publish.h"
+#include "lib/pull/arrivals.h"
 #include "lib/pull/pull.h"
 #include "lib/quarantine/index.h"
 #include "lib/rejects/retention.h"
@@ -25,6 +27,7 @@ struct whole_app {
     char *public_url;
     struct schema_fetcher *fetcher;
     struct retention *retention;
+    struct expiry *expiry;
     struct roster *roster;
 };
 
@@ -47,9 +50,9 @@ struct app *app_open(struct gateway *gateway, const char *own_url, struct error 
     return app;
 }
 
-static const struct db_file *const files[] = {&accounts_db,  &audit_db,   &blocklist_db,
-                                              &key_store_db, &publish_db, &pull_db,
-                                              &receipts_db,  &rejects_db, &usage_db};
+static const struct db_file *const files[] = {&accounts_db,  &audit_db,   &blocklist_db, &expiry_db,
+                                              &key_store_db, &publish_db, &pull_db,      &receipts_db,
+                                              &rejects_db,   &usage_db};
 
 bool app_probe_fleet(const struct gateway *gateway, struct error *err)
 {
@@ -78,6 +81,23 @@ static void refuse_to_start(struct reporter *reporter, bool is_error, const char
     fail(CONTAINER_OF(reporter, struct refusal, reporter)->err, ERROR_CONFIG, "%s", message);
 }
 
+/* The table may well have no dataset. */
+static void publish_again(void *publisher, const char *table)
+{
+    if (publisher_portal(publisher))
+        publisher_request(publisher, table, &(struct error){0});
+}
+
+static struct expiry_hooks expiry_hooks_of(const struct app *app)
+{
+    return (struct expiry_hooks){pulls_find_late_buckets, publish_again, app->publisher};
+}
+
+json_t *app_preview_expiry(const struct app *app, bool connects, struct reporter *reporter)
+{
+    return expiry_preview(app->gateway, expiry_hooks_of(app), connects, reporter);
+}
+
 bool app_start(struct app *app, struct error *err)
 {
     /* Before any file is migrated, so that the release which wrote one of them can still read the others. */
@@ -95,6 +115,7 @@ bool app_start(struct app *app, struct error *err)
     app->health = health_start(app->gateway);
     whole->fetcher = schema_fetcher_start(app->gateway);
     whole->retention = retention_start(app->gateway);
+    whole->expiry = expiry_start(app->gateway, expiry_hooks_of(app));
     return usage_start(app->usage, err) && pulls_start(app->pulls, err) &&
            publisher_start(app->publisher, err);
 }
@@ -107,6 +128,7 @@ void app_release(struct app **reference)
         return;
     struct whole_app *whole = CONTAINER_OF(app, struct whole_app, app);
     pool_free(app->slow_lane);
+    expiry_stop(whole->expiry);
     publisher_close(app->publisher);
     pulls_close(app->pulls);
     retention_stop(whole->retention);

@@ -13,6 +13,9 @@ void app_examine_state(const struct gateway *gateway, bool reads_it_all, struct 
 /* state_probe() for the same. */
 bool app_probe_fleet(const struct gateway *gateway, struct error *err);
 
+/* As expiry_preview(). */
+json_t *app_preview_expiry(const struct app *app, bool connects, struct reporter *reporter);
+
 /* Starts the background work. */
 bool app_start(struct app *app, struct error *err);
 

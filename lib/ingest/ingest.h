@@ -17,6 +17,7 @@ enum ingest_verdict {
 struct ingest_result {
     enum ingest_verdict verdict;
     size_t accepted, rejected; /* records. Under INGEST_INVALID, all count as rejected. */
+    size_t blocked;            /* records that are neither, but dropped; 1 for an unreadable body that is */
     size_t bytes;              /* of the accepted records */
     bool kept;                 /* whether what was refused is in the quarantine */
     bool over_cap;             /* it is not, because the client has filled its share */

@@ -12,9 +12,7 @@ struct pull_context {
     struct pull_ledger *ledger;
     const char *spool_folder;
     _Atomic bool handover_checked, spelling_checked; /* each is probed once in a run */
-    /* Set in the copy with which a bucket is delivered. What a replay landed is withdrawn through this, at
-     * once, since the claim that leads to it is gone before the bucket's commit. */
-    const struct pull_context *unbatched;
+    const struct span *batched; /* in the copy with which a bucket is delivered to Delta sinks */
 };
 
 /* Queries the bucket. On success it is BUCKET_SPOOLED, durably, but in a dry run only its counts change.

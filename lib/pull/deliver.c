@@ -50,6 +50,30 @@ static bool withdraw_landed(const struct pull_context *context, struct parcel pa
 
 static bool withdraw_rejects(const struct pull_context *context, struct parcel parcel, struct error *err);
 
+/* The claim that leads to what a replay landed is gone before the bucket's commit. So the ledger keeps its
+ * id, as a folder of a sink that cannot exist, and gives back those that it had. */
+static bool note_replay(const struct pull_context *context, const char *id, struct arena *arena,
+                        struct strings *others, struct error *err)
+{
+    return pull_ledger_note_folder(context->ledger, *context->batched, "/replays", id, arena, others, err);
+}
+
+static bool withdraw_noted_replays(const struct pull_context *context, const struct table *batches,
+                                   struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct strings ids = {0};
+    if (!note_replay(context, "", &arena, &ids, err))
+        return false;
+    for (size_t i = 0; i < ids.count; i++) {
+        struct uuid id;
+        for (size_t k = 0; k < batches->sink_count && uuid_parse(slice_of(ids.items[i]), &id); k++)
+            if (!withdraw(batches->sinks[k], parcel_of(context, id), err))
+                return false;
+    }
+    return true;
+}
+
 /* With what a replay landed or left of it, as the new fetch has those rows too. A replay under the part's own
  * id is replaced as the part is. The claim, which leads to the rest, goes last. */
 static bool withdraw_reject(const struct pull_context *context, struct parcel parcel, struct error *err)
@@ -69,8 +93,8 @@ static bool withdraw_reject(const struct pull_context *context, struct parcel pa
         return err->kind == ERROR_NOT_FOUND;
     struct parcel replayed = parcel_of(context, claim.id);
     if (strcmp(claim.id.text, parcel.origin.id.text) != 0 &&
-        (!withdraw_landed(context->unbatched ? context->unbatched : context, replayed, err) ||
-         !withdraw_rejects(context, replayed, err)))
+        ((context->batched && !note_replay(context, claim.id.text, &arena, &(struct strings){0}, err)) ||
+         !withdraw_landed(context, replayed, err) || !withdraw_rejects(context, replayed, err)))
         return false;
     return store_remove(sink->store, arena_printf(&arena, "%s" REPLAYED_SUFFIX, stem), err) &&
            claim_withdraw(sink->store, stem, err);
@@ -191,7 +215,8 @@ static bool settle_part(const struct pull_context *context, struct bucket *bucke
         return fail_as_invalid(ingest, bucket->rows + bucket->rejected, err);
     if (none_good && !ingest->dry_run && !result->kept)
         return fail(err, ERROR_UNAVAILABLE, "the quarantine could not keep the rows that were refused");
-    if (none_good && !result->partly_stored && ingest->replace && !withdraw_landed(context, part, err))
+    if (!result->accepted && !result->partly_stored && ingest->replace &&
+        !withdraw_landed(context, part, err))
         return false;
     bucket->rows += result->accepted;
     bucket->rejected += result->rejected;
@@ -371,8 +396,7 @@ bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, s
                                .table = &table,
                                .version = context->version,
                                .ledger = context->ledger,
-                               .spool_folder = context->spool_folder,
-                               .unbatched = context};
+                               .spool_folder = context->spool_folder};
     batches.sink_count = 0;
     for (size_t i = 0; i < table.sink_count; i++) {
         if (!table.sinks[i]->delta)
@@ -382,6 +406,9 @@ bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, s
             return false;
         batches.sinks[batches.sink_count++] = table.sinks[i];
     }
+    own.batched = batches.sink_count ? &bucket->span : NULL;
+    if (own.batched && bucket->parts_before && !withdraw_noted_replays(&own, &batches, err))
+        return false;
     if (!batch_earlier_parts(&own, &batches, bucket, text, err) || !deliver_parts(&own, bucket, text, err))
         return false;
     for (size_t i = 0; i < batches.sink_count; i++)

@@ -18,6 +18,8 @@ static const char *const migrations[] = {
     "  query_sha256 TEXT NOT NULL, times_sha256 TEXT NOT NULL);"
     "CREATE TABLE folders (job TEXT, start_ms INTEGER, sink TEXT, folder TEXT,"
     "  PRIMARY KEY (job, start_ms, sink, folder)) WITHOUT ROWID",
+    /* For retention, which goes by when rows arrived. */
+    "ALTER TABLE buckets ADD COLUMN saved_ms INTEGER",
     NULL,
 };
 
@@ -33,7 +35,8 @@ static bool bring_in(struct db *file, struct db *shared, struct error *err)
                          "ON CONFLICT (job, start_ms) DO UPDATE SET end_ms = excluded.end_ms,"
                          " state = excluded.state, parts_delivered = excluded.parts_delivered,"
                          " parts_before = greatest(buckets.parts_before, excluded.parts_before),"
-                         " landed = excluded.landed, rejected = excluded.rejected, error = excluded.error"
+                         " landed = excluded.landed, rejected = excluded.rejected, error = excluded.error,"
+                         " saved_ms = excluded.saved_ms"
                          " WHERE " PROGRESS("excluded") " > " PROGRESS("buckets"),
                          err) &&
            db_copy_table(file, shared, "parts", NULL, err) &&
@@ -363,12 +366,12 @@ bool pull_ledger_save(struct pull_ledger *ledger, struct bucket *bucket, struct 
         return false;
     bool ok =
         db_queue(ledger->db,
-                 "INSERT INTO buckets VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL)"
+                 "INSERT INTO buckets VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL, ?9)"
                  " ON CONFLICT (job, start_ms) DO UPDATE SET end_ms = ?3, state = ?4, parts_delivered = ?5,"
-                 " parts_before = ?6, landed = ?7, rejected = ?8, error = NULL",
+                 " parts_before = ?6, landed = ?7, rejected = ?8, error = NULL, saved_ms = ?9",
                  DB_ARGS(BUCKET_KEY(ledger, bucket->span), DB_INT(bucket->span.end_ms), DB_INT(bucket->state),
                          DB_INT(bucket->parts_delivered), DB_INT(bucket->parts_before), DB_INT(bucket->rows),
-                         DB_INT(bucket->rejected)),
+                         DB_INT(bucket->rejected), DB_INT(clock_latest_ms())),
                  err) &&
         save_manifest(ledger, bucket, err);
     return db_end(ledger->db, ok, err);

@@ -1,2 +1,2 @@
-sources += files('deliver.c', 'fetch.c', 'infer.c', 'job.c', 'ledger.c', 'probe.c', 'pull.c', 'run.c',
+sources += files('arrivals.c', 'deliver.c', 'fetch.c', 'infer.c', 'job.c', 'ledger.c', 'probe.c', 'pull.c', 'run.c',
   'time.c')
