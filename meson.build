@@ -21,7 +21,7 @@ if get_option('fuzzers')
 endif
 
 has = {}
-deps = [dependency('threads'), cc.find_library('m')]
+deps = [dependency('threads'), cc.find_library('m'), cc.find_library('csv')]
 # libjwt 3 has no jwt_decode().
 deps += dependency('libjwt', version: '<3', include_type: 'system')
 simdjson = dependency('simdjson', include_type: 'system')
@@ -81,7 +81,8 @@ endif
 
 if get_option('fuzzers')
   fuzzers = []
-  foreach name : ['body', 'cron', 'delta', 'log', 'parquet', 'policy', 'schema', 'signature', 'token', 'xml']
+  foreach name : ['body', 'cron', 'csv', 'delta', 'log', 'parquet', 'policy', 'schema', 'signature', 'token',
+                  'upload', 'xml']
     fuzzers += executable(f'fuzz_@name@', f'tests/fuzz/fuzz_@name@.c', dependencies: core,
       link_args: '-fsanitize=fuzzer')
   endforeach

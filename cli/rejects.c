@@ -226,7 +226,7 @@ static bool read_corrected(const struct call *call, struct replay *replay, struc
         return fail(err, ERROR_CONFIG, "--file stands in for one reject, so give exactly one id");
     replay->corrected = body;
     replay->corrected_type = body_format_of_file(path)->content_type;
-    replay->corrected_encoding = slice_ends_with(slice_of(path), SLICE(".gz")) ? "gzip" : NULL;
+    replay->corrected_encoding = body_encoding_of_file(path);
     return file_read(path, body, err) || fail(err, ERROR_CONFIG, "%s", err->message);
 }
 

@@ -30,7 +30,7 @@ static bool sample_batch(struct batcher *batcher, const struct batch *batch, str
     struct record record;
     enum read_result result;
     for (; (result = reader_next(reader, &record, err)) == READ_RECORD; sampler->records++)
-        inference_add(sampler->inference, record.root);
+        inference_add(sampler->inference, record.root, batch->is_converted);
     progress_show(sampler->path, send_input_position(sampler->input),
                   (uint64_t)sampler->input->status.st_size);
     return result == READ_END;

@@ -6,6 +6,7 @@
 #include "lib/client/file.h"
 #include "lib/client/scenario.h"
 #include "lib/decode/body.h"
+#include "lib/decode/csv_options.h"
 #include "lib/record/spelling.h"
 
 /* `landfall send --simulate`. */
@@ -293,7 +294,11 @@ static bool read_job(struct call *call, struct send_job *job, struct error *err)
         print_warnings_of(job->schema);
     json_auto_t *overview = send_get_tables(job->client, err);
     job->sender = arena_text(&call->arena, slice_of(json_string_value(json_object_get(overview, "client"))));
-    return overview;
+    json_t *csv = json_object_get(find_table(json_object_get(overview, "tables"), job->table), "csv");
+    if (csv) /* the options borrow nothing from it */
+        job->options.csv =
+            csv_options_read(csv, NULL, &(struct option_scope){&call->arena, "the gateway", ".", "csv"}, err);
+    return overview && (!csv || job->options.csv);
 }
 
 /* Counts each request that a sink refused after all as a problem. */
@@ -378,7 +383,7 @@ const struct command send_command = {
     .max_arguments = ANY_NUMBER,
     .summary = "Send files to a gateway, as a provider.",
     .description =
-        "A file is JSON, JSON Lines or XML, of any size, and may be gzipped; - is standard input.\n"
+        "A file is JSON, JSON Lines, XML or CSV, of any size, and may be .gz or .zst; - is standard input.\n"
         "It needs no gateway folder. Mend a file and run it again: only what has not landed goes.\n"
         "With --simulate the arguments are tables, and none means all that the key may write to.",
     .example = "LANDFALL_KEY=... landfall send --url https://ingest.example meal meals.jsonl",

@@ -4,6 +4,7 @@
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
 #include "lib/decode/body.h"
+#include "lib/decode/unpack.h"
 #include "lib/ingest/ingest.h"
 #include "lib/record/reader.h"
 
@@ -25,15 +26,10 @@ struct verdict {
     struct violations violations;
 };
 
-static bool is_packed(const char *path)
-{
-    const char *ending = strrchr(path, '.');
-    return ending && slice_equal_nocase(slice_of(ending), SLICE(".gz"));
-}
-
 static const char *content_type_of(const char *path, const char *charset, struct arena *arena)
 {
-    const char *type = body_format_of_file(path)->content_type;
+    const struct body_format *format = body_format_named(path);
+    const char *type = format ? format->content_type : UNLABELLED_TYPE;
     return charset ? arena_printf(arena, "%s; charset=%s", type, charset) : type;
 }
 
@@ -68,7 +64,7 @@ static bool judge_as_post(const struct judge *judge, const char *path, struct ve
         .origin = {uuid_new(now_ms), now_ms, "validate"},
         .body = buf_slice(&body),
         .content_type = content_type_of(path, call_value(judge->call, "charset"), arena),
-        .content_encoding = is_packed(path) ? "gzip" : NULL,
+        .content_encoding = body_encoding_of_file(path),
         .arena = arena,
         .dry_run = true,
     };
@@ -87,13 +83,13 @@ static bool judge_as_instance(const struct judge *judge, const char *path, struc
                               struct error *err)
 {
     SCOPED(buf_release) struct buf raw = {0};
-    SCOPED(buf_release) struct buf inflated = {0};
-    if (!read_input(path, MAX_INSTANCE_BYTES, &raw, err) ||
-        (is_packed(path) &&
-         !body_inflate(buf_slice(&raw), ENCODING_GZIP, MAX_INSTANCE_BYTES, &inflated, err)))
+    struct arena *arena = verdict->violations.arena;
+    if (!read_input(path, MAX_INSTANCE_BYTES, &raw, err))
         return false;
-    const struct node *instance = node_parse(
-        verdict->violations.arena, buf_slice(is_packed(path) ? &inflated : &raw), MAX_INSTANCE_DEPTH, err);
+    struct package package = {buf_slice(&raw), .content_encoding = body_encoding_of_file(path)};
+    if (!package_unpack(&package, MAX_INSTANCE_BYTES, arena, err))
+        return false;
+    const struct node *instance = node_parse(arena, package.bytes, MAX_INSTANCE_DEPTH, err);
     if (!instance)
         return false;
     const struct validate_options options = {.formats = !call_has(judge->call, "no-formats")};
@@ -204,8 +200,8 @@ const struct command validate_command = {
     .max_arguments = ANY_NUMBER,
     .summary = "Check files against a table or a schema.",
     .description =
-        "Judges each file as a POST to TABLE would, and stores nothing. The endings .jsonl, .ndjson, .xml\n"
-        "and .gz stand for the content type and encoding, and \"-\" is standard input.\n"
+        "Judges each file as a POST to TABLE would, and stores nothing. The endings .jsonl, .ndjson, .xml,\n"
+        ".csv, .tsv, .gz and .zst stand for the content type and encoding, and \"-\" is standard input.\n"
         "With --schema it needs no gateway, and takes each file as one JSON value.",
     .example = "landfall validate meal export.jsonl",
     .flags = validate_flags,

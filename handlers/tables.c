@@ -1,15 +1,16 @@
 /* GET /api and /api/{table}/schema */
 #include "handlers/handlers.h"
+#include "lib/decode/csv_options.h"
 
 static json_t *describe(const struct table *table, unsigned grants)
 {
     json_t *versions = json_array();
     for (size_t i = 0; i < table->version_count; i++)
         json_array_append_new(versions, json_string(table->versions[i].name));
-    return json_pack("{s:s, s:o, s:o, s:s, s:I}", "name", table->name, "grants", grants_describe(grants),
-                     "versions", versions, "on_invalid",
+    return json_pack("{s:s, s:o, s:o, s:s, s:I, s:o*}", "name", table->name, "grants",
+                     grants_describe(grants), "versions", versions, "on_invalid",
                      table->on_invalid == ON_INVALID_SPLIT ? "split" : "reject", "body_bytes",
-                     (json_int_t)table->body_bytes);
+                     (json_int_t)table->body_bytes, "csv", csv_options_describe(table->body.csv));
 }
 
 bool handle_tables(struct request *request, struct error *err)

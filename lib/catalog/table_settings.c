@@ -5,13 +5,14 @@
 #include "lib/base/name.h"
 #include "lib/base/typo.h"
 #include "lib/catalog/remote_schema.h"
+#include "lib/decode/csv_options.h"
 #include "lib/record/transform.h"
 
 /* "defaults" is read into this, and then the table's own entry over it. */
 struct table_config {
     struct table table;
     struct strings sinks;
-    json_t *dedupe, *transform, *schema, *columns;
+    json_t *dedupe, *transform, *schema, *columns, *csv;
 };
 
 static const char *const on_invalid_names[] = {
@@ -52,6 +53,8 @@ static const struct option_spec options[] = {
      .help = "How long the table may go without a delivery before it counts as late."},
     {TABLE_OPTION("reject_retention", table.reject_retention_ms, OPTION_DURATION),
      .help = "How long rejects are kept. By default 30 days with a `drop` or `hash`, or else for ever."},
+    {TABLE_OPTION("csv", csv, OPTION_OBJECT),
+     .help = "Settles what [CSV files](csv.md#settings) leave open, such as the order of day and month."},
     {TABLE_OPTION("transform", transform, OPTION_OBJECT),
      .help = "Fields to drop, hash or add before records land."},
     {0},
@@ -111,7 +114,7 @@ static bool read_layer(struct table_config *config, const struct load_base *base
 {
     struct table *table = &config->table;
     config->sinks = (struct strings){0};
-    config->dedupe = config->transform = NULL;
+    config->dedupe = config->transform = config->csv = NULL;
     if (!options_read(scope, object, specs, config, err) ||
         (config->dedupe && !read_dedupe(&table->dedupe, config->dedupe, scope, err)) ||
         (config->sinks.items && !find_sinks(table, config->sinks, base, scope, err)))
@@ -126,6 +129,11 @@ static bool read_layer(struct table_config *config, const struct load_base *base
     if (table->path &&
         (table->path[0] != '/' || strlen(table->path) > NAME_MAX_LENGTH || strpbrk(table->path, "?#% ")))
         return option_fail(scope, "path", err, "must be a plain path that starts with \"/\"");
+    if (config->csv) {
+        struct option_scope csv = option_scope_enter(scope, "csv");
+        if (!(table->body.csv = csv_options_read(config->csv, table->body.csv, &csv, err)))
+            return false;
+    }
     if (!config->transform && !table->transform)
         return true;
     struct option_scope inner = option_scope_enter(scope, "transform");

@@ -244,10 +244,10 @@ static bool batch_converted(struct batcher *batcher, const struct body_format *f
     if (format->convert(&converter.source, err))
         return add_mark(&pending, (struct mark){.offset = pending.text.len}, true, err);
     if (reservation.could_never_fit)
-        return fail(err, ERROR_TOO_LARGE,
-                    "one record takes over %d MiB to convert; if the root wraps many records, "
-                    "it must hold nothing else",
-                    CONVERSION_BYTES >> 20);
+        return fail(err, ERROR_TOO_LARGE, "one record takes over %d MiB to convert; %s",
+                    CONVERSION_BYTES >> 20,
+                    format == &xml_format ? "if the root wraps many records, it must hold nothing else"
+                                          : "is a quote never closed?");
     return false;
 }
 
@@ -259,9 +259,10 @@ bool batcher_run(struct batcher *batcher, struct send_input *input, const char *
         (media_needs_recoding(&media) && !send_input_recode(input, media.charset, err)) ||
         !send_input_peek(input, &head, err))
         return false;
+    media.is_unlabelled = !media.format->convert;
+    if (!media_inspect(&media, head, err))
+        return false;
     size_t mark_length = slice_take(&head, BYTE_ORDER_MARK) ? BYTE_ORDER_MARK.len : 0;
-    if (!media.format->convert && slice_starts_with(slice_trim(head), SLICE("<")))
-        media.format = &xml_format;
     if (media.format->convert)
         return batch_converted(batcher, media.format, input, err);
     const char *mistake = text_mistake(head);

@@ -388,7 +388,7 @@ bool send_file(struct send_job *job, struct error *err)
             return false;
     }
     struct transfer transfer = {
-        .batcher = {job->charset, job->schema, job->batch_records, job->batch_bytes},
+        .batcher = {job->charset, job->schema, job->batch_records, job->batch_bytes, job->options},
         .job = job,
         .input = &input,
         .ledger = ledger,

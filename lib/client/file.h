@@ -15,6 +15,7 @@ struct send_job {
     const struct send_client *client;
     const char *table, *sender; /* `sender` is the client that the gateway takes us for */
     const struct schema *schema;
+    struct body_options options;
     const char *path, *charset;
     size_t batch_records, batch_bytes;
     enum send_choice choice;

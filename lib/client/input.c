@@ -2,12 +2,16 @@
 
 #include <fcntl.h>
 
+#include "lib/decode/body.h"
+
 enum { PIECE_BYTES = 64 * 1024, GZIP_FIRST_BYTE = 0x1f };
 
 static void begin(struct send_input *input)
 {
     if (ungetc(getc(input->file), input->file) == GZIP_FIRST_BYTE)
         input->inflater = inflater_new(ENCODING_GZIP);
+    else if (input->is_zstd) /* by its name, as its first byte could start a text */
+        input->inflater = inflater_new(ENCODING_ZSTD);
 }
 
 bool send_input_open(struct send_input *input, const char *path, struct error *err)
@@ -19,6 +23,7 @@ bool send_input_open(struct send_input *input, const char *path, struct error *e
         return fail(err, ERROR_NOT_FOUND, "this is a folder; name the files in it");
     input->file = must_have(fdopen(fd, "rb"));
     fd = -1;
+    input->is_zstd = slice_equal(slice_of(body_encoding_of_file(path)), SLICE("zstd"));
     input->start = ftello(input->file);
     input->unpacked_from = SLICE("");
     begin(input);

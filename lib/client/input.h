@@ -1,4 +1,5 @@
-/* A file to send, read a piece at a time: unpacked if it is gzip, and recoded if that is asked for. */
+/* A file to send, read a piece at a time: unpacked if it is gzip or zstd, and recoded if that is asked for.
+ */
 #pragma once
 
 #include <stdio.h>
@@ -11,8 +12,9 @@
 struct send_input {
     struct stat status;
     FILE *file;
-    off_t start;               /* not 0 if standard input had been read from */
-    struct inflater *inflater; /* NULL unless the file is gzip */
+    off_t start; /* not 0 if standard input had been read from */
+    bool is_zstd;
+    struct inflater *inflater; /* NULL unless the file is compressed */
     struct recoder recoder;
     struct buf packed, raw, recoded;
     struct slice unpacked_from; /* what is left of `packed` */

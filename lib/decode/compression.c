@@ -5,40 +5,55 @@
 
 #define ZLIB_CONST
 #include <zlib.h>
+#include <zstd.h>
+#include <zstd_errors.h>
 
 enum { STEP_BYTES = 16 * 1024, GZIP_WRAPPER = 16, GZIP_FIRST_BYTE = 0x1f };
 
+/* 8 MiB, which RFC 9659 sets for HTTP. A frame's header could otherwise ask for 128. */
+enum { MAX_ZSTD_WINDOW_LOG = 23 };
+
+static const char *const encoding_names[] = {
+    [ENCODING_GZIP] = "gzip", [ENCODING_DEFLATE] = "deflate", [ENCODING_ZSTD] = "zstd"};
+
 struct inflater {
+    enum body_encoding encoding;
     z_stream stream;
-    bool is_gzip;
+    ZSTD_DCtx *zstd;
     enum { BEFORE_FIRST, IN_MEMBER, AFTER_MEMBER } stage;
 };
 
 struct inflater *inflater_new(enum body_encoding encoding)
 {
     struct inflater *inflater = must_alloc(sizeof *inflater);
-    inflater->is_gzip = encoding == ENCODING_GZIP;
+    inflater->encoding = encoding;
+    if (encoding == ENCODING_ZSTD) {
+        inflater->zstd = must_have(ZSTD_createDCtx());
+        ZSTD_DCtx_setParameter(inflater->zstd, ZSTD_d_windowLogMax, MAX_ZSTD_WINDOW_LOG);
+    }
     return inflater;
 }
 
 void inflater_release(struct inflater **inflater)
 {
-    if (*inflater)
+    if (*inflater) {
         inflateEnd(&(*inflater)->stream);
+        ZSTD_freeDCtx((*inflater)->zstd);
+    }
     free(*inflater);
     *inflater = NULL;
 }
 
 static const char *name_of(const struct inflater *inflater)
 {
-    return inflater->is_gzip ? "gzip" : "deflate";
+    return encoding_names[inflater->encoding];
 }
 
 /* HTTP's "deflate" has a zlib header, which .NET's DeflateStream leaves out. */
 static int window_bits(const struct inflater *inflater, struct slice packed)
 {
     const unsigned char *head = (const unsigned char *)packed.ptr;
-    if (inflater->is_gzip)
+    if (inflater->encoding == ENCODING_GZIP)
         return MAX_WBITS + GZIP_WRAPPER;
     bool has_header =
         (head[0] & 0x0f) == Z_DEFLATED && (packed.len < 2 || (head[0] << 8 | head[1]) % 31 == 0);
@@ -48,7 +63,7 @@ static int window_bits(const struct inflater *inflater, struct slice packed)
 static bool begin_member(struct inflater *inflater, struct slice packed, struct error *err)
 {
     bool is_first = inflater->stage == BEFORE_FIRST;
-    if (!is_first && (!inflater->is_gzip || packed.ptr[0] != GZIP_FIRST_BYTE))
+    if (!is_first && (inflater->encoding != ENCODING_GZIP || packed.ptr[0] != GZIP_FIRST_BYTE))
         return fail(err, ERROR_INVALID, "there are bytes after the end of the %s data", name_of(inflater));
     inflater->stage = IN_MEMBER;
     int status = is_first ? inflateInit2(&inflater->stream, window_bits(inflater, packed))
@@ -56,9 +71,43 @@ static bool begin_member(struct inflater *inflater, struct slice packed, struct 
     return status == Z_OK || reservation_fail(NULL, err);
 }
 
+static bool refuse_zstd(size_t code, struct error *err)
+{
+    if (ZSTD_getErrorCode(code) == ZSTD_error_memory_allocation)
+        return reservation_fail(NULL, err);
+    if (ZSTD_getErrorCode(code) == ZSTD_error_frameParameter_windowTooLarge)
+        return fail(err, ERROR_INVALID,
+                    "the zstd data needs a window of over 8 MiB; compress it without --long or --ultra");
+    return fail(err, ERROR_INVALID, "the data is not zstd, or is damaged (%s)", ZSTD_getErrorName(code));
+}
+
+/* The size that a frame declares is not looked at: only what comes out counts. */
+static bool add_zstd(struct inflater *inflater, struct slice *packed, size_t max_bytes, struct buf *out,
+                     struct error *err)
+{
+    while (max_bytes && (packed->len || inflater->stage == IN_MEMBER)) {
+        if (!buf_reserve(out, MIN(max_bytes, STEP_BYTES)))
+            return buf_check(out, err);
+        ZSTD_inBuffer given = {packed->ptr, packed->len};
+        ZSTD_outBuffer room = {out->ptr + out->len, MIN(out->cap - out->len, max_bytes)};
+        size_t wanted = ZSTD_decompressStream(inflater->zstd, &room, &given);
+        if (ZSTD_isError(wanted))
+            return refuse_zstd(wanted, err);
+        inflater->stage = wanted ? IN_MEMBER : AFTER_MEMBER;
+        *packed = slice_after(*packed, given.pos);
+        out->len += room.pos;
+        max_bytes -= room.pos;
+        if (!packed->len && room.pos < room.size) /* it waits for more */
+            break;
+    }
+    return true;
+}
+
 bool inflater_add(struct inflater *inflater, struct slice *packed, size_t max_bytes, struct buf *out,
                   struct error *err)
 {
+    if (inflater->zstd)
+        return add_zstd(inflater, packed, max_bytes, out, err);
     z_stream *stream = &inflater->stream;
     while (max_bytes && (packed->len || inflater->stage == IN_MEMBER)) {
         if (inflater->stage != IN_MEMBER && !begin_member(inflater, *packed, err))
@@ -103,14 +152,19 @@ bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, 
         name = slice_trim(name);
         if (!name.len || slice_in_words(name, plain, slice_equal_nocase))
             continue;
-        if (slice_in_words(name, "zstd br snappy lz4 compress", slice_equal_nocase))
+        if (slice_in_words(name, "br snappy lz4 compress", slice_equal_nocase))
             return fail(err, ERROR_UNSUPPORTED,
-                        "Content-Encoding %.*s cannot be read; use gzip, deflate or none", SLICE_ARG(name));
-        bool is_gzip = slice_in_words(name, "gzip x-gzip", slice_equal_nocase);
-        if (*out != ENCODING_NONE || (!is_gzip && !slice_equal_nocase(name, SLICE("deflate"))))
-            return fail(err, ERROR_UNSUPPORTED,
-                        "Content-Encoding must be gzip, deflate or absent; a charset goes in Content-Type");
-        *out = is_gzip ? ENCODING_GZIP : ENCODING_DEFLATE;
+                        "Content-Encoding %.*s cannot be read; use gzip, deflate, zstd or none",
+                        SLICE_ARG(name));
+        enum body_encoding named = slice_equal_nocase(name, SLICE("x-gzip")) ? ENCODING_GZIP : ENCODING_NONE;
+        for (enum body_encoding each = ENCODING_GZIP; each < COUNT_OF(encoding_names); each++)
+            if (slice_equal_nocase(name, slice_of(encoding_names[each])))
+                named = each;
+        if (*out != ENCODING_NONE || named == ENCODING_NONE)
+            return fail(
+                err, ERROR_UNSUPPORTED,
+                "Content-Encoding must be gzip, deflate, zstd or absent; a charset goes in Content-Type");
+        *out = named;
     }
     return true;
 }

@@ -1,9 +1,9 @@
-/* Gzip and deflate, whole or a piece at a time. Threads: one at a time for a stream. */
+/* Gzip, deflate and zstd, whole or a piece at a time. Threads: one at a time for a stream. */
 #pragma once
 
 #include "lib/base/buf.h"
 
-enum body_encoding { ENCODING_NONE, ENCODING_GZIP, ENCODING_DEFLATE };
+enum body_encoding { ENCODING_NONE, ENCODING_GZIP, ENCODING_DEFLATE, ENCODING_ZSTD };
 
 /* Reads the header's value, which may be NULL. An unknown encoding is ERROR_UNSUPPORTED. */
 bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, struct error *err);
@@ -12,7 +12,7 @@ bool body_encoding_parse(const char *content_encoding, enum body_encoding *out, 
 bool body_inflate(struct slice packed, enum body_encoding encoding, size_t max_bytes, struct buf *out,
                   struct error *err);
 
-/* Gzip data may be many members, end to end. Ownership: inflater_release(), which takes NULL too. */
+/* Gzip and zstd data may be many members, end to end. Ownership: inflater_release(), which takes NULL too. */
 struct inflater *inflater_new(enum body_encoding encoding);
 void inflater_release(struct inflater **inflater);
 

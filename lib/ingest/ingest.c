@@ -11,6 +11,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/trouble.h"
+#include "lib/decode/unpack.h"
 #include "lib/idempotency/idempotency.h"
 #include "lib/ingest/answer.h"
 #include "lib/ingest/validation.h"
@@ -971,7 +972,7 @@ static enum stage keep_body(struct run *run)
     struct reject *reject =
         new_reject(run, zone_of_refusal(run), run->validation.received, &run->plan.reject, on_body_kept);
     reject->content_type = ingest->content_type;
-    reject->content_encoding = run->validation.still_packed ? ingest->content_encoding : NULL;
+    reject->content_encoding = ingest->content_encoding;
     reject->is_keyed = ingest->key.len > 0;
     if (run->memory && run->memory->was_kept)
         mark_as_repeat(run, reject);
@@ -1122,7 +1123,9 @@ static struct run *new_run(struct ingest *ingest, enum thread_use thread_may)
 
 void ingest_start(struct ingest *ingest)
 {
-    bool is_quick = ingest->body.len <= MAX_BYTES_ON_LOOP && !ingest->content_encoding;
+    bool is_quick =
+        ingest->body.len <= MAX_BYTES_ON_LOOP &&
+        !package_is_packed(&(struct package){ingest->body, ingest->content_type, ingest->content_encoding});
     struct run *run = new_run(ingest, is_quick ? MAY_COMPUTE : MAY_HAND_ON);
     run->validation.patience_us = MAX_US_ON_LOOP;
     advance(run);

@@ -1,6 +1,7 @@
 #include "lib/ingest/validation.h"
 
 #include "lib/base/clock.h"
+#include "lib/decode/unpack.h"
 #include "lib/record/transform.h"
 #include "lib/schema/equal.h"
 
@@ -80,6 +81,14 @@ static bool unwrap(struct validation *validation, struct error *err)
                   media_parse(message.content_type, &validation->media, err));
 }
 
+/* Such a body is converted as it is validated, so that its JSON is not in memory twice. A sender's records
+ * must be at hand before that, for their digest. */
+static bool is_read_in_pieces(const struct validation *validation)
+{
+    return validation->media.format->convert && !validation->media.format->has_envelopes &&
+           !validation->ingest->sender;
+}
+
 bool validation_decode(struct validation *validation, struct error *err)
 {
     struct ingest *ingest = validation->ingest;
@@ -87,28 +96,26 @@ bool validation_decode(struct validation *validation, struct error *err)
         ingest->origin.headers = keep_headers(ingest);
     const char *records = ingest->records ? ingest->records : ingest->table->body.envelope.records;
     validation->records = records && records[0] ? records : NULL;
-    validation->inflated.reservation = validation->converted.reservation = validation->rewritten.reservation =
-        validation->bad.reservation = ingest->arena->reservation;
+    validation->converted.reservation = validation->rewritten.reservation = validation->bad.reservation =
+        ingest->arena->reservation;
     validation->refused.reservation = validation->added.reservation = ingest->arena->reservation;
-    validation->received = ingest->body;
-    enum body_encoding encoding;
-    if (!media_parse(ingest->content_type, &validation->media, err) ||
-        !body_encoding_parse(ingest->content_encoding, &encoding, err))
+    struct package package = {ingest->body, ingest->content_type, ingest->content_encoding};
+    bool is_unpacked = package_unpack(&package, (size_t)ingest->table->body_bytes, ingest->arena, err);
+    validation->received = package.bytes;
+    ingest->content_type = package.content_type;
+    ingest->content_encoding = package.content_encoding;
+    if (!media_parse(is_unpacked ? package.content_type : NULL, &validation->media, err) || !is_unpacked)
         return false;
-    if (encoding != ENCODING_NONE) {
-        validation->still_packed = !body_inflate(ingest->body, encoding, (size_t)ingest->table->body_bytes,
-                                                 &validation->inflated, err);
-        if (validation->still_packed)
-            return false;
-        validation->received = buf_slice(&validation->inflated);
-    }
     validation->text = validation->received;
     bool is_unwrapped = ingest->source && (ingest->source->is_split || ingest->source->sinks.count);
     if (ingest->sender && !is_unwrapped && !unwrap(validation, err))
         return false;
+    if (!media_inspect(&validation->media, validation->text, err))
+        return false;
     if (validation->media.format->convert && !validation->media.format->has_envelopes)
         validation->records = NULL;
-    return body_to_json(&validation->media, ingest->version->schema, options_of(validation),
+    return is_read_in_pieces(validation) ||
+           body_to_json(&validation->media, ingest->version->schema, options_of(validation),
                         max_depth(ingest), &validation->text, &validation->converted, err);
 }
 
@@ -145,8 +152,8 @@ static struct envelope envelope_of(const struct ingest *ingest, const char *reco
     return (struct envelope){arena_printf(ingest->arena, "%s%s", payload, records), both};
 }
 
-static struct reader *open_reader(const struct validation *validation, struct envelope envelope,
-                                  bool is_one_record, bool by_lines)
+static struct reader *open_reader(const struct validation *validation, struct slice text,
+                                  struct envelope envelope, bool is_one_record, bool by_lines)
 {
     struct reader_options options = {
         .max_depth = max_depth(validation->ingest),
@@ -155,7 +162,7 @@ static struct reader *open_reader(const struct validation *validation, struct en
         .reservation = validation->ingest->arena->reservation,
         .envelope = envelope,
     };
-    return reader_open(validation->text, &options);
+    return reader_open(text, &options);
 }
 
 bool validation_digest(const struct validation *validation, bool is_unreadable, struct digest *out,
@@ -163,8 +170,9 @@ bool validation_digest(const struct validation *validation, bool is_unreadable, 
 {
     if (!is_unreadable) {
         SCOPED(reader_release)
-        struct reader *reader = open_reader(validation, envelope_of(validation->ingest, validation->records),
-                                            array_is_record(validation), validation->media.format->by_lines);
+        struct reader *reader =
+            open_reader(validation, validation->text, envelope_of(validation->ingest, validation->records),
+                        array_is_record(validation), validation->media.format->by_lines);
         EVP_MD_CTX *sum = sha256_begin();
         struct record record;
         enum read_result read;
@@ -290,12 +298,68 @@ static bool is_good(struct judge *judge, const struct node *root)
     return good;
 }
 
+/* One reading of a body's records. */
+struct pass {
+    struct piece_taker taker;
+    struct validation *validation;
+    struct judge judge;
+    struct envelope envelope;
+    int64_t deadline_us;
+};
+
+/* `json` is the whole text, or the next piece of it. */
+static bool sort_records(struct piece_taker *taker, struct slice json, size_t lines_before, struct error *err)
+{
+    struct pass *pass = CONTAINER_OF(taker, struct pass, taker);
+    struct validation *validation = pass->validation;
+    const struct ingest *ingest = validation->ingest;
+    const struct plan *plan = validation->plan;
+    struct violations *why = pass->judge.why;
+    bool splits = validation_splits(validation);
+    size_t records_before = validation->good_count + validation->bad_count;
+    SCOPED(reader_release)
+    struct reader *reader =
+        open_reader(validation, json, pass->envelope, plan->array_is_record, plan->by_lines);
+    struct record record;
+    for (enum read_result read; (read = reader_next(reader, &record, err)) != READ_END;) {
+        if (read == READ_FAILED || !gather(validation, &record, err))
+            return false;
+        record.index += records_before;
+        validation->gave_up = pass->deadline_us && record.index && clock_steady_us() > pass->deadline_us;
+        if (validation->gave_up)
+            return false;
+        if (plan->answer) {
+            if (!record.root || plan_refuses(plan, record.index))
+                add_bad(validation, reader, &record);
+            else
+                add_good(validation, &record);
+            continue;
+        }
+        size_t listed = why->count;
+        why->record = record.index;
+        if (read == READ_BAD_LINE)
+            violations_add(why, SLICE(""), "syntax", "%s", err->message);
+        if (read == READ_NO_RECORDS)
+            note_no_records(ingest, pass->envelope, why);
+        /* Once a body is lost and its list of errors is full, it is read on only to see whether it is JSON.
+         */
+        if (!record.root || (!splits && violations_full(why)) || !is_good(&pass->judge, record.root))
+            add_bad(validation, reader, &record);
+        else if (splits || !validation->bad_count)
+            add_good(validation, &record);
+        else
+            validation->good_count++;
+        for (; listed < why->count; listed++)
+            why->items[listed].line = lines_before + reader_line_of(reader, record.source.ptr);
+    }
+    return buf_check(&validation->rewritten, err);
+}
+
 bool validate_records(struct validation *validation, const struct refusal *refusals, size_t refusal_count,
                       struct error *err)
 {
     struct ingest *ingest = validation->ingest;
     struct violations *why = &ingest->result.violations;
-    struct judge judge = {ingest, why, refusals, refusal_count, .added = &validation->added};
     bool splits = validation_splits(validation);
     validation->good = (struct slice){validation->text.ptr, 0};
     validation->rewritten.len = validation->bad.len = validation->good_count = validation->bad_count =
@@ -312,55 +376,30 @@ bool validate_records(struct validation *validation, const struct refusal *refus
     }
     if (!validation->media.format->convert) /* what was converted has today's pointer */
         validation->records = plan->records;
-    struct envelope envelope = envelope_of(ingest, validation->records);
     validation->added.fields = NULL;
 
-    SCOPED(reader_release)
-    struct reader *reader = open_reader(validation, envelope, plan->array_is_record, plan->by_lines);
-    struct record record;
-    int64_t deadline_us = validation->patience_us ? clock_steady_us() + validation->patience_us : 0;
-    for (enum read_result read; (read = reader_next(reader, &record, err)) != READ_END;) {
-        if (read == READ_FAILED || !gather(validation, &record, err))
-            return false;
-        validation->gave_up = deadline_us && record.index && clock_steady_us() > deadline_us;
-        if (validation->gave_up)
-            return false;
-        if (plan->answer) {
-            if (!record.root || plan_refuses(plan, record.index))
-                add_bad(validation, reader, &record);
-            else
-                add_good(validation, &record);
-            continue;
-        }
-        size_t listed = why->count;
-        why->record = record.index;
-        if (read == READ_BAD_LINE)
-            violations_add(why, SLICE(""), "syntax", "%s", err->message);
-        if (read == READ_NO_RECORDS)
-            note_no_records(ingest, envelope, why);
-        /* Once a body is lost and its list of errors is full, it is read on only to see whether it is JSON.
-         */
-        if (!record.root || (!splits && violations_full(why)) || !is_good(&judge, record.root))
-            add_bad(validation, reader, &record);
-        else if (splits || !validation->bad_count)
-            add_good(validation, &record);
-        else
-            validation->good_count++;
-        for (; listed < why->count; listed++)
-            why->items[listed].line = reader_line_of(reader, record.source.ptr);
-    }
+    struct pass pass = {
+        .taker = {sort_records, &validation->converted},
+        .validation = validation,
+        .judge = {ingest, why, refusals, refusal_count, .added = &validation->added},
+        .envelope = envelope_of(ingest, validation->records),
+        .deadline_us = validation->patience_us ? clock_steady_us() + validation->patience_us : 0,
+    };
+    if (is_read_in_pieces(validation)
+            ? !body_to_pieces(&validation->media, ingest->version->schema, options_of(validation),
+                              max_depth(ingest), validation->text, &pass.taker, err)
+            : !sort_records(&pass.taker, validation->text, 0, err))
+        return false;
     if (validation->rewritten.len)
         validation->good = buf_slice(&validation->rewritten);
     if (!plan->answer)
         plan->refused = buf_slice(&validation->refused);
-    return buf_check(&validation->rewritten, err) && buf_check(&validation->bad, err) &&
-           buf_check(&validation->refused, err);
+    return buf_check(&validation->bad, err) && buf_check(&validation->refused, err);
 }
 
 void validation_release(struct validation *validation)
 {
     added_release(&validation->added);
-    buf_release(&validation->inflated);
     buf_release(&validation->unwrapped);
     buf_release(&validation->converted);
     buf_release(&validation->rewritten);

@@ -16,12 +16,11 @@ struct validation {
     struct ingest *ingest;
     struct plan *plan; /* followed if it has an answer; otherwise it is told how the body was judged */
     struct media media;
-    struct slice received;    /* the body after decompression, which is what the quarantine keeps */
-    bool still_packed;        /* because it would not decompress */
-    struct slice text;        /* the same as UTF-8 JSON */
+    struct slice received;    /* the body once unpacked, which is what the quarantine keeps */
+    struct slice text;        /* the same as UTF-8 JSON, unless it is converted piece by piece */
     struct slice delivery_id; /* as the sender names it; may be empty */
     const char *records;      /* the table's pointer, if it applies to this body */
-    struct buf inflated, unwrapped, converted;
+    struct buf unwrapped, converted;
 
     struct slice good;         /* JSON Lines, in `text` itself when that needs no change */
     struct buf rewritten, bad; /* `bad` is filled only when the table splits */
@@ -34,7 +33,8 @@ struct validation {
     bool gave_up;
 };
 
-/* ERROR_INVALID means that the body is unreadable; other kinds are limits. */
+/* ERROR_INVALID means that the body is unreadable; other kinds are limits. Either way, the content type and
+ * encoding of the ingest describe `received` from then on. */
 bool validation_decode(struct validation *validation, struct error *err);
 
 /* Fills in the result's violations too, unless it follows the plan. May run again, with `refusals` sorted by

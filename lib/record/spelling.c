@@ -109,7 +109,9 @@ const char *token_mistake(struct slice token)
     return find_mistake(mistakes, COUNT_OF(mistakes), token);
 }
 
-/* Judged by the first line, and only for the message: no JSON has such a line. */
+static const char csv_mistake[] = "this looks like CSV, which needs Content-Type: text/csv";
+
+/* Judged by the first line: no JSON has such a line. */
 static const char *other_format(struct slice text)
 {
     enum { MAX_BYTES = 4096 };
@@ -134,10 +136,15 @@ static const char *other_format(struct slice text)
         has_word |= isalpha((unsigned char)*at) && !strchr("truefalsnE", *at);
         has_separator |= *at == ',' || *at == ';' || (*at == '\t' && has_word);
     }
-    return has_separator ? "this looks like CSV, which cannot be read; send JSON, JSON Lines or XML" : NULL;
+    return has_separator ? csv_mistake : NULL;
 }
 
-const char *text_mistake(struct slice text)
+bool text_looks_like_csv(struct slice text)
+{
+    return other_format(text) == csv_mistake;
+}
+
+const char *bytes_mistake(struct slice text)
 {
     static const char utf16[] = "the text is UTF-16; save it as UTF-8, or declare charset=utf-16";
     static const char utf32[] = "the text is UTF-32; save it as UTF-8, or declare charset=utf-32";
@@ -147,13 +154,20 @@ const char *text_mistake(struct slice text)
         {SLICE("\xff\xfe"), utf16},
         {SLICE("\xfe\xff"), utf16},
         {SLICE("\x1f\x8b"), "this is gzip data; send it with Content-Encoding: gzip"},
-        {SLICE("\x28\xb5\x2f\xfd"), "this is zstd data, which cannot be read; use gzip"},
-        {SLICE("PK\3\4"), "this is a zip archive or a spreadsheet, not JSON"},
-        {SLICE("<"), "this is not JSON; XML needs Content-Type: application/xml"},
+        {SLICE("\x28\xb5\x2f\xfd"), "this is zstd data; send it with Content-Encoding: zstd"},
+        {SLICE("PK\3\4"), "this is a zip archive; unpack it, and send each file"},
     };
     const char *cause = find_mistake(mistakes, COUNT_OF(mistakes), text);
     if (!cause && text.len >= 2 && !text.ptr[0] != !text.ptr[1])
         return text.ptr[0] ? "the text is UTF-16LE; save it as UTF-8, or declare charset=utf-16le"
                            : "the text is UTF-16BE; save it as UTF-8, or declare charset=utf-16be";
+    return cause;
+}
+
+const char *text_mistake(struct slice text)
+{
+    if (slice_starts_with(text, SLICE("<")))
+        return "this is not JSON; XML needs Content-Type: application/xml";
+    const char *cause = bytes_mistake(text);
     return cause ? cause : other_format(text);
 }

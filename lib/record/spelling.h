@@ -40,3 +40,9 @@ const char *token_mistake(struct slice token);
 
 /* What a whole text seems to be, if its first bytes show that it is not JSON in UTF-8; otherwise NULL. */
 const char *text_mistake(struct slice text);
+
+/* The same, if they show that it is no text in UTF-8 at all. */
+const char *bytes_mistake(struct slice text);
+
+/* Whether its first line has cells with delimiters between them, as no JSON has. */
+bool text_looks_like_csv(struct slice text);

@@ -1,6 +1,7 @@
 #include "lib/schema/shape.h"
 
 #include "lib/base/map.h"
+#include "lib/schema/format.h"
 #include "lib/schema/pattern.h"
 #include "lib/schema/rule.h"
 
@@ -212,6 +213,35 @@ bool shape_forbids(const struct shape *shape, struct slice key)
         if (shape->rules.items[i]->object)
             add_member_rules(&list, shape->rules.items[i]->object, key);
     return list.len == 0;
+}
+
+bool shape_requires(const struct shape *shape, struct slice key)
+{
+    for (size_t i = 0; shape && i < shape->rules.count; i++) {
+        const struct object_rule *object = shape->rules.items[i]->object;
+        const struct name *name = object ? names_find(&object->properties, key) : NULL;
+        if (name && name->required)
+            return true;
+    }
+    return false;
+}
+
+bool shape_lists(const struct shape *shape, struct slice text)
+{
+    for (size_t i = 0; shape && i < shape->rules.count; i++) {
+        const struct values *values = shape->rules.items[i]->values;
+        if (values && names_find(&values->strings, text))
+            return true;
+    }
+    return false;
+}
+
+const char *shape_format(const struct shape *shape)
+{
+    for (size_t i = 0; shape && i < shape->rules.count; i++)
+        if (shape->rules.items[i]->format)
+            return shape->rules.items[i]->format->name;
+    return NULL;
 }
 
 static bool says_write_only(const struct node *member)

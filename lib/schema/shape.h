@@ -36,6 +36,15 @@ struct slice shape_declared_key(const struct shape *shape, size_t index);
 /* Whether it is certain that no valid record has a member of this undeclared name here. */
 bool shape_forbids(const struct shape *shape, struct slice key);
 
+/* Whether a subschema here has this key in "required". */
+bool shape_requires(const struct shape *shape, struct slice key);
+
+/* Whether an "enum" or "const" here has this string. */
+bool shape_lists(const struct shape *shape, struct slice text);
+
+/* The first "format" here that is checked, or NULL. */
+const char *shape_format(const struct shape *shape);
+
 /* Whether a subschema here says "writeOnly": true, as generators do of a password. */
 bool shape_is_write_only(const struct shape *shape);
 

@@ -51,7 +51,7 @@ static struct schema *infer(const struct node *input, struct arena *arena)
 {
     struct inference *inference = inference_new(arena);
     NODE_EACH_CHILD (record, input)
-        inference_add(inference, record);
+        inference_add(inference, record, false);
     SCOPED(buf_release) struct buf text = {0};
     inference_write(inference, true, &text);
     struct schema *schema = compile(&text, DRAFT_2020_12);

@@ -199,10 +199,10 @@ def test_what_cannot_be_decoded_is_refused_by_name(acme):
     assert "cut off" in acme.post("meal", gzip.compress(TWO)[:-6], packed).json["detail"]
     assert "not gzip" in acme.post("meal", TWO, packed).json["detail"]
     assert "empty" in acme.post("meal", b"").json["detail"]
-    for name in ("br", "zstd"):
+    for name in ("br", "lz4"):
         reply = acme.post("meal", TWO, {"Content-Encoding": name})
         assert (reply.status, name in reply.json["detail"]) == (415, True)
-    assert acme.post("meal", TWO, {"Content-Type": "multipart/form-data; boundary=x"}).status == 415
+    assert acme.post("meal", TWO, {"Content-Type": "multipart/mixed; boundary=x"}).status == 415
 
 
 def test_the_size_limit_holds_after_decompression(acme):

@@ -114,7 +114,7 @@ def test_a_table_that_splits_takes_every_good_line(gateway, send):
         ("a.json", '[{"id":1},{"id":2},,{"id":3}]', "expected a JSON value"),
         ("a.jsonl", '{"id":1}\n{"id":2}\n[{"id":3}]', "a.jsonl:3: must be an object"),
         ("a.jsonl", '{"id":1}\n{"id":2}\n[]', "a.jsonl:3: must be an object"),
-        ("a.csv", "id,item\n1,a\n", "CSV"),
+        ("a.csv", "1,a\n2,b\n", "no header"),
         ("a.xml", "<meal>\r<id>1</meal>", "a.xml:2:13: expected </id>"),
         ("a.json", "", "empty"),
         ("absent.json", None, "absent.json: cannot open it"),

@@ -48,7 +48,8 @@ struct tally {
     struct tally *next; /* sibling, in the order first seen */
     size_t values, objects, widest;
     unsigned types;
-    unsigned misfits; /* a bit for each guess that some string broke */
+    unsigned apparent; /* the types of values that were text */
+    unsigned misfits;  /* a bit for each guess that some string broke */
     struct map members;
     struct tally *first, *last;
     struct tally *items;
@@ -101,6 +102,7 @@ static void merge(struct arena *arena, struct tally *into, const struct tally *f
     into->values += from->values;
     into->objects += from->objects;
     into->types |= from->types;
+    into->apparent |= from->apparent;
     into->misfits |= from->misfits;
     into->widest = from->widest > into->widest ? from->widest : into->widest;
     if (from->items)
@@ -113,11 +115,11 @@ static void merge(struct arena *arena, struct tally *into, const struct tally *f
         merge(arena, member_tally(arena, into, member->key), member);
 }
 
-static void add_value(struct arena *arena, struct tally *tally, const struct node *node)
+static void add_value(struct arena *arena, struct tally *tally, const struct node *node, bool was_text)
 {
     tally->values++;
     /* Whoever sends 72.0 will send 72.5. */
-    tally->types |=
+    *(was_text ? &tally->apparent : &tally->types) |=
         node->type == NODE_NUMBER && number_is_plain(node_text(node)) ? TYPE_INTEGER : 1U << node->type;
     if (node->type == NODE_OBJECT) {
         tally->objects++;
@@ -126,12 +128,12 @@ static void add_value(struct arena *arena, struct tally *tally, const struct nod
             size_t keys = tally->first ? tally->members.count : 0;
             if (keys > MAX_KEYS || (keys > MANY_KEYS && keys > KEYS_FOR_EACH_MEMBER * tally->widest))
                 make_dictionary(arena, tally);
-            add_value(arena, member_tally(arena, tally, node_key(member)), member);
+            add_value(arena, member_tally(arena, tally, node_key(member)), member, was_text);
         }
     }
     if (node->type == NODE_ARRAY) {
         NODE_EACH_CHILD (item, node)
-            add_value(arena, tally_at(arena, &tally->items), item);
+            add_value(arena, tally_at(arena, &tally->items), item, was_text);
     }
     for (size_t i = 0; node->type == NODE_STRING && i < COUNT_OF(guesses); i++)
         if (!(tally->misfits >> i & 1) && !guesses[i].fits(node_text(node)))
@@ -146,9 +148,9 @@ struct inference *inference_new(struct arena *arena)
     return inference;
 }
 
-void inference_add(struct inference *inference, const struct node *record)
+void inference_add(struct inference *inference, const struct node *record, bool was_text)
 {
-    add_value(inference->arena, inference->root, record);
+    add_value(inference->arena, inference->root, record, was_text);
 }
 
 struct writer {
@@ -204,15 +206,19 @@ static void write_properties(const struct writer *w, const struct tally *object,
 
 static void write_keywords(const struct writer *w, const struct tally *tally, int depth)
 {
-    if (!(tally->types & ~(unsigned)TYPE_NULL)) {
+    unsigned seen = tally->apparent;
+    bool is_text = !!(seen & TYPE_STRING) + !!(seen & TYPE_NUMBER) + !!(seen & TYPE_BOOLEAN) > 1;
+    unsigned types =
+        tally->types | (is_text ? (seen & ~(unsigned)(TYPE_NUMBER | TYPE_BOOLEAN)) | TYPE_STRING : seen);
+    if (!(types & ~(unsigned)TYPE_NULL)) {
         write_key(w->out, depth, SLICE("$comment"));
         json_quote(w->out, SLICE("Only null was seen, so any value is allowed."));
         return;
     }
     write_key(w->out, depth, SLICE("type"));
-    types_write(w->out, tally->types);
+    types_write(w->out, types);
     size_t guess = (size_t)__builtin_ctz(~tally->misfits);
-    if (tally->types & TYPE_STRING && guess < COUNT_OF(guesses)) {
+    if (types & TYPE_STRING && !is_text && guess < COUNT_OF(guesses)) {
         write_key(w->out, depth, slice_of(guesses[guess].keyword));
         json_quote(w->out, slice_of(guesses[guess].value));
     }

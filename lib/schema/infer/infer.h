@@ -9,7 +9,9 @@
 /* It lives in the arena. */
 struct inference *inference_new(struct arena *arena);
 
-void inference_add(struct inference *inference, const struct node *record);
+/* `was_text` is for a record whose format has no types, so that 12345 is a number only by its looks. Beside
+ * 00731, it then counts as a string. */
+void inference_add(struct inference *inference, const struct node *record, bool was_text);
 
 /* Appends indented JSON. `closed` forbids the properties that were not seen. */
 void inference_write(const struct inference *inference, bool closed, struct buf *out);
