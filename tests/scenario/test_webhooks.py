@@ -13,6 +13,7 @@ import pytest
 
 from support.access import has_read_all, logged
 from support.clock import clock_of
+from support.disk import FaultyDisk
 from support.gateway import wait_for
 
 SECRET = "It's a Secret to Everybody"
@@ -299,3 +300,32 @@ def test_a_tables_own_path_under_hooks_goes_on_working(folder):
     folder.add_table("event", {"type": "object"}, path="/hooks/acme/event")
     keyed = folder.add_client("keyed", grants={"event": ["write"]})
     assert post(folder.start(), "{}", {"X-API-Key": keyed.key}).status == 200
+
+
+@pytest.mark.parametrize("records", [[{"n": "x"}], [{"n": "x"}, {"n": 1}]], ids=["whole", "split"])
+def test_a_crash_while_a_reject_is_kept_is_made_good_by_a_respelt_redelivery(folder, records):
+    folder.add_table(
+        "event",
+        {"properties": {"n": {"type": "integer"}}, "type": "object"},
+        records="/data",
+        transform={"add": {"try": {"envelope": "/try"}}},
+    )
+    disk = FaultyDisk(folder)
+
+    def deliver(attempt):
+        body = json.dumps({"try": attempt, "data": records})
+        return post(folder, body, github(body) | {"X-GitHub-Delivery": "d-1"}).status
+
+    folder.start()
+    disk.on("rename", "*.reason.json", "kill")
+    with pytest.raises(ConnectionError):
+        deliver(1)
+    disk.wait_for_the_crash()
+    assert ".body" in [path.suffix for path in folder.files("bad_records", "event")]
+    folder.start()
+    assert deliver(22) == deliver(333) == 200
+    folder.write("schemas/event.json", {"type": "object"})
+    folder.run("rejects", "replay", "event", "--all")
+    assert sorted(str(record["n"]) for record in folder.landed("event")) == sorted(
+        str(each["n"]) for each in records
+    )
