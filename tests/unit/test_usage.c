@@ -38,13 +38,13 @@ static void record_and_close(struct gateway *gateway, bool as_server)
     struct error err;
     struct usage *usage = usage_open(gateway, &err);
     assert_true(usage && (!as_server || usage_start(usage, &err)));
-    pthread_t senders[SENDERS];
+    pthread_t threads[SENDERS];
     for (size_t i = 0; i < SENDERS; i++)
-        senders[i] = thread_start("sender", send_events, usage);
+        threads[i] = thread_start("sender", send_events, usage);
     for (size_t i = 0; i < SENDERS; i++) {
         if (as_server)
             usage_catch_up(usage);
-        pthread_join(senders[i], NULL);
+        pthread_join(threads[i], NULL);
     }
     usage_close(usage);
 }
