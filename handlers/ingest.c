@@ -38,6 +38,8 @@ static bool reply_accepted(struct request *request, const struct ingest *ingest,
     buf_add_text(body, ingest->table->name);
     buf_add(body, SLICE("\",\"accepted\":"));
     buf_add_int(body, (int64_t)ingest->result.accepted);
+    if (ingest->result.blocked)
+        buf_printf(body, ",\"blocked\":%zu", ingest->result.blocked);
     buf_add(body, SLICE(",\"rejected\":0,\"schema_version\":\""));
     buf_add_text(body, ingest->version->name);
     buf_add_text(body, ingest->dry_run ? "\",\"dry_run\":true}\n" : "\"}\n");
@@ -47,11 +49,16 @@ static bool reply_accepted(struct request *request, const struct ingest *ingest,
 static json_t *describe_refusal(const struct ingest *ingest)
 {
     const struct ingest_result *result = &ingest->result;
-    return json_pack("{s:s, s:s, s:I, s:I, s:b, s:o*, s:o*}", "table", ingest->table->name, "schema_version",
+    return json_pack("{s:s, s:s, s:I, s:I, s:o*, s:b, s:o*, s:o*}", "table", ingest->table->name, "schema_version",
                      ingest->version->name, "accepted", (json_int_t)result->accepted, "rejected",
-                     (json_int_t)result->rejected, "kept", result->kept, "dry_run",
+                     (json_int_t)result->rejected, "blocked", result->blocked ? json_integer((json_int_t)result->blocked) : NULL, "kept", result->kept, "dry_run",
                      ingest->dry_run ? json_true() : NULL, "errors",
                      result->verdict == INGEST_UNREADABLE ? NULL : violations_to_json(&result->violations));
+}
+
+static bool is_withheld(const struct ingest_result *result)
+{
+    return result->verdict == INGEST_UNREADABLE && result->blocked;
 }
 
 static bool reply_refused(struct request *request, const struct ingest *ingest, enum problem problem)
@@ -60,7 +67,7 @@ static bool reply_refused(struct request *request, const struct ingest *ingest, 
     const char *detail = result->error.message;
     if (!result->kept && !ingest->dry_run)
         detail = arena_printf(&request->arena, "%s; the body was not kept, because %s", detail,
-                              result->over_cap ? "this client has filled its share of the quarantine"
+                              is_withheld(result) ? "it names a subject who is blocked" : result->over_cap ? "this client has filled its share of the quarantine"
                                                : "the quarantine is unavailable");
     return reply_problem(request, problem, detail, describe_refusal(ingest));
 }
@@ -92,7 +99,7 @@ static bool answer_sender(struct request *request, const struct ingest *ingest)
 {
     const struct ingest_result *result = &ingest->result;
     bool has_rejects = result->verdict != INGEST_STORED && result->verdict != INGEST_BUFFERED;
-    if (has_rejects && !result->kept && !ingest->dry_run)
+    if (has_rejects && !result->kept && !is_withheld(result) && !ingest->dry_run)
         return reply_refused(request, ingest, PROBLEM_UNAVAILABLE);
     if (result->verdict == INGEST_BUFFERED)
         point_to_receipt(request, ingest);

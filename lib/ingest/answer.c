@@ -13,8 +13,9 @@ const char *answer_write(const struct ingest_result *result, struct arena *arena
                       "errors", violations_to_json(&result->violations)));
         faults = text = must_have(json_dumps(document, JSON_COMPACT));
     }
-    return arena_printf(arena, "{\"accepted\":%zu,\"rejected\":%zu,\"bytes\":%zu,\"buffered\":%s,%s",
-                        result->accepted, result->rejected, result->bytes,
+    const char *blocked = result->blocked ? arena_printf(arena, "\"blocked\":%zu,", result->blocked) : "";
+    return arena_printf(arena, "{\"accepted\":%zu,\"rejected\":%zu,%s\"bytes\":%zu,\"buffered\":%s,%s",
+                        result->accepted, result->rejected, blocked, result->bytes,
                         result->verdict == INGEST_BUFFERED ? "true" : "false", faults + 1);
 }
 
@@ -56,6 +57,7 @@ bool answer_read(const char *answer, struct arena *arena, struct ingest_result *
         .verdict = rejected ? refused : whole,
         .accepted = (size_t)accepted,
         .rejected = (size_t)rejected,
+        .blocked = (size_t)json_integer_value(json_object_get(document, "blocked")),
         .bytes = (size_t)bytes,
         .kept = rejected > 0,
         .violations = violations,
