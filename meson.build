@@ -69,7 +69,7 @@ cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   unit_tests = [
     'test_base', 'test_buffer_drain', 'test_buffer_log', 'test_conformance', 'test_cron', 'test_policy',
-    'test_parquet', 'test_reader', 'test_schema', 'test_sigv4', 'test_state', 'test_usage',
+    'test_parquet', 'test_reader', 'test_schema', 'test_sigv4', 'test_siphash', 'test_state', 'test_usage',
   ]
   foreach name : unit_tests
     test(name, executable(name, f'tests/unit/@name@.c', dependencies: [core, cmocka]), timeout: 300)

@@ -253,13 +253,16 @@ static void on_progress(struct send_job *job, uint64_t done, uint64_t total)
 static void print_summary(const struct send_job *job, json_t *errors)
 {
     if (errors) {
-        print_json(json_pack("{s:o, s:I, s:I, s:I, s:I, s:o}", "file", document_text(job->path), "accepted",
-                             (json_int_t)job->accepted, "rejected", (json_int_t)job->rejected,
+        print_json(json_pack("{s:o, s:I, s:I, s:I, s:I, s:o, s:o*}", "file", document_text(job->path),
+                             "accepted", (json_int_t)job->accepted, "rejected", (json_int_t)job->rejected,
                              "already_landed", (json_int_t)job->repeated, "requests",
-                             (json_int_t)job->requests, "errors", errors));
+                             (json_int_t)job->requests, "errors", errors, "blocked",
+                             job->blocked ? json_integer((json_int_t)job->blocked) : NULL));
         return;
     }
     SCOPED(buf_release) struct buf note = {0};
+    if (job->blocked)
+        buf_printf(&note, ", %zu blocked", job->blocked);
     if (job->repeated)
         buf_printf(&note, " (%zu had landed in an earlier run; --again would land them twice)",
                    job->repeated);

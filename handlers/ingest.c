@@ -49,10 +49,11 @@ static bool reply_accepted(struct request *request, const struct ingest *ingest,
 static json_t *describe_refusal(const struct ingest *ingest)
 {
     const struct ingest_result *result = &ingest->result;
-    return json_pack("{s:s, s:s, s:I, s:I, s:o*, s:b, s:o*, s:o*}", "table", ingest->table->name, "schema_version",
-                     ingest->version->name, "accepted", (json_int_t)result->accepted, "rejected",
-                     (json_int_t)result->rejected, "blocked", result->blocked ? json_integer((json_int_t)result->blocked) : NULL, "kept", result->kept, "dry_run",
-                     ingest->dry_run ? json_true() : NULL, "errors",
+    return json_pack("{s:s, s:s, s:I, s:I, s:o*, s:b, s:o*, s:o*}", "table", ingest->table->name,
+                     "schema_version", ingest->version->name, "accepted", (json_int_t)result->accepted,
+                     "rejected", (json_int_t)result->rejected, "blocked",
+                     result->blocked ? json_integer((json_int_t)result->blocked) : NULL, "kept", result->kept,
+                     "dry_run", ingest->dry_run ? json_true() : NULL, "errors",
                      result->verdict == INGEST_UNREADABLE ? NULL : violations_to_json(&result->violations));
 }
 
@@ -67,8 +68,9 @@ static bool reply_refused(struct request *request, const struct ingest *ingest, 
     const char *detail = result->error.message;
     if (!result->kept && !ingest->dry_run)
         detail = arena_printf(&request->arena, "%s; the body was not kept, because %s", detail,
-                              is_withheld(result) ? "it names a subject who is blocked" : result->over_cap ? "this client has filled its share of the quarantine"
-                                               : "the quarantine is unavailable");
+                              is_withheld(result) ? "it names a subject who is blocked"
+                              : result->over_cap  ? "this client has filled its share of the quarantine"
+                                                  : "the quarantine is unavailable");
     return reply_problem(request, problem, detail, describe_refusal(ingest));
 }
 

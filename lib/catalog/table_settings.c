@@ -1,5 +1,6 @@
 #include "lib/catalog/table_settings.h"
 
+#include <ctype.h>
 #include <strings.h>
 
 #include "lib/base/name.h"
@@ -51,6 +52,8 @@ static const struct option_spec options[] = {
      .help = "The largest body. By default `limits.body_bytes`."},
     {TABLE_OPTION("expect_every", table.expect_every_ms, OPTION_DURATION),
      .help = "How long the table may go without a delivery before it counts as late."},
+    {TABLE_OPTION("retention", table.retention_ms, OPTION_DURATION),
+     .help = "How long landed data is kept, such as `400d`. By default, or with 0, for ever."},
     {TABLE_OPTION("reject_retention", table.reject_retention_ms, OPTION_DURATION),
      .help = "How long rejects are kept. By default 30 days with a `drop` or `hash`, or else for ever."},
     {TABLE_OPTION("csv", csv, OPTION_OBJECT),
@@ -108,6 +111,21 @@ static bool find_sinks(struct table *table, struct strings names, const struct l
     return true;
 }
 
+/* What it deletes cannot be put back, so a spelling that may be meant as longer is refused. */
+static bool check_retention(const struct table *table, const json_t *setting,
+                            const struct option_scope *scope, struct error *err)
+{
+    struct slice text = slice_trim(slice_of(json_string_value(setting)));
+    if (!setting || !table->retention_ms)
+        return true;
+    if (!text.len || isdigit((unsigned char)text.ptr[text.len - 1]))
+        return option_fail(scope, "retention", err, "needs a unit, as in \"400d\"");
+    return tolower((unsigned char)text.ptr[text.len - 1]) != 'm' ||
+           option_fail(
+               scope, "retention", err,
+               "m is minutes, and is easily meant as months: write days (\"180d\"), hours or seconds");
+}
+
 static bool read_layer(struct table_config *config, const struct load_base *base,
                        const struct option_scope *scope, json_t *object, const struct option_spec *specs,
                        struct error *err)
@@ -116,6 +134,7 @@ static bool read_layer(struct table_config *config, const struct load_base *base
     config->sinks = (struct strings){0};
     config->dedupe = config->transform = config->csv = NULL;
     if (!options_read(scope, object, specs, config, err) ||
+        !check_retention(table, json_object_get(object, "retention"), scope, err) ||
         (config->dedupe && !read_dedupe(&table->dedupe, config->dedupe, scope, err)) ||
         (config->sinks.items && !find_sinks(table, config->sinks, base, scope, err)))
         return false;
@@ -234,6 +253,9 @@ bool table_configure(struct table *table, const struct load *load, struct arena 
     if (!read_defaults(&config, load, &top, err) ||
         !read_layer(&config, &load->base, &scope, entry, options, err))
         return false;
+    if (config.table.retention_ms && !table_file_sink(&config.table) &&
+        json_object_get(own_entry(load->settings, table->name), "retention"))
+        return option_fail(&scope, "retention", err, "needs a sink that keeps files");
     *table = config.table;
     table->subject_is_inherited = !json_object_get(entry, "subject");
     if (!read_envelope(table, &scope, err) || !read_columns(table, config.columns, &scope, err))

@@ -135,6 +135,7 @@ static bool take_reply(struct transfer *transfer, struct part part, const struct
     job->accepted += accepted;
     job->repeated += reply->is_repeat ? accepted : 0;
     job->rejected += rejected;
+    job->blocked += landed ? count_of(reply->json, "blocked") : 0;
     if (refused)
         report_errors(job, part, reply->json);
     if (refused && !job->client->dry_run)

@@ -26,7 +26,7 @@ struct send_job {
 
     /* The outcome. `repeated` are those of the `accepted` that an earlier run had landed. */
     bool has_skipped; /* records that the ledger has as landed, under ids that it does not keep */
-    size_t accepted, repeated, rejected, requests, problems;
+    size_t accepted, repeated, rejected, blocked, requests, problems;
 };
 
 /* A fault of the file is a problem, and not a failure. False means that no other file would fare better. */

@@ -8,6 +8,7 @@
 #include <assert.h>
 
 #include <stdatomic.h>
+#include <sys/param.h>
 
 #include "lib/base/clock.h"
 #include "lib/base/trouble.h"
@@ -402,7 +403,7 @@ static void describe_violations(struct run *run)
         fail_within(&result->error, "%zu of %zu records were refused", run->validation.bad_count, total);
 }
 
-/* The same bytes can still be other records, under another Content-Type. */
+/* The same bytes can still be other records, under another Content-Type. Some may have been blocked since. */
 static enum stage follow_first_judgement(struct run *run)
 {
     struct ingest *ingest = run->ingest;
@@ -410,18 +411,38 @@ static enum stage follow_first_judgement(struct run *run)
     struct error err;
     if (!answer_read(run->plan.answer, ingest->arena, &first, &err))
         return give_up(run, &err);
-    if (run->is_unreadable || first.accepted != run->validation.good_count ||
-        first.rejected != run->validation.bad_count)
+    const struct validation *now = &run->validation;
+    if (run->is_unreadable || now->good_count > first.accepted || now->bad_count > first.rejected ||
+        now->good_count + now->bad_count + now->blocked_count !=
+            first.accepted + first.rejected + first.blocked)
         return refuse_key(run);
     ingest->result.violations = first.violations;
     ingest->result.error = first.error;
     return PREPARE;
 }
 
+static enum stage hand_over(struct run *run, enum thread_use needed);
+
+static int64_t first_arrival_ms(const struct run *run)
+{
+    const struct ingest *ingest = run->ingest;
+    const struct uuid *reject = ingest->source ? &ingest->source->id : &run->plan.reject_id;
+    return reject->text[0] ? MIN(ingest->origin.time_ms, uuid_time_ms(reject)) : ingest->origin.time_ms;
+}
+
 static enum stage validate(struct run *run)
 {
+    struct ingest *ingest = run->ingest;
     struct validation *validation = &run->validation;
-    struct error *err = &run->ingest->result.error;
+    struct error *err = &ingest->result.error;
+    /* A command's dry run lands nothing, and must work with no database. */
+    if (ingest->table->subject && !validation->screen.is_open && !(ingest->dry_run && run->caller)) {
+        struct error cause;
+        bool may_wait = run->thread_may == MAY_WAIT;
+        if (!screen_open(&validation->screen, ingest->gateway->blocklist, ingest->table,
+                         first_arrival_ms(run), may_wait, &cause))
+            return may_wait ? give_up(run, &cause) : hand_over(run, MAY_WAIT);
+    }
     struct refusal *refusals = (struct refusal *)(void *)run->refusals.ptr;
     size_t count = run->refusals.len / sizeof *refusals;
     if (count)
@@ -534,8 +555,6 @@ static enum stage fail_for_sink(struct run *run, const struct target *target)
     return conclude(run, INGEST_FAILED);
 }
 
-static enum stage hand_over(struct run *run, enum thread_use needed);
-
 static enum stage prepare(struct run *run)
 {
     struct ingest *ingest = run->ingest;
@@ -601,8 +620,9 @@ static enum stage admit(struct run *run)
     result->accepted = run->validation.good_count;
     result->rejected = run->validation.bad_count;
     result->bytes = run->validation.good.len;
-    run->is_final = !result->accepted;
-    if (ingest->dry_run || !result->accepted)
+    result->blocked = run->validation.blocked_count;
+    run->is_final = !result->accepted && !result->rejected;
+    if (ingest->dry_run || run->is_final)
         return conclude(run, result->rejected ? INGEST_SPLIT : INGEST_STORED);
     enum admission admission =
         ingest->admit ? ingest->admit(ingest, result->accepted, run->stage == AWAIT_ADMISSION, &result->error)
@@ -935,8 +955,15 @@ static enum stage refuse(struct run *run)
     result->rejected = run->is_unreadable ? 0 : run->validation.good_count + run->validation.bad_count;
     if (run->is_unreadable)
         result->violations.count = 0;
-    if (ingest->dry_run || ingest->source)
+    struct validation *validation = &run->validation;
+    result->blocked = run->is_unreadable ? validation->screen.blocked && !validation->still_packed &&
+                                               screen_blocks_text(&validation->screen, validation->text)
+                                         : validation->blocked_count;
+    if (ingest->dry_run || ingest->source || (run->is_unreadable && result->blocked))
         return conclude_refusal(run);
+    struct error err;
+    if (result->blocked && !validation_gather_unblocked(validation, &err))
+        return give_up(run, &err);
     if (!ingest->key.len)
         return KEEP_BODY;
 
@@ -971,7 +998,12 @@ static enum stage keep_body(struct run *run)
         return conclude_refusal(run);
     struct reject *reject =
         new_reject(run, zone_of_refusal(run), run->validation.received, &run->plan.reject, on_body_kept);
-    reject->content_type = ingest->content_type;
+    if (ingest->result.blocked) {
+        reject->parcel.content.bytes = buf_slice(&run->validation.bad);
+        reject->is_split = true;
+    } else {
+        reject->content_type = ingest->content_type;
+    }
     reject->content_encoding = ingest->content_encoding;
     reject->is_keyed = ingest->key.len > 0;
     if (run->memory && run->memory->was_kept)
@@ -1028,7 +1060,9 @@ static enum stage reply(struct run *run)
 {
     struct ingest *ingest = run->ingest;
     if (ingest->result.verdict == INGEST_FAILED)
-        ingest->result.accepted = ingest->result.rejected = ingest->result.bytes = 0;
+        ingest->result.accepted = ingest->result.rejected = ingest->result.blocked = ingest->result.bytes = 0;
+    if (ingest->result.blocked && !ingest->result.repeated && !ingest->dry_run)
+        screen_count(ingest->table->name, ingest->result.blocked);
     if (run->memory && run->memory->holds_key)
         idempotency_release(ingest->keys, &run->memory->key);
     if (run->caller)

@@ -232,6 +232,14 @@ static bool gather(struct validation *validation, const struct record *record, s
     return transform_gather(transform, &ingest->origin, values, &validation->added, err);
 }
 
+/* The subject may be one of the fields that the table adds. */
+static bool is_blocked(const struct validation *validation, const struct record *record)
+{
+    return screen_blocks(&validation->screen, record) ||
+           (record->root && validation->added.fields &&
+            screen_blocks(&validation->screen, &(struct record){validation->added.fields}));
+}
+
 static void add_bad(struct validation *validation, struct reader *reader, const struct record *record)
 {
     validation->bad_count++;
@@ -328,6 +336,10 @@ static bool sort_records(struct piece_taker *taker, struct slice json, size_t li
         validation->gave_up = pass->deadline_us && record.index && clock_steady_us() > pass->deadline_us;
         if (validation->gave_up)
             return false;
+        if (validation->screen.blocked && is_blocked(validation, &record)) {
+            validation->blocked_count++;
+            continue;
+        }
         if (plan->answer) {
             if (!record.root || plan_refuses(plan, record.index))
                 add_bad(validation, reader, &record);
@@ -363,7 +375,7 @@ bool validate_records(struct validation *validation, const struct refusal *refus
     bool splits = validation_splits(validation);
     validation->good = (struct slice){validation->text.ptr, 0};
     validation->rewritten.len = validation->bad.len = validation->good_count = validation->bad_count =
-        validation->refused.len = 0;
+        validation->blocked_count = validation->refused.len = 0;
     struct plan *plan = validation->plan;
     if (!plan->answer) {
         why->count = 0;
@@ -397,8 +409,26 @@ bool validate_records(struct validation *validation, const struct refusal *refus
     return buf_check(&validation->bad, err) && buf_check(&validation->refused, err);
 }
 
+bool validation_gather_unblocked(struct validation *validation, struct error *err)
+{
+    SCOPED(reader_release)
+    struct reader *reader = open_reader(validation, envelope_of(validation->ingest, validation->records),
+                                        validation->plan->array_is_record, validation->plan->by_lines);
+    struct record record;
+    validation->bad.len = 0;
+    validation->added.fields = NULL;
+    for (enum read_result read; (read = reader_next(reader, &record, err)) != READ_END;) {
+        if (read == READ_FAILED || !gather(validation, &record, err))
+            return false;
+        if (!is_blocked(validation, &record))
+            reader_set_aside(reader, &record, &validation->bad);
+    }
+    return buf_check(&validation->bad, err);
+}
+
 void validation_release(struct validation *validation)
 {
+    screen_release(&validation->screen);
     added_release(&validation->added);
     buf_release(&validation->unwrapped);
     buf_release(&validation->converted);

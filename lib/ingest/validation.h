@@ -4,6 +4,7 @@
 #include "lib/decode/body.h"
 #include "lib/ingest/ingest.h"
 #include "lib/ingest/plan.h"
+#include "lib/ingest/screen.h"
 
 /* A record that passed its schema and that a sink will not take. */
 struct refusal {
@@ -25,7 +26,8 @@ struct validation {
     struct slice good;         /* JSON Lines, in `text` itself when that needs no change */
     struct buf rewritten, bad; /* `bad` is filled only when the table splits */
     struct buf refused;        /* likewise: the plan's bits */
-    size_t good_count, bad_count;
+    size_t good_count, bad_count, blocked_count;
+    struct screen screen;
     struct added added;
     size_t added_for; /* the envelope, as struct record counts them */
 
@@ -41,6 +43,9 @@ bool validation_decode(struct validation *validation, struct error *err);
  * place. */
 bool validate_records(struct validation *validation, const struct refusal *refusals, size_t refusal_count,
                       struct error *err);
+
+/* After that, for a body that is refused whole: fills `bad` with every record that is not blocked. */
+bool validation_gather_unblocked(struct validation *validation, struct error *err);
 
 /* Of the records alone, whatever their wrapping and spacing; or of the bytes, if they cannot be read. Fails
  * only at a limit. */

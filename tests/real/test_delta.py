@@ -146,10 +146,13 @@ def test_a_commit_makes_the_same_requests_in_a_long_log(new_gateway, new_store):
             return min(costs)
 
         early = cost(10)
-        start = lake.open().version() + 1
-        for version in range(start, int(os.environ.get("DELTA_VERSIONS", "150"))):
+        start, end = lake.open().version() + 1, int(os.environ.get("DELTA_VERSIONS", "150"))
+        for version in range(start, end):
             key = f"lake/{lake.folder}/_delta_log/{version:020}.json"
             lake.store.client.put_object(Bucket=lake.store.bucket, Key=key, Body=b'{"commitInfo":{}}\n')
+        # With no checkpoint, the next commit first reads each of those, one after the other.
+        assert gateway.acme.post("meal", {"id": 19}).status == 202
+        wait_for(lambda: not segments(gateway), "the writer to catch up", 60 + end / 20)
         assert cost(20) == early <= 10
         gateway.stop()
 
