@@ -956,9 +956,7 @@ static enum stage refuse(struct run *run)
     if (run->is_unreadable)
         result->violations.count = 0;
     struct validation *validation = &run->validation;
-    result->blocked = run->is_unreadable ? validation->screen.blocked && !validation->still_packed &&
-                                               screen_blocks_text(&validation->screen, validation->text)
-                                         : validation->blocked_count;
+    result->blocked = run->is_unreadable ? validation_names_blocked(validation) : validation->blocked_count;
     if (ingest->dry_run || ingest->source || (run->is_unreadable && result->blocked))
         return conclude_refusal(run);
     struct error err;
@@ -1001,10 +999,11 @@ static enum stage keep_body(struct run *run)
     if (ingest->result.blocked) {
         reject->parcel.content.bytes = buf_slice(&run->validation.bad);
         reject->is_split = true;
+        reject->records = run->validation.records;
     } else {
         reject->content_type = ingest->content_type;
+        reject->content_encoding = ingest->content_encoding;
     }
-    reject->content_encoding = ingest->content_encoding;
     reject->is_keyed = ingest->key.len > 0;
     if (run->memory && run->memory->was_kept)
         mark_as_repeat(run, reject);

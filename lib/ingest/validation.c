@@ -243,7 +243,7 @@ static bool is_blocked(const struct validation *validation, const struct record 
 static void add_bad(struct validation *validation, struct reader *reader, const struct record *record)
 {
     validation->bad_count++;
-    if (!validation_splits(validation))
+    if (!validation_splits(validation) && !validation->sets_all_aside)
         return;
     reader_set_aside(reader, record, &validation->bad);
     struct buf *bits = &validation->refused;
@@ -324,7 +324,7 @@ static bool sort_records(struct piece_taker *taker, struct slice json, size_t li
     const struct plan *plan = validation->plan;
     struct violations *why = pass->judge.why;
     bool splits = validation_splits(validation);
-    size_t records_before = validation->good_count + validation->bad_count;
+    size_t records_before = validation->good_count + validation->bad_count + validation->blocked_count;
     SCOPED(reader_release)
     struct reader *reader =
         open_reader(validation, json, pass->envelope, plan->array_is_record, plan->by_lines);
@@ -340,8 +340,8 @@ static bool sort_records(struct piece_taker *taker, struct slice json, size_t li
             validation->blocked_count++;
             continue;
         }
-        if (plan->answer) {
-            if (!record.root || plan_refuses(plan, record.index))
+        if (plan->answer || validation->sets_all_aside) {
+            if (!record.root || validation->sets_all_aside || plan_refuses(plan, record.index))
                 add_bad(validation, reader, &record);
             else
                 add_good(validation, &record);
@@ -377,7 +377,7 @@ bool validate_records(struct validation *validation, const struct refusal *refus
     validation->rewritten.len = validation->bad.len = validation->good_count = validation->bad_count =
         validation->blocked_count = validation->refused.len = 0;
     struct plan *plan = validation->plan;
-    if (!plan->answer) {
+    if (!plan->answer && !validation->sets_all_aside) {
         why->count = 0;
         plan->array_is_record = array_is_record(validation);
         plan->by_lines = splits && validation->media.format->by_lines;
@@ -411,19 +411,18 @@ bool validate_records(struct validation *validation, const struct refusal *refus
 
 bool validation_gather_unblocked(struct validation *validation, struct error *err)
 {
-    SCOPED(reader_release)
-    struct reader *reader = open_reader(validation, envelope_of(validation->ingest, validation->records),
-                                        validation->plan->array_is_record, validation->plan->by_lines);
-    struct record record;
-    validation->bad.len = 0;
-    validation->added.fields = NULL;
-    for (enum read_result read; (read = reader_next(reader, &record, err)) != READ_END;) {
-        if (read == READ_FAILED || !gather(validation, &record, err))
-            return false;
-        if (!is_blocked(validation, &record))
-            reader_set_aside(reader, &record, &validation->bad);
-    }
-    return buf_check(&validation->bad, err);
+    validation->sets_all_aside = true;
+    validation->patience_us = 0;
+    return validate_records(validation, NULL, 0, err);
+}
+
+bool validation_names_blocked(const struct validation *validation)
+{
+    const struct screen *screen = &validation->screen;
+    return screen->blocked &&
+           (validation->blocked_count || screen_blocks_text(screen, validation->received) ||
+            (validation->text.len && validation->text.ptr != validation->received.ptr &&
+             screen_blocks_text(screen, validation->text)));
 }
 
 void validation_release(struct validation *validation)

@@ -28,6 +28,7 @@ struct validation {
     struct buf refused;        /* likewise: the plan's bits */
     size_t good_count, bad_count, blocked_count;
     struct screen screen;
+    bool sets_all_aside;
     struct added added;
     size_t added_for; /* the envelope, as struct record counts them */
 
@@ -46,6 +47,9 @@ bool validate_records(struct validation *validation, const struct refusal *refus
 
 /* After that, for a body that is refused whole: fills `bad` with every record that is not blocked. */
 bool validation_gather_unblocked(struct validation *validation, struct error *err);
+
+/* For a body that cannot be read. */
+bool validation_names_blocked(const struct validation *validation);
 
 /* Of the records alone, whatever their wrapping and spacing; or of the bytes, if they cannot be read. Fails
  * only at a limit. */
