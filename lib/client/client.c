@@ -47,6 +47,11 @@ static void read_reply(const struct http_response *response, struct send_reply *
 {
     reply->status = response->status;
     reply->json = json_loadb(buf_slice(&response->body).ptr, response->body.len, JSON_ALLOW_NUL, NULL);
+    /* A client whose policy names a sender is told 200 also of what was refused and kept. */
+    if (reply->status == 200 && json_object_get(reply->json, "kept"))
+        reply->status = json_integer_value(json_object_get(reply->json, "accepted")) ? 207
+                        : json_object_get(reply->json, "errors")                     ? 422
+                                                                                     : 400;
     reply->was_retried = response->repeated;
     reply->is_repeat = !response->repeated && http_response_header(response, "Idempotent-Replayed").len;
 }
