@@ -193,7 +193,7 @@ def test_rows_expire_by_arrival_after_another_engine_has_merged_them(new_gateway
     gateway = aged_gateway(new_gateway, lake, 500, 100)
     gateway.add_table("meal", SCHEMA, subject="/user", retention="400d")
     assert [entry.get("rows") for entry in preview(gateway, "--connect")] == [1, None]
-    await_pass(gateway)
+    await_pass(gateway, "old")
     assert lake.ids() == [100]
     lake.open().delete("id = 100")
     convert_aged(gateway, 300, 30, 20)
@@ -202,7 +202,7 @@ def test_rows_expire_by_arrival_after_another_engine_has_merged_them(new_gateway
     assert len(lake.open().file_uris()) == 1
 
     gateway.add_table("meal", SCHEMA, subject="/user", retention="200d")
-    await_pass(gateway)
+    await_pass(gateway, "old")
     [row] = lake.rows()
     assert (datetime.datetime.now(datetime.UTC) - row["_landfall_arrived"]).days == row["id"] == 30
     assert cat(gateway) == [{"id": 30, "user": "aged-30"}]
@@ -215,7 +215,7 @@ def test_compaction_keeps_days_apart_before_there_is_a_retention(new_gateway, la
     gateway.start()
     wait_for(lambda: list(lake.path.glob("*-merged.parquet")) and len(lake.open().file_uris()) < 18)
     gateway.add_table("meal", SCHEMA, retention="9588h")
-    await_pass(gateway)
+    await_pass(gateway, "old")
     assert lake.ids() == list(range(395, 400))
 
 
