@@ -44,7 +44,7 @@ need_node() {
 need_micromamba() {
     PATH=$PATH:$cache/bin
     command -v micromamba >/dev/null && return
-    echo "micromamba is needed to fetch MinIO from conda-forge: see https://mamba.readthedocs.io" >&2
+    echo "micromamba is needed to fetch MinIO, OpenTofu, Helm and Kubernetes from conda-forge: see https://mamba.readthedocs.io" >&2
     return 1
 }
 

@@ -5,33 +5,18 @@ import time
 import uuid
 from datetime import UTC, datetime, timedelta
 
-import jwt
 import pytest
 from azure.storage.blob import generate_container_sas
 
+from support.identities import ROLE, entra, s3, secure_azure, session  # noqa: F401
 from support.store_tool import StoreError
-from support.stores import AZURE_ACCOUNT, AZURE_KEY, S3_KEYS, AzureStore, azurite_server, fetch
-from support.stub import Stub, make_certificate, refusing_url
+from support.stores import AZURE_ACCOUNT, AZURE_KEY, S3_KEYS, fetch
+from support.stub import Stub, refusing_url
 
 pytest_plugins = ["support.stores", "support.store_tool"]
 
 NO_KEYS = dict.fromkeys(S3_KEYS)
-ROLE = "arn:aws:iam::123456789012:role/landfall"
 A_MONTH_ON_MS = int(time.time() + 30 * 86400) * 1000
-
-
-@pytest.fixture
-def s3(new_store):
-    return new_store("s3")
-
-
-@pytest.fixture
-def session(s3):
-    """Temporary keys that MinIO issued, so it checks the session token too."""
-    keys = s3.connect("sts").assume_role(RoleArn=ROLE, RoleSessionName="test", DurationSeconds=900)[
-        "Credentials"
-    ]
-    return keys | {"Token": keys["SessionToken"], "Expiration": keys["Expiration"].isoformat()}
 
 
 def assert_writes(tool, store):
@@ -137,29 +122,6 @@ def test_azure_takes_a_sas_and_never_gives_it_away(new_store, open_store):
     assert tool.put(key) == "existed"
     with pytest.raises(StoreError, match="^unsupported"):
         tool.call("sign", key=key, expires_ms=A_MONTH_ON_MS)
-
-
-@pytest.fixture(scope="module")
-def secure_azure(tmp_path_factory):
-    """Azurite takes tokens over HTTPS only. It checks their claims, but not their signatures."""
-    folder = tmp_path_factory.mktemp("azurite")
-    certificate = make_certificate(folder)
-    with azurite_server(folder) as server:
-        yield AzureStore(server, "secure", certificate)
-
-
-@pytest.fixture
-def entra():
-    now = int(time.time())
-    claims = {
-        "iss": "https://sts.windows.net/tenant/",
-        "aud": "https://storage.azure.com",
-        "oid": "app",
-        "tid": "tenant",
-    }
-    token = jwt.encode(claims | {"iat": now - 60, "nbf": now - 60, "exp": now + 3600}, "unchecked" * 4)
-    with Stub(lambda _: (200, {}, {"access_token": token, "expires_on": str(now + 3600)})) as service:
-        yield service
 
 
 APPLICATION = {

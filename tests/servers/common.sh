@@ -5,6 +5,11 @@ set -euo pipefail
 
 cache=${LANDFALL_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/landfall-tests}
 
+# For a tool that might call home: a proxy that is not there, for every address but loopback.
+# shellcheck disable=SC2034
+offline=(HTTP_PROXY=http://127.0.0.1:0 HTTPS_PROXY=http://127.0.0.1:0 NO_PROXY=127.0.0.1
+    AWS_EC2_METADATA_DISABLED=true)
+
 serve() {
     home=$cache/$1
     case ${2:-} in
