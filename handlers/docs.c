@@ -31,12 +31,12 @@ bool handle_docs(struct request *request, struct error *err)
     bool is_local = request->app->gateway->settings->swagger_ui;
     const char *page = EMBEDDED(docs_page).ptr, *place = strstr(page, marker);
     const char *tags =
-        is_local ? TAGS("/docs/", "", "") : TAGS(RELEASE, PINNED(STYLE_HASH), PINNED(SCRIPT_HASH));
+        is_local ? TAGS("./docs/", "", "") : TAGS(RELEASE, PINNED(STYLE_HASH), PINNED(SCRIPT_HASH));
     const char *html =
         arena_printf(&request->arena, "%.*s%s%s", (int)(place - page), page, tags, place + strlen(marker));
     reply_header(request, "Content-Security-Policy", is_local ? POLICY("") : POLICY(" " RELEASE));
     reply_header(request, "Referrer-Policy", "no-referrer");
-    return reply_bytes(request, 200, "text/html; charset=utf-8", slice_of(html));
+    return reply_page(request, slice_of(html));
 }
 
 static bool serve_local_copy(struct request *request, const char *folder, const char *type, struct error *err)

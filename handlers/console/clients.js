@@ -1,5 +1,6 @@
-import { registerView } from "./shell.js";
-import { badge, card, el, muted, notice, secondsUntil, table, when } from "./ui.js";
+import { el } from "./dom.js";
+import { deliveryBadge, every } from "./traffic.js";
+import { badge, card, duration, muted, notice, secondsUntil, table, when } from "./ui.js";
 
 const SOON_SECONDS = 14 * 86400;
 const secondsLeft = (key) => (key.expires ? secondsUntil(key.expires) : Infinity);
@@ -10,21 +11,52 @@ function keyBadge(key) {
   return secondsLeft(key) < SOON_SECONDS ? badge("warn", "Expires soon") : badge("good", "Active");
 }
 
-/** A key that ends is no cause for alarm if the client has one that lasts longer. */
+/** The first time to come in which no key works, and after which one does: {before, after}, or null. */
+function nextGap(keys) {
+  const secondsToStart = (key) => (key.not_before ? secondsUntil(key.not_before) : -Infinity);
+  const lasting = keys.filter((key) => secondsLeft(key) > Math.max(0, secondsToStart(key)));
+  let before;
+  for (const key of lasting.sort((a, b) => secondsToStart(a) - secondsToStart(b) || 0)) {
+    const isCovered = before ? !(Date.parse(key.not_before) > Date.parse(before.expires)) : secondsToStart(key) <= 0;
+    if (!isCovered) return { before, after: key };
+    if (!before || secondsLeft(key) > secondsLeft(before)) before = key;
+  }
+  return null;
+}
+
+function gapNotice(link, { before, after }) {
+  const starts = [el("code", after.id), " starts ", when(after.not_before), "."];
+  if (!before) return notice("warn", link, " has no key that works now: ", starts);
+  const length = duration((Date.parse(after.not_before) - Date.parse(before.expires)) / 1000);
+  const ends = [el("code", before.id), " expires ", when(before.expires)];
+  return notice("warn", link, ` will have no key for ${length}: `, ends, ", and ", starts);
+}
+
+/** A key that ends is no cause for alarm if another has taken over by then. */
 export function keyWarnings(clients) {
   return clients.map(({ client, keys }) => {
+    const link = () => el("a", { href: "#/clients" }, client);
+    const gap = nextGap(keys);
     const last = [...keys].sort((a, b) => secondsLeft(a) - secondsLeft(b) || 0).at(-1);
-    if (!last || Math.abs(secondsLeft(last)) >= SOON_SECONDS) return null;
-    const verb = secondsLeft(last) > 0 ? " expires " : " expired ";
-    return notice(
-      "warn",
-      "The last key of ",
-      el("a", { href: "#/clients" }, client),
-      verb,
-      when(last.expires),
-      ".",
-    );
+    const verb = last && secondsLeft(last) > 0 ? " expires " : " expired ";
+    const endsSoon = last && Math.abs(secondsLeft(last)) < SOON_SECONDS;
+    return [
+      gap && gapNotice(link(), gap),
+      endsSoon && notice("warn", "The last key of ", link(), verb, when(last.expires), "."),
+    ];
   });
+}
+
+function scheduleCard(clients) {
+  const rows = clients.flatMap(({ client, expected }) => expected.map((each) => ({ client, ...each })));
+  const columns = [
+    { title: "Client", cell: (row) => el("span.name", row.client) },
+    { title: "Table", cell: (row) => row.table ?? muted("Any") },
+    { title: "Expected", cell: (row) => every(row.every_seconds) },
+    { title: "State", cell: (row) => deliveryBadge({ ...row, expect_every_seconds: row.every_seconds }) },
+    { title: "Last delivery", cell: (row) => when(row.last_delivery) },
+  ];
+  return rows.length > 0 && card("Expected deliveries", table(columns, rows));
 }
 
 function rights({ admin, grants }) {
@@ -54,7 +86,11 @@ function render({ overview }) {
     { title: "Expires", cell: ({ key }) => key && when(key.expires) },
     { title: "Last used", cell: ({ key }) => key && when(key.last_used) },
   ];
-  return card(overview.admin ? "Clients and their keys" : "Your keys", table(columns, rows));
+  return [
+    keyWarnings(overview.clients),
+    card(overview.admin ? "Clients and their keys" : "Your keys", table(columns, rows)),
+    scheduleCard(overview.clients),
+  ];
 }
 
-registerView({ id: "clients", rank: 5, title: "Clients", live: true, render });
+export const clientsView = { id: "clients", title: "Clients", render };

@@ -1,134 +1,169 @@
 // What is published to CKAN: the list, each dataset's log, and the form that registers or edits one.
+import { action } from "./action.js";
 import { api, url } from "./api.js";
-import { registerView } from "./shell.js";
-import { action, badge, card, count, el, empty, field, fill, load, notice, select, table, when } from "./ui.js";
+import { el } from "./dom.js";
+import { form } from "./form.js";
+import { amended, go } from "./shell.js";
+import { badge, button, capital, card, count, empty, muted, notice, panel, table, when, wrap } from "./ui.js";
 
-const POLL_MS = 1000;
+const [USUAL_ATTEMPTS, MAX_ATTEMPTS] = [20, 1000];
 const STATUSES = {
-  current: ["good", "Published"],
-  pending: ["plain", "Pending"],
-  failing: ["bad", "Failing"],
-  removing: ["warn", "Being removed"],
+  current: { tone: "good", text: "Published" },
+  pending: { tone: "plain", text: "Pending", pollMs: 1000 },
+  failing: { tone: "bad", text: "Failing", pollMs: 3000 },
+  removing: { tone: "warn", text: "Being removed", pollMs: 3000 },
 };
 const ORIGINS = { landed: "landed table", source: "SQL source" };
 const ACCESS_LEVELS = ["public", "restricted public", "non-public"].map((level) => [level, level]);
 
-// Each row of the form is a list of [field, label, hint].
+// Each row of the form is a list of [field, label, attributes].
 const FORM_ROWS = [
-  [["title", "Title", "The table's name"], ["name", "Name in the address", "From the table's name"], ["owner_org", "Organisation"]],
-  [["notes", "Description"]],
-  [["contact_name", "Contact name"], ["contact_email", "Contact e-mail"], ["tag_string", "Tags", "With commas between"]],
-  [["accesslevel", "Access level"], ["rights", "Rights"], ["license_id", "Licence", "Such as cc-by"]],
-  [["accrualperiodicity", "Update frequency", "Such as R/P1D"], ["columns", "Columns", "All declared, or names with commas"]],
+  [
+    ["title", "Title", { placeholder: "The table's name" }],
+    ["name", "Name in the address", { placeholder: "From the table's name" }],
+    ["owner_org", "Organisation"],
+  ],
+  [["notes", "Description", { rows: 3 }]],
+  [
+    ["contact_name", "Contact name"],
+    ["contact_email", "Contact e-mail"],
+    ["tag_string", "Tags", { placeholder: "With commas between" }],
+  ],
+  [
+    ["accesslevel", "Access level", { options: ACCESS_LEVELS }],
+    ["rights", "Rights"],
+    ["license_id", "Licence", { placeholder: "Such as cc-by" }],
+  ],
+  [
+    ["accrualperiodicity", "Update frequency", { placeholder: "Such as R/P1D" }],
+    ["columns", "Columns", { placeholder: "All declared, or names with commas" }],
+  ],
 ];
+const BLANK = { ...Object.fromEntries(FORM_ROWS.flat().map(([name]) => [name, ""])), accesslevel: "public" };
 
-const pathOf = (dataset) => url`/api/_datasets/${dataset.table_name}`;
+const pathOf = (name) => url`api/_datasets/${name}`;
 
-function control(name, hint, value) {
-  if (name === "accesslevel") return select(ACCESS_LEVELS, value);
-  if (name === "notes") return el("textarea", { rows: 3 }, value);
-  return el("input", { value: [value].flat().join(", "), placeholder: hint });
+/** A poll leaves the SQL source alone, which is asked for the choices. */
+async function load({ query, data }, isPoll) {
+  const limit = query.all ? MAX_ATTEMPTS : USUAL_ATTEMPTS;
+  const [list, log] = await Promise.all([
+    api("api/_datasets", { query: { choices: String(!(isPoll && data)) } }),
+    query.log && api(`${pathOf(query.log)}/log`, { query: { limit } }),
+  ]);
+  return { ...(isPoll && data), ...list, log: log && { name: query.log, ...log } };
 }
 
-/** Names the version that the form began from, so that it undoes nobody else's edit or removal. */
-function formCard(choices, dataset, refresh) {
+const fields = (draft) =>
+  FORM_ROWS.map((row) => (row.length > 1 ? el("div.row.fields", row.map((each) => draft.field(...each))) : draft.field(...row[0])));
+
+function registerCard(page, choices) {
+  const draft = form(page, "register", { ...BLANK, table_name: "" });
   const options = choices.map((choice) => [choice.table_name, `${choice.table_name} (${ORIGINS[choice.origin]})`]);
-  const chooser = select([["", "Choose…"], ...options], "");
-  chooser.required = true;
-  const inputs = [];
-  const entry = ([name, label, hint]) => {
-    const input = control(name, hint, dataset?.[name]);
-    inputs.push({ name, input, before: input.value });
-    return field(label, input);
-  };
-  const result = el("div.stack", { role: "status" });
-  async function save() {
-    const changed = inputs.filter(({ input, before }) => !dataset || input.value !== before);
-    const body = Object.fromEntries(changed.map(({ name, input }) => [name, input.value]));
-    body.version = dataset?.version ?? 0;
-    await api(pathOf(dataset ?? { table_name: chooser.value }), { method: "PUT", body });
-    refresh();
-  }
-  const onsubmit = (event) => {
-    event.preventDefault();
-    load(result, save);
+  const save = async () => {
+    const { table_name: name, ...values } = draft.values;
+    await api(pathOf(name), { method: "PUT", body: { ...values, version: 0 } });
+    draft.reset();
   };
   return card(
-    dataset ? `Edit ${dataset.table_name}` : "Register a dataset",
-    el(
-      "form.stack",
-      { onsubmit },
-      !dataset && el("div.row", field("Table", chooser)),
-      FORM_ROWS.map((row) => (row.length > 1 ? el("div.row", row.map(entry)) : entry(row[0]))),
-      el("div.row", el("button.primary", dataset ? "Save" : "Publish")),
-      result,
+    "Register a dataset",
+    draft.element(
+      save,
+      { changes: true },
+      el("div.row.fields", draft.field("table_name", "Table", { options: [["", "Choose…"], ...options], required: true })),
+      fields(draft),
+      el("div.row", el("button.primary", "Publish")),
     ),
   );
 }
 
-async function logCard(dataset) {
-  const { attempts } = await api(`${pathOf(dataset)}/log`);
+/** It names the version that it began from, so that it undoes nobody else's edit or removal. */
+function editPanel(page, name) {
+  const dataset = page.data.datasets.find((each) => each.table_name === name && each.status !== "removing");
+  const draft = form(page, `edit ${name}`, dataset && { ...dataset, columns: dataset.columns.join(", ") });
+  const close = () => (draft.reset(), go(amended(page, { edit: null })));
+  const title = [`Edit ${name}`, button("button", "Cancel", close)];
+  if (!draft.base.table_name) return panel(title, notice("warn", "This dataset has been removed."));
+  const save = async () => {
+    try {
+      await api(pathOf(name), { method: "PUT", body: { ...draft.changes, version: draft.base.version } });
+      if (location.hash.includes("edit=")) close();
+      else draft.reset();
+    } catch (error) {
+      if (error.status === 409) page.state.outdated = draft.base;
+      throw error;
+    }
+  };
+  // Once it has been refused for that, the other edit shows beneath this one, which may then be saved.
+  if (dataset && page.state.outdated === draft.base && dataset.version !== draft.base.version) draft.rebase();
+  return panel(title, draft.element(save, { changes: true }, fields(draft), el("div.row", el("button.primary", "Save"))));
+}
+
+function logPanel(page, { name, attempts }) {
   const columns = [
     { title: "When", cell: (attempt) => when(attempt.time) },
     { title: "Outcome", cell: (attempt) => badge(attempt.message ? "bad" : "good", attempt.outcome) },
     { title: "Rows", number: true, cell: (attempt) => attempt.rows !== null && count(attempt.rows) },
-    { title: "Message", cell: (attempt) => el("span.wrap", attempt.message) },
+    { title: "Message", cell: (attempt) => wrap(attempt.message) },
   ];
-  return card(`Attempts for ${dataset.table_name}`, table(columns, attempts));
-}
-
-function removalCard(dataset, refresh) {
-  const result = el("div.stack", { role: "status" });
-  const remove = () => api(pathOf(dataset), { method: "DELETE" }).then(refresh);
-  return card(
-    `Remove ${dataset.table_name}?`,
-    el("p", "Its extracts and its resource are deleted, which ends its links. The package stays on the portal."),
-    el("div.row", action("button.danger", "Remove the dataset", result, remove)),
-    result,
+  const all = el("a.button", { href: amended(page, { all: "yes" }) }, "Show older attempts");
+  return panel(
+    [`Attempts for ${name}`, button("button", "Close", () => go(amended(page, { log: null, all: null })))],
+    table(columns, attempts),
+    attempts.length === USUAL_ATTEMPTS && !page.query.all && el("div.row", all),
   );
 }
 
-/** The list follows pending runs by itself, so that the form beside it keeps what has been typed. */
-function listCard({ portal, datasets }, detail, refresh) {
-  const list = el("div");
-  let timer;
-  const reload = async () => draw((await api("/api/_datasets?choices=false")).datasets);
-  const run = (dataset) => api(`${pathOf(dataset)}/run`, { method: "POST" }).then(reload);
-  const buttons = (dataset) => [
-    action("button", "Run now", detail, () => run(dataset)),
-    action("button", "Log", detail, () => logCard(dataset)),
-    action("button", "Edit", detail, () => formCard([], dataset, refresh)),
-    action("button", "Remove", detail, () => removalCard(dataset, refresh)),
-  ];
+function listCard(page) {
+  const { portal, datasets } = page.data;
+  const changing = action(page, "change");
+  const buttons = ({ table_name: name, status }) => {
+    const open = (key) => () => go(amended(page, { [key]: name }));
+    const call = (method, path) => () => api(path, { method });
+    const ask = {
+      question: `Remove ${name}?`,
+      details: el("p", "Its extracts and its resource are deleted, which ends its links. The package stays on the portal."),
+      answer: "Remove the dataset",
+    };
+    return [
+      changing.button("button", "Run now", call("POST", `${pathOf(name)}/run`), { changes: true }),
+      button("button", "Log", open("log")),
+      status !== "removing" && button("button", "Edit", open("edit"), { key: "edit" }),
+      changing.button("button.danger", "Remove", call("DELETE", pathOf(name)), { ask, changes: true }),
+    ];
+  };
   const link = (dataset) => el("a", { href: `${portal}/dataset/${dataset.package_id}`, rel: "noreferrer" }, dataset.title);
   const columns = [
-    { title: "Table", cell: (dataset) => dataset.table_name },
-    { title: "On the portal", cell: (dataset) => (dataset.package_id ? link(dataset) : dataset.title) },
-    { title: "Status", cell: (dataset) => badge(...STATUSES[dataset.status]) },
-    { title: "Last attempt", cell: ({ last_attempt: last }) => [when(last?.time), last?.message && el("div.wrap", last.message)] },
-    { title: "Actions", cell: (dataset) => el("div.row.tight", buttons(dataset)) },
+    { title: "Dataset", cell: (each) => wrap(each.package_id ? link(each) : each.title, el("div.muted", each.table_name)) },
+    { title: "Access level", cell: (each) => capital(each.accesslevel) },
+    { title: "Columns", cell: (each) => el("span.words", each.columns.join(", ") || muted("All declared")) },
+    { title: "Status", cell: ({ status }) => badge(STATUSES[status].tone, STATUSES[status].text) },
+    { title: "Last attempt", cell: ({ last_attempt: last }) => [when(last?.time), last?.message && wrap(last.message)] },
+    { title: "Actions", cell: (each) => el("div.row.tight", buttons(each)) },
   ];
-  function draw(rows) {
-    fill(list, table(columns, rows, "No dataset is registered."));
-    clearTimeout(timer);
-    if (rows.some((dataset) => dataset.status === "pending"))
-      timer = setTimeout(() => list.isConnected && reload().catch((error) => fill(list, notice("bad", error.message))), POLL_MS);
-  }
-  draw(datasets);
-  return card("Datasets", list);
+  const rows = datasets.map((each) => ({ ...each, id: each.table_name }));
+  return card("Datasets", changing.outcome(), table(columns, rows, "No dataset is registered."));
 }
 
-async function render({ refresh }) {
-  const state = await api("/api/_datasets");
-  if (!state.portal) return empty("Publishing is not set up. Add ", el("code", "publish"), " to landfall.json.");
-  const free = state.choices.filter((choice) => state.datasets.every((each) => each.table_name !== choice.table_name));
-  const detail = el("div.stack");
+function render(page) {
+  const { data, query, state } = page;
+  if (!data.portal) return empty("Publishing is not set up. Add ", el("code", "publish"), " to landfall.json.");
+  const free = data.choices.filter((choice) => data.datasets.every((each) => each.table_name !== choice.table_name));
+  // A form opens only on data that was loaded for it, and then stays through other loads.
+  if (page.isCurrent) state.editing = query.edit;
   return [
-    state.source_error && notice("warn", `The SQL source cannot be listed: ${state.source_error}`),
-    listCard(state, detail, refresh),
-    detail,
-    free.length > 0 && formCard(free, null, refresh),
+    data.source_error && notice("warn", `The SQL source cannot be listed: ${data.source_error}`),
+    listCard(page),
+    query.edit && query.edit === state.editing && editPanel(page, query.edit),
+    query.log && data.log?.name === query.log && logPanel(page, data.log),
+    free.length > 0 && registerCard(page, free),
   ];
 }
 
-registerView({ id: "datasets", rank: 7, title: "Publishing", shown: (overview) => overview.admin, render });
+export const datasetsView = {
+  id: "datasets",
+  title: "Publishing",
+  shown: (overview) => overview.admin,
+  load,
+  pollMs: ({ datasets }) => Math.min(...datasets.map(({ status }) => STATUSES[status].pollMs ?? Infinity)),
+  render,
+};

@@ -1,18 +1,19 @@
 import { url } from "./api.js";
 import { keyWarnings } from "./clients.js";
-import { sinkWarnings } from "./sinks.js";
-import { registerView } from "./shell.js";
+import { el } from "./dom.js";
+import { checkSinks, sinkWarnings } from "./sinks.js";
 import {
   byDay,
   byMonth,
   charts,
   deliveryBadge,
+  lateNotices,
   measureColumns,
   overdueNotice,
   sparkline,
   tiles,
 } from "./traffic.js";
-import { card, el, later, notice, table, when } from "./ui.js";
+import { card, notice, table, when } from "./ui.js";
 
 function tableList(overview) {
   const rows = overview.tables.map((each) => ({ ...byMonth(overview, [each]).at(-1), table: each }));
@@ -29,17 +30,18 @@ function tableList(overview) {
   return card("Tables this month", table(columns, rows, advice));
 }
 
-function render({ overview }) {
+function render({ overview, data }) {
   const months = byMonth(overview, overview.tables);
   return [
     !overview.events && notice("warn", "Usage events are turned off, so new traffic is not counted here."),
     overview.tables.filter((each) => each.overdue).map(overdueNotice),
+    lateNotices(overview.clients),
     keyWarnings(overview.clients),
-    later(sinkWarnings),
+    data && sinkWarnings(data),
     tiles(months),
     charts(months, byDay(overview, overview.tables)),
     tableList(overview),
   ];
 }
 
-registerView({ id: "overview", rank: 1, title: "Overview", live: true, counted: true, render });
+export const overviewView = { id: "overview", title: "Overview", counted: true, early: true, load: checkSinks, render };

@@ -1,6 +1,10 @@
 import { api } from "./api.js";
-import { registerView } from "./shell.js";
-import { badge, card, count, el, empty, facts, notice, table, when } from "./ui.js";
+import { el } from "./dom.js";
+import { amended } from "./shell.js";
+import { badge, card, count, empty, facts, muted, notice, table, when } from "./ui.js";
+
+const USUAL_SPANS = 25;
+const MAX_SPANS = 100_000;
 
 function stateBadge(pull) {
   if (pull.error || pull.failed) return badge("bad", "Failing");
@@ -8,8 +12,10 @@ function stateBadge(pull) {
   return pull.missing ? badge("warn", "Behind") : badge("good", "Up to date");
 }
 
-function pullCard(pull) {
-  const unfinished = [...pull.failures, ...pull.gaps];
+function pullCard(page, pull) {
+  const unfinished = [...pull.failures, ...pull.gaps].sort((a, b) => b.start.localeCompare(a.start));
+  const total = pull.failed + pull.gap_count;
+  const showAll = el("a.button", { href: amended(page, { all: "yes" }) }, `Show all ${count(total)}`);
   const columns = [
     { title: "From", cell: (span) => span.start },
     { title: "To", cell: (span) => span.end },
@@ -29,21 +35,21 @@ function pullCard(pull) {
       ["Rows", `${count(pull.rows)} landed, ${count(pull.rejected)} refused`],
     ]),
     unfinished.length > 0 && table(columns, unfinished),
+    total > unfinished.length &&
+      el("div.row", muted(`These are the newest ${count(unfinished.length)}.`), !page.query.all && showAll),
   );
 }
 
-async function render() {
-  const { pulls } = await api("/api/_pulls");
-  return pulls.length
-    ? pulls.map(pullCard)
+function render(page) {
+  return page.data.pulls.length
+    ? page.data.pulls.map((pull) => pullCard(page, pull))
     : empty("No pull jobs. Add them under ", el("code", "pulls"), " in landfall.json.");
 }
 
-registerView({
+export const pullsView = {
   id: "pulls",
-  rank: 6,
   title: "Pulls",
   shown: (overview) => overview.admin,
-  live: true,
+  load: ({ query }) => api("api/_pulls", { query: { limit: query.all ? MAX_SPANS : USUAL_SPANS } }),
   render,
-});
+};

@@ -1,208 +1,121 @@
-import { api, url } from "./api.js";
-import { errorTable, pointer, tableChooser, writableTables } from "./records.js";
-import { registerView } from "./shell.js";
+import { api, url, withoutEmpty } from "./api.js";
+import { el } from "./dom.js";
+import { filters, pager } from "./form.js";
+import { ERRORS_A_PAGE, clientFilter, ofOneTable, pointer, tableChooser, writableTables } from "./records.js";
+import { rejectDialog, stateBadge } from "./reject.js";
+import { bodies, replayButtons, replayOutcome } from "./replay.js";
+import { amended, go } from "./shell.js";
 import { bar } from "./traffic.js";
-import {
-  action,
-  badge,
-  bytes,
-  card,
-  count,
-  el,
-  facts,
-  fill,
-  later,
-  load,
-  muted,
-  notice,
-  plural,
-  table,
-  when,
-} from "./ui.js";
+import { button, bytes, card, count, exactTime, muted, notice, table, when, wrap } from "./ui.js";
 
 const PAGE_SIZE = 25;
+const [USUAL_CAUSES, MAX_CAUSES] = [8, 1000];
+const INDEXING_POLL_MS = 2000;
+const STATES = [["", "Any"], ["waiting", "Not replayed"], ["replayed", "Replayed"]];
 
-const readReject = (page, id) => api(url`/api/${page.name}/rejects/${id}`);
-
-function replaySummary(outcome, isTrial) {
-  const parts = [
-    `${count(outcome.landed)} ${isTrial ? "would land" : "landed"} (${plural(outcome.records, "record")})`,
-    outcome.still_invalid && `${count(outcome.still_invalid)} still invalid`,
-    outcome.already_replayed && `${count(outcome.already_replayed)} replayed before`,
-    outcome.failed && `${count(outcome.failed)} failed`,
-  ];
-  const tone = outcome.failed ? "bad" : outcome.still_invalid ? "warn" : "good";
-  return notice(tone, `${parts.filter(Boolean).join(", ")}.`);
+function load({ parts: [name], query: { id, cause, client, state, since, until, cursor, causes } }) {
+  const sizes = { limit: PAGE_SIZE, max_causes: causes ? MAX_CAUSES : USUAL_CAUSES };
+  return api(url`api/${name}/rejects`, { query: { id, cause, client, state, since, until, cursor, ...sizes } });
 }
 
-/** `choice` is {ids} or {all}. */
-function replayControls(page, label, choice) {
-  if (!page.mayReplay) return null;
-  const result = el("div.stack", { role: "status" });
-  const replay = async (isTrial) => {
-    const body = { ...choice, dry_run: isTrial };
-    const outcome = await api(url`/api/${page.name}/rejects/replay`, { method: "POST", body });
-    if (!isTrial) markReplayed(page, outcome.results);
-    return replaySummary(outcome, isTrial);
+const inWords = (error) => [error.pointer && [pointer(error.pointer), " "], error.message];
+
+function reasonOf({ errors, detail }) {
+  if (!errors?.length) return detail;
+  const others = `${errors.length === ERRORS_A_PAGE ? "at least " : ""}${errors.length - 1}`;
+  return [inWords(errors[0]), errors.length > 1 && `, and ${others} more`];
+}
+
+/** Just what the list has counted: nothing that is refused from now on. */
+function listedChoice({ parts: [name], query: { id, cause, client, since, until }, data, source }) {
+  const newest = data.rejects[0];
+  const bound = new Date(Date.parse(newest.time) + 1).toISOString();
+  const reason = data.causes.find((each) => each.id === cause) ?? newest.errors?.[0] ?? { message: newest.detail };
+  return {
+    name,
+    place: source,
+    total: data.waiting,
+    selection: id ? { ids: [newest.id] } : withoutEmpty({ cause, client, since, until: bound, state: "waiting" }),
+    scope: [
+      id && ["Id", el("code", newest.id)],
+      ["Reason", cause || id ? inWords(reason) : el("strong", "Every reason")],
+      ["Client", id ? newest.client : client || el("strong", "Every client")],
+      since && ["From", exactTime(since)],
+      until && ["Before", exactTime(until)],
+    ],
   };
-  const buttons = [
-    action("button.primary", label, result, () => replay(false)),
-    action("button", "Dry run", result, () => replay(true)),
-  ];
-  return [el("div.row", buttons), result];
 }
 
-function markReplayed(page, results) {
-  const landed = new Set(results.filter((each) => each.outcome === "landed").map((each) => each.id));
-  for (const reject of page.rejects) reject.replayed ||= landed.has(reject.id);
-  drawList(page);
-}
-
-async function openReject(page, id) {
-  const reject = await readReject(page, id);
-  const about = facts([
-    ["Id", el("code", reject.id)],
-    ["Client", reject.client],
-    ["Received", reject.time],
-    ["Schema version", reject.schema_version],
-    ["Content type", reject.content_type ?? "None"],
-    ["Size", bytes(reject.bytes)],
-  ]);
-  return [
-    about,
-    notice("bad", reject.detail),
-    errorTable(reject.errors),
-    el("pre", { tabindex: 0, role: "region", "aria-label": "Body" }, reject.body),
-    reject.truncated && notice("plain", "Only the start of the body is shown."),
-    replayControls(page, "Replay", { ids: [id] }),
-  ];
-}
-
-function showReject(page, id) {
-  const content = el("div.stack");
-  const close = el("button", { onclick: () => page.dialog.close() }, "Close");
-  fill(page.dialog, card(["Refused body", close], content)).showModal();
-  load(content, () => openReject(page, id));
-}
-
-function stateBadge(reject) {
-  if (reject.replayed) return badge("good", "Replayed");
-  return reject.zone === "bad_files" ? badge("bad", "Unreadable") : badge("warn", "Invalid");
-}
-
-function reasonOf(reject) {
-  const [first, ...others] = reject.errors ?? [];
-  if (!first) return reject.detail;
-  return [
-    first.pointer && [pointer(first.pointer), " "],
-    first.message,
-    others.length > 0 && `, and ${others.length} more`,
-  ];
-}
-
-function drawList(page) {
-  const opener = (reject) => el("button", { onclick: () => showReject(page, reject.id) }, "Open");
+function bodiesCard(page) {
+  const { data, query, overview } = page;
+  const open = (reject) => button("button", "Open", () => go(amended(page, { open: reject.id })));
   const columns = [
     { title: "Received", cell: (reject) => when(reject.time) },
-    { title: "Client", cell: (reject) => reject.client },
+    overview.admin && { title: "Client", cell: (reject) => reject.client },
     { title: "State", cell: stateBadge },
-    { title: "Reason", cell: (reject) => el("span.wrap", reasonOf(reject)) },
+    { title: "Reason", cell: (reject) => wrap(reasonOf(reject)) },
     { title: "Size", number: true, cell: (reject) => bytes(reject.bytes) },
-    { title: "Body", number: true, cell: opener },
+    { title: "Body", number: true, cell: open },
   ];
-  fill(page.list, table(columns, page.rejects));
-}
-
-const readPage = (page, cursor = "") =>
-  api(url`/api/${page.name}/rejects?limit=${PAGE_SIZE}&cursor=${cursor}`);
-
-/** The two sources of bodies. Each gives {rejects, more}, where more() gives the next such, if there is one. */
-function allBodies(page, { rejects, next }) {
-  return { rejects, more: next && (async () => allBodies(page, await readPage(page, next))) };
-}
-
-async function bodiesOf(page, ids) {
-  const rejects = await Promise.all(ids.slice(0, PAGE_SIZE).map((id) => readReject(page, id)));
-  return { rejects, more: ids.length > PAGE_SIZE && (() => bodiesOf(page, ids.slice(PAGE_SIZE))) };
-}
-
-function bodiesCard(whole, title, replayLabel, choice, first) {
-  const page = { ...whole, rejects: [], list: el("div") };
-  const footer = el("div.row");
-  const add = ({ rejects, more }) => {
-    page.rejects.push(...rejects);
-    drawList(page);
-    return more && action("button", "Load more", footer, async () => add(await more()));
-  };
-  return card(title, replayControls(page, replayLabel, choice), page.list, fill(footer, add(first)));
-}
-
-/** A cause counts all its bodies, and names only the newest. */
-async function bodiesFor(page, cause) {
-  if (!cause)
-    return bodiesCard(
-      page,
-      "Refused bodies",
-      "Replay all",
-      { all: true },
-      allBodies(page, await readPage(page)),
-    );
-  const { ids } = cause;
-  const label = `Replay ${cause.count > ids.length ? "the newest" : "these"} ${ids.length}`;
-  return bodiesCard(page, "Bodies refused for this reason", label, { ids }, await bodiesOf(page, ids));
-}
-
-function causesCard(causes, onchoose) {
-  let chosen;
-  const choose = (cause) => {
-    chosen = chosen === cause ? null : cause;
-    buttons.forEach((button, i) => button.setAttribute("aria-pressed", causes[i] === chosen));
-    onchoose(chosen);
-  };
-  const buttons = causes.map((cause) =>
-    el(
-      "button.cause",
-      { "aria-pressed": "false", onclick: () => choose(cause) },
-      el("span.wrap", cause.pointer && [pointer(cause.pointer), " "], cause.message),
-      el("span", bar(cause.count / causes[0].count, "width")),
-      el("strong", count(cause.count)),
-    ),
+  const mayReplay = overview.admin && data.waiting > 0 && data.rejects.length > 0 && !query.cursor;
+  const everyReason = el("a.button", { href: amended(page, { cause: null, cursor: null }) }, "Every reason");
+  return card(
+    [
+      query.cause ? "Bodies refused for this reason" : "Refused bodies",
+      muted(`${bodies(data.count)}, ${count(data.waiting)} not replayed`),
+      query.cause && everyReason,
+    ],
+    mayReplay && replayButtons(page, listedChoice(page), `Replay ${bodies(data.waiting)}…`),
+    !query.open && replayOutcome(page, page.source),
+    table(columns, data.rejects, "No refused body matches."),
+    pager(page, data.next),
   );
-  return card(["Commonest reasons", muted("Choose one to see its bodies")], el("div", buttons));
 }
 
-async function rejectsOf(name, mayReplay) {
-  const page = { name, mayReplay, dialog: el("dialog", { "aria-label": "Refused body" }) };
-  const { rejects, causes, complete } = await readPage(page);
-  const partial = !complete && notice("warn", "The quarantine is still being read. Refresh for the rest.");
-  if (!rejects.length) return partial || notice("good", `Nothing refused is kept for ${name}.`);
-  const bodies = later(() => bodiesFor(page));
-  const onchoose = (cause) => load(bodies, () => bodiesFor(page, cause));
-  return [partial, causes.length > 0 && causesCard(causes, onchoose), bodies, page.dialog];
-}
-
-function mostRejected(overview, names) {
-  const rejected = (each) => each.months.reduce((sum, month) => sum + month.rejected, 0);
-  const tables = overview.tables.filter((each) => names.includes(each.name));
-  return tables.reduce((most, each) => (rejected(each) > rejected(most) ? each : most)).name;
-}
-
-function render({ overview, parts }) {
-  const names = writableTables(overview);
-  const slot = el("div.stack");
-  const open = (name) => {
-    history.replaceState(null, "", url`#/rejects/${name}`);
-    load(slot, () => rejectsOf(name, overview.admin));
+function causesCard(page) {
+  const { causes, cause_count: total } = page.data;
+  const choice = (cause) => {
+    const isChosen = cause.id === page.query.cause;
+    const choose = () => go(amended(page, { cause: !isChosen && cause.id, cursor: null }));
+    const content = [wrap(inWords(cause)), el("span", bar(cause.count / causes[0].count, "width")), el("strong", count(cause.count))];
+    return button("button.cause", content, choose, { key: cause.id, "aria-pressed": String(isChosen) });
   };
-  const first = names.includes(parts[0]) ? parts[0] : mostRejected(overview, names);
-  open(first);
-  return [el("div.row", tableChooser(names, first, open)), slot];
+  const rest = page.query.causes
+    ? muted(`These are the commonest of ${count(total)}. Narrow the search to see others.`)
+    : el("a.button", { href: amended(page, { causes: "all" }) }, `Show all ${count(total)} reasons`);
+  return card(
+    ["Commonest reasons", muted("Choose one to see its bodies")],
+    el("div", causes.map(choice)),
+    total > causes.length && el("div.row", rest),
+  );
 }
 
-registerView({
+function render(page) {
+  const { data, query, isCurrent } = page;
+  const listed = data?.rejects.find((reject) => reject.id === query.open);
+  return [
+    el("div.row.fields", tableChooser(page)),
+    filters(page, [["id", "Id", { placeholder: "From a reply" }], clientFilter(page.overview), ["state", "State", { options: STATES }]]),
+    data?.complete === false && notice("warn", "The quarantine is still being read, so there may be more."),
+    data?.causes.length > 0 && causesCard(page),
+    // Until the list has followed the address, no button is offered that would act on the list before.
+    isCurrent && bodiesCard(page),
+    query.open && data && rejectDialog(page, query.open, listed),
+  ];
+}
+
+function mostRefused(overview) {
+  const refused = (each) => each.months.reduce((sum, month) => sum + month.rejected + month.refused, 0);
+  return [writableTables(overview).reduce((most, each) => (refused(each) > refused(most) ? each : most)).name];
+}
+
+export const rejectsView = {
+  ...ofOneTable,
   id: "rejects",
-  rank: 2,
   title: "Rejects",
-  shown: (overview) => writableTables(overview).length,
+  defaults: mostRefused,
+  load,
+  local: ["open"],
+  pollMs: (data) => !data.complete && INDEXING_POLL_MS,
   render,
-});
+};

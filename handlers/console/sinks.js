@@ -1,31 +1,28 @@
-import { send } from "./api.js";
-import { registerView } from "./shell.js";
-import { badge, bytes, card, duration, el, facts, notice } from "./ui.js";
+import { refusal, send } from "./api.js";
+import { el } from "./dom.js";
+import { badge, bytes, capital, card, duration, facts, notice } from "./ui.js";
 
 // A failing sink makes this a 503, whose body is still the report.
-async function check() {
-  const { status, body } = await send("/api/check");
-  if (body.status !== "ok" && body.status !== "failing")
-    throw new Error(body.detail ?? `The gateway answered ${status}.`);
-  return body;
+export async function checkSinks() {
+  const reply = await send("api/check");
+  if (!["ok", "failing"].includes(reply.body?.status)) throw refusal(reply);
+  return reply.body;
 }
 
-export async function sinkWarnings() {
-  const { status, sinks, state, stopped } = await check();
-  if (!sinks) return status !== "ok" && notice("bad", "The gateway cannot land some records.");
+const otherWarnings = ({ state, stopped }) => [
+  state.map(({ error }) => notice("bad", "The state folder is failing: ", error)),
+  stopped.map(({ name, error }) => notice("bad", `The table ${name} is stopped: `, error)),
+];
+
+export function sinkWarnings(report) {
+  if (!report.sinks) return report.status !== "ok" && notice("bad", "The gateway cannot land some records.");
   const warning = (sink) =>
     notice("bad", "The sink ", el("a", { href: "#/sinks" }, sink.name), " is failing.");
-  return [
-    ...sinks.filter((sink) => !sink.ok).map(warning),
-    ...state.map(({ error }) => notice("bad", "The state folder is failing: ", error)),
-    ...stopped.map(({ name, error }) => notice("bad", `The table ${name} is stopped: `, error)),
-  ];
+  return [report.sinks.filter((sink) => !sink.ok).map(warning), otherWarnings(report)];
 }
 
 /** Each kind of sink may add facts of its own. */
-function describe([key, value]) {
-  return [key[0].toUpperCase() + key.slice(1).replaceAll("_", " "), String(value)];
-}
+const describe = ([key, value]) => [capital(key).replaceAll("_", " "), String(value)];
 
 function backlogFacts(backlog) {
   if (!backlog) return [["Backlog", "None: it is written directly"]];
@@ -37,7 +34,7 @@ function backlogFacts(backlog) {
 }
 
 function sinkCard({ name, ok, error, backlog, ...others }, overview) {
-  const tables = overview.tables.filter((each) => each.sinks.includes(name)).map((each) => each.name);
+  const tables = overview.tables.filter((each) => each.sinks?.includes(name)).map((each) => each.name);
   return card(
     [name, ok ? badge("good", "Healthy") : badge("bad", "Failing")],
     error && notice("bad", error),
@@ -49,13 +46,10 @@ function sinkCard({ name, ok, error, backlog, ...others }, overview) {
   );
 }
 
-const render = async ({ overview }) => (await check()).sinks.map((sink) => sinkCard(sink, overview));
-
-registerView({
+export const sinksView = {
   id: "sinks",
-  rank: 4,
   title: "Sinks",
   shown: (overview) => overview.admin,
-  live: true,
-  render,
-});
+  load: checkSinks,
+  render: ({ overview, data }) => [otherWarnings(data), data.sinks.map((sink) => sinkCard(sink, overview))],
+};

@@ -1,16 +1,18 @@
 import { url } from "./api.js";
-import { registerView } from "./shell.js";
-import { byDay, byMonth, charts, deliveryBadge, measureColumns, overdueNotice, tiles } from "./traffic.js";
-import { card, count, el, empty, muted, table, when } from "./ui.js";
+import { el } from "./dom.js";
+import { byDay, byMonth, charts, deliveryBadge, lateNotices, measureColumns, overdueNotice, tiles } from "./traffic.js";
+import { card, count, empty, muted, table, when } from "./ui.js";
 
 function summary(shown) {
   return el(
     "div.row",
     deliveryBadge(shown),
-    el("span", "Last delivery: ", when(shown.last_delivery)),
+    !shown.deleted && el("span", "Last delivery: ", when(shown.last_delivery)),
     shown.sinks && muted(`Lands in ${shown.sinks.join(", ")}`),
     shown.only_own && muted("Your own traffic"),
     el("span.spacer"),
+    shown.may_write && el("a.button", { href: url`#/contract/${shown.name}` }, "Read its contract"),
+    shown.may_write && el("a.button", { href: url`#/deliveries/${shown.name}` }, "See its deliveries"),
     shown.may_write && el("a.button", { href: url`#/rejects/${shown.name}` }, "See its rejects"),
     shown.may_write && el("a.button", { href: url`#/try/${shown.name}` }, "Try a record on it"),
   );
@@ -44,6 +46,7 @@ function render({ overview, parts: [name] }) {
   const months = byMonth(overview, [shown]);
   return [
     shown.overdue && overdueNotice(shown),
+    lateNotices(overview.clients, name),
     summary(shown),
     tiles(months),
     charts(months, byDay(overview, [shown])),
@@ -52,4 +55,4 @@ function render({ overview, parts: [name] }) {
   ];
 }
 
-registerView({ id: "table", title: ([name]) => name ?? "Table", live: true, counted: true, render });
+export const tableView = { id: "table", title: ([name]) => name ?? "Table", counted: true, render };

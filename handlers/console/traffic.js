@@ -1,12 +1,15 @@
 // Figures as tiles, charts and columns, for one table or for all.
 import { url } from "./api.js";
-import { badge, bytes, card, count, duration, el, fill, notice, select, short, when } from "./ui.js";
+import { el } from "./dom.js";
+import { redraw } from "./shell.js";
+import { badge, bytes, card, count, duration, notice, select, short, when } from "./ui.js";
 
 const MEASURES = {
   records: "Records",
   uploads: "Uploads",
   bytes: "Bytes",
-  rejected: "Rejected",
+  rejected: "Refused bodies",
+  refused: "Refused records",
   downloads: "Downloads",
 };
 
@@ -65,9 +68,9 @@ export function tiles(months) {
   const tile = ([measure, title]) =>
     el(
       "div.card.tile",
-      el("span", `${title} in ${now.label}`),
+      el("span", title),
       el("strong", { title: count(now[measure]) }, rough(measure, now[measure])),
-      el("span.muted", `${rough(measure, before[measure])} in ${before.label}`),
+      el("span.muted", `in ${now.label}; ${rough(measure, before[measure])} in ${before.label}`),
     );
   return el("section.tiles", { "aria-label": now.title }, Object.entries(MEASURES).map(tile));
 }
@@ -103,15 +106,11 @@ function chart(name, periods, measure) {
 let chosenMeasure = "records";
 
 export function charts(months, days) {
-  const pair = el("div.pair");
-  const show = (measure) => {
-    chosenMeasure = measure;
-    fill(pair, chart("By month", months, measure), chart("Last 30 days", days, measure));
-  };
-  const chooser = select(Object.entries(MEASURES), chosenMeasure, show);
-  chooser.setAttribute("aria-label", "Measure");
-  show(chosenMeasure);
-  return card(["Traffic", chooser], pair);
+  const choose = (measure) => ((chosenMeasure = measure), redraw());
+  return card(
+    ["Traffic", select(Object.entries(MEASURES), chosenMeasure, choose, { "aria-label": "Measure" })],
+    el("div.pair", chart("By month", months, chosenMeasure), chart("Last 30 days", days, chosenMeasure)),
+  );
 }
 
 export function sparkline(days) {
@@ -124,14 +123,31 @@ export function sparkline(days) {
 }
 
 export function deliveryBadge(table) {
+  if (table.deleted) return badge("plain", "Deleted");
   if (table.overdue) return badge("bad", "Overdue");
   if (!table.last_delivery) return badge("plain", "No data yet");
   return table.expect_every_seconds ? badge("good", "On time") : badge("plain", "No schedule");
 }
 
-export function overdueNotice(table) {
-  const link = el("a", { href: url`#/table/${table.name}` }, table.name);
-  const period = duration(table.expect_every_seconds).replace(/^1 /, "");
-  const last = table.last_delivery && [" The last came ", when(table.last_delivery), "."];
-  return notice("bad", link, ` is overdue: a delivery is expected every ${period}.`, last);
+export const every = (seconds) => `every ${duration(seconds).replace(/^1 /, "")}`;
+const lastCame = (time) => (time ? [" The last came ", when(time), "."] : " None has come.");
+const tableLink = (name) => el("a", { href: url`#/table/${name}` }, name);
+
+export function overdueNotice({ name, expect_every_seconds: seconds, last_delivery: last }) {
+  return notice("bad", tableLink(name), ` is overdue: a delivery is expected ${every(seconds)}.`, lastCame(last));
+}
+
+/** For each client that its policy expects more often than it delivers; with `only`, to that table. */
+export function lateNotices(clients, only) {
+  const isShown = ({ overdue, table }) => overdue && (!only || table?.toLowerCase() === only.toLowerCase());
+  return clients.flatMap(({ client, expected }) =>
+    expected.filter(isShown).map(({ table, every_seconds: seconds, last_delivery: last }) =>
+      notice(
+        "bad",
+        el("a", { href: "#/clients" }, client),
+        [" is late: a delivery", table && [" to ", tableLink(table)], ` is expected ${every(seconds)}.`],
+        lastCame(last),
+      ),
+    ),
+  );
 }

@@ -1,58 +1,60 @@
-import { api, send, url } from "./api.js";
-import { errorTable, tableChooser, writableTables } from "./records.js";
-import { registerView } from "./shell.js";
-import { action, card, el, field, muted, notice, plural } from "./ui.js";
+import { action } from "./action.js";
+import { api, url } from "./api.js";
+import { el } from "./dom.js";
+import { form } from "./form.js";
+import { indented } from "./places.js";
+import { FORMATS, judge, ofOneTable, tableChooser, verdict } from "./records.js";
+import { card, muted, notice } from "./ui.js";
 
-// The text goes as it was typed: parsing it here would round numbers and hide repeated keys.
-async function judge(name, text) {
-  const type = text.trimStart().startsWith("<") ? "application/xml" : "application/json";
-  const { status, body } = await send(url`/api/${name}?dry_run=true`, { method: "POST", body: text, type });
-  if (status === 200 || status === 202)
-    return notice("good", `Valid: ${plural(body.accepted, "record")} would land.`);
-  return [
-    notice(status === 207 ? "warn" : "bad", el("strong", `${status}: `), body.detail),
-    errorTable(body.errors),
-  ];
+function isJson(text) {
+  try {
+    JSON.parse(text);
+    return true;
+  } catch {
+    return false;
+  }
 }
 
-async function putExample(name, box) {
-  const [example] = (await api(url`/api/${name}/schema`)).examples ?? [];
-  if (example === undefined) return notice("plain", "This table's schema has no examples.");
-  box.value = JSON.stringify(example, null, 2);
-  return null;
+/** Pasted text comes with no Content-Type. The choice is shown, and the user can overrule it. */
+function likelyType(text) {
+  const lines = text.trim().split("\n", 1000);
+  if (lines[0].startsWith("<")) return "application/xml";
+  if (lines.length === 1 || /^[[{]\s*$|^\[.*,\s*$/.test(lines[0])) return "application/json";
+  if (lines.some((line) => /^[[{]/.test(line) && isJson(line)) && !isJson(text)) return "application/x-ndjson";
+  return /^[[{]/.test(lines[0]) ? "application/json" : "text/csv";
 }
 
-function render({ overview, parts }) {
-  const names = writableTables(overview);
-  let name = names.includes(parts[0]) ? parts[0] : names[0];
-  const result = el("div.stack", { role: "status" });
-  const box = el("textarea", {
-    rows: 14,
-    spellcheck: "false",
-    placeholder: "One record, an array or JSON Lines",
-  });
-  const check = action("button.primary", "Check", result, () => judge(name, box.value));
-  const example = action("button", "Use the schema's example", result, () => putExample(name, box));
-  box.addEventListener(
-    "keydown",
-    (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && check.click(),
-  );
+function render(page) {
+  const [name] = page.parts;
+  const draft = form(page, "records", { text: "", type: "" });
+  const { text, type: chosen } = draft.values;
+  const type = chosen || likelyType(text);
+  const checking = action(page, "check", name, text, type);
+  const fetching = action(page, "example", name, text);
+  // The text goes as it was typed: parsing it here would round numbers and hide repeated keys.
+  const check = () => judge(name, { body: text, headers: { "Content-Type": type } });
+  const putExample = async () => {
+    const example = (await api(url`api/${name}/contract`)).examples[chosen || "application/json"];
+    if (!example) return "This table has no example in that format.";
+    if (draft.values.text === text) draft.set("text", chosen && chosen !== "application/json" ? example : indented(example));
+  };
+  const onkeydown = (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) checking.run(check);
+  };
+  const options = [["", text ? `As it looks: ${FORMATS[likelyType(text)]}` : "As it looks"], ...Object.entries(FORMATS)];
   return card(
     "Judged as an upload would be, and never stored",
+    el("div.row.fields", tableChooser(page), draft.field("type", "Format", { options })),
+    draft.field("text", "Records", { rows: 14, spellcheck: "false", onkeydown }),
     el(
       "div.row",
-      tableChooser(names, name, (chosen) => (name = chosen)),
+      checking.button("button.primary", "Check", check),
+      fetching.button("button", "Use the schema's example", putExample),
+      muted("Ctrl+Enter checks too."),
     ),
-    field("Records", box),
-    el("div.row", check, example, muted("Ctrl+Enter checks too.")),
-    result,
+    (fetching.error || fetching.result) && fetching.outcome((problem) => notice("plain", problem)),
+    checking.outcome((reply) => verdict(page, reply)),
   );
 }
 
-registerView({
-  id: "try",
-  rank: 3,
-  title: "Try a record",
-  shown: (overview) => writableTables(overview).length,
-  render,
-});
+export const tryView = { ...ofOneTable, id: "try", title: "Try a record", render };

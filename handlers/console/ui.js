@@ -1,31 +1,32 @@
-// The parts that views are built from. Strings only ever become text nodes, never markup.
-
-const present = (children) => [children].flat(Infinity).filter((child) => child || child === 0);
-
-/** el("a.button", {href, onclick}, "text", child, [more]). The attributes may be left out. */
-export function el(selector, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag);
-  element.classList.add(...classes);
-  const attributes = children[0]?.constructor === Object ? children.shift() : {};
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
-  }
-  return fill(element, children);
-}
-
-/** Replaces what an element holds. Children that are null, false or empty are left out. */
-export function fill(element, ...children) {
-  element.replaceChildren(...present(children));
-  return element;
-}
+// The parts that views are built from.
+import { el } from "./dom.js";
 
 /** `title` is text, or [text, controls...]. */
 export function card(title, ...children) {
   const [heading, ...controls] = [title].flat();
-  return el("section.card", el("header", el("h2", heading), controls), children);
+  return el("section.card", { key: heading }, el("header", el("h2", heading), controls), children);
 }
+
+/** A card that the user has just opened, which on a phone may lie far from the button. */
+export function panel(...content) {
+  const element = card(...content);
+  element.tabIndex = -1;
+  element.onmount = () => {
+    element.focus({ preventScroll: true });
+    element.scrollIntoView({ block: "start" });
+  };
+  return element;
+}
+
+/** It is open for as long as it is on the page. Escape calls close(), which should take it away. */
+export function dialog(name, close, ...children) {
+  const onmount = (element) => element.showModal();
+  const oncancel = (event) => (event.preventDefault(), close());
+  return el("dialog", { "aria-label": name, onmount, oncancel }, children);
+}
+
+export const button = (selector, text, onclick, attributes) =>
+  el(selector, { type: "button", onclick, ...attributes }, text);
 
 /** `tone` is "good", "warn", "bad" or "plain". */
 export const badge = (tone, text) => el(`span.badge.${tone}`, text);
@@ -36,59 +37,40 @@ export const field = (label, control) => el("label", label, control);
 export const facts = (pairs) =>
   el(
     "dl",
-    pairs.map(([name, value]) => el("div", el("dt", name), el("dd", value))),
+    pairs.filter(Boolean).map(([name, value]) => el("div", el("dt", name), el("dd", value))),
   );
 
-/** Each column is {title, cell(row), number?}. */
-export function table(columns, rows, ifEmpty = "Nothing yet.") {
+/** Each column is {title, cell(row), number?}, or false. A row with an `id` keeps its elements as others come. */
+export function table(someColumns, rows, ifEmpty = "Nothing yet.") {
   if (!rows.length) return empty(ifEmpty);
+  const columns = someColumns.filter(Boolean);
   const align = (column) => (column.number ? ".number" : "");
   const head = columns.map((column) => el(`th${align(column)}`, { scope: "col" }, column.title));
   const line = (row) =>
     el(
       "tr",
+      { key: row.id },
       columns.map((column) => el(`td${align(column)}`, { "data-title": column.title }, column.cell(row))),
     );
   return el("div.scroll", el("table", el("thead", el("tr", head)), el("tbody", rows.map(line))));
 }
 
-export function select(options, chosen, onchange) {
-  const items = options.map(([value, text]) => el("option", { value, selected: value === chosen }, text));
-  return el("select", { onchange: (event) => onchange?.(event.target.value) }, items);
+/** Each option is [value, text]. A chosen value that is not among them, as from a link, is added. */
+export function select(options, chosen, onchoose, attributes) {
+  const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
+  const items = all.map(([value, text]) => el("option", { value }, text));
+  return el("select", { ...attributes, value: chosen, onchange: ({ target }) => onchoose(target.value) }, items);
 }
 
-/** Shows in `slot` what work() gives, or why it failed. A later call for the same slot wins. */
-export async function load(slot, work) {
-  const turn = (slot.turn = Symbol());
-  slot.setAttribute("aria-busy", "true");
-  let content;
-  try {
-    content = await work();
-  } catch (error) {
-    content = notice("bad", error.message);
-  }
-  if (slot.turn !== turn) return;
-  fill(slot, content);
-  slot.removeAttribute("aria-busy");
-}
-
-/** A part of a view that arrives after the rest. */
-export function later(work) {
-  const slot = el("div.stack");
-  load(slot, work);
-  return slot;
-}
-
-/** A button that runs work() once at a time, and shows the result in `slot`. */
-export function action(selector, text, slot, work) {
-  const onclick = () => slot.hasAttribute("aria-busy") || load(slot, work);
-  return el(selector, { type: "button", onclick }, text);
-}
+export const code = (text, label) =>
+  el("pre", { tabindex: 0, role: "region", "aria-label": label }, text);
+export const wrap = (...children) => el("span.wrap", children);
+export const capital = (text) => text.replace(/^./, (first) => first.toUpperCase());
 
 export const count = (number) => number.toLocaleString("en");
 export const short = (number) =>
   number.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
-export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 
 export function bytes(number) {
   const units = ["B", "kB", "MB", "GB", "TB", "PB"];
@@ -110,7 +92,10 @@ export function duration(seconds) {
 // Ages are by the gateway's clock, as the browser's may be wrong.
 let clockSkew = 0;
 export const setClock = (time) => (clockSkew = Date.parse(time) - Date.now());
-export const secondsUntil = (time) => (Date.parse(time) - Date.now() - clockSkew) / 1000;
+export const gatewayNow = () => Date.now() + clockSkew;
+export const secondsUntil = (time) => (new Date(time) - gatewayNow()) / 1000;
+
+export const exactTime = (time) => new Date(time).toISOString().replace("T", " ").replace(/\..*/, " UTC");
 
 /** "3 hours ago" or "in 2 days", with the exact time as a tooltip. */
 export function when(time, ifNever = "Never") {
@@ -118,5 +103,5 @@ export function when(time, ifNever = "Never") {
   const ahead = secondsUntil(time);
   const text =
     Math.abs(ahead) < 10 ? "just now" : ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
-  return el("time", { datetime: time, title: time }, text);
+  return el("time", { datetime: new Date(time).toISOString(), title: exactTime(time) }, text);
 }
