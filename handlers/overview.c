@@ -60,6 +60,15 @@ static struct punctuality own_punctuality(const struct request *request, const s
     return own;
 }
 
+/* For checking a file before it is read, and for finding a record in a refused body. */
+static void add_intake(json_t *out, const struct table *table)
+{
+    const struct table_version *current = table_version(table, NULL, &(struct error){0});
+    json_object_update_new(out, json_pack("{sI, so, sb}", "body_bytes", (json_int_t)table->body_bytes,
+                                          "records", document_text(table->body.envelope.records),
+                                          "record_is_list", current && schema_wants_array(current->schema)));
+}
+
 static json_t *describe_table(const struct request *request, const struct table *table, unsigned grants,
                               struct db *db, struct error *err)
 {
@@ -70,6 +79,10 @@ static json_t *describe_table(const struct request *request, const struct table 
         json_pack("{ss, sb, sb, sI, so*}", "name", table->name, "may_write", grants & GRANT_WRITE, "only_own",
                   only_own, "expect_every_seconds", (json_int_t)(table->expect_every_ms / SECOND_MS), "sinks",
                   is_admin ? sink_names(table) : NULL);
+    if (grants & GRANT_WRITE)
+        add_intake(out, table);
+    if (is_admin && table->subject)
+        json_object_set_new(out, "subject", document_text(table->subject));
     if (!add_traffic(out, request, table->name, only_own, db, err))
         return NULL;
     struct punctuality state = only_own ? own_punctuality(request, table, json_object_get(out, "by_client"))
@@ -115,6 +128,22 @@ static bool add_tables(struct request *request, struct db *db, struct error *err
     return add_deleted_tables(request, db, err);
 }
 
+static json_t *describe_client(const struct app *app, const struct client *client)
+{
+    json_t *out = guard_describe(app->gateway->guard, client), *expected = json_array();
+    const struct expectation *each;
+    for (size_t i = 0; (each = client_expectation(client, i)); i++) {
+        struct punctuality state = usage_client_punctuality(app->usage, client, each);
+        json_array_append_new(expected,
+                              json_pack("{ss?, sI, so, sb}", "table",
+                                        strcmp(each->table, ANY_TABLE) ? each->table : NULL, "every_seconds",
+                                        (json_int_t)(each->every_ms / SECOND_MS), "last_delivery",
+                                        document_time(state.last_delivery_ms), "overdue", state.overdue));
+    }
+    json_object_set_new(out, "expected", expected);
+    return out;
+}
+
 static bool add_clients(struct request *request, struct error *err)
 {
     const struct policy_set *policies = request->catalog->policies;
@@ -122,7 +151,7 @@ static bool add_clients(struct request *request, struct error *err)
     for (size_t i = 0; i < policy_set_count(policies); i++) {
         const struct client *client = policy_set_client(policies, i);
         if ((client == request->caller.client || client_is_admin(request->caller.client)) &&
-            !reply_item(request, guard_describe(request->app->gateway->guard, client), err))
+            !reply_item(request, describe_client(request->app, client), err))
             return false;
     }
     return true;

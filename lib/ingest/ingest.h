@@ -24,6 +24,7 @@ struct ingest_result {
     bool partly_stored;        /* some sinks have the records, and the reject is only for the others */
     bool repeated;             /* an earlier try had done it all: this is its result */
     bool key_reused;           /* it failed because the key belongs to another body */
+    const char *preview;       /* a JSON list, if `preview_rows` were asked for and the body would land */
     struct violations violations;
     struct error error;
 };
@@ -60,6 +61,8 @@ struct ingest {
     const char *records; /* if not NULL, in place of the table's pointer; "" for a body with no envelope */
 
     bool dry_run;
+    size_t preview_rows,
+        skipped_errors; /* for a dry run: see preview.h; the violations begin after so many */
     bool wants_receipt;
     bool direct;          /* past any disk buffer */
     bool replace;         /* see struct parcel */

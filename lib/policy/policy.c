@@ -414,6 +414,11 @@ const char *client_name(const struct client *client)
     return client->policy->name;
 }
 
+const struct expectation *client_expectation(const struct client *client, size_t index)
+{
+    return index < client->policy->expectation_count ? &client->policy->expectations[index] : NULL;
+}
+
 bool client_is_admin(const struct client *client)
 {
     return client->policy->admin;

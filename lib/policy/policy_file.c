@@ -65,7 +65,7 @@ static const struct option_spec quota_options[] = {
 DESCRIBE_OPTIONS(quota_options, "policy.quota");
 
 struct policy_form {
-    json_t *keys, *jwt, *certificates, *webhooks, *grants, *rate, *quota;
+    json_t *keys, *jwt, *certificates, *webhooks, *grants, *rate, *quota, *expect_every;
     const char *sender;
     int64_t created;
     bool admin;
@@ -91,6 +91,10 @@ static const struct option_spec policy_options[] = {
      .help = "The addresses and ranges that it may call from. An empty list allows nowhere."},
     {OPTION(struct policy_form, rate, OPTION_OBJECT), .help = "Limits its requests."},
     {OPTION(struct policy_form, quota, OPTION_OBJECT), .help = "Limits its records."},
+    {OPTION(struct policy_form, expect_every, OPTION_JSON),
+     .help = "How long it may go without a delivery before it [counts as "
+             "late](monitoring.md#missing-deliveries): "
+             "a duration, or one for each table."},
     {OPTION_EDITOR_SCHEMA},
     {0},
 };
@@ -283,6 +287,36 @@ static bool read_sender(const struct option_scope *scope, const char *name, stru
                                          "must be one of %s; a signed webhook goes in \"webhooks\"", names);
 }
 
+static bool read_expectation(const struct option_scope *scope, const char *key, json_t *duration,
+                             const char *table, struct policy *policy, struct error *err)
+{
+    const struct option_spec options[] = {
+        {OPTION_AS(key, struct expectation, every_ms, OPTION_DURATION), .required = true, .min = 1}, {0}};
+    struct expectation *expectation = &policy->expectations[policy->expectation_count++];
+    expectation->table = arena_text(scope->arena, slice_of(table));
+    json_auto_t *alone = json_pack("{sO}", key, duration);
+    return options_read(scope, alone, options, expectation, err);
+}
+
+static bool read_expectations(const struct option_scope *scope, json_t *given, struct policy *policy,
+                              struct error *err)
+{
+    policy->expectations =
+        arena_alloc(scope->arena, (json_object_size(given) + 1) * sizeof *policy->expectations);
+    if (!json_is_object(given))
+        return read_expectation(scope, "expect_every", given, ANY_TABLE, policy, err);
+    struct option_scope inner = option_scope_enter(scope, "expect_every");
+    const char *table;
+    json_t *duration;
+    json_object_foreach (given, table, duration) {
+        if (strcmp(table, ANY_TABLE) != 0 && !name_is_valid(slice_of(table)))
+            return option_fail(&inner, table, err, "must be \"*\" or a table's name: " NAME_RULE);
+        if (!read_expectation(&inner, table, duration, table, policy, err))
+            return false;
+    }
+    return true;
+}
+
 static bool read_sections(const struct option_scope *scope, json_t *document, struct policy *policy,
                           struct error *err)
 {
@@ -298,6 +332,7 @@ static bool read_sections(const struct option_scope *scope, json_t *document, st
            read_webhooks(scope, form.webhooks, policy, err) && read_grants(scope, form.grants, policy, err) &&
            (!form.sender || read_sender(scope, form.sender, policy, err)) &&
            networks_read(scope, "allow_ips", form.allow_ips, &policy->allow_ips, err) &&
+           (!form.expect_every || read_expectations(scope, form.expect_every, policy, err)) &&
            (!form.rate || read_rate(scope, form.rate, &policy->rate, err)) &&
            (!form.quota || options_read(&quota, form.quota, quota_options, policy, err));
 }

@@ -4,6 +4,7 @@
 #include "lib/base/digest.h"
 #include "lib/base/map.h"
 #include "lib/policy/address.h"
+#include "lib/policy/expectation.h"
 #include "lib/policy/pace.h"
 #include "lib/policy/token_rule.h"
 #include "lib/sender/webhook.h"
@@ -40,6 +41,9 @@ struct policy {
     struct networks allow_ips;
     struct rate rate;        /* zeros for none */
     int64_t records_per_day; /* 0 for no quota */
+
+    struct expectation *expectations;
+    size_t expectation_count;
 
     /* The policy's own. */
     _Atomic size_t references;

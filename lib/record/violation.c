@@ -10,6 +10,10 @@ void violations_add(struct violations *list, struct slice pointer, const char *k
 {
     if (violations_full(list))
         return;
+    if (list->skip) {
+        list->skip--;
+        return;
+    }
     if (!list->items)
         list->items = arena_alloc(list->arena, VIOLATIONS_LISTED * sizeof *list->items);
     if (pointer.len > MAX_POINTER_BYTES)

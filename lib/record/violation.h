@@ -20,6 +20,7 @@ struct violations {
     struct violation *items;
     size_t count;
     size_t record; /* set by the caller: the record that is being judged */
+    size_t skip;   /* set by the caller: how many more to pass over before the list begins */
 };
 
 static inline bool violations_full(const struct violations *list)

@@ -9,6 +9,7 @@ struct replay {
     struct selection selection;
     const char *version; /* NULL is the version that refused it, or the current one if that is retired */
     bool dry_run;
+    size_t skipped_errors; /* see struct ingest */
 
     /* A corrected body for the one reject that is selected, or NULL. */
     const struct buf *corrected;

@@ -47,6 +47,7 @@ struct usage {
 
     pthread_mutex_t mutex; /* held for moments only, as requests take it */
     struct map meters;     /* by table */
+    struct map watches;    /* by client and table */
     struct buf queue;      /* of struct usage_event, whose names are the meters' own */
 
     pthread_mutex_t flush_mutex; /* for `open_file` */

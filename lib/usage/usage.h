@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/ingest/ingest.h"
+#include "lib/policy/expectation.h"
 
 enum usage_action { USAGE_UPLOAD, USAGE_PULL, USAGE_REPLAY, USAGE_DOWNLOAD };
 
@@ -46,6 +47,8 @@ struct punctuality {
     bool overdue;              /* nothing has come within the table's expect_every */
 };
 
-/* Neither blocks. The second sets the gauges of every table in the catalog, and of no other. */
+/* None blocks. The last sets the gauges of every table and client in the catalog, and of no other. */
 struct punctuality usage_punctuality(struct usage *usage, const struct table *table);
+struct punctuality usage_client_punctuality(struct usage *usage, const struct client *client,
+                                            const struct expectation *expectation);
 void usage_set_gauges(struct usage *usage, const struct catalog *catalog);
