@@ -1,5 +1,6 @@
 /* landfall cat */
 #include "cli/command.h"
+#include "lib/audit/audit.h"
 #include "lib/sink/landed.h"
 #include "lib/table/rows.h"
 
@@ -24,7 +25,9 @@ static enum exit_code run(struct call *call)
     struct sink *sink = table ? call_file_sink(call, "sink", gateway, table, &err) : NULL;
     /* Not by limits.depth, which may have been higher when a record landed. */
     struct landed_reader landed = {print_record, ROW_MAX_JSON_DEPTH};
-    bool ok = sink && landed_read_table(&landed, sink, table->name, &err) &&
+    struct audit_event event = {actor_of_process(), AUDIT_TABLE_READ, sink ? table->name : NULL};
+    bool ok = sink && audit_enter(gateway->audit, &event, json_pack("{ss}", "sink", sink->name), &err) &&
+              landed_read_table(&landed, sink, table->name, &err) &&
               (fflush(stdout) == 0 || fail_to_print(&err));
     return ok ? EXIT_OK : call_failed(&err);
 }

@@ -1,5 +1,8 @@
 /* landfall key add, rotate, revoke and list. */
+#include <sys/stat.h>
+
 #include "cli/command.h"
+#include "lib/audit/audit.h"
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
 #include "lib/config/stand_in.h"
@@ -51,15 +54,87 @@ static bool grant_all(struct policy_edit *edit, struct strings grants, bool admi
     return true;
 }
 
-/* Only the settings are read, so that a broken schema or sink never stands in the way of revoking a key. */
-static struct policy_edit *open_client(const struct call *call, bool create, struct error *err)
+static bool reaches_state(const struct settings *settings)
 {
-    struct settings *settings = settings_load(call->config, err);
+    const json_t *fleet = json_object_get(settings->document, "fleet");
+    const char *password_file = settings->fleet.password_file;
+    return !stand_in_within(settings->state) && !stand_in_within(settings->fleet.postgres) &&
+           !stand_in_within(settings->fleet.schema) &&
+           !stand_in_within(document_string(fleet, "password_file")) &&
+           (!password_file || access(password_file, R_OK) == 0);
+}
+
+/* A change to one client's keys, and its entries in the audit trail. */
+struct change {
+    struct settings *settings;
+    struct state state;
+    struct audit *audit; /* NULL away from the state's secrets: the servers then enter the edited file */
+    struct audit_event event;
+    struct policy_edit *edit;
+};
+
+static void change_release(struct change *change)
+{
+    policy_edit_release(&change->edit);
+    umask(umask(S_IRWXO) | S_IRWXO);
+    audit_release(&change->audit);
+    settings_free(change->settings);
+}
+
+static bool open_edit(struct change *change, struct error *err)
+{
+    change->edit = policy_edit_open(change->settings->policies, change->event.object,
+                                    change->event.action == AUDIT_KEY_ADD, err);
+    return change->edit != NULL;
+}
+
+/* Only the settings are read, so that a broken schema or sink never stands in the way of revoking a key. */
+static bool change_open(struct change *change, const struct call *call, enum audit_action action,
+                        struct error *err)
+{
+    const struct settings *settings = change->settings = settings_load(call->config, err);
     if (!settings)
-        return NULL;
-    struct policy_edit *edit = policy_edit_open(settings->policies, call->arguments.items[0], create, err);
-    settings_free(settings);
-    return edit;
+        return false;
+    change->state = (struct state){settings->state, settings->fleet.postgres ? &settings->fleet : NULL};
+    change->audit = reaches_state(settings) ? audit_open(&change->state) : NULL;
+    change->event = (struct audit_event){actor_of_process(), action, call->arguments.items[0]};
+    return open_edit(change, err);
+}
+
+/* The policies are let go meanwhile, or a revocation would wait for the trail too. */
+static bool change_begin(struct change *change, struct error *err)
+{
+    if (!change->audit)
+        return true;
+    policy_edit_release(&change->edit);
+    change->edit = NULL;
+    mode_t mask = umask(S_IRWXO);
+    umask(mask | S_IRWXO); /* for the state, and not for a policy */
+    bool is_entered = audit_begin(change->audit, &change->event, NULL, err);
+    umask(mask);
+    return is_entered && (open_edit(change, err) || audit_end(change->audit, &change->event, false, NULL));
+}
+
+/* Commits the edit if it `is_made`. Takes the reference to `details`. */
+static bool change_end(struct change *change, bool is_made, json_t *details, struct error *err)
+{
+    json_auto_t *owned = details;
+    bool ok = is_made && policy_edit_commit(change->edit, err);
+    policy_edit_release(&change->edit);
+    change->edit = NULL;
+    if (change->audit && change->event.id.text[0])
+        audit_end(change->audit, &change->event, ok, ok ? json_incref(owned) : NULL);
+    else if (change->audit && ok)
+        audit_note(change->audit, &change->event, json_incref(owned));
+    return ok;
+}
+
+static json_t *list_of(struct strings texts)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < texts.count; i++)
+        json_array_append_new(list, document_text(texts.items[i]));
+    return list;
 }
 
 static bool read_secret(struct call *call, struct slice *secret, struct error *err)
@@ -154,11 +229,18 @@ static enum exit_code run_add(struct call *call)
     struct new_key key;
     if (!read_new_key(call, &key, &err) || !check_granted_tables(call, call_values(call, "grant"), &err))
         return call_failed(&err);
-    SCOPED(policy_edit_release) struct policy_edit *edit = open_client(call, true, &err);
-    bool done = edit && policy_edit_add_key(edit, &key, &err) &&
-                grant_all(edit, call_values(call, "grant"), call_has(call, "admin"), &err) &&
-                policy_edit_commit(edit, &err) && hand_over(call, &key, &err);
-    return done ? EXIT_OK : call_failed(&err);
+    SCOPED(change_release) struct change change = {0};
+    if (!change_open(&change, call, AUDIT_KEY_ADD, &err) || !change_begin(&change, &err))
+        return call_failed(&err);
+    struct strings grants = call_values(call, "grant");
+    bool admin = call_has(call, "admin");
+    bool is_made =
+        policy_edit_add_key(change.edit, &key, &err) && grant_all(change.edit, grants, admin, &err);
+    key.id = arena_text(&call->arena, slice_of(key.id)); /* it was the edit's */
+    json_t *details =
+        json_pack("{so so sb}", "key", document_text(key.id), "grants", list_of(grants), "admin", admin);
+    return change_end(&change, is_made, details, &err) && hand_over(call, &key, &err) ? EXIT_OK
+                                                                                      : call_failed(&err);
 }
 
 static enum exit_code run_rotate(struct call *call)
@@ -174,10 +256,15 @@ static enum exit_code run_rotate(struct call *call)
     int64_t now_ms = clock_now_ms();
     int64_t ends_ms =
         (key.not_before_ms > now_ms ? key.not_before_ms : now_ms) + (grace_ms ? grace_ms + SECOND_MS - 1 : 0);
-    SCOPED(policy_edit_release) struct policy_edit *edit = open_client(call, false, &err);
-    if (!edit || !policy_edit_expire_keys(edit, old_id, ends_ms, &err) ||
-        !policy_edit_add_key(edit, &key, &err) || !policy_edit_commit(edit, &err) ||
-        !hand_over(call, &key, &err))
+    SCOPED(change_release) struct change change = {0};
+    if (!change_open(&change, call, AUDIT_KEY_ROTATE, &err) || !change_begin(&change, &err))
+        return call_failed(&err);
+    bool is_made = policy_edit_expire_keys(change.edit, old_id, ends_ms, &err) &&
+                   policy_edit_add_key(change.edit, &key, &err);
+    key.id = arena_text(&call->arena, slice_of(key.id)); /* it was the edit's */
+    json_t *details = json_pack("{so so so}", "key", document_text(key.id), "replaces",
+                                document_text(old_id ?: "all"), "until", document_time(ends_ms));
+    if (!change_end(&change, is_made, details, &err) || !hand_over(call, &key, &err))
         return call_failed(&err);
     print_line(stderr, "What it replaces stops working by %s.", time_format(ends_ms).text);
     return EXIT_OK;
@@ -192,11 +279,14 @@ static enum exit_code run_revoke(struct call *call)
         fail(&err, ERROR_CONFIG, "give either the ids that `landfall key list` shows, or --all");
         return call_failed(&err);
     }
-    SCOPED(policy_edit_release) struct policy_edit *edit = open_client(call, false, &err);
-    bool done = edit && (!all || policy_edit_remove_keys(edit, NULL, &err));
-    for (size_t i = 1; done && i < call->arguments.count; i++)
-        done = policy_edit_remove_keys(edit, call->arguments.items[i], &err);
-    return done && policy_edit_commit(edit, &err) ? EXIT_OK : call_failed(&err);
+    SCOPED(change_release) struct change change = {0};
+    struct strings ids = {call->arguments.items + 1, call->arguments.count - 1};
+    bool is_made = change_open(&change, call, AUDIT_KEY_REVOKE, &err) &&
+                   (!all || policy_edit_remove_keys(change.edit, NULL, &err));
+    for (size_t i = 0; is_made && i < ids.count; i++)
+        is_made = policy_edit_remove_keys(change.edit, ids.items[i], &err);
+    json_t *details = json_pack("{so}", "keys", all ? json_string("all") : list_of(ids));
+    return change_end(&change, is_made, details, &err) ? EXIT_OK : call_failed(&err);
 }
 
 /* For people, "never" says more than a blank, and the days left more than a date. */
@@ -225,16 +315,6 @@ static void add_rows(json_t *rows, const json_t *client, const char *list, const
         json_object_update(row, credential);
         json_array_append_new(rows, row);
     }
-}
-
-static bool reaches_state(const struct settings *settings)
-{
-    const json_t *fleet = json_object_get(settings->document, "fleet");
-    const char *password_file = settings->fleet.password_file;
-    return !stand_in_within(settings->state) && !stand_in_within(settings->fleet.postgres) &&
-           !stand_in_within(settings->fleet.schema) &&
-           !stand_in_within(document_string(fleet, "password_file")) &&
-           (!password_file || access(password_file, R_OK) == 0);
 }
 
 static enum exit_code run_list(struct call *call)

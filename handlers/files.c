@@ -1,5 +1,6 @@
 /* GET /api/{table}/files and /api/{table}/files/{name} */
 #include "lib/sink/files.h"
+#include "handlers/audit.h"
 #include "handlers/handlers.h"
 #include "lib/base/clock.h"
 #include "lib/base/encode.h"
@@ -173,6 +174,14 @@ static bool no_such_file(const struct request *request, struct error *err)
     return fail(err, ERROR_NOT_FOUND, "table %s has no file of that name", request->table->name);
 }
 
+static bool enter_download(struct request *request, enum audit_action action, const char *object,
+                           const struct store_entry *file, struct error *err)
+{
+    return audit_enter(request->app->gateway->audit,
+                       &(struct audit_event){request_actor(request), action, object},
+                       json_pack("{sI}", "bytes", (json_int_t)file->size), err);
+}
+
 bool handle_file(struct request *request, struct error *err)
 {
     struct incoming incoming;
@@ -187,6 +196,10 @@ bool handle_file(struct request *request, struct error *err)
     if (!store_stat(incoming.store, key, &file, err))
         return err->kind != ERROR_UNAVAILABLE &&
                no_such_file(request, err); /* the store's words hold a path */
+
+    const char *object = arena_printf(&request->arena, "%s/%s", request->table->name, request->name);
+    if (!enter_download(request, AUDIT_FILE_DOWNLOAD, object, &file, err))
+        return false;
 
     const struct file_format *format = file_format_of(key);
     struct download *download = arena_alloc(&request->arena, sizeof *download);
@@ -211,7 +224,7 @@ bool handle_published(struct request *request, struct error *err)
                                request_query(request, "signature")};
     struct store_entry file;
     struct store *store = publisher_follow(request->app->publisher, &link, &request->arena, &file, err);
-    if (!store)
+    if (!store || !enter_download(request, AUDIT_EXTRACT_DOWNLOAD, request->name, &file, err))
         return false;
     struct download *extract = arena_alloc(&request->arena, sizeof *extract);
     *extract = (struct download){{.size = file.size, .read = read_download}, request, store, file.key};

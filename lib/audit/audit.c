@@ -8,6 +8,7 @@
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
 #include "lib/config/document.h"
+#include "lib/state/owner.h"
 
 enum { RETRY_MS = 1000 };
 
@@ -80,10 +81,10 @@ static json_t *draft_of(const struct audit *audit, const struct audit_event *eve
 bool audit_connect(const struct audit *audit, struct db **db, struct error *err)
 {
     static const char *const made[] = {"audit.db", "audit.db-journal", "fleet.json"};
-    if (!make_state_folder(audit, err) || !state_reconnect(audit->state, &audit_db, db, err))
+    if (!owner_make_folder(audit->state->folder, err) || !state_reconnect(audit->state, &audit_db, db, err))
         return false;
     for (size_t i = 0; i < COUNT_OF(made); i++)
-        give_to_owner(audit, made[i]);
+        owner_give(audit->state->folder, made[i]);
     return true;
 }
 
@@ -193,6 +194,8 @@ bool audit_end(struct audit *audit, const struct audit_event *event, bool succee
 {
     enqueue(audit, draft_of(audit, event, succeeded ? "ok" : "failed", details));
     audit_flush(audit, &(struct error){0});
+    if (event->action == AUDIT_ERASURE_RUN && audit->copier) /* a restore learns of it from the copy */
+        ticker_poke(audit->copier);
     return succeeded;
 }
 
@@ -217,6 +220,14 @@ struct audit *audit_open(struct state *state)
     audit->host = arena_text(&audit->arena, slice_of((state->fleet ? state->fleet->name : NULL) ?: host));
     audit->waiting_folder = arena_printf(&audit->arena, "%s/audit-waiting", state->folder);
     audit->queue = json_array();
+    return audit;
+}
+
+struct audit *audit_open_like(const struct audit *model, struct state *state)
+{
+    struct audit *audit = audit_open(state);
+    audit->store = model->store;
+    audit->copy_folder = model->copy_folder;
     return audit;
 }
 
@@ -269,7 +280,7 @@ void audit_release(struct audit **reference)
     leave_notes(audit, was_serving);
     /* What is down does not get to hold up the stop as well. */
     if (audit->store && !audit->is_failing && !audit->copy_is_failing &&
-        (was_serving || (audit->has_written && !is_visiting_root(audit))))
+        (was_serving || (audit->has_written && !owner_is_another(audit->state->folder))))
         copy(audit);
     db_release(&audit->db);
     json_decref(audit->queue);

@@ -66,6 +66,9 @@ typedef struct store *store_finder(void *context, const char *sink);
 bool audit_configure(struct audit *audit, json_t *setting, const struct option_scope *scope,
                      store_finder *find, void *context, struct error *err);
 
+/* The trail of another state, with the copy of `model`, which must outlive it. */
+struct audit *audit_open_like(const struct audit *model, struct state *state);
+
 /* For the server: enters what is waiting, and copies, in the background. */
 void audit_start(struct audit *audit);
 

@@ -73,11 +73,6 @@ bool waiting_save(struct audit *audit, const json_t *drafts, struct error *err);
 bool waiting_load(struct audit *audit, json_t *drafts, struct arena *arena, struct strings *paths,
                   struct error *err);
 
-/* Root runs commands too, and what those make must stay open to the server. */
-bool is_visiting_root(const struct audit *audit);
-void give_to_owner(const struct audit *audit, const char *name);
-bool make_state_folder(const struct audit *audit, struct error *err);
-
 /* copy.c */
 bool copy_new_entries(struct audit *audit, struct error *err);
 

@@ -1,48 +1,12 @@
-/* The trail's files in the state folder. */
+/* Drafts that wait in the state folder. */
 #include "lib/audit/private.h"
-
-#include <sys/stat.h>
 
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/config/document.h"
+#include "lib/state/owner.h"
 
 #define SUFFIX ".json"
-
-static bool belongs_to_another(const char *folder, struct stat *status)
-{
-    return geteuid() == 0 && stat(folder, status) == 0 && status->st_uid != 0;
-}
-
-static void give_away(const char *path, const char *folder)
-{
-    struct stat owner;
-    if (belongs_to_another(folder, &owner) && lchown(path, owner.st_uid, owner.st_gid) != 0)
-        return; /* it is not there, or this file system has no owners */
-}
-
-bool is_visiting_root(const struct audit *audit)
-{
-    return belongs_to_another(audit->state->folder, &(struct stat){0});
-}
-
-void give_to_owner(const struct audit *audit, const char *name)
-{
-    SCOPED(arena_release) struct arena arena = {0};
-    give_away(path_join(&arena, audit->state->folder, name), audit->state->folder);
-}
-
-bool make_state_folder(const struct audit *audit, struct error *err)
-{
-    SCOPED(arena_release) struct arena arena = {0};
-    const char *folder = audit->state->folder;
-    if (access(folder, F_OK) == 0)
-        return true;
-    if (!folder_make(folder, err))
-        return false;
-    give_away(folder, path_parent(&arena, folder));
-    return true;
-}
 
 bool waiting_save(struct audit *audit, const json_t *drafts, struct error *err)
 {
@@ -51,11 +15,10 @@ bool waiting_save(struct audit *audit, const json_t *drafts, struct error *err)
     json_auto_t *file = json_pack("{si sO}", "format", AUDIT_FORMAT, "drafts", drafts);
     SCOPED(buf_release) struct buf text = {0};
     document_write(&text, file);
-    if (!buf_check(&text, err) || !make_state_folder(audit, err) ||
+    if (!buf_check(&text, err) || !owner_make_folder(audit->state->folder, err) ||
         !folder_make(audit->waiting_folder, err) || !file_replace(path, buf_slice(&text), 0666, err))
         return false;
-    give_away(audit->waiting_folder, audit->state->folder);
-    give_away(path, audit->state->folder);
+    owner_give(audit->state->folder, basename(audit->waiting_folder));
     return true;
 }
 

@@ -6,6 +6,7 @@
 #include "lib/base/log.h"
 #include "lib/base/metrics.h"
 #include "lib/base/trouble.h"
+#include "lib/buffer/backed_up.h"
 #include "lib/buffer/bundle.h"
 #include "lib/buffer/relay.h"
 
@@ -144,9 +145,13 @@ static bool remove_segment(struct drain *drain, struct error *err)
     SCOPED(heap_release)
     char *own = segment_side_path(config->folder, &flush->scanner.segment, CHECKPOINT_ENDING);
     receipts_sync(config->receipts);
+    bool is_noted = segment_note_delivered(config->folder, &flush->scanner.segment, flush->sink->store);
     if (!save_keys(flush, err) || !remove_file(config->folder, seal, err) ||
         !remove_file(config->folder, flush->scanner.path, err))
         return false;
+    if (!is_noted) /* a backup may have taken it just now */
+        segment_note_delivered(config->folder, &flush->scanner.segment, flush->sink->store);
+    segment_unmark(config->folder, &flush->scanner.segment);
     unlink(own);
     put_down(drain);
     backlog_drop_front(flush->backlog);
@@ -154,13 +159,32 @@ static bool remove_segment(struct drain *drain, struct error *err)
     return true;
 }
 
+/* For a segment that came back from a backup, and had been delivered meanwhile. */
+static bool pass_over(struct drain *drain, const struct backlog_front *front, struct error *err)
+{
+    struct flush *flush = &drain->flush;
+    flush->scanner.offset = 0;
+    for (struct find find = {FOUND_ENTRY}; find.kind != FOUND_END;) {
+        if (!scanner_next(&flush->scanner, &find, err))
+            return false;
+        if (find.kind == FOUND_ENTRY)
+            note_entry(flush->config, &find.parcel, RECEIPT_LANDED, NULL);
+    }
+    backlog_advance(flush->backlog, front->segment.size, 0);
+    return remove_segment(drain, err);
+}
+
 /* Delivers what the tables that are not blocked have in the segment. */
 static bool ship(struct drain *drain, const struct backlog_front *front, struct error *err)
 {
     struct flush *flush = &drain->flush;
     const struct checkpoint *checkpoint = &flush->checkpoint;
-    if (!pick_up(drain, front, err))
+    bool was_delivered;
+    if (!pick_up(drain, front, err) || !segment_was_delivered(flush->config->folder, &front->segment,
+                                                              flush->sink->store, &was_delivered, err))
         return false;
+    if (was_delivered)
+        return pass_over(drain, front, err);
     struct error why;
     flush->keys_wait = is_in_fleet(flush) && !flush->config->keys->save(flush->config->keys, &why);
     bool keeps_files = flush->sink->store != NULL;

@@ -158,6 +158,12 @@ static void mark_running(struct receipts *receipts)
         file_replace(receipts->running_path, buf_slice(&now), 0666, &ignored);
 }
 
+bool receipts_note_loss(struct receipts *receipts, struct error *err)
+{
+    return folder_format_make(receipts->folder, JOURNAL_FORMAT, err) &&
+           file_replace(receipts->running_path, SLICE("restored\n"), 0666, err);
+}
+
 bool receipts_start(struct receipts *receipts, struct error *err)
 {
     if (!folder_format_check(receipts->folder, JOURNAL_FORMAT, err) && err->kind == ERROR_CONFIG)

@@ -65,6 +65,9 @@ void receipts_note_in_bulk(struct receipts *receipts, const struct receipt_note 
 /* Has the notes so far outlast a power cut, as far as the disk allows. Blocks. NULL is fine. */
 void receipts_sync(struct receipts *receipts);
 
+/* After a restore: has the next start note that receipts from before then may be missing. Blocks. */
+bool receipts_note_loss(struct receipts *receipts, struct error *err);
+
 /* Has the fleet stop waiting for notes from a replica that is down. Blocks. */
 bool receipts_forget_replica(struct receipts *receipts, const char *replica, struct error *err);
 

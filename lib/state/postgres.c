@@ -324,11 +324,13 @@ static bool postgres_queue(struct db *db, const char *sql, const struct db_value
     return !c->has_failed;
 }
 
-static void begin(struct connection *c, const char *lock)
+#define BEGIN_WRITING "BEGIN ISOLATION LEVEL READ COMMITTED"
+
+static void begin(struct connection *c, const char *statement, const char *lock)
 {
     c->in_transaction = true;
     c->has_failed = c->is_broken;
-    send_statement(c, "BEGIN ISOLATION LEVEL READ COMMITTED", NULL);
+    send_statement(c, statement, NULL);
     send_scope(c);
     if (lock)
         send_statement(c, "SELECT pg_advisory_xact_lock(hashtext($1), hashtext($2))",
@@ -338,10 +340,15 @@ static void begin(struct connection *c, const char *lock)
 static bool postgres_begin(struct db *db, struct error *err)
 {
     struct connection *c = connection_of(db);
-    begin(c, c->file.locks_rows ? NULL : c->file.name);
+    begin(c, BEGIN_WRITING, c->file.locks_rows ? NULL : c->file.name);
     if (c->is_broken)
         *err = c->error;
     return !c->is_broken;
+}
+
+void postgres_begin_snapshot(struct db *db)
+{
+    begin(connection_of(db), "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", NULL);
 }
 
 static bool postgres_end(struct db *db, bool succeeded, struct error *err)
@@ -464,7 +471,7 @@ static bool migrate(struct connection *c, struct error *err)
     if (version == newest)
         return true;
     /* Read again under the lock: replicas start together. */
-    begin(c, "migrations");
+    begin(c, BEGIN_WRITING, "migrations");
     bool ok = read_version(c, newest, &version, err) && (version >= 0 || make_schema(c, err));
     for (version = MAX(version, 0); ok && version < newest; version++)
         send_script(c, c->file.migrations[version]);

@@ -25,6 +25,9 @@ bool postgres_check_settings(const struct fleet_settings *fleet, const struct op
 struct db *postgres_connect(const struct fleet_settings *fleet, const struct db_file *file,
                             struct error *err);
 
+/* In place of db_begin(): a transaction that only reads, sees one moment, and holds up no writer. */
+void postgres_begin_snapshot(struct db *db);
+
 /* Connects and migrates nothing. NULL unless the concern's tables are there, and of this release. */
 struct db *postgres_look(const struct fleet_settings *fleet, const struct db_file *file);
 

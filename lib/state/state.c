@@ -47,15 +47,15 @@ bool state_replica_id(struct state *state, struct uuid *out, struct error *err)
     return true;
 }
 
-/* Both have had the same migrations, so their columns agree. */
-bool db_copy_table(struct db *from, struct db *to, const char *table, const char *on_conflict,
-                   struct error *err)
+bool db_insert_rows(struct db_rows *rows, struct db *model, struct db *to, const char *table,
+                    const char *on_conflict, struct error *err)
 {
     SCOPED(buf_release) struct buf insert = {0};
     struct db_value row[MAX_COLUMNS + 1] = {0};
     size_t count = 0;
     SCOPED(db_rows_release)
-    struct db_rows columns = db_query(from, "SELECT type FROM pragma_table_info(?)", DB_ARGS(DB_TEXT(table)));
+    struct db_rows columns =
+        db_query(model, "SELECT type FROM pragma_table_info(?)", DB_ARGS(DB_TEXT(table)));
     while (count < MAX_COLUMNS && db_next(&columns)) {
         const char *type = db_text(&columns, 0);
         row[count++].type = strcmp(type, "INTEGER") == 0 ? DB_INT
@@ -67,18 +67,25 @@ bool db_copy_table(struct db *from, struct db *to, const char *table, const char
         buf_add_text(&insert, i + 1 < count ? "?, " : "?) ");
     buf_add_text(&insert, on_conflict ? on_conflict : "ON CONFLICT DO NOTHING");
 
-    SCOPED(heap_release) char *select = must_printf("SELECT * FROM %s", table);
-    SCOPED(db_rows_release) struct db_rows rows = db_query(from, select, NULL);
-    while (db_next(&rows)) {
+    while (db_next(rows)) {
         for (int i = 0; i < (int)count; i++) {
-            row[i].is_null = !db_text(&rows, i);
-            row[i].bytes = row[i].type == DB_BLOB ? db_blob(&rows, i) : (struct slice){db_text(&rows, i)};
-            row[i].number = db_int(&rows, i);
+            row[i].is_null = !db_text(rows, i);
+            row[i].bytes = row[i].type == DB_BLOB ? db_blob(rows, i) : (struct slice){db_text(rows, i)};
+            row[i].number = db_int(rows, i);
         }
         if (!db_queue(to, buf_text(&insert), row, err))
             return false;
     }
-    return db_rows_check(&columns, err) && db_rows_check(&rows, err);
+    return db_rows_check(&columns, err) && db_rows_check(rows, err);
+}
+
+/* Both have had the same migrations, so their columns agree. */
+bool db_copy_table(struct db *from, struct db *to, const char *table, const char *on_conflict,
+                   struct error *err)
+{
+    SCOPED(heap_release) char *select = must_printf("SELECT * FROM %s", table);
+    SCOPED(db_rows_release) struct db_rows rows = db_query(from, select, NULL);
+    return db_insert_rows(&rows, from, to, table, on_conflict, err);
 }
 
 static bool copy_tables(struct db *from, struct db *to, struct error *err)
@@ -163,6 +170,13 @@ struct db *state_connect(struct state *state, const struct db_file *file, struct
     return db;
 }
 
+bool state_merge(struct state *state, const struct db_file *file, const char *folder, struct error *err)
+{
+    SCOPED(db_release) struct db *from = db_connect(folder, file, err);
+    SCOPED(db_release) struct db *to = from ? state_connect(state, file, err) : NULL;
+    return to && db_begin(to, err) && db_end(to, (file->bring_in ?: copy_tables)(from, to, err), err);
+}
+
 bool state_reconnect(struct state *state, const struct db_file *file, struct db **db, struct error *err)
 {
     if (*db && db_is_spoilt(*db))
@@ -170,4 +184,22 @@ bool state_reconnect(struct state *state, const struct db_file *file, struct db 
     if (!*db)
         *db = state_connect(state, file, err);
     return *db != NULL;
+}
+
+struct refusal {
+    struct reporter reporter;
+    struct error *err;
+};
+
+static void refuse(struct reporter *reporter, bool is_error, const char *message)
+{
+    (void)is_error;
+    fail(CONTAINER_OF(reporter, struct refusal, reporter)->err, ERROR_CONFIG, "%s", message);
+}
+
+bool db_check_version(const char *folder, const struct db_file *file, struct error *err)
+{
+    struct refusal refusal = {{refuse}, err};
+    db_examine(folder, file, false, &refusal.reporter);
+    return !refusal.reporter.errors;
 }

@@ -37,7 +37,17 @@ struct db *state_connect(struct state *state, const struct db_file *file, struct
 /* For one who keeps a connection in *db: makes it, or replaces it if it is spoilt. */
 bool state_reconnect(struct state *state, const struct db_file *file, struct db **db, struct error *err);
 
+/* Takes in the rows of that concern's file in another folder, as a fleet takes in a new replica's. */
+bool state_merge(struct state *state, const struct db_file *file, const char *folder, struct error *err);
+
 /* For a concern's bring_in(): copies a table's rows. With no `on_conflict` clause, a row that is there stays.
  */
 bool db_copy_table(struct db *from, struct db *to, const char *table, const char *on_conflict,
                    struct error *err);
+
+/* The same for rows of any source. `model` is a SQLite file that has the table. */
+bool db_insert_rows(struct db_rows *rows, struct db *model, struct db *to, const char *table,
+                    const char *on_conflict, struct error *err);
+
+/* Fails with ERROR_CONFIG if the file in that folder is from a later release. It changes nothing. */
+bool db_check_version(const char *folder, const struct db_file *file, struct error *err);

@@ -1,0 +1,1 @@
+sources += files('archive.c', 'backup.c', 'restore.c')
