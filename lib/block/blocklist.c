@@ -142,10 +142,12 @@ static bool read_keys(struct db *db, struct keys *keys, struct error *err)
 {
     *keys = (struct keys){0};
     SCOPED(db_rows_release)
-    struct db_rows rows = db_query(db, "SELECT secret, changes FROM hash_keys ORDER BY made_ms, secret", NULL);
+    struct db_rows rows =
+        db_query(db, "SELECT secret, changes FROM hash_keys ORDER BY made_ms, secret", NULL);
     while (db_next(&rows)) {
         if (keys->count == MAX_KEYS)
-            return fail(err, ERROR_UNAVAILABLE, "the list of blocked subjects has more than %d keys", MAX_KEYS);
+            return fail(err, ERROR_UNAVAILABLE, "the list of blocked subjects has more than %d keys",
+                        MAX_KEYS);
         if (!read_block(&rows, &keys->items[keys->count++], err))
             return false;
         keys->version += db_int(&rows, 1);
@@ -244,7 +246,8 @@ static bool edit_list(struct blocklist *list, struct edit *edit, struct error *e
     change->changed = 0;
     bool ok = read_or_make_keys(db, &edit->keys, err);
     for (size_t i = 0; ok && i < MAX(change->tables.count, 1); i++) {
-        char *scope = arena_text(&arena, slice_of(change->tables.count ? change->tables.items[i] : ALL_TABLES));
+        char *scope =
+            arena_text(&arena, slice_of(change->tables.count ? change->tables.items[i] : ALL_TABLES));
         for (char *c = scope; *c; c++)
             *c = (char)tolower((unsigned char)*c);
         ok = edit->apply(edit, scope, err);
@@ -271,8 +274,9 @@ bool blocklist_end(struct blocklist *list, struct block_change *change, struct e
 
 static bool read_blocks(struct db *db, const struct keys *keys, struct blocked **out, struct error *err)
 {
-    SCOPED(db_rows_release) struct db_rows rows = db_query(db,
-        "SELECT hash, scope, until_ms, (SELECT count(*) FROM blocks) FROM blocks", NULL);
+    SCOPED(db_rows_release)
+    struct db_rows rows =
+        db_query(db, "SELECT hash, scope, until_ms, (SELECT count(*) FROM blocks) FROM blocks", NULL);
     struct blocked *blocked = NULL;
     for (struct block block; db_next(&rows);) {
         if (!blocked) {
@@ -353,7 +357,8 @@ static bool take_copy(struct blocklist *list, enum strictness strictness, struct
         list->next_ask_ms = now + ASK_AFTER_MS;
         return false;
     }
-    if (!list->has_copy || (strictness != TAKE_ANY && !list->is_cut_off && now - list->asked_ms >= TRUSTED_MS))
+    if (!list->has_copy ||
+        (strictness != TAKE_ANY && !list->is_cut_off && now - list->asked_ms >= TRUSTED_MS))
         return false;
     if ((*out = list->copy))
         list->copy->holders++;

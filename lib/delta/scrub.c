@@ -37,8 +37,9 @@ static struct slice written(const json_t *value, struct arena *arena)
 static bool is_picked(const struct scrub *scrub, const json_t *partition)
 {
     SCOPED(arena_release) struct arena arena = {0};
-    const struct node *record =
-        json_object_size(partition) ? node_parse(&arena, written(partition, &arena), 2, &(struct error){0}) : NULL;
+    const struct node *record = json_object_size(partition)
+                                    ? node_parse(&arena, written(partition, &arena), 2, &(struct error){0})
+                                    : NULL;
     return record && scrub->erasure->picks(scrub->erasure, record);
 }
 
@@ -194,7 +195,8 @@ static bool scrub_log_file(void *context, const struct store_entry *entry, struc
     if (!scrub->edits)
         return true;
     if (!buf_check(&new, err) || !cover_renaming(scrub, err) ||
-        (is_checkpoint && !(snapshot_check(scrub->snapshot, DELTA_MAINTAIN, err) && shorten_hint(scrub->log, err))) ||
+        (is_checkpoint &&
+         !(snapshot_check(scrub->snapshot, DELTA_MAINTAIN, err) && shorten_hint(scrub->log, err))) ||
         !replace(scrub->log, entry->key, buf_slice(&new), err))
         return false;
     removal->log_files++;
@@ -208,6 +210,7 @@ bool delta_scrub_log(struct delta_table *table, struct snapshot *snapshot, const
     struct scrub scrub = {&table->log, snapshot, doomed, present, erasure};
     /* Checking the notes forgets those of the commits that have changed. */
     return store_walk_keys(table->log.store, folder, scrub_log_file, &scrub, err) &&
-           (!scrub.has_new_checkpoint || store_walk_keys(table->log.store, folder, scrub_log_file, &scrub, err)) &&
+           (!scrub.has_new_checkpoint ||
+            store_walk_keys(table->log.store, folder, scrub_log_file, &scrub, err)) &&
            delta_verify_commits(table, true, err);
 }

@@ -170,10 +170,15 @@ static bool run_sweep(struct sweep *sweep, struct error *err)
     return sweep->late_buckets && store_walk_keys(sweep->sink->store, sweep->folder, sweep_file, sweep, err);
 }
 
+static uint64_t files_of(const struct delta_removal *removal)
+{
+    return removal->files + removal->old_files;
+}
+
 static json_t *counts_of(const struct sweep *sweep)
 {
     const struct delta_removal *removal = &sweep->delta.removal;
-    return json_pack("{s:I, s:o*}", "files", (json_int_t)(removal->files + removal->old_files), "rows",
+    return json_pack("{s:I, s:o*}", "files", (json_int_t)files_of(removal), "rows",
                      sweep->sink->delta ? json_integer((json_int_t)removal->rows) : NULL);
 }
 
@@ -200,7 +205,7 @@ static void expire_in_sink(struct expiry *expiry, const struct table *table, str
             expiry->hooks.has_shrunk(expiry->hooks.context, table->name);
         audit_end(expiry->gateway->audit, &sweep.event, ok, counts_of(&sweep));
         log_event(LOG_INFO, "data_expired", LOG_TEXT("table", table->name), LOG_TEXT("sink", sink->name),
-                  LOG_NUMBER("files", (int64_t)(removal->files + removal->old_files)));
+                  LOG_NUMBER("files", (int64_t)files_of(removal)));
     }
     if (ok || latch_is_set(&expiry->stop))
         return;
