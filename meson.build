@@ -90,6 +90,4 @@ if get_option('fuzzers')
 endif
 
 alias_target('benchmarks',
-  executable('bench_validate', 'bench/validate.c', dependencies: core, build_by_default: false),
-  executable('bench_ceiling', 'bench/ceiling.c', 'cli/main.c', dependencies: core, build_by_default: false,
-    link_args: '-Wl,--wrap=guard_admit,--wrap=validate_records'))
+  executable('bench_validate', 'bench/validate.c', dependencies: core, build_by_default: false))

@@ -1,13 +1,15 @@
-"""Landfall beside Fastify with Ajv and FastAPI with Pydantic, interleaved, on the same work.
+"""Landfall beside axum, Benthos, Fastify and FastAPI, interleaved, on the same work.
 
-Every contender checks a key, validates the workload's schema with formats, and replies only after a sync,
-or once Kafka has acknowledged."""
+Every contender checks a key and validates the workload's schema with formats. All but Benthos reply only
+after a sync, or once Kafka has acknowledged."""
 
 import json
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -17,7 +19,11 @@ from pathlib import Path
 import harness
 
 PEERS = harness.BENCH / "peers"
+BUILT_PEERS = harness.ROOT / "build" / "peers"
+CLOSEST_ONLY = "CLOSEST_ONLY" in os.environ  # leaves out the slower peers, for a quick look at a change
 BATCH = 1000
+# Flushed often, so that the drain's work falls within Landfall's own turn.
+BUFFERED = {"sinks": {"landing": {"type": "local", "buffer": {"flush_seconds": 1}}}}
 
 Start = Callable[[Path], AbstractContextManager[harness.Server]]
 
@@ -30,24 +36,36 @@ class Sample:
     peak_mb: float | None = None
 
 
-def landfall(settings: Mapping[str, object], binary: Path = harness.BINARY) -> Start:
-    return lambda folder: harness.serving(harness.make_gateway(folder, settings), binary=binary)
+def landfall(settings: Mapping[str, object]) -> Start:
+    return lambda folder: harness.serving(harness.make_gateway(folder, settings))
 
 
-def ceiling(settings: Mapping[str, object]) -> Start:
-    return landfall({**settings, "usage": {"events": False}}, harness.BINARY.with_name("bench_ceiling"))
+@contextmanager
+def over_tls(folder: Path) -> Iterator[harness.Server]:
+    command = "openssl req -x509 -newkey ed25519 -noenc -subj /CN=localhost -keyout key.pem -out cert.pem"
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    with landfall({**BUFFERED, "tls": {"certificate": "cert.pem", "key": "key.pem"}})(folder) as server:
+        server.scheme = "https"
+        yield server
+
+
+def peer(*command: str | Path, **settings: object) -> Start:
+    def start(folder: Path) -> AbstractContextManager[harness.Server]:
+        port = harness.free_port()
+        env = {"PORT": port, "SCHEMA": harness.SCHEMA, "KEY": harness.KEY, **settings}
+        return harness.running(command, folder, port, {name: str(value) for name, value in env.items()})
+
+    return start
+
+
+AXUM = peer(BUILT_PEERS / "release" / "axum-peer")
+BENTHOS = peer(BUILT_PEERS / "benthos", "run", PEERS / "benthos" / "benthos.yaml", GOGC=400)
 
 
 def fastify(mode: str, workers: int, brokers: str = "") -> Start:
-    def start(folder: Path) -> AbstractContextManager[harness.Server]:
-        port = harness.free_port()
-        env = {"PORT": port, "WORKERS": workers, "MODE": mode, "SCHEMA": harness.SCHEMA, "KEY": harness.KEY}
-        env |= {"BROKERS": brokers, "NODE_ENV": "production"}
-        return harness.running(
-            ["node", PEERS / "fastify.js"], folder, port, {k: str(v) for k, v in env.items()}
-        )
-
-    return start
+    return peer(
+        "node", PEERS / "fastify.js", WORKERS=workers, MODE=mode, BROKERS=brokers, NODE_ENV="production"
+    )
 
 
 def fastapi(workers: int) -> Start:
@@ -77,11 +95,11 @@ class Race:
     connections: int
     seconds: int
     servers: ExitStack = field(default_factory=ExitStack)
-    started: int = 0
 
-    def measure(self, server: harness.Server) -> Sample:
-        cpu = server.cpu_seconds()
-        load = harness.load(server, harness.records(self.records), self.connections, self.seconds)
+    def measure(self, server: harness.Server, is_keyed: bool = False, pause_ms: int = 0) -> Sample:
+        headers = {"X-API-Key": harness.KEY} | ({"Idempotency-Key": uuid.uuid4().hex} if is_keyed else {})
+        body, cpu = harness.records(self.records), server.cpu_seconds()
+        load = harness.load(server, body, self.connections, self.seconds, headers, pause_ms=pause_ms)
         if load.failures:
             raise SystemExit(f"{load.failures} requests failed")
         harness.settle(server)
@@ -89,19 +107,17 @@ class Race:
         cpu_us = (server.cpu_seconds() - cpu) * 1e6 / (load.requests * self.records)
         return Sample(load.per_second * self.records, load.p99_ms, cpu_us, server.memory_mb())
 
-    def entrant(self, start: Start, warm_ups: int = 1) -> Callable[[], Sample]:
-        self.started += 1
-        folder = self.folder / f"server{self.started}"
-        folder.mkdir()
+    def entrant(self, start: Start, warm_ups: int = 1) -> "partial[Sample]":
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
         server = self.servers.enter_context(start(folder))
         harness.settle(server)
         for _ in range(warm_ups):
             self.measure(server)
         return partial(self.measure, server)
 
-    def fastest(self, name: str, peer: Callable[[int], Start]) -> dict[str, Callable[[], Sample]]:
+    def fastest(self, name: str, make: Callable[[int], Start]) -> dict[str, Callable[[], Sample]]:
         """A peer runs with as many processes as suits it best, once its JIT has settled."""
-        tried = {count: self.entrant(peer(count), warm_ups=2) for count in {1, len(os.sched_getaffinity(0))}}
+        tried = {count: self.entrant(make(count), warm_ups=2) for count in {1, len(os.sched_getaffinity(0))}}
         trials = [{count: run().rate for count, run in tried.items()} for _ in range(3)]
         workers = max(tried, key=lambda count: statistics.median(trial[count] for trial in trials))
         return {f"{name}, {workers} process{'es' * (workers > 1)}": tried[workers]}
@@ -134,28 +150,50 @@ def report(title: str, entrants: Mapping[str, Callable[[], Sample]], rounds: int
 
 def buffered(folder: Path, rounds: int, seconds: int) -> None:
     race = Race(folder, 1, 256, seconds)
-    # Flushed often, so that the drain's work falls within Landfall's own turn.
-    settings = {"sinks": {"landing": {"type": "local", "buffer": {"flush_seconds": 1}}}}
     with race.servers:
-        entrants = {"Landfall": race.entrant(landfall(settings)), "ceiling": race.entrant(ceiling(settings))}
-        report(
-            "single records, buffered", entrants | race.fastest("Fastify", partial(fastify, "log")), rounds
-        )
+        ours = race.entrant(landfall(BUFFERED))
+        entrants: dict[str, Callable[[], Sample]] = {
+            "Landfall": ours,
+            "axum": race.entrant(AXUM),
+            "Landfall, with an Idempotency-Key": partial(race.entrant(landfall(BUFFERED)), is_keyed=True),
+            "Landfall, over TLS": race.entrant(over_tls),
+            "Landfall, at half load": partial(
+                ours, pause_ms=round(2000 * race.connections / ours().rate) - 2
+            ),
+        }
+        if not CLOSEST_ONLY:
+            entrants["Benthos"] = race.entrant(BENTHOS)
+            entrants |= race.fastest("Fastify", partial(fastify, "log"))
+        report("single records, buffered", entrants, rounds)
 
 
-def to_files(title: str, race: Race, rounds: int) -> None:
-    with race.servers:
-        entrants = {"Landfall": race.entrant(landfall({})), "ceiling": race.entrant(ceiling({}))}
-        entrants |= race.fastest("Fastify", partial(fastify, "files")) | race.fastest("FastAPI", fastapi)
-        report(title, entrants, rounds)
+def slower_peers(race: Race) -> dict[str, Callable[[], Sample]]:
+    return race.fastest("Fastify", partial(fastify, "files")) | race.fastest("FastAPI", fastapi)
 
 
 def single(folder: Path, rounds: int, seconds: int) -> None:
-    to_files("single records, one file each", Race(folder, 1, 256, seconds), rounds)
+    race = Race(folder, 1, 256, seconds)
+    with race.servers:
+        report(
+            "single records, one file each",
+            {"Landfall": race.entrant(landfall({}))} | slower_peers(race),
+            rounds,
+        )
 
 
 def batches(folder: Path, rounds: int, seconds: int) -> None:
-    to_files("batches of 1,000", Race(folder, BATCH, 16, seconds), rounds)
+    race = Race(folder, BATCH, 16, seconds)
+    larger = Race(folder, 10 * BATCH, 16, seconds, race.servers)
+    with race.servers:
+        entrants: dict[str, Callable[[], Sample]] = {
+            "Landfall": race.entrant(landfall({})),
+            "Landfall, buffered": race.entrant(landfall(BUFFERED)),
+            "Landfall, in batches of 10,000": larger.entrant(landfall({})),
+            "axum": race.entrant(AXUM),
+        }
+        if not CLOSEST_ONLY:
+            entrants |= {"Benthos": race.entrant(BENTHOS)} | slower_peers(race)
+        report("batches of 1,000", entrants, rounds)
 
 
 def webhook_pairs(folder: Path) -> Iterator[tuple[Path, Path]]:
@@ -237,8 +275,11 @@ def kafka(folder: Path, rounds: int, seconds: int) -> None:
             "landing": {"type": "local"},
             "events": {"type": "kafka", "brokers": address, "topic": "bench"},
         }
-        entrants = {"Landfall": race.entrant(landfall({"sinks": sinks, "defaults": {"sinks": ["events"]}}))}
-        entrants |= race.fastest("Fastify", lambda workers: fastify("kafka", workers, address))
+        entrants: dict[str, Callable[[], Sample]] = {
+            "Landfall": race.entrant(landfall({"sinks": sinks, "defaults": {"sinks": ["events"]}}))
+        }
+        if not CLOSEST_ONLY:
+            entrants |= race.fastest("Fastify", lambda workers: fastify("kafka", workers, address))
         report("batches of 1,000 to Kafka", entrants | {"kcat, with no HTTP or checks": kcat}, rounds)
 
 

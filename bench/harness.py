@@ -89,10 +89,11 @@ def family(pid: int) -> list[int]:
 class Server:
     process: subprocess.Popen[bytes]
     port: int
+    scheme: str = "http"
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
+        return f"{self.scheme}://127.0.0.1:{self.port}"
 
     def memory_mb(self, field: str = "VmHWM") -> float:
         """The peak by default, and with "VmRSS" the present."""
@@ -175,10 +176,12 @@ def load(
     seconds: int = 5,
     headers: Mapping[str, str] | None = None,
     routes: Path | None = None,
+    pause_ms: int = 0,
 ) -> Load:
     """POSTs one body again and again with wrk. Any reply but a 2xx counts as a failure.
 
-    `routes` lists "table key" lines to go through in turn."""
+    `routes` lists "table key" lines to go through in turn. A connection rests for `pause_ms`, on average,
+    after each reply."""
     with tempfile.NamedTemporaryFile() as file:
         file.write(body)
         file.flush()
@@ -195,5 +198,5 @@ def load(
         for name, value in {"Content-Type": "application/json", **(headers or {"X-API-Key": KEY})}.items():
             command += ["-H", f"{name}: {value}"]
         command += [f"{server.url}/api/{TABLE}", "--", file.name, *([str(routes)] if routes else [])]
-        output = subprocess.check_output(command)
+        output = subprocess.check_output(command, env={**os.environ, "PAUSE_MS": str(pause_ms)})
     return Load(**json.loads(output.splitlines()[-1]))

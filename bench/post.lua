@@ -2,6 +2,11 @@
 -- A second file may list "table key" lines, which the requests then go through in turn.
 -- An Idempotency-Key is given a new ending for each request.
 
+local pause_ms = tonumber(os.getenv("PAUSE_MS") or 0)
+if pause_ms > 0 then
+  function delay() return math.random(0, 2 * pause_ms) end
+end
+
 function init(arguments)
   local file = assert(io.open(arguments[1], "rb"))
   wrk.method = "POST"
