@@ -57,6 +57,19 @@ bool request_query_time(const struct request *request, const char *name, int64_t
                 "%s must be a time such as 2026-03-01T08:00:00Z (in a query, write + as %%2B)", name);
 }
 
+bool request_check_query(const struct request *request, struct error *err)
+{
+    for (size_t i = 0; i < request->query.count; i++) {
+        const struct field *given = &request->query.items[i];
+        bool is_known = slice_in_words(slice_of(given->name), request->route->parameters, slice_equal);
+        if (!is_known && *given->name && strcmp(given->name, "code") != 0)
+            return fail(err, ERROR_INVALID, "query parameter %zu is not one that this route takes", i + 1);
+        if (is_known && request_query(request, given->name) != given->value)
+            return fail(err, ERROR_INVALID, "the query parameter %s is repeated", given->name);
+    }
+    return true;
+}
+
 json_t *request_json(struct request *request, struct error *err)
 {
     json_t *json = document_keep(&request->arena, request->body.len

@@ -53,6 +53,7 @@ struct app {
     struct usage *usage;
     struct pulls *pulls;
     struct publisher *publisher;
+    struct eraser *eraser;
 };
 
 /* A body that is too large to hold. The reply pulls from it, off the loop, as fast as the client reads. */
@@ -116,6 +117,10 @@ bool request_query_int(const struct request *request, const char *name, int64_t 
 bool request_query_choice(const struct request *request, const char *name, const char *const *choices,
                           int *out, struct error *err); /* the index in `choices`, which end at NULL */
 bool request_query_time(const struct request *request, const char *name, int64_t *out, struct error *err);
+
+/* For what cannot be undone, where a misspelt dry_run or bound must not be passed over: fails unless each
+ * parameter is one of the route's, and is given once. */
+bool request_check_query(const struct request *request, struct error *err);
 
 /* The body as a JSON object that the arena owns; an empty body is {}. Otherwise NULL and ERROR_INVALID. */
 json_t *request_json(struct request *request, struct error *err);

@@ -12,3 +12,4 @@ handler_fn handle_console, handle_console_asset, handle_overview;
 handler_fn handle_audit, handle_fleet, handle_pulls;
 handler_fn handle_datasets, handle_dataset_put, handle_dataset_remove, handle_dataset_run, handle_dataset_log;
 handler_fn handle_published;
+handler_fn handle_erase, handle_erasure, handle_erasures;

@@ -1,5 +1,5 @@
 sources += files(
-  'audit.c', 'check.c', 'console.c', 'datasets.c', 'deliveries.c', 'docs.c', 'files.c', 'fleet.c',
+  'audit.c', 'check.c', 'console.c', 'datasets.c', 'deliveries.c', 'docs.c', 'erasures.c', 'files.c', 'fleet.c',
   'handler.c', 'ingest.c', 'openapi.c', 'overview.c', 'problem.c', 'rejects.c', 'statistics.c', 'tables.c',
 )
 

@@ -94,20 +94,6 @@ static bool check_selection(const struct selection *selection, bool all, struct 
            fail(err, ERROR_INVALID, "select rejects by id, cause, client, since or until, or ask for all");
 }
 
-/* Neither a purge nor a replay can be undone, so a misspelt dry_run or bound must not be passed over. */
-static bool check_query(const struct request *request, struct error *err)
-{
-    for (size_t i = 0; i < request->query.count; i++) {
-        const struct field *given = &request->query.items[i];
-        bool is_known = slice_in_words(slice_of(given->name), request->route->parameters, slice_equal);
-        if (!is_known && *given->name && strcmp(given->name, "code") != 0)
-            return fail(err, ERROR_INVALID, "query parameter %zu is not one that this route takes", i + 1);
-        if (is_known && request_query(request, given->name) != given->value)
-            return fail(err, ERROR_INVALID, "the query parameter %s is repeated", given->name);
-    }
-    return true;
-}
-
 bool handle_purge(struct request *request, struct error *err)
 {
     const char *id = request_query(request, "id");
@@ -117,7 +103,7 @@ bool handle_purge(struct request *request, struct error *err)
     if (!request_query_bool(request, "replayed", &replayed, err))
         return false;
     selection.filter.state = replayed ? REJECT_REPLAYED : REJECT_ANY;
-    return check_query(request, err) && read_filter(request, &selection.filter, err) &&
+    return request_check_query(request, err) && read_filter(request, &selection.filter, err) &&
            request_query_bool(request, "all", &all, err) &&
            request_query_bool(request, "dry_run", &dry_run, err) && check_selection(&selection, all, err) &&
            rejects_purge(request->app->gateway, &selection, dry_run, &purged, err) &&
@@ -161,7 +147,7 @@ bool handle_replay(struct request *request, struct error *err)
     }
     /* As on the ingest route; ignoring it here would land what the caller only meant to try. */
     bool dry_by_query = false;
-    if (!check_query(request, err) || !request_query_bool(request, "dry_run", &dry_by_query, err) ||
+    if (!request_check_query(request, err) || !request_query_bool(request, "dry_run", &dry_by_query, err) ||
         !check_selection(&order.replay.selection, order.all, err))
         return false;
     struct selection *selection = &order.replay.selection;

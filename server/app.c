@@ -4,6 +4,7 @@
 
 #include "lib/audit/audit.h"
 #include "lib/block/blocklist.h"
+#include "lib/erase/erase.h"
 #include "lib/expiry/expiry.h"
 #include "lib/gateway/health.h"
 #include "lib/gateway/roster.h"
@@ -47,12 +48,14 @@ struct app *app_open(struct gateway *gateway, const char *own_url, struct error 
     if (!(app->usage = usage_open(gateway, err)) || !(app->pulls = pulls_open(gateway, err)) ||
         !(app->publisher = publisher_open(gateway, app->public_url, err)))
         app_release(&app);
+    else
+        app->eraser = eraser_open(gateway, app->pulls, app->publisher);
     return app;
 }
 
-static const struct db_file *const files[] = {&accounts_db,  &audit_db,   &blocklist_db, &expiry_db,
-                                              &key_store_db, &publish_db, &pull_db,      &receipts_db,
-                                              &rejects_db,   &usage_db};
+static const struct db_file *const files[] = {&accounts_db, &audit_db,     &blocklist_db, &erasures_db,
+                                              &expiry_db,   &key_store_db, &publish_db,   &pull_db,
+                                              &receipts_db, &rejects_db,   &usage_db};
 
 bool app_probe_fleet(const struct gateway *gateway, struct error *err)
 {
@@ -116,8 +119,11 @@ bool app_start(struct app *app, struct error *err)
     whole->fetcher = schema_fetcher_start(app->gateway);
     whole->retention = retention_start(app->gateway);
     whole->expiry = expiry_start(app->gateway, expiry_hooks_of(app));
-    return usage_start(app->usage, err) && pulls_start(app->pulls, err) &&
-           publisher_start(app->publisher, err);
+    if (!usage_start(app->usage, err) || !pulls_start(app->pulls, err) ||
+        !publisher_start(app->publisher, err))
+        return false;
+    eraser_start(app->eraser);
+    return true;
 }
 
 void app_release(struct app **reference)
@@ -128,6 +134,7 @@ void app_release(struct app **reference)
         return;
     struct whole_app *whole = CONTAINER_OF(app, struct whole_app, app);
     pool_free(app->slow_lane);
+    eraser_close(app->eraser);
     expiry_stop(whole->expiry);
     publisher_close(app->publisher);
     pulls_close(app->pulls);

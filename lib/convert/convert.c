@@ -128,6 +128,11 @@ static enum outcome deliver(struct run *run, struct error *err)
     return delivery.outcome;
 }
 
+static const char *plan_folder_of(struct sink *to, const char *table, struct arena *arena)
+{
+    return arena_printf(arena, "_converted/%s", files_table_folder(to, ZONE_INCOMING, table, arena));
+}
+
 static const char *plan_key(const struct run *run, int64_t number, struct arena *arena)
 {
     return arena_printf(arena, "%s/%010lld.plan", run->plan_folder, (long long)number);
@@ -525,8 +530,7 @@ bool convert_run(struct conversion *conversion, struct error *err)
                       .landed.max_depth = ROW_MAX_JSON_DEPTH};
     const char *table = conversion->table->name;
     run.source_folder = files_table_folder(conversion->from, ZONE_INCOMING, table, &run.arena);
-    run.plan_folder = arena_printf(&run.arena, "_converted/%s",
-                                   files_table_folder(conversion->to, ZONE_INCOMING, table, &run.arena));
+    run.plan_folder = plan_folder_of(conversion->to, table, &run.arena);
     struct store *source = conversion->from->store;
     if (!store_walk_keys(source, run.source_folder, count_file, &run, err) || !survey_target(&run, err) ||
         !resume(&run, err))
@@ -534,4 +538,25 @@ bool convert_run(struct conversion *conversion, struct error *err)
     find_others(&run);
     return check_overlap(&run, err) && store_walk_keys(source, run.source_folder, convert_file, &run, err) &&
            ship(&run, err) && (!run.needs_end || put_plan(&run, json_pack("{s:[]}", "files"), err));
+}
+
+static bool count_plan(void *run, const struct store_entry *entry, struct error *err)
+{
+    (void)err;
+    ((struct run *)run)->next_plan += slice_ends_with(slice_of(entry->key), SLICE(".plan"));
+    return true;
+}
+
+bool convert_look(struct sink *to, const char *table, struct conversion_state *out, struct error *err)
+{
+    SCOPED(run_release) struct run run = {0};
+    SCOPED(buf_release) struct buf text = {0};
+    run.plan_folder = plan_folder_of(to, table, &run.arena);
+    if (!store_walk_keys(to->store, run.plan_folder, count_plan, &run, err) ||
+        (run.next_plan && !store_read(to->store, plan_key(&run, run.next_plan - 1, &run.arena),
+                                      (struct byte_range){0}, &text, err)))
+        return false;
+    json_auto_t *last = json_loadb(buf_slice(&text).ptr, text.len, 0, NULL);
+    *out = (struct conversion_state){run.next_plan, json_array_size(json_object_get(last, "files")) > 0};
+    return true;
 }

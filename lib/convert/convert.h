@@ -22,3 +22,11 @@ struct conversion {
 };
 
 bool convert_run(struct conversion *conversion, struct error *err);
+
+struct conversion_state {
+    int64_t plans;      /* grows with each batch */
+    bool is_unfinished; /* a run is at work or was cut short, and needs the source's files as they are */
+};
+
+/* Of the conversions of a table into that sink. */
+bool convert_look(struct sink *to, const char *table, struct conversion_state *out, struct error *err);

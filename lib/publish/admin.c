@@ -132,6 +132,38 @@ json_t *publisher_run(struct publisher *publisher, const char *table_name, struc
     return run_in_turn(publisher, table_name, INT64_MAX, &arena, &note, err) ? attempt_to_json(&note) : NULL;
 }
 
+bool publisher_has_extract(struct publisher *publisher, const char *table_name, bool *out, struct error *err)
+{
+    *out = false;
+    if (!publisher->settings.portal)
+        return true;
+    SCOPED(arena_release) struct arena arena = {0};
+    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
+    struct dataset dataset;
+    if (!load_registered(db, table_name, &arena, &dataset, err))
+        return err->kind == ERROR_NOT_FOUND;
+    *out = strcmp(dataset.origin, ORIGIN_LANDED) == 0;
+    return true;
+}
+
+bool publisher_remake(struct publisher *publisher, const char *table_name, bool *has_changed,
+                      struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct attempt_note note;
+    if (!run_in_turn(publisher, table_name, INT64_MAX, &arena, &note, err))
+        return err->kind == ERROR_NOT_FOUND;
+    /* The server may have been quicker, in which case the caller knows better. */
+    *has_changed |= strcmp(note.outcome, "unchanged") != 0;
+    if (!*note.message)
+        return true;
+    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
+    struct dataset dataset;
+    return load_registered(db, table_name, &arena, &dataset, err) &&
+           extracts_delete(publisher, &dataset, NULL, err) &&
+           fail(err, ERROR_UNAVAILABLE, "the extract could not be made again: see `landfall publish log`");
+}
+
 bool publisher_remove(struct publisher *publisher, const char *table_name, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};

@@ -41,6 +41,13 @@ bool publisher_request(struct publisher *publisher, const char *table_name, stru
 /* Does that here and now, after any run in progress, and returns the attempt, failed or not. */
 json_t *publisher_run(struct publisher *publisher, const char *table_name, struct error *err);
 
+/* Whether the landed table may have an extract, in a store or on the portal. */
+bool publisher_has_extract(struct publisher *publisher, const char *table_name, bool *out, struct error *err);
+
+/* For a table that has lost records: a run that leaves no earlier extract in the store, even if it fails. */
+bool publisher_remake(struct publisher *publisher, const char *table_name, bool *has_changed,
+                      struct error *err);
+
 /* Deletes the extracts, then the portal's resource. What fails is tried again by the server. */
 bool publisher_remove(struct publisher *publisher, const char *table_name, struct error *err);
 

@@ -347,7 +347,7 @@ bool pull_ledger_load(struct pull_ledger *ledger, struct bucket *bucket, struct 
 static bool save_manifest(struct pull_ledger *ledger, const struct bucket *bucket, struct error *err)
 {
     bool spooled = bucket->state == BUCKET_SPOOLED;
-    if (spooled && bucket->parts_delivered)
+    if (spooled && bucket->parts_delivered && !bucket->has_new_manifest)
         return true;
     bool ok = db_queue(ledger->db, "DELETE FROM parts WHERE job = ? AND start_ms = ?",
                        DB_ARGS(BUCKET_KEY(ledger, bucket->span)), err);

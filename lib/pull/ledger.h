@@ -26,6 +26,7 @@ struct bucket {
     /* Not stored. */
     struct lease *lease; /* in a fleet; borrowed */
     bool has_lost_lease;
+    bool has_new_manifest; /* its spool has been written again */
     size_t rows_reported;  /* by a replica that had the bucket before, and not yet made up for */
     size_t part_in_flight; /* 1 + the number of a part that has been touched since the last checkpoint */
 };

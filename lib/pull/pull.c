@@ -128,6 +128,14 @@ const struct pull_job *pulls_job(const struct pulls *pulls, const char *name, st
     return NULL;
 }
 
+const struct pull_job *pulls_job_first_named(const struct pulls *pulls, const char *first_name)
+{
+    for (size_t i = 0; i < pulls->entry_count; i++)
+        if (strcmp(pulls->entries[i].job.first_name, first_name) == 0)
+            return &pulls->entries[i].job;
+    return NULL;
+}
+
 const struct source *pulls_source(const struct pulls *pulls, const char *name, struct error *err)
 {
     const struct source *source = map_get(&pulls->sources, slice_of(name));

@@ -29,6 +29,9 @@ void pulls_close(struct pulls *pulls);
 const struct pull_job *pulls_job(const struct pulls *pulls, const char *name, struct error *err);
 const struct source *pulls_source(const struct pulls *pulls, const char *name, struct error *err);
 
+/* The job whose checkpoints and spools go by that name, or NULL. */
+const struct pull_job *pulls_job_first_named(const struct pulls *pulls, const char *first_name);
+
 /* {"pulls": [...]}, for one job or for NULL all of them. Each lists its newest `max_listed` failures, and as
  * many gaps. It brings their metrics up to date too. Blocks. Ownership: the caller's. */
 json_t *pulls_status(const struct pulls *pulls, const struct pull_job *only, size_t max_listed,

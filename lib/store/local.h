@@ -4,6 +4,10 @@
 #include "lib/base/map.h"
 #include "lib/store/store.h"
 
+/* Where files are written before they get their names. Spark skips a folder that starts with an underscore.
+ */
+#define LOCAL_STAGING "_staging"
+
 struct local_store {
     struct store store;
     const char *root;

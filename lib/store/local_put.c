@@ -14,9 +14,6 @@
 #include "lib/base/uuid.h"
 #include "lib/store/local.h"
 
-/* Spark skips a folder whose name starts with an underscore. */
-#define STAGING "_staging"
-
 /* Another process may share the folder, so only a file that nobody has written to for a while is stale. */
 #define STALE_AFTER_MS (10 * MINUTE_MS)
 
@@ -68,7 +65,7 @@ static void sweep(struct group *group, const char *staging_path)
 
 static bool open_staging(struct group *group, struct error *err)
 {
-    const char *path = arena_printf(&group->arena, "%s/" STAGING, group->local->root);
+    const char *path = arena_printf(&group->arena, "%s/" LOCAL_STAGING, group->local->root);
     const int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
     group->staging = open(path, flags);
     /* After the open: should the volume go later, the move from here crosses file systems, and fails. */

@@ -24,6 +24,9 @@ ROUTES = {
     "GET /api/_overview": (CLIENTS, 200),
     "GET /api/_fleet": (ADMIN, 404),  # it is in no fleet
     "GET /api/_audit": (ADMIN, 200),
+    "POST /api/_erasures": (ADMIN, 400),  # it names nobody
+    "GET /api/_erasures": (ADMIN, 200),
+    "GET /api/_erasures/{name}": (ADMIN, 404),
     "GET /api/_pulls": (ADMIN, 200),
     "GET /api/_datasets": (ADMIN, 200),
     "PUT /api/_datasets/{name}": (ADMIN, 400),  # these four: publishing is not set up
