@@ -63,9 +63,9 @@ def test_a_folder_is_checked_and_its_keys_are_managed_without_its_secrets(folder
     gateway.run("check", code=2)
     report = json.loads(gateway.run("check", "--no-secrets", "--json").stdout)
     assert report["ok"] and any(warning.startswith("not checked: ") for warning in report["warnings"])
+    assert not (gateway.folder / "state").exists()
     gateway.run("key", "add", "acme", "--grant", "meal")
     assert json.loads(gateway.run("key", "list", "--json").stdout)["id"] == "k1"
-    assert not (gateway.folder / "state").exists()
 
 
 @pytest.mark.parametrize(
