@@ -10,6 +10,8 @@
 
 EMBED(openapi_base, "handlers/openapi/base.json");
 
+enum { MAX_DESCRIBED_INDEX = 100 };
+
 struct description {
     struct request *request;
     const json_t *operations; /* by method and path, as the route table has them */
@@ -62,16 +64,72 @@ static void complete_responses(json_t *operation, const struct route *route)
                 json_pack("{ss+}", "$ref", "#/components/responses/", json_string_value(response)));
 }
 
-static json_t *request_body(const struct table *table, const struct schema *schema)
+/* Takes the reference to `records`, the schema of what lies at the pointer. */
+static json_t *describe_envelope(struct slice pointer, json_t *records)
+{
+    struct slice step;
+    if (!pointer_next_step(&pointer, &step))
+        return records;
+    json_auto_t *inner = describe_envelope(pointer, records);
+    int64_t index = pointer_step_index(step);
+    if (index > MAX_DESCRIBED_INDEX)
+        return json_object();
+    SCOPED(buf_release) struct buf key = {0};
+    for (const char *c = step.ptr; c < step.ptr + step.len; c++)
+        buf_add_char(&key, (char)(*c != '~' ? *c : *++c == '0' ? '~' : '/'));
+    json_t *object = json_pack("{ss, s[s], s{sO}}", "type", "object", "required", buf_text(&key),
+                               "properties", buf_text(&key), inner);
+    if (index < 0)
+        return object;
+    json_t *items = json_array();
+    while (json_array_size(items) < (size_t)index)
+        json_array_append_new(items, json_object());
+    json_array_append(items, inner);
+    return json_pack("{s[{ss, sI, so}, o]}", "anyOf", "type", "array", "minItems", (json_int_t)index + 1,
+                     "prefixItems", items, object);
+}
+
+static json_t *one_or_many(json_t *schema)
+{
+    return json_pack("{s[O, {ss, sO}]}", "anyOf", schema, "type", "array", "items", schema);
+}
+
+static json_t *describe_json_body(const struct table *table, const struct schema *schema)
 {
     json_auto_t *record = json_pack("{ss+}", "$ref", COMPONENT_PREFIX, table->name);
-    json_t *json = schema && schema_wants_array(schema)
-                       ? json_incref(record)
-                       : json_pack("{s[O, {ss, sO}]}", "anyOf", record, "type", "array", "items", record);
+    json_t *records = schema && schema_wants_array(schema) ? json_incref(record) : one_or_many(record);
+    struct slice pointer = slice_of(table->body.envelope.records);
+    json_auto_t *value = describe_envelope(pointer, records);
+    return pointer.len && pointer_step_index(pointer_step_at(pointer, 0)) < 0 ? one_or_many(value)
+                                                                              : json_incref(value);
+}
+
+static void list_added_headers(json_t *operation, const struct transform *transform)
+{
+    json_t *parameters = json_object_get(operation, "parameters"), *parameter;
+    for (size_t i = 0; transform && i < transform->addition_count; i++) {
+        const struct addition *addition = &transform->additions[i];
+        bool is_listed = !addition->header;
+        size_t k;
+        json_array_foreach (parameters, k, parameter)
+            is_listed = is_listed || strcasecmp(document_string(parameter, "name"), addition->header) == 0;
+        if (!is_listed)
+            json_array_append_new(parameters,
+                                  json_pack("{ss, ss, s{ss}, ss++}", "name", addition->header, "in", "header",
+                                            "schema", "type", "string", "description",
+                                            "Lands in each record as `", addition->name.ptr, "`."));
+    }
+}
+
+static json_t *request_body(const struct table *table, const struct schema *schema)
+{
+    json_t *json = describe_json_body(table, schema);
+    bool has_envelope = table->body.envelope.records;
     return json_pack("{sb, s{s{so}, s{s{ss, ss}}, s{s{ss, ss}}}}", "required", true, "content",
                      "application/json", "schema", json, "application/x-ndjson", "schema", "type", "string",
-                     "description", "One record a line.", "application/xml", "schema", "type", "string",
-                     "description", "One record, or a root that wraps many.");
+                     "description", has_envelope ? "One envelope a line." : "One record a line.",
+                     "application/xml", "schema", "type", "string", "description",
+                     has_envelope ? "An envelope, as in JSON." : "One record, or a root that wraps many.");
 }
 
 static void list_versions(json_t *operation, const struct table *table)
@@ -121,6 +179,7 @@ static void describe_operation(struct description *description, const struct rou
             buf_printf(&description->schemas, ",\"%s\":{\"description\":\"There is no current schema.\"}",
                        table->name);
         json_object_set_new(operation, "requestBody", request_body(table, current ? current->schema : NULL));
+        list_added_headers(operation, table->transform);
     }
 
     char *method = arena_text(arena, slice_of(route->method));

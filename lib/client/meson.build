@@ -1,1 +1,1 @@
-sources += files('batch.c', 'client.c', 'file.c', 'input.c', 'ledger.c', 'scenario.c')
+sources += files('batch.c', 'client.c', 'file.c', 'input.c', 'ledger.c', 'rewrap.c', 'scenario.c')

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "lib/base/encode.h"
+#include "lib/client/rewrap.h"
 #include "lib/config/document.h"
 #include "lib/record/reader.h"
 
@@ -104,9 +105,15 @@ bool scenario_try(const struct scenario *scenario, const struct send_client *cli
     if (trial->skipped)
         return true;
 
+    SCOPED(buf_release) struct buf wrapped = {0};
+    if (subject->records)
+        rewrap_record(&(struct envelope){subject->records}, subject->schema, buf_slice(&body), NULL,
+                      &wrapped);
+
     struct send_client caller = *client;
-    struct send_request request = {
-        .table = subject->table, .content_type = "application/json", .body = buf_slice(&body)};
+    struct send_request request = {.table = subject->table,
+                                   .content_type = "application/json",
+                                   .body = buf_slice(subject->records ? &wrapped : &body)};
     if (scenario->status == 401)
         caller.credential = "X-API-Key: simulated-wrong-key";
     /* The gateway refuses by the declared size, so there is no need to make and move that many bytes. */

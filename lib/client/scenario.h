@@ -9,7 +9,8 @@ struct subject {
     const char *table;
     const struct schema *schema;
     int64_t body_bytes;
-    size_t round; /* picks among the examples and their fields */
+    const char *records; /* the table's pointer, or NULL */
+    size_t round;        /* picks among the examples and their fields */
 };
 
 struct scenario {

@@ -1,1 +1,1 @@
-sources += files('answer.c', 'ingest.c', 'plan.c', 'screen.c', 'validation.c')
+sources += files('answer.c', 'ingest.c', 'kept.c', 'plan.c', 'screen.c', 'validation.c')

@@ -6,7 +6,7 @@
 #include "lib/sink/sink.h"
 #include "lib/state/state.h"
 
-enum { REASON_FORMAT = 1 };
+enum { REASON_FORMAT = 2 };
 
 extern const struct db_file rejects_db;
 

@@ -5,6 +5,7 @@
 #include "lib/config/document.h"
 #include "lib/idempotency/key_store.h"
 #include "lib/ingest/answer.h"
+#include "lib/ingest/kept.h"
 #include "lib/ingest/plan.h"
 #include "lib/quarantine/claim.h"
 #include "lib/sink/files.h"
@@ -88,45 +89,42 @@ static bool load(struct rerun *rerun, struct error *err)
 {
     const struct replay *replay = rerun->batch->replay;
     const struct reject_entry *entry = rerun->entry;
-    struct strings sinks = reason_sinks(entry->reason, &rerun->arena);
-    if (replay->corrected && sinks.count && replay->table->transform)
-        return fail(err, ERROR_INVALID,
-                    "its records have been transformed, so no corrected body can stand in for them: mend "
-                    "sink %s and replay them as they are",
-                    sinks.items[0]);
-    const struct sender *sender = sender_named(reason_text(entry, "sender"));
-    if (!sender && reason_text(entry, "sender"))
-        return fail(err, ERROR_INVALID, "it is from a sender that this release does not know: %s",
-                    reason_text(entry, "sender"));
-    rerun->source = (struct replay_source){
+    struct uuid id = lands_under_own_id(entry) ? entry->id : next_id(rerun->batch);
+    struct replay_source *source = &rerun->source;
+    struct ingest *ingest = &rerun->ingest;
+    *source = (struct replay_source){
         .stem = entry->stem,
         .owner = rerun->batch->owner,
         .id = entry->id,
         .is_corrected = replay->corrected != NULL,
-        .is_split = json_is_true(json_object_get(entry->reason, "split")),
-        .sinks = sinks,
     };
-    struct uuid id = lands_under_own_id(entry) ? entry->id : next_id(rerun->batch);
-    if (!replay->corrected && !read_body(rerun, err))
-        return false;
-    rerun->ingest = (struct ingest){
+    *ingest = (struct ingest){
         .gateway = replay->gateway,
         .table = replay->table,
-        .version = choose_version(replay, entry, err),
         .origin = {id, uuid_time_ms(&id), entry->client},
-        .body = buf_slice(replay->corrected ? replay->corrected : &rerun->body),
-        .content_type = replay->corrected ? replay->corrected_type : reason_text(entry, "content_type"),
-        .content_encoding =
-            replay->corrected ? replay->corrected_encoding : reason_text(entry, "content_encoding"),
-        .sender = sender,
         .arena = &rerun->arena,
         .dry_run = replay->dry_run,
-        .wants_receipt = !rerun->source.is_split && !sinks.count, /* other rejects have ids of their own */
         .direct = true,
         .cancel = replay->selection.cancel,
-        .source = &rerun->source,
     };
-    return rerun->ingest.version != NULL;
+    if (!ingest_as_kept(ingest, source, entry->reason, err))
+        return false;
+    if (replay->corrected && source->sinks.count && replay->table->transform)
+        return fail(err, ERROR_INVALID,
+                    "its records have been transformed, so no corrected body can stand in for them: mend "
+                    "sink %s and replay them as they are",
+                    source->sinks.items[0]);
+    if (replay->corrected) {
+        ingest->content_type = replay->corrected_type;
+        ingest->content_encoding = replay->corrected_encoding;
+    } else if (!read_body(rerun, err)) {
+        return false;
+    }
+    ingest->body = buf_slice(replay->corrected ? replay->corrected : &rerun->body);
+    ingest->wants_receipt =
+        !source->is_split && !source->sinks.count; /* other rejects have ids of their own */
+    ingest->version = choose_version(replay, entry, err);
+    return ingest->version != NULL;
 }
 
 static struct key_store *key_store_of(struct batch *batch, struct error *err)

@@ -1,1 +1,1 @@
-sources += files('form.c', 'sender.c', 'signature.c', 'webhook.c')
+sources += files('cloud_push.c', 'form.c', 'sender.c', 'signature.c', 'webhook.c', 'wrapping.c')

@@ -1,6 +1,7 @@
 #include "lib/sender/sender.h"
 
 #include "lib/record/reader.h"
+#include "lib/sender/cloud_push.h"
 #include "lib/sender/webhook.h"
 
 enum { MAX_DEPTH = 512 };
@@ -8,7 +9,8 @@ enum { MAX_DEPTH = 512 };
 /* Fluent Bit, Vector, Logstash and their like. */
 static const struct sender shipper = {.name = "shipper", .retries_429 = true};
 
-const struct sender *const senders[] = {&shipper, NULL};
+const struct sender *const senders[] = {&firehose_sender,    &pubsub_sender, &eventgrid_sender,
+                                        &cloudevents_sender, &shipper,       NULL};
 
 const struct sender *sender_named(const char *name)
 {

@@ -22,6 +22,7 @@ struct message {
     const struct schema *schema;
     struct body_options options;
     unsigned max_depth;
+    size_t max_bytes;
 };
 
 /* The answer to a handshake, with status 200. */
