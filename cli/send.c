@@ -9,6 +9,29 @@
 #include "lib/decode/csv_options.h"
 #include "lib/record/spelling.h"
 
+static bool read_pointer(const json_t *text, struct arena *arena, const char **out)
+{
+    struct slice pointer = slice_of(json_string_value(text));
+    *out = arena_text(arena, pointer);
+    return pointer.len && pointer_is_valid(pointer) && pointer_length(pointer) <= ENVELOPE_MAX_STEPS;
+}
+
+/* From a table as the gateway lists it. */
+static bool read_envelope(const json_t *table, struct arena *arena, struct envelope *out, struct error *err)
+{
+    const json_t *envelope = json_object_get(table, "envelope"),
+                 *context = json_object_get(envelope, "context");
+    if (!envelope)
+        return true;
+    out->context = (struct strings){arena_alloc(arena, ENVELOPE_MAX_VALUES * sizeof *out->context.items),
+                                    json_array_size(context)};
+    bool ok = out->context.count <= ENVELOPE_MAX_VALUES &&
+              read_pointer(json_object_get(envelope, "records"), arena, &out->records);
+    for (size_t i = 0; ok && i < out->context.count; i++)
+        ok = read_pointer(json_array_get(context, i), arena, &out->context.items[i]);
+    return ok || fail(err, ERROR_UNAVAILABLE, "the gateway describes the table's envelope in an unknown way");
+}
+
 /* `landfall send --simulate`. */
 
 struct simulation {
@@ -84,8 +107,11 @@ static bool run_table(struct simulation *simulation, const json_t *table, struct
         .table = json_string_value(json_object_get(table, "name")),
         .body_bytes = json_integer_value(json_object_get(table, "body_bytes")),
     };
-    if (!(subject.schema = send_get_schema(simulation->client, subject.table, &arena, err)))
+    struct envelope envelope = {0};
+    if (!(subject.schema = send_get_schema(simulation->client, subject.table, &arena, err)) ||
+        !read_envelope(table, &arena, &envelope, err))
         return fail_within(err, "%s", subject.table);
+    subject.records = envelope.records;
     for (const struct scenario *scenario = scenarios; scenario->name; scenario++)
         if (is_chosen(simulation, scenario) && !run_scenario(simulation, scenario, subject, err))
             return false;
@@ -297,11 +323,13 @@ static bool read_job(struct call *call, struct send_job *job, struct error *err)
         print_warnings_of(job->schema);
     json_auto_t *overview = send_get_tables(job->client, err);
     job->sender = arena_text(&call->arena, slice_of(json_string_value(json_object_get(overview, "client"))));
-    json_t *csv = json_object_get(find_table(json_object_get(overview, "tables"), job->table), "csv");
+    json_t *table = find_table(json_object_get(overview, "tables"), job->table),
+           *csv = json_object_get(table, "csv");
     if (csv) /* the options borrow nothing from it */
         job->options.csv =
             csv_options_read(csv, NULL, &(struct option_scope){&call->arena, "the gateway", ".", "csv"}, err);
-    return overview && (!csv || job->options.csv);
+    return overview && (!csv || job->options.csv) &&
+           read_envelope(table, &call->arena, &job->options.envelope, err);
 }
 
 /* Counts each request that a sink refused after all as a problem. */

@@ -1,5 +1,6 @@
 #include "lib/client/batch.h"
 
+#include "lib/client/rewrap.h"
 #include "lib/decode/body.h"
 #include "lib/record/spelling.h"
 
@@ -241,7 +242,8 @@ static bool batch_converted(struct batcher *batcher, const struct body_format *f
         .input = input,
         .pending = &pending,
     };
-    if (format->convert(&converter.source, err))
+    if (batcher->options.envelope.records ? rewrap_all(format, &converter.source, err)
+                                          : format->convert(&converter.source, err))
         return add_mark(&pending, (struct mark){.offset = pending.text.len}, true, err);
     if (reservation.could_never_fit)
         return fail(err, ERROR_TOO_LARGE, "one record takes over %d MiB to convert; %s",
@@ -263,7 +265,7 @@ bool batcher_run(struct batcher *batcher, struct send_input *input, const char *
     if (!media_inspect(&media, head, err))
         return false;
     size_t mark_length = slice_take(&head, BYTE_ORDER_MARK) ? BYTE_ORDER_MARK.len : 0;
-    if (media.format->convert)
+    if (media.format->convert || batcher->options.envelope.records)
         return batch_converted(batcher, media.format, input, err);
     const char *mistake = text_mistake(head);
     if (mistake)

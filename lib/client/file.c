@@ -151,7 +151,8 @@ static void mark_invalid(const struct send_job *job, const struct send_request *
     buf_add(&padded, request->body);
     struct reader_options options = {.max_depth = MAX_DEPTH,
                                      .array_is_record = schema_wants_array(job->schema),
-                                     .by_lines = strcmp(request->content_type, JSON_LINES) == 0};
+                                     .by_lines = strcmp(request->content_type, JSON_LINES) == 0,
+                                     .envelope = {job->options.envelope.records}};
     SCOPED(reader_release) struct reader *reader = reader_open(buf_slice(&padded), &options);
     struct record record;
     struct error ignored;
@@ -159,7 +160,7 @@ static void mark_invalid(const struct send_job *job, const struct send_request *
          (read = reader_next(reader, &record, &ignored)) != READ_END && read != READ_FAILED;)
         if (record.index >= first && record.index < count)
             is_refused[record.index] =
-                read == READ_BAD_LINE ||
+                !record.root ||
                 !schema_validate(job->schema, record.root, &(struct validate_options){.formats = true}, NULL);
 }
 

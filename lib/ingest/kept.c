@@ -16,7 +16,8 @@ bool ingest_as_kept(struct ingest *ingest, struct replay_source *source, json_t 
     ingest->content_encoding = text_of(reason, "content_encoding");
     ingest->headers = document_fields(json_object_get(reason, "headers"), ingest->arena);
 
-    /* A body as it was sent is read by today's settings. One that the gateway wrote says how it is laid out. */
+    /* A body as it was sent is read by today's settings. One that the gateway wrote says how it is laid out.
+     */
     bool is_pulled = slice_starts_with(slice_of(text_of(reason, "client")), SLICE("pull."));
     if (source->is_split || source->sinks.count || is_pulled)
         ingest->records = document_string(reason, "records");

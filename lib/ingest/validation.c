@@ -70,9 +70,10 @@ static struct body_options options_of(const struct validation *validation)
 static bool unwrap(struct validation *validation, struct error *err)
 {
     const struct ingest *ingest = validation->ingest;
-    struct message message = {ingest->headers,        ingest->content_type,    validation->text,
-                              .arena = ingest->arena, ingest->version->schema, options_of(validation),
-                              max_depth(ingest)};
+    struct message message = {ingest->headers,         ingest->content_type,
+                              validation->text,        .arena = ingest->arena,
+                              ingest->version->schema, options_of(validation),
+                              max_depth(ingest),       (size_t)ingest->table->body_bytes};
     validation->unwrapped.reservation = ingest->arena->reservation;
     bool ok = sender_open(ingest->sender, &message, &validation->unwrapped, err);
     validation->delivery_id = message.id;
@@ -177,7 +178,9 @@ bool validation_digest(const struct validation *validation, bool is_unreadable, 
         struct record record;
         enum read_result read;
         while ((read = reader_next(reader, &record, err)) != READ_END && read != READ_FAILED) {
-            sha256_add(sum, record.root ? record.compact : record.source);
+            /* Of a payload that cannot be read there is only its wrapping, which changes between tries. */
+            if (record.root || !wrapper_of(validation->ingest))
+                sha256_add(sum, record.compact);
             sha256_add(sum, SLICE("\n"));
         }
         *out = sha256_end(sum);

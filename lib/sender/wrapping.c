@@ -154,6 +154,6 @@ bool wrapping_finish(struct wrapping *wrapping, struct error *err)
     if (!wrapping->out->len)
         buf_add_text(wrapping->out, "[]");
     wrapping->message->body = buf_slice(wrapping->out);
-    wrapping->message->content_type = NULL;
+    wrapping->message->content_type = "application/json";
     return buf_check(wrapping->out, err);
 }
