@@ -4,11 +4,13 @@
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
-    &init_command,     &serve_command,   &check_command, &key_command,
-    &validate_command, &schema_command,  &send_command,  &deliveries_command,
-    &rejects_command,  &drain_command,   &fleet_command, &stats_command,
-    &pull_command,     &publish_command, &cat_command,   &convert_command,
-    &erase_command,    &audit_command,   NULL,
+    &init_command,    &serve_command,      &check_command,
+    &key_command,     &validate_command,   &schema_command,
+    &send_command,    &deliveries_command, &rejects_command,
+    &drain_command,   &fleet_command,      &stats_command,
+    &pull_command,    &publish_command,    &cat_command,
+    &convert_command, &erase_command,      &audit_command,
+    &backup_command,  &restore_command,    NULL,
 };
 
 static const struct command landfall = {

@@ -67,7 +67,8 @@ static bool add(struct call *call, struct publisher *publisher, struct error *er
         if (json_object_set_new(fields, field, json_string(call_value(call, flag->name))) != 0)
             return fail(err, ERROR_CONFIG, "--%s is not UTF-8 text", flag->name);
     }
-    json_auto_t *dataset = publisher_register(publisher, call->arguments.items[0], fields, err);
+    json_auto_t *dataset =
+        publisher_register(publisher, actor_of_process(), call->arguments.items[0], fields, err);
     if (dataset && call_has(call, "json"))
         print_json(json_incref(dataset));
     else if (dataset)
@@ -112,7 +113,7 @@ static bool run(struct call *call, struct publisher *publisher, struct error *er
     for (size_t i = 0; i < count; i++) {
         const char *table_name = document_string(json_array_get(datasets, i), "table_name");
         progress_show("Publishing", i, count);
-        json_t *attempt = publisher_run(publisher, table_name, err);
+        json_t *attempt = publisher_run(publisher, actor_of_process(), table_name, err);
         if (!attempt)
             fail_within(err, "%s", table_name);
         else if (json_array_append_new(attempts, attempt) == 0 && *document_string(attempt, "message"))
@@ -128,7 +129,7 @@ static bool run(struct call *call, struct publisher *publisher, struct error *er
 
 static bool withdraw(struct call *call, struct publisher *publisher, struct error *err)
 {
-    if (!publisher_remove(publisher, call->arguments.items[0], err))
+    if (!publisher_remove(publisher, actor_of_process(), call->arguments.items[0], err))
         return false;
     puts("Its extracts and its resource are deleted. The package stays on the portal.");
     return true;

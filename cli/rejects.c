@@ -54,6 +54,7 @@ static bool set_scene(struct scene *scene, const struct call *call, struct error
     struct selection *selection = &scene->selection;
     if (call->arguments.count)
         selection->ids = (struct strings){call->arguments.items + 1, call->arguments.count - 1};
+    selection->actor = actor_of_process();
     selection->filter.client = call_value(call, "client");
     selection->filter.cause = call_value(call, "cause");
     selection->filter.state = call_has(call, "replayed") ? REJECT_REPLAYED : REJECT_ANY;
@@ -167,7 +168,7 @@ static enum exit_code run_show(struct call *call)
     if (!set_scene(&scene, call, &err) || !refresh(&scene, scene.selection.filter.table, &err))
         return call_failed(&err);
     scene.selection.filter.id = call->arguments.items[1];
-    json_auto_t *reject = rejects_show(scene.gateway, &scene.selection.filter,
+    json_auto_t *reject = rejects_show(scene.gateway, &scene.selection.filter, scene.selection.actor,
                                        call_has(call, "body") ? 0 : PREVIEW_BYTES, &body, &err);
     if (!reject)
         return call_failed(&err);

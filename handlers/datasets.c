@@ -1,6 +1,7 @@
 /* /api/_datasets: the control list of what is published. */
 #include "handlers/handlers.h"
 
+#include "handlers/audit.h"
 #include "lib/config/document.h"
 #include "lib/publish/publish.h"
 
@@ -31,19 +32,21 @@ bool handle_datasets(struct request *request, struct error *err)
 bool handle_dataset_put(struct request *request, struct error *err)
 {
     json_t *fields = request_json(request, err);
-    json_t *dataset = fields ? publisher_register(request->app->publisher, request->name, fields, err) : NULL;
+    json_t *dataset = fields ? publisher_register(request->app->publisher, request_actor(request),
+                                                  request->name, fields, err)
+                             : NULL;
     return dataset && reply_json(request, 200, dataset);
 }
 
 bool handle_dataset_remove(struct request *request, struct error *err)
 {
-    return publisher_remove(request->app->publisher, request->name, err) &&
+    return publisher_remove(request->app->publisher, request_actor(request), request->name, err) &&
            reply_json(request, 200, json_pack("{so}", "removed", document_text(request->name)));
 }
 
 bool handle_dataset_run(struct request *request, struct error *err)
 {
-    return publisher_request(request->app->publisher, request->name, err) &&
+    return publisher_request(request->app->publisher, request_actor(request), request->name, err) &&
            reply_json(request, 202, json_pack("{ss}", "status", "pending"));
 }
 

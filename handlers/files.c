@@ -177,9 +177,9 @@ static bool no_such_file(const struct request *request, struct error *err)
 static bool enter_download(struct request *request, enum audit_action action, const char *object,
                            const struct store_entry *file, struct error *err)
 {
-    return audit_enter(request->app->gateway->audit,
-                       &(struct audit_event){request_actor(request), action, object},
-                       json_pack("{sI}", "bytes", (json_int_t)file->size), err);
+    return request->is_head || audit_enter(request->app->gateway->audit,
+                                           &(struct audit_event){request_actor(request), action, object},
+                                           json_pack("{sI}", "bytes", (json_int_t)file->size), err);
 }
 
 bool handle_file(struct request *request, struct error *err)

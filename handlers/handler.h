@@ -87,6 +87,7 @@ struct request {
 
     const struct route *route;
     const char *method;           /* as sent, which may be another than the route's */
+    bool is_head;                 /* it is handled as a GET, and the body is not sent */
     struct fields headers, query; /* the query is decoded */
     struct caller caller;         /* `client` is NULL if no credential was needed */
     const struct table *table;    /* the path's {table} */

@@ -1,6 +1,7 @@
 /* /api/{table}/rejects */
 #include <sys/param.h>
 
+#include "handlers/audit.h"
 #include "handlers/handlers.h"
 #include "lib/base/encode.h"
 #include "lib/config/document.h"
@@ -75,7 +76,8 @@ bool handle_reject(struct request *request, struct error *err)
     SCOPED(buf_release) struct buf quoted = {0};
     bool complete;
     json_t *reject = read_filter(request, &filter, err) && catch_up(request, &complete, err)
-                         ? rejects_show(request->app->gateway, &filter, SHOWN_BODY_BYTES, &body, err)
+                         ? rejects_show(request->app->gateway, &filter, request_actor(request),
+                                        SHOWN_BODY_BYTES, &body, err)
                          : NULL;
     if (!reject)
         return false;
@@ -97,7 +99,8 @@ static bool check_selection(const struct selection *selection, bool all, struct 
 bool handle_purge(struct request *request, struct error *err)
 {
     const char *id = request_query(request, "id");
-    struct selection selection = {.ids = {&id, id != NULL}, .cancel = &request->app->stopping};
+    struct selection selection = {
+        .ids = {&id, id != NULL}, .cancel = &request->app->stopping, .actor = request_actor(request)};
     bool all = false, replayed = false, dry_run = false;
     size_t purged = 0;
     if (!request_query_bool(request, "replayed", &replayed, err))
@@ -136,9 +139,10 @@ static const struct option_spec replay_options[] = {
 
 bool handle_replay(struct request *request, struct error *err)
 {
-    struct replay_order order = {
-        {request->app->gateway, request->table,
-         .selection = {.filter.table = request->table->name, .cancel = &request->app->stopping}}};
+    struct replay_order order = {{request->app->gateway, request->table,
+                                  .selection = {.filter.table = request->table->name,
+                                                .cancel = &request->app->stopping,
+                                                .actor = request_actor(request)}}};
     json_t *body = request_json(request, err);
     if (!body ||
         !options_read(&(struct option_scope){&request->arena, "body"}, body, replay_options, &order, err)) {

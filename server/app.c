@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "lib/audit/audit.h"
+#include "lib/backup/backup.h"
 #include "lib/block/blocklist.h"
 #include "lib/erase/erase.h"
 #include "lib/expiry/expiry.h"
@@ -30,12 +31,14 @@ struct whole_app {
     struct retention *retention;
     struct expiry *expiry;
     struct roster *roster;
+    int restore_lock;
 };
 
 struct app *app_open(struct gateway *gateway, const char *own_url, struct error *err)
 {
     struct whole_app *whole = must_alloc(sizeof *whole);
     struct app *app = &whole->app;
+    whole->restore_lock = -1;
     whole->public_url = must_strdup(gateway->settings->public_url ? gateway->settings->public_url : own_url);
     for (size_t end = strlen(whole->public_url); end && whole->public_url[end - 1] == '/';)
         whole->public_url[--end] = '\0';
@@ -57,6 +60,12 @@ static const struct db_file *const files[] = {&accounts_db, &audit_db,     &bloc
                                               &expiry_db,   &key_store_db, &publish_db,   &pull_db,
                                               &receipts_db, &rejects_db,   &usage_db};
 
+const struct db_file *const *app_databases(size_t *count)
+{
+    *count = COUNT_OF(files);
+    return files;
+}
+
 bool app_probe_fleet(const struct gateway *gateway, struct error *err)
 {
     return state_probe(gateway->state, files, COUNT_OF(files), err);
@@ -71,17 +80,6 @@ void app_examine_state(const struct gateway *gateway, bool reads_it_all, struct 
         db_examine(gateway->settings->state, files[i], reads_it_all, reporter);
     if (reads_it_all)
         index_examine_totals(gateway->settings->state, gateway->settings->limits.quarantine_bytes, reporter);
-}
-
-struct refusal {
-    struct reporter reporter;
-    struct error *err;
-};
-
-static void refuse_to_start(struct reporter *reporter, bool is_error, const char *message)
-{
-    (void)is_error;
-    fail(CONTAINER_OF(reporter, struct refusal, reporter)->err, ERROR_CONFIG, "%s", message);
 }
 
 /* The table may well have no dataset. */
@@ -104,12 +102,15 @@ json_t *app_preview_expiry(const struct app *app, bool connects, struct reporter
 bool app_start(struct app *app, struct error *err)
 {
     /* Before any file is migrated, so that the release which wrote one of them can still read the others. */
-    struct refusal refusal = {{refuse_to_start}, err};
-    app_examine_state(app->gateway, false, &refusal.reporter);
-    if (refusal.reporter.errors)
-        return false;
-    struct whole_app *whole = CONTAINER_OF(app, struct whole_app, app);
     const struct gateway *gateway = app->gateway;
+    if (!state_check_fleet(gateway->state, err))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        if (!db_check_version(gateway->state->folder, files[i], err))
+            return false;
+    struct whole_app *whole = CONTAINER_OF(app, struct whole_app, app);
+    if ((whole->restore_lock = backup_exclude_restore(gateway->state->folder, err)) < 0)
+        return false;
     app->idempotency = idempotency_open(gateway->state, gateway->settings->idempotency_ttl_ms, gateway->sinks,
                                         gateway->sink_count, err);
     if (!app->idempotency || !gateway_start(app->gateway, err))
@@ -145,6 +146,7 @@ void app_release(struct app **reference)
     idempotency_close(app->idempotency);
     roster_leave(whole->roster);
     gateway_release(&app->gateway);
+    fd_release(&whole->restore_lock);
     free(whole->public_url);
     free(whole);
 }

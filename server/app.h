@@ -7,7 +7,10 @@
  * Takes the gateway, also on failure. Ownership: app_release() the result. */
 struct app *app_open(struct gateway *gateway, const char *own_url, struct error *err);
 
-/* db_examine() for each database under state/. */
+/* Every database that a gateway can have. */
+const struct db_file *const *app_databases(size_t *count);
+
+/* db_examine() for each of them that is under state/. */
 void app_examine_state(const struct gateway *gateway, bool reads_it_all, struct reporter *reporter);
 
 /* state_probe() for the same. */

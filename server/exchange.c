@@ -153,7 +153,7 @@ static bool begin(struct connection *connection, const struct request_line *line
 {
     struct exchange *exchange = connection->exchange = must_alloc(sizeof *exchange);
     exchange->connection = connection;
-    exchange->is_head = strcmp(line->method, "HEAD") == 0;
+    exchange->request.is_head = strcmp(line->method, "HEAD") == 0;
     exchange->started_us = exchange->judged_us = clock_steady_us();
 
     struct request *request = &exchange->request;
@@ -368,7 +368,7 @@ static void end(struct exchange *exchange, bool whole)
     struct request *request = &exchange->request;
     struct connection *connection = exchange->connection;
     struct stream *stream = request->reply.stream;
-    if (stream && stream->end && !exchange->is_head)
+    if (stream && stream->end && !exchange->request.is_head)
         stream->end(stream, whole && !exchange->stream_failed);
     access_log(exchange);
 

@@ -8,7 +8,6 @@ struct exchange {
     struct request request;
     struct connection *connection;
     enum { PHASE_HEAD, PHASE_BODY, PHASE_HANDLING, PHASE_REPLYING } phase;
-    bool is_head;
     int64_t started_us;
     int64_t clients_turn_ms; /* when it began to send its body, or to read ours */
 

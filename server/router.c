@@ -320,6 +320,8 @@ static enum admission admit_caller(struct exchange *exchange)
     if (!anonymous)
         admission = guard_admit(request->app->gateway->guard, request->catalog->policies, &exchange->attempt,
                                 &request->caller, &err);
+    else if (request->route->lane == LANE_SLOW) /* its address goes into the audit trail */
+        guard_note_stranger(request->app->gateway->guard, &exchange->attempt, &request->caller);
     if (admission == ADMITTED &&
         !((anonymous || check_rights(exchange, request->catalog, &request->caller, &request->table, &err)) &&
           check_query(request, &err) && check_declared_size(exchange, &err) && take_share(exchange, &err)))

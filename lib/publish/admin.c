@@ -3,6 +3,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/uuid.h"
+#include "lib/config/document.h"
 
 #define LOCK_POLL_MS 100
 #define REMOVAL_WAIT_MS (10 * SECOND_MS)
@@ -78,8 +79,20 @@ static bool find_for_edit(struct publisher *publisher, struct db *db, struct dat
     return true;
 }
 
-json_t *publisher_register(struct publisher *publisher, const char *table_name, json_t *fields,
-                           struct error *err)
+/* Which fields an edit sets, and to whom it leaves the data open. */
+static json_t *describe_edit(const struct dataset *dataset, json_t *fields)
+{
+    json_t *names = json_array(), *value;
+    const char *name;
+    json_object_foreach (fields, name, value)
+        json_array_append_new(names, json_string(name));
+    return json_pack("{so so so*}", "fields", names, "accesslevel",
+                     document_text(dataset->fields[FIELD_ACCESSLEVEL]), "columns",
+                     json_deep_copy(json_object_get(fields, "columns")));
+}
+
+json_t *publisher_register(struct publisher *publisher, struct actor actor, const char *table_name,
+                           json_t *fields, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(db_release) struct db *db = publisher_db(publisher, err);
@@ -91,8 +104,13 @@ json_t *publisher_register(struct publisher *publisher, const char *table_name, 
     /* Only columns that are given are checked, so that nothing stands in the way of going private. */
     bool checks_columns = json_object_get(fields, "columns") != NULL;
     if (!load_for_edit(db, &trial, fields, &arena, err) || !dataset_apply(&trial, fields, &arena, err) ||
-        (checks_columns && !origin_check_columns(publisher, &trial, err)) || !db_begin(db, err) ||
-        !db_end(db, save_edit(db, blank, fields, &arena, err), err))
+        (checks_columns && !origin_check_columns(publisher, &trial, err)))
+        return NULL;
+    struct audit *audit = publisher->gateway->audit;
+    struct audit_event event = {actor, AUDIT_DATASET_CHANGE, blank.table_name};
+    if (!audit_begin(audit, &event, describe_edit(&trial, fields), err) ||
+        !audit_end(audit, &event,
+                   db_begin(db, err) && db_end(db, save_edit(db, blank, fields, &arena, err), err), NULL))
         return NULL;
     json_auto_t *saved = list_datasets(db, blank.table_name, err);
     if (saved && json_array_size(saved) == 0)
@@ -107,12 +125,18 @@ static bool load_registered(struct db *db, const char *table_name, struct arena 
            (out->state != DATASET_REMOVED || fail(err, ERROR_NOT_FOUND, NO_SUCH_DATASET));
 }
 
-bool publisher_request(struct publisher *publisher, const char *table_name, struct error *err)
+bool publisher_request(struct publisher *publisher, struct actor actor, const char *table_name,
+                       struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     SCOPED(db_release) struct db *db = publisher_db(publisher, err);
     struct dataset dataset;
-    return load_registered(db, table_name, &arena, &dataset, err) && list_want(db, dataset.table_name, err);
+    if (!load_registered(db, table_name, &arena, &dataset, err))
+        return false;
+    struct audit *audit = publisher->gateway->audit;
+    struct audit_event event = {actor, AUDIT_DATASET_RUN, dataset.table_name};
+    return audit_begin(audit, &event, NULL, err) &&
+           audit_end(audit, &event, list_want(db, dataset.table_name, err), NULL);
 }
 
 static bool run_in_turn(struct publisher *publisher, const char *table_name, int64_t deadline_ms,
@@ -125,11 +149,17 @@ static bool run_in_turn(struct publisher *publisher, const char *table_name, int
     return true;
 }
 
-json_t *publisher_run(struct publisher *publisher, const char *table_name, struct error *err)
+json_t *publisher_run(struct publisher *publisher, struct actor actor, const char *table_name,
+                      struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct attempt_note note;
-    return run_in_turn(publisher, table_name, INT64_MAX, &arena, &note, err) ? attempt_to_json(&note) : NULL;
+    struct audit_event event = {actor, AUDIT_DATASET_RUN, table_name};
+    if (!audit_begin(publisher->gateway->audit, &event, NULL, err))
+        return NULL;
+    bool has_run = run_in_turn(publisher, table_name, INT64_MAX, &arena, &note, err);
+    audit_end(publisher->gateway->audit, &event, has_run && !*note.message, NULL);
+    return has_run ? attempt_to_json(&note) : NULL;
 }
 
 bool publisher_has_extract(struct publisher *publisher, const char *table_name, bool *out, struct error *err)
@@ -164,23 +194,34 @@ bool publisher_remake(struct publisher *publisher, const char *table_name, bool 
            fail(err, ERROR_UNAVAILABLE, "the extract could not be made again: see `landfall publish log`");
 }
 
-bool publisher_remove(struct publisher *publisher, const char *table_name, struct error *err)
+static bool withdraw(struct publisher *publisher, struct db *db, const struct dataset *dataset,
+                     struct arena *arena, struct error *err)
 {
-    SCOPED(arena_release) struct arena arena = {0};
-    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
-    struct dataset dataset;
     /* The links end now, without waiting for a run that may be in progress. */
-    if (!load_registered(db, table_name, &arena, &dataset, err) ||
-        !list_move(db, dataset.table_name, DATASET_ACTIVE, DATASET_REMOVING, err) ||
-        !extracts_delete(publisher, &dataset, NULL, err))
+    if (!list_move(db, dataset->table_name, DATASET_ACTIVE, DATASET_REMOVING, err) ||
+        !extracts_delete(publisher, dataset, NULL, err))
         return false;
     struct attempt_note note;
-    if (!run_in_turn(publisher, dataset.table_name, clock_steady_ms() + REMOVAL_WAIT_MS, &arena, &note, err))
+    if (!run_in_turn(publisher, dataset->table_name, clock_steady_ms() + REMOVAL_WAIT_MS, arena, &note, err))
         return err->kind == ERROR_NOT_FOUND || /* the server was quicker */
                fail_within(err, "the extracts are deleted, but the portal still lists the resource");
     return !*note.message ||
            fail(err, ERROR_UNAVAILABLE,
                 "the extracts are deleted, but the portal still lists the resource: %s", note.message);
+}
+
+bool publisher_remove(struct publisher *publisher, struct actor actor, const char *table_name,
+                      struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    SCOPED(db_release) struct db *db = publisher_db(publisher, err);
+    struct dataset dataset;
+    if (!load_registered(db, table_name, &arena, &dataset, err))
+        return false;
+    struct audit *audit = publisher->gateway->audit;
+    struct audit_event event = {actor, AUDIT_DATASET_REMOVE, dataset.table_name};
+    return audit_begin(audit, &event, NULL, err) &&
+           audit_end(audit, &event, withdraw(publisher, db, &dataset, &arena, err), NULL);
 }
 
 json_t *publisher_log(struct publisher *publisher, const char *table_name, int64_t max, struct error *err)

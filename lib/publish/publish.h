@@ -1,8 +1,9 @@
 /* Keeps chosen tables current on a CKAN portal. Threads: any. All but publisher_open() may block.
  * What the caller got wrong is ERROR_INVALID, and a dataset that is not registered ERROR_NOT_FOUND.
- * Ownership: each json_t result is the caller's. */
+ * Those that take an actor go into the audit trail. Ownership: each json_t result is the caller's. */
 #pragma once
 
+#include "lib/audit/audit.h"
 #include "lib/gateway/gateway.h"
 #include "lib/state/db.h"
 
@@ -32,14 +33,16 @@ json_t *publisher_datasets(struct publisher *publisher, struct error *err);
 
 /* Registers a dataset, or changes the fields that are given, and returns it. A "version" among them is the
  * one that the edit began from, or 0 for none: ERROR_CONFLICT if that is not the dataset's. */
-json_t *publisher_register(struct publisher *publisher, const char *table_name, json_t *fields,
-                           struct error *err);
+json_t *publisher_register(struct publisher *publisher, struct actor actor, const char *table_name,
+                           json_t *fields, struct error *err);
 
 /* Has the server check the dataset's data at once. */
-bool publisher_request(struct publisher *publisher, const char *table_name, struct error *err);
+bool publisher_request(struct publisher *publisher, struct actor actor, const char *table_name,
+                       struct error *err);
 
 /* Does that here and now, after any run in progress, and returns the attempt, failed or not. */
-json_t *publisher_run(struct publisher *publisher, const char *table_name, struct error *err);
+json_t *publisher_run(struct publisher *publisher, struct actor actor, const char *table_name,
+                      struct error *err);
 
 /* Whether the landed table may have an extract, in a store or on the portal. */
 bool publisher_has_extract(struct publisher *publisher, const char *table_name, bool *out, struct error *err);
@@ -49,7 +52,8 @@ bool publisher_remake(struct publisher *publisher, const char *table_name, bool 
                       struct error *err);
 
 /* Deletes the extracts, then the portal's resource. What fails is tried again by the server. */
-bool publisher_remove(struct publisher *publisher, const char *table_name, struct error *err);
+bool publisher_remove(struct publisher *publisher, struct actor actor, const char *table_name,
+                      struct error *err);
 
 /* The latest attempts, newest first; of all datasets if `table_name` is NULL. */
 json_t *publisher_log(struct publisher *publisher, const char *table_name, int64_t max, struct error *err);

@@ -1,5 +1,6 @@
 #include "lib/rejects/rejects.h"
 
+#include "lib/config/document.h"
 #include "lib/sink/files.h"
 
 enum { PAGE_OF_WORK = 200 };
@@ -9,6 +10,22 @@ bool selection_is_narrowed(const struct selection *selection)
     const struct reject_filter *filter = &selection->filter;
     return selection->ids.count || filter->state == REJECT_REPLAYED || filter->cause || filter->client ||
            filter->since_ms || filter->until_ms;
+}
+
+json_t *selection_describe(const struct selection *selection)
+{
+    const struct reject_filter *filter = &selection->filter;
+    json_t *ids = selection->ids.count ? json_array() : NULL;
+    struct uuid id;
+    for (size_t i = 0; i < selection->ids.count; i++)
+        if (uuid_parse(slice_trim(slice_of(selection->ids.items[i])), &id))
+            json_array_append_new(ids, json_string(id.text));
+    return json_pack("{so* so* so* so* so* so*}", "ids", ids, "client",
+                     filter->client ? document_text(filter->client) : NULL, "cause",
+                     filter->cause ? document_text(filter->cause) : NULL, "since",
+                     filter->since_ms ? document_time(filter->since_ms) : NULL, "until",
+                     filter->until_ms ? document_time(filter->until_ms) : NULL, "replayed",
+                     filter->state == REJECT_ANY ? NULL : json_boolean(filter->state == REJECT_REPLAYED));
 }
 
 static bool find_one(struct reject_index *index, struct reject_filter filter, struct arena *arena,
@@ -134,13 +151,17 @@ json_t *rejects_page(struct gateway *gateway, const struct reject_filter *filter
     return out;
 }
 
-json_t *rejects_show(struct gateway *gateway, const struct reject_filter *filter, size_t max_bytes,
-                     struct buf *body, struct error *err)
+json_t *rejects_show(struct gateway *gateway, const struct reject_filter *filter, struct actor actor,
+                     size_t max_bytes, struct buf *body, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct reject_index *index = quarantine_index(gateway->quarantine, err);
     const struct reject_entry *entry;
     if (!index || !find_one(index, *filter, &arena, &entry, err) || !reject_check_format(entry, err))
+        return NULL;
+    struct audit_event event = {actor, AUDIT_REJECTS_VIEW,
+                                arena_printf(&arena, "%s/%s", filter->table, entry->id.text)};
+    if (!audit_enter(gateway->audit, &event, json_pack("{so}", "client", document_text(entry->client)), err))
         return NULL;
     bool is_empty = json_integer_value(json_object_get(entry->reason, "bytes")) == 0;
     const char *key = arena_printf(&arena, "%s" BODY_SUFFIX, entry->stem);
@@ -156,7 +177,17 @@ struct purge {
     size_t *count;
     bool has_spared;
     struct error why_spared;
+    const struct selection *selection;
+    struct audit_event event;
+    bool has_begun;
 };
+
+/* Only when there is something to delete, so that idle passes of retention leave no entries. */
+static bool begin_purge(struct purge *purge, struct error *err)
+{
+    return purge->has_begun = purge->has_begun || audit_begin(purge->gateway->audit, &purge->event,
+                                                              selection_describe(purge->selection), err);
+}
 
 static bool purge_one(void *context, const struct reject_entry *entry, struct error *err)
 {
@@ -166,6 +197,8 @@ static bool purge_one(void *context, const struct reject_entry *entry, struct er
     struct purge *purge = context;
     if (!reject_check_format(entry, &purge->why_spared))
         return purge->has_spared = true;
+    if (!purge->dry_run && !begin_purge(purge, err))
+        return false;
     for (size_t i = 0; i < COUNT_OF(suffixes) && !purge->dry_run; i++) {
         SCOPED(heap_release) char *key = must_printf("%s%s", entry->stem, suffixes[i]);
         if (!store_remove(purge->gateway->quarantine_sink->store, key, err))
@@ -180,8 +213,16 @@ static bool purge_one(void *context, const struct reject_entry *entry, struct er
 bool rejects_purge(struct gateway *gateway, const struct selection *selection, bool dry_run, size_t *count,
                    struct error *err)
 {
-    struct purge purge = {gateway, dry_run, count};
-    if (!rejects_each(gateway, selection, purge_one, &purge, err))
+    enum audit_action action =
+        selection->actor.type == ACTOR_GATEWAY ? AUDIT_REJECTS_EXPIRE : AUDIT_REJECTS_PURGE;
+    struct purge purge = {gateway, dry_run, count, .selection = selection,
+                          .event = {selection->actor, action, selection->filter.table}};
+    size_t before = *count;
+    bool ok = rejects_each(gateway, selection, purge_one, &purge, err);
+    if (purge.has_begun)
+        audit_end(gateway->audit, &purge.event, ok && !purge.has_spared,
+                  json_pack("{sI}", "rejects", (json_int_t)(*count - before)));
+    if (!ok)
         return false;
     if (purge.has_spared)
         *err = purge.why_spared;

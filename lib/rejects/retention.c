@@ -4,6 +4,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
+#include "lib/config/document.h"
 #include "lib/record/transform.h"
 #include "lib/rejects/rejects.h"
 #include "lib/sink/files.h"
@@ -53,6 +54,7 @@ static void report(struct retention *retention, const char *table, const struct 
 /* A walk that deletes old bodies whose reasons a crash kept from being written. No index has those. */
 struct sweep {
     struct retention *retention;
+    const char *table;
     int64_t before_ms;
     size_t *count;
     struct buf body; /* the key of the last one met, until its reason is */
@@ -69,7 +71,10 @@ static bool remove_stray(struct sweep *sweep, struct error *err)
         return err->kind == ERROR_NOT_FOUND;
     if (body.modified_ms >= sweep->before_ms)
         return true;
-    if (!store_remove(store, key, err))
+    struct audit_event event = {.action = AUDIT_REJECTS_EXPIRE, .object = sweep->table};
+    struct audit *audit = sweep->retention->gateway->audit;
+    if (!audit_begin(audit, &event, json_pack("{so}", "file", document_text(key)), err) ||
+        !audit_end(audit, &event, store_remove(store, key, err), NULL))
         return false;
     ++*sweep->count;
     return true;
@@ -104,7 +109,7 @@ static bool sweep_strays(struct retention *retention, const char *table, int64_t
     int64_t surveyed_ms;
     bool ok = index_survey_time(retention->index, &surveyed_ms, err);
     for (enum zone zone = ZONE_BAD_FILES; ok && surveyed_ms < before_ms && zone <= ZONE_BAD_RECORDS; zone++) {
-        struct sweep sweep = {retention, MIN(before_ms, clock_earliest_ms() - HOUR_MS), count};
+        struct sweep sweep = {retention, table, MIN(before_ms, clock_earliest_ms() - HOUR_MS), count};
         ok = store_walk_keys(sink->store, files_table_folder(sink, zone, table, &arena), sweep_file, &sweep,
                              err) &&
              remove_stray(&sweep, err);

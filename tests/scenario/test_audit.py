@@ -47,7 +47,9 @@ def test_keys_are_entered_under_their_user_and_without_their_secrets(new_gateway
         ("key.add", "failed"),
         ("key.revoke", "ok"),
     ]
-    assert {(each["actor"], each["actor_type"], each["object"]) for each in entries} == {(USER, "user", "acme")}
+    assert {(each["actor"], each["actor_type"], each["object"]) for each in entries} == {
+        (USER, "user", "acme")
+    }
     assert entries[1]["started"] == entries[0]["id"]
     assert entries[1]["details"] == {"key": "k1", "grants": ["meal"], "admin": False}
     assert (entries[3]["details"]["key"], entries[6]["details"]) == ("k2", {"keys": ["k1"]})
@@ -128,7 +130,8 @@ def test_datasets_and_their_extracts_are_entered(gateway):
     with Stub(empty_portal) as portal:
         gateway.stop()
         gateway.configure(
-            public_url="http://gateway.test", publish={"portal": portal.url, "api_key": "k", "tables": ["meal"]}
+            public_url="http://gateway.test",
+            publish={"portal": portal.url, "api_key": "k", "tables": ["meal"]},
         )
         gateway.start()
         landed_file(gateway)
@@ -276,7 +279,10 @@ def test_a_hash_noted_elsewhere_finds_one_who_can_change_both(history):
     verify(history, "--expect", head)
     sorted(history.folder.glob("landing/audit/v1/*/*"))[-1].unlink()
     fifth = trail(history)[4]["hash"]
-    tamper(history, f"DELETE FROM audit_entries WHERE seq = 6; UPDATE audit_chains SET seq = 5, copied = 5, hash = '{fifth}'")
+    tamper(
+        history,
+        f"DELETE FROM audit_entries WHERE seq = 6; UPDATE audit_chains SET seq = 5, copied = 5, hash = '{fifth}'",
+    )
     verify(history)
     verify(history, "--expect", head, code=1)
 
@@ -302,7 +308,10 @@ def test_the_copy_waits_for_its_store_and_a_retry_repeats_no_entry(new_gateway):
     tamper(gateway, "UPDATE audit_chains SET copied = 0")  # as after a crash just past the put
     gateway.run("cat", "meal")
     files = sorted(gateway.folder.glob("vault/trail/v1/*/*"))
-    assert [[json.loads(line)["seq"] for line in path.read_text().splitlines()] for path in files] == [[1, 2], [3]]
+    assert [[json.loads(line)["seq"] for line in path.read_text().splitlines()] for path in files] == [
+        [1, 2],
+        [3],
+    ]
     gateway.configure(audit={"sink": "safe"})
     assert "audit.sink" in gateway.run("check", code=2).stderr
 

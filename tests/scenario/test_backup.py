@@ -11,7 +11,16 @@ from contextlib import closing
 import pytest
 
 from support.audit import deeds, trail, verify
-from support.disk import PATIENT, PROMPT, FaultyDisk, Outage, drained_ids, landed_ids, local_sink, meal_gateway
+from support.disk import (
+    PATIENT,
+    PROMPT,
+    FaultyDisk,
+    Outage,
+    drained_ids,
+    landed_ids,
+    local_sink,
+    meal_gateway,
+)
 from support.gateway import ROOT, wait_for
 from support.pulls import pull, status
 from support.stored import add_acme, allow_feasts, empty_portal, keyed, set_up
@@ -41,7 +50,9 @@ def backed_up(new_gateway):
 
 
 @pytest.mark.parametrize("served_first", [True, False], ids=["after the upgrade", "before it"])
-def test_a_folder_of_the_first_release_goes_through_upgrade_backup_loss_and_restore(new_gateway, served_first):
+def test_a_folder_of_the_first_release_goes_through_upgrade_backup_loss_and_restore(
+    new_gateway, served_first
+):
     gateway = new_gateway()
     shutil.copytree(ROOT / "tests/fixtures/v0.1", gateway.folder, dirs_exist_ok=True)
     with Stub(empty_portal) as portal:

@@ -30,6 +30,8 @@ def tamper(gateway, script):
 @contextmanager
 def unwritable_trail(gateway):
     trail(gateway)
-    tamper(gateway, "CREATE TRIGGER full BEFORE INSERT ON audit_entries BEGIN SELECT raise(ABORT, 'full'); END")
+    tamper(
+        gateway, "CREATE TRIGGER full BEFORE INSERT ON audit_entries BEGIN SELECT raise(ABORT, 'full'); END"
+    )
     yield
     tamper(gateway, "DROP TRIGGER full")
