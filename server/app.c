@@ -86,7 +86,7 @@ void app_examine_state(const struct gateway *gateway, bool reads_it_all, struct 
 static void publish_again(void *publisher, const char *table)
 {
     if (publisher_portal(publisher))
-        publisher_request(publisher, table, &(struct error){0});
+        publisher_request(publisher, (struct actor){0}, table, &(struct error){0});
 }
 
 static struct expiry_hooks expiry_hooks_of(const struct app *app)

@@ -281,7 +281,8 @@ def test_a_hash_noted_elsewhere_finds_one_who_can_change_both(history):
     fifth = trail(history)[4]["hash"]
     tamper(
         history,
-        f"DELETE FROM audit_entries WHERE seq = 6; UPDATE audit_chains SET seq = 5, copied = 5, hash = '{fifth}'",
+        "DELETE FROM audit_entries WHERE seq = 6;"
+        f" UPDATE audit_chains SET seq = 5, copied = 5, hash = '{fifth}'",
     )
     verify(history)
     verify(history, "--expect", head, code=1)
