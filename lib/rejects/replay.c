@@ -256,17 +256,25 @@ json_t *replay_run(const struct replay *replay, struct error *err)
     SCOPED(lease_release) struct lease *lease = needs_lease ? lease_take(state, lock_name, err) : NULL;
     if (needs_lease && !lease)
         return NULL;
+    struct audit *audit = replay->dry_run ? NULL : replay->gateway->audit;
+    struct audit_event event = {replay->selection.actor, AUDIT_REJECTS_REPLAY, replay->table->name};
+    if (audit && !audit_begin(audit, &event, selection_describe(&replay->selection), err))
+        return NULL;
     json_auto_t *results = json_array();
     struct batch batch = {replay, replay->gateway->quarantine_sink->store, lease ? "the fleet" : owner.text,
                           lease, .results = results};
     bool finished = rejects_each(replay->gateway, &replay->selection, replay_one, &batch, err);
     key_store_close(batch.key_store);
-    if (!finished)
-        return NULL;
-    json_t *summary = json_pack("{s:b, s:I, s:I}", "dry_run", replay->dry_run, "records",
-                                (json_int_t)batch.records, "rejected", (json_int_t)batch.rejected);
+    json_auto_t *summary = json_pack("{s:b, s:I, s:I}", "dry_run", replay->dry_run, "records",
+                                     (json_int_t)batch.records, "rejected", (json_int_t)batch.rejected);
     for (size_t i = 0; i < OUTCOME_COUNT; i++)
         json_object_set_new(summary, outcome_names[i], json_integer((json_int_t)batch.counts[i]));
+    if (audit) {
+        json_t *details = json_copy(summary);
+        json_object_del(details, "dry_run");
+        json_object_set_new(details, "corrected", json_boolean(replay->corrected));
+        audit_end(audit, &event, finished && !batch.counts[FAILED], details);
+    }
     json_object_set(summary, "results", results);
-    return summary;
+    return finished ? json_incref(summary) : NULL;
 }
