@@ -404,3 +404,8 @@ bool delta_expire(struct delta_table *table, struct delta_expiry *expiry, struct
     SCOPED(run_release) struct run run = {table, &expiry->removal, search_arrivals, .expiry = expiry};
     return remove_rows(&run, err) || fail_within(err, "%s", table->log.folder);
 }
+
+bool delta_forget_erased(struct delta_table *table, struct error *err)
+{
+    return delta_verify_commits(table, true, err);
+}

@@ -31,6 +31,10 @@ struct delta_erasure {
  * No table is success. It may wait a minute for a file that another engine has written and not committed. */
 bool delta_erase(struct delta_table *table, struct delta_erasure *erasure, struct error *err);
 
+/* For the other machines that write the table: deletes their copies of the commits that an erasure changed.
+ */
+bool delta_forget_erased(struct delta_table *table, struct error *err);
+
 struct delta_expiry {
     struct delta_removal removal;
     int64_t before_ms;

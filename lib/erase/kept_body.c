@@ -6,6 +6,7 @@
 #include "lib/base/typo.h"
 #include "lib/config/document.h"
 #include "lib/erase/mention.h"
+#include "lib/ingest/kept.h"
 #include "lib/ingest/validation.h"
 #include "lib/quarantine/index.h"
 #include "lib/record/spelling.h"
@@ -73,18 +74,14 @@ static bool is_theirs(const struct sieve *sieve, const struct record *record, co
 
 static bool list_records(struct reading *reading, const struct sieve *sieve, bool by_lines, struct error *err)
 {
-    SCOPED(reader_release)
-    struct reader *reader =
-        reader_open(reading->validation.text,
-                    &(struct reader_options){512, reading->source.is_split && !reading->validation.records,
-                                             by_lines, .envelope = {reading->validation.records}});
+    SCOPED(reader_release) struct reader *reader = validation_open_reader(&reading->validation, by_lines);
     reading->items.len = reading->others.len = reading->caught = 0;
     struct record record;
     for (enum read_result result; (result = reader_next(reader, &record, err)) != READ_END;) {
         if (result == READ_FAILED)
             return false;
         struct item item = {record.source, reader_line_of(reader, record.source.ptr),
-                            is_theirs(sieve, &record, NULL)};
+                            is_theirs(sieve, &record, validation_added_to(&reading->validation, &record))};
         buf_add(&reading->items, (struct slice){(const char *)&item, sizeof item});
         reading->caught += item.is_caught;
         if (!item.is_caught)
@@ -107,32 +104,21 @@ static const struct table_version *version_for(const struct table *table, const 
 }
 
 static bool read_body(struct reading *reading, const struct job *job, const struct table *table,
-                      const json_t *reason, struct slice body, struct error *err)
+                      json_t *reason, struct slice body, struct error *err)
 {
     struct sieve sieve = job_sieve(job, table);
-    reading->source = (struct replay_source){.is_split = json_is_true(json_object_get(reason, "split")),
-                                             .sinks = reason_sinks(reason, &reading->arena)};
-    reading->ingest = (struct ingest){
-        .gateway = job->gateway,
-        .table = table,
-        .version = version_for(table, document_string(reason, "schema_version")),
-        .body = body,
-        .content_type = json_string_value(json_object_get(reason, "content_type")),
-        .content_encoding = json_string_value(json_object_get(reason, "content_encoding")),
-        .sender = sender_named(json_string_value(json_object_get(reason, "sender"))),
-        .headers = document_fields(json_object_get(reason, "headers"), &reading->arena),
-        .records = json_string_value(json_object_get(reason, "records")),
-        .arena = &reading->arena,
-        .source = &reading->source,
-    };
-    reading->validation = (struct validation){&reading->ingest};
+    reading->ingest =
+        (struct ingest){.gateway = job->gateway,
+                        .table = table,
+                        .version = version_for(table, document_string(reason, "schema_version")),
+                        .body = body,
+                        .arena = &reading->arena,
+                        .source = &reading->source};
+    reading->validation = (struct validation){&reading->ingest, .needs_text = true};
     /* What was refused record by record may have bad lines among its records. */
     bool may_have_bad_lines = strcmp(document_string(reason, "zone"), zone_names[ZONE_BAD_RECORDS]) == 0;
-    struct validation *validation = &reading->validation;
-    return validation_decode(validation, err) &&
-           (validation->converted.len ||
-            body_to_json(&validation->media, reading->ingest.version->schema, table->body, 512,
-                         &validation->text, &validation->converted, err)) &&
+    return ingest_as_kept(&reading->ingest, &reading->source, reason, err) &&
+           validation_decode(&reading->validation, err) &&
            (list_records(reading, &sieve, false, err) ||
             (may_have_bad_lines && list_records(reading, &sieve, true, err)));
 }
@@ -248,8 +234,8 @@ static bool is_mentioned(const struct job *job, const struct reading *reading, s
     return false;
 }
 
-bool judge_kept_body(const struct job *job, const struct table *table, const json_t *reason,
-                     struct slice body, struct body_verdict *out, struct error *err)
+bool judge_kept_body(const struct job *job, const struct table *table, json_t *reason, struct slice body,
+                     struct body_verdict *out, struct error *err)
 {
     SCOPED(reading_release) struct reading reading = {0};
     if (!read_body(&reading, job, table, reason, body, err)) {

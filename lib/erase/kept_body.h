@@ -18,7 +18,7 @@ struct body_verdict {
 };
 
 /* `reason` may be an empty object. `body` is followed by BUF_PADDING readable bytes. */
-bool judge_kept_body(const struct job *job, const struct table *table, const json_t *reason,
-                     struct slice body, struct body_verdict *out, struct error *err);
+bool judge_kept_body(const struct job *job, const struct table *table, json_t *reason, struct slice body,
+                     struct body_verdict *out, struct error *err);
 
 void body_verdict_release(struct body_verdict *verdict);

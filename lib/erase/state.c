@@ -5,12 +5,14 @@
 #include <sys/stat.h>
 
 #include "lib/config/document.h"
+#include "lib/delta/removal.h"
 #include "lib/erase/ledger.h"
 #include "lib/erase/mention.h"
 #include "lib/idempotency/key_store.h"
 #include "lib/publish/publish.h"
 #include "lib/pull/pull.h"
 #include "lib/quarantine/index.h"
+#include "lib/sink/delta.h"
 
 enum { WINDOW_BYTES = 8 << 20, OVERLAP_BYTES = 16 * SUBJECT_MAX_BYTES };
 
@@ -152,6 +154,15 @@ static bool refresh_index(struct job *job, struct error *err)
     return ok;
 }
 
+/* A writer keeps copies of its latest commits, whose statistics hold values. */
+static void forget_commits(struct job *job, struct sink *sink)
+{
+    struct error err;
+    EACH_TABLE (table, job)
+        if (sink->delta && !delta_forget_erased(sink_delta_table(sink, table->name), &err))
+            job_failed(job, (struct place){table->name, "state", sink->name}, &err);
+}
+
 /* What SQLite deletes stays in its free pages, and in the gaps of others, until it writes the file anew. */
 static void rebuild(struct job *job, const struct db_file *file)
 {
@@ -171,6 +182,8 @@ void erase_state(struct job *job)
         return;
     if (!refresh_index(job, &err))
         job_failed(job, (struct place){NULL, "state", rejects_db.name}, &err);
+    for (size_t i = 0; i < job->gateway->sink_count; i++)
+        forget_commits(job, job->gateway->sinks[i]);
     rebuild(job, &rejects_db);
     for (size_t i = 0; i < COUNT_OF(message_columns); i++)
         if (i == 0 || message_columns[i].file != message_columns[i - 1].file)

@@ -86,8 +86,8 @@ static bool unwrap(struct validation *validation, struct error *err)
  * must be at hand before that, for their digest. */
 static bool is_read_in_pieces(const struct validation *validation)
 {
-    return validation->media.format->convert && !validation->media.format->has_envelopes &&
-           !validation->ingest->sender;
+    return !validation->needs_text && validation->media.format->convert &&
+           !validation->media.format->has_envelopes && !validation->ingest->sender;
 }
 
 bool validation_decode(struct validation *validation, struct error *err)
@@ -166,6 +166,12 @@ static struct reader *open_reader(const struct validation *validation, struct sl
     return reader_open(text, &options);
 }
 
+struct reader *validation_open_reader(const struct validation *validation, bool by_lines)
+{
+    return open_reader(validation, validation->text, envelope_of(validation->ingest, validation->records),
+                       array_is_record(validation), by_lines);
+}
+
 bool validation_digest(const struct validation *validation, bool is_unreadable, struct digest *out,
                        struct error *err)
 {
@@ -233,6 +239,11 @@ static bool gather(struct validation *validation, const struct record *record, s
     for (size_t i = 0; record->envelope && i < count; i++)
         values[i] = buf_slice(&record->context[record->context[i].len ? i : count + i]);
     return transform_gather(transform, &ingest->origin, values, &validation->added, err);
+}
+
+const struct node *validation_added_to(struct validation *validation, const struct record *record)
+{
+    return record->root && gather(validation, record, &(struct error){0}) ? validation->added.fields : NULL;
 }
 
 /* The subject may be one of the fields that the table adds. */

@@ -16,6 +16,7 @@ struct refusal {
 struct validation {
     struct ingest *ingest;
     struct plan *plan; /* followed if it has an answer; otherwise it is told how the body was judged */
+    bool needs_text;   /* set by a caller who will use validation_open_reader() */
     struct media media;
     struct slice received;    /* the body once unpacked, which is what the quarantine keeps */
     struct slice text;        /* the same as UTF-8 JSON, unless it is converted piece by piece */
@@ -55,6 +56,11 @@ bool validation_names_blocked(const struct validation *validation);
  * only at a limit. */
 bool validation_digest(const struct validation *validation, bool is_unreadable, struct digest *out,
                        struct error *err);
+
+/* For one who judges the records itself: a reader of them, and what the table adds to one, which may be NULL.
+ */
+struct reader *validation_open_reader(const struct validation *validation, bool by_lines);
+const struct node *validation_added_to(struct validation *validation, const struct record *record);
 
 bool validation_splits(const struct validation *validation);
 
