@@ -6,7 +6,7 @@
 #include "lib/schema/contract.h"
 #include "lib/table/columns.h"
 
-struct listing {
+struct field_list {
     struct request *request;
     const struct columns *columns; /* NULL unless the table is typed */
 };
@@ -44,7 +44,7 @@ static void add_column(json_t *field, const struct columns *columns, struct slic
 
 static bool add_field(void *context, json_t *field, struct error *err)
 {
-    const struct listing *listing = context;
+    const struct field_list *listing = context;
     const struct transform *transform = listing->request->table->transform;
     struct slice pointer = slice_of(document_string(field, "pointer"));
     bool is_dropped = transform_drops(transform, pointer);
@@ -70,7 +70,7 @@ bool handle_contract(struct request *request, struct error *err)
                          "examples", example_bodies(request->app->gateway, table, version)));
     reply_list(request, "fields");
     bool is_whole;
-    if (!contract_each_field(version->schema, add_field, &(struct listing){request, version->columns},
+    if (!contract_each_field(version->schema, add_field, &(struct field_list){request, version->columns},
                              &is_whole, err))
         return false;
     reply_member(request, "complete", is_whole ? "true" : "false");

@@ -121,13 +121,18 @@ bool reply_page(struct request *request, struct slice html)
     return true;
 }
 
-void reply_list(struct request *request, const char *key)
+void reply_member(struct request *request, const char *key, const char *json)
 {
     struct buf *body = &request->reply.body;
     if (body->failed)
         return;
     body->len -= strlen("}\n");
-    buf_printf(body, ",\"%s\":[]}\n", key);
+    buf_printf(body, ",\"%s\":%s}\n", key, json);
+}
+
+void reply_list(struct request *request, const char *key)
+{
+    reply_member(request, key, "[]");
 }
 
 bool reply_item(struct request *request, json_t *item, struct error *err)

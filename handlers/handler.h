@@ -144,5 +144,8 @@ bool reply_page(struct request *request, struct slice html);
 void reply_list(struct request *request, const char *key);
 bool reply_item(struct request *request, json_t *item, struct error *err);
 
+/* Adds a member, whose value is JSON text, to a reply that is an object with members. */
+void reply_member(struct request *request, const char *key, const char *json);
+
 /* `name` and `value` must last as long as the request. */
 void reply_header(struct request *request, const char *name, const char *value);

@@ -3,9 +3,11 @@
 
 #include "handlers/handler.h"
 
-handler_fn handle_ingest, handle_tables, handle_schema, handle_check, handle_alive, handle_ready;
+handler_fn handle_ingest, handle_tables, handle_schema, handle_contract, handle_check, handle_alive,
+    handle_ready;
 handler_fn handle_deliveries, handle_delivery;
-handler_fn handle_rejects, handle_reject, handle_replay, handle_purge;
+handler_fn handle_rejects, handle_reject, handle_reject_body, handle_reject_errors, handle_replay,
+    handle_purge;
 handler_fn handle_openapi, handle_docs, handle_docs_asset;
 handler_fn handle_files, handle_file, handle_statistics, handle_metrics;
 handler_fn handle_console, handle_console_asset, handle_overview;

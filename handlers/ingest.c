@@ -3,6 +3,7 @@
 #include "handlers/handlers.h"
 #include "handlers/problem.h"
 #include "lib/config/document.h"
+#include "lib/ingest/preview.h"
 #include "lib/sender/sender.h"
 
 enum { MAX_KEY_BYTES = 255, MAX_HANDSHAKE_BYTES = 16 << 10 };
@@ -117,9 +118,8 @@ static bool answer_sender(struct request *request, const struct ingest *ingest)
     return reply_json(request, 200, body);
 }
 
-static bool answer(struct request *request, struct error *err)
+static bool word_answer(struct request *request)
 {
-    (void)err;
     const struct upload *upload = request->handler_state;
     const struct ingest *ingest = &upload->ingest;
     account(request, upload);
@@ -152,6 +152,29 @@ static bool answer(struct request *request, struct error *err)
     bool lost_rejects = ingest->result.violations.count && !ingest->result.kept;
     return reply_error_with(request, &ingest->result.error,
                             lost_rejects ? json_pack("{s:b}", "kept", false) : NULL);
+}
+
+static bool answer(struct request *request, struct error *err)
+{
+    (void)err;
+    const struct upload *upload = request->handler_state;
+    word_answer(request);
+    if (upload->ingest.result.preview && request->reply.status < 300)
+        reply_member(request, "preview", upload->ingest.result.preview);
+    return true;
+}
+
+static bool read_dry_run(const struct request *request, struct ingest *ingest, struct error *err)
+{
+    int64_t rows = 0, skipped = 0;
+    if (!request_query_bool(request, "dry_run", &ingest->dry_run, err) ||
+        !request_query_int(request, "preview", 0, PREVIEW_MAX_ROWS, &rows, err) ||
+        !request_query_int(request, "skip_errors", 0, INT32_MAX, &skipped, err))
+        return false;
+    ingest->preview_rows = (size_t)rows;
+    ingest->skipped_errors = (size_t)skipped;
+    return ingest->dry_run || !(rows || skipped) ||
+           fail(err, ERROR_INVALID, "preview and skip_errors need dry_run=true; nothing was done");
 }
 
 static bool read_idempotency_key(const struct request *request, struct slice *key, struct error *err)
@@ -207,8 +230,7 @@ bool handle_ingest(struct request *request, struct error *err)
     struct ingest *ingest = &upload->ingest;
     struct slice key;
     ingest->version = table_version(request->table, request_query(request, "schema_version"), err);
-    if (!ingest->version || !request_query_bool(request, "dry_run", &ingest->dry_run, err) ||
-        !read_idempotency_key(request, &key, err))
+    if (!ingest->version || !read_dry_run(request, ingest, err) || !read_idempotency_key(request, &key, err))
         return false;
     upload->key_header = "Idempotency-Key";
     if (!key.len)

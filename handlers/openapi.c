@@ -6,6 +6,7 @@
 
 #include "lib/base/embed.h"
 #include "lib/config/document.h"
+#include "lib/ingest/example.h"
 #include "lib/schema/components.h"
 
 EMBED(openapi_base, "handlers/openapi/base.json");
@@ -121,15 +122,24 @@ static void list_added_headers(json_t *operation, const struct transform *transf
     }
 }
 
-static json_t *request_body(const struct table *table, const struct schema *schema)
+static json_t *request_body(struct gateway *gateway, const struct table *table,
+                            const struct table_version *version)
 {
-    json_t *json = describe_json_body(table, schema);
+    json_t *json = describe_json_body(table, version ? version->schema : NULL);
     bool has_envelope = table->body.envelope.records;
-    return json_pack("{sb, s{s{so}, s{s{ss, ss}}, s{s{ss, ss}}}}", "required", true, "content",
-                     "application/json", "schema", json, "application/x-ndjson", "schema", "type", "string",
-                     "description", has_envelope ? "One envelope a line." : "One record a line.",
-                     "application/xml", "schema", "type", "string", "description",
-                     has_envelope ? "An envelope, as in JSON." : "One record, or a root that wraps many.");
+    const char *const texts[][2] = {
+        {"application/x-ndjson", has_envelope ? "One envelope a line." : "One record a line."},
+        {"text/csv", "A header, and then one record a row."},
+        {"application/xml",
+         has_envelope ? "An envelope, as in JSON." : "One record, or a root that wraps many."},
+    };
+    json_auto_t *examples = version ? example_bodies(gateway, table, version) : NULL;
+    json_t *content = json_pack("{s{so}}", "application/json", "schema", json);
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        json_object_set_new(content, texts[i][0],
+                            json_pack("{s{ss, ss}, sO*}", "schema", "type", "string", "description",
+                                      texts[i][1], "example", json_object_get(examples, texts[i][0])));
+    return json_pack("{sb, so}", "required", true, "content", content);
 }
 
 static void list_versions(json_t *operation, const struct table *table)
@@ -178,7 +188,8 @@ static void describe_operation(struct description *description, const struct rou
         else
             buf_printf(&description->schemas, ",\"%s\":{\"description\":\"There is no current schema.\"}",
                        table->name);
-        json_object_set_new(operation, "requestBody", request_body(table, current ? current->schema : NULL));
+        json_object_set_new(operation, "requestBody",
+                            request_body(description->request->app->gateway, table, current));
         list_added_headers(operation, table->transform);
     }
 

@@ -69,16 +69,20 @@ bool handle_rejects(struct request *request, struct error *err)
     return page && reply_json(request, 200, page);
 }
 
-bool handle_reject(struct request *request, struct error *err)
+static json_t *show(struct request *request, size_t max_bytes, struct buf *body, struct error *err)
 {
     struct reject_filter filter = {.id = request->name};
+    bool complete;
+    return read_filter(request, &filter, err) && catch_up(request, &complete, err)
+               ? rejects_show(request->app->gateway, &filter, request_actor(request), max_bytes, body, err)
+               : NULL;
+}
+
+bool handle_reject(struct request *request, struct error *err)
+{
     SCOPED(buf_release) struct buf body = {0};
     SCOPED(buf_release) struct buf quoted = {0};
-    bool complete;
-    json_t *reject = read_filter(request, &filter, err) && catch_up(request, &complete, err)
-                         ? rejects_show(request->app->gateway, &filter, request_actor(request),
-                                        SHOWN_BODY_BYTES, &body, err)
-                         : NULL;
+    json_t *reject = show(request, SHOWN_BODY_BYTES, &body, err);
     if (!reject)
         return false;
     json_quote(&quoted, buf_slice(&body));
@@ -88,6 +92,40 @@ bool handle_reject(struct request *request, struct error *err)
         reject, "truncated",
         json_boolean(json_integer_value(json_object_get(reject, "bytes")) > (json_int_t)body.len));
     return reply_json(request, 200, reject);
+}
+
+bool handle_reject_body(struct request *request, struct error *err)
+{
+    reply_bytes(request, 200, "application/octet-stream", SLICE(""));
+    json_auto_t *reject = show(request, 0, &request->reply.body, err);
+    if (!reject || !buf_check(&request->reply.body, err))
+        return false;
+    reply_header(request, "Content-Disposition", "attachment");
+    return true;
+}
+
+/* A reason holds only the first errors, so the others come from judging the body again. */
+bool handle_reject_errors(struct request *request, struct error *err)
+{
+    struct replay replay = {request->app->gateway, request->table,
+                            .selection = {.ids = {&request->name, 1}, .cancel = &request->app->stopping},
+                            .dry_run = true};
+    int64_t skip = 0;
+    if (!read_filter(request, &replay.selection.filter, err) ||
+        !request_query_int(request, "skip", 0, INT32_MAX, &skip, err))
+        return false;
+    replay.skipped_errors = (size_t)skip;
+    json_auto_t *summary = replay_run(&replay, err);
+    if (!summary)
+        return false;
+    const json_t *result = json_array_get(json_object_get(summary, "results"), 0);
+    if (json_integer_value(json_object_get(summary, "failed")))
+        return fail(err, ERROR_UNAVAILABLE, "%s", document_string(result, "detail"));
+    if (json_integer_value(json_object_get(summary, "already_replayed")))
+        return fail(err, ERROR_INVALID, "it has been replayed, and is not judged again");
+    return reply_json(
+        request, 200,
+        json_pack("{so}", "errors", json_incref(json_object_get(result, "errors")) ?: json_array()));
 }
 
 static bool check_selection(const struct selection *selection, bool all, struct error *err)

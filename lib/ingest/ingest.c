@@ -15,6 +15,7 @@
 #include "lib/decode/unpack.h"
 #include "lib/idempotency/idempotency.h"
 #include "lib/ingest/answer.h"
+#include "lib/ingest/preview.h"
 #include "lib/ingest/validation.h"
 #include "lib/quarantine/claim.h"
 #include "lib/quarantine/index.h"
@@ -397,8 +398,11 @@ static void describe_violations(struct run *run)
     struct ingest_result *result = &run->ingest->result;
     const struct violation *first = result->violations.items;
     size_t total = run->validation.good_count + run->validation.bad_count;
-    fail(&result->error, ERROR_INVALID, "record %zu%s%.*s: %s", first->record,
-         first->pointer.len ? " at " : "", SLICE_ARG(first->pointer), first->message);
+    if (result->violations.count)
+        fail(&result->error, ERROR_INVALID, "record %zu%s%.*s: %s", first->record,
+             first->pointer.len ? " at " : "", SLICE_ARG(first->pointer), first->message);
+    else
+        fail(&result->error, ERROR_INVALID, "there are no errors past those that were skipped");
     if (validation_splits(&run->validation))
         fail_within(&result->error, "%zu of %zu records were refused", run->validation.bad_count, total);
 }
@@ -447,6 +451,7 @@ static enum stage validate(struct run *run)
     size_t count = run->refusals.len / sizeof *refusals;
     if (count)
         qsort(refusals, count, sizeof *refusals, compare_refusals);
+    ingest->result.violations.skip = ingest->skipped_errors;
     if (!run->is_unreadable && !validate_records(validation, refusals, count, err)) {
         if (validation->gave_up) {
             run->thread_may = MAY_HAND_ON;
@@ -622,6 +627,9 @@ static enum stage admit(struct run *run)
     result->bytes = run->validation.good.len;
     result->blocked = run->validation.blocked_count;
     run->is_final = !result->accepted && !result->rejected;
+    struct error err;
+    if (ingest->preview_rows && !preview_write(ingest, run->validation.good, &err))
+        return give_up(run, &err);
     if (ingest->dry_run || run->is_final)
         return conclude(run, result->rejected ? INGEST_SPLIT : INGEST_STORED);
     enum admission admission =
@@ -1157,7 +1165,7 @@ static struct run *new_run(struct ingest *ingest, enum thread_use thread_may)
 void ingest_start(struct ingest *ingest)
 {
     bool is_quick =
-        ingest->body.len <= MAX_BYTES_ON_LOOP &&
+        ingest->body.len <= MAX_BYTES_ON_LOOP && !ingest->preview_rows &&
         !package_is_packed(&(struct package){ingest->body, ingest->content_type, ingest->content_encoding});
     struct run *run = new_run(ingest, is_quick ? MAY_COMPUTE : MAY_HAND_ON);
     run->validation.patience_us = MAX_US_ON_LOOP;

@@ -1,1 +1,2 @@
-sources += files('answer.c', 'ingest.c', 'kept.c', 'plan.c', 'screen.c', 'validation.c')
+sources += files('answer.c', 'example.c', 'ingest.c', 'kept.c', 'plan.c', 'preview.c', 'screen.c',
+  'validation.c')

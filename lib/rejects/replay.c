@@ -104,6 +104,7 @@ static bool load(struct rerun *rerun, struct error *err)
         .origin = {id, uuid_time_ms(&id), entry->client},
         .arena = &rerun->arena,
         .dry_run = replay->dry_run,
+        .skipped_errors = replay->skipped_errors,
         .direct = true,
         .cancel = replay->selection.cancel,
     };

@@ -45,13 +45,17 @@ def busy(new_gateway):
     sinks = {"landing": {"type": "local", "path": "landing"}}
     sinks["lake"] = {"type": "local", "path": "lake", "buffer": {"flush_seconds": 3600}}
     gateway = new_gateway(sinks=sinks, defaults={"sinks": ["landing"]})
-    gateway.add_table("meal", MEAL_SCHEMA | {"additionalProperties": False}, expect_every="24h", subject="/id")
+    gateway.add_table(
+        "meal", MEAL_SCHEMA | {"additionalProperties": False}, expect_every="24h", subject="/id"
+    )
     gateway.add_table("dose_log", expect_every="24h")
     gateway.add_table("walking", expect_every="24h")
     gateway.add_table("orders", sinks=["lake"])
     gateway.admin = gateway.add_client("admin", admin=True)
     gateway.acme = gateway.add_client("acme", grants={"meal": ["write", "read"], "orders": ["write"]})
-    gateway.nimbus = gateway.add_client("nimbus", grants={"meal": ["write"], "dose_log": ["write"]}, expect_every="24h")
+    gateway.nimbus = gateway.add_client(
+        "nimbus", grants={"meal": ["write"], "dose_log": ["write"]}, expect_every="24h"
+    )
     expires = f"{datetime.now(UTC) + timedelta(days=5):%FT%TZ}"
     key = {"id": "spring", "sha256": hashlib.sha256(os.urandom(32)).hexdigest(), "expires": expires}
     gateway.add_client("zenith", grants={"walking": ["write"]}, keys=[key])
@@ -282,7 +286,17 @@ def test_refused_records_are_counted_and_a_deleted_table_still_counts(gateway, o
     assert gateway.admin.post("meal", [{"id": 1}, {"id": 2}]).status == 200
     page = open_console(gateway.admin)
     figures = page.locator(".tile")
-    expected = [re.compile(f"^{text}in ") for text in ("Records3", "Uploads2", r"Bytes\d+ B", "Refused bodies0", "Refused records2", "Downloads0")]
+    expected = [
+        re.compile(f"^{text}in ")
+        for text in (
+            "Records3",
+            "Uploads2",
+            r"Bytes\d+ B",
+            "Refused bodies0",
+            "Refused records2",
+            "Downloads0",
+        )
+    ]
     expect(figures).to_have_text(expected)
 
     (gateway.folder / "schemas/snack.json").unlink()
@@ -301,7 +315,9 @@ def test_the_overview_names_a_late_client_and_a_gap_between_keys(new_gateway, op
     gateway, now = new_gateway(), datetime.now(UTC)
     gateway.add_table("meal", expect_every="24h")
     admin = gateway.add_client("admin", admin=True)
-    gateway.add_client("acme", expect_every={"meal": "24h"}, keys=[key("old", expires=30), key("new", not_before=33)])
+    gateway.add_client(
+        "acme", expect_every={"meal": "24h"}, keys=[key("old", expires=30), key("new", not_before=33)]
+    )
     gateway.add_client("nimbus", expect_every="24h", keys=[key("old", expires=3), key("new", not_before=3)])
     for client, age in (("acme", timedelta(days=3)), ("nimbus", timedelta(hours=1))):
         day = f"{now - age:%F}"
@@ -323,7 +339,9 @@ def test_the_replicas_show_with_their_state_and_differences(new_fleet, open_cons
     fleet.start()
     fleet[1].add_table("snack")
     admin = fleet[0].add_client("admin", admin=True)
-    wait_for(lambda: len({each["digests"]["schemas"] for each in admin.get("/api/_fleet").json["replicas"]}) == 2)
+    wait_for(
+        lambda: len({each["digests"]["schemas"] for each in admin.get("/api/_fleet").json["replicas"]}) == 2
+    )
     page = open_console(admin, "fleet")
     expect(page.get_by_text("do not all have the same schemas")).to_be_visible()
     look_at(page, "Replicas")
@@ -370,14 +388,18 @@ def look_at(page, name, axe=None):
         if axe and (width, theme) in ((360, "dark"), (1280, "light")):
             found = page.evaluate("() => axe.run({resultTypes: ['violations']})")["violations"]
             serious = [each for each in found if each["impact"] in ("serious", "critical")]
-            assert [(each["id"], each["nodes"][0]["html"], each["nodes"][0]["failureSummary"]) for each in serious] == [], name
+            assert [
+                (each["id"], each["nodes"][0]["html"], each["nodes"][0]["failureSummary"]) for each in serious
+            ] == [], name
         if folder := os.environ.get("LANDFALL_SCREENSHOTS"):
             page.screenshot(path=f"{folder}/{name}-{width}-{theme}.png", full_page=True)
 
 
 def test_every_view_fits_both_widths_and_passes_axe_in_both_themes(busy, open_console, tmp_path):
     busy.admin.request("PUT", "/api/_datasets/meal", {"title": "Meals", "columns": ["id", "kcal"]})
-    busy.acme.post("meal", json.dumps([{"id": 5, "item": "tea"}, {"id": 6, "kcal": -2, "eaten_at": "noon"}], indent=2))
+    busy.acme.post(
+        "meal", json.dumps([{"id": 5, "item": "tea"}, {"id": 6, "kcal": -2, "eaten_at": "noon"}], indent=2)
+    )
     page = open_console(busy.admin)
     page.evaluate((npm_files("axe-core", tmp_path) / "axe.min.js").read_text())
 
@@ -410,7 +432,12 @@ def test_every_view_fits_both_widths_and_passes_axe_in_both_themes(busy, open_co
     page.locator("[type=file]").set_input_files({"name": "meals.csv", "mimeType": "", "buffer": sheet})
     expect(page.get_by_role("region", name="Preview")).to_be_visible()
     look("Upload a file")
-    for view, name in (("sinks", "Sinks"), ("clients", "Clients"), ("pulls", "Pulls"), ("audit", "Audit trail")):
+    for view, name in (
+        ("sinks", "Sinks"),
+        ("clients", "Clients"),
+        ("pulls", "Pulls"),
+        ("audit", "Audit trail"),
+    ):
         visit(view, name)
     visit("datasets?edit=meal&log=meal", "Publishing")
     go(page, "Erasure")

@@ -1,4 +1,4 @@
-"""The console stays true, and keeps what was typed, while replies are slow or fail. The proxy adds a prefix."""
+"""The console stays true, and keeps what was typed, behind a proxy that is slow or fails."""
 
 import json
 import re
@@ -68,7 +68,10 @@ def test_a_replay_names_what_it_touches_asks_and_is_not_offered_while_loading(ga
 
 def test_a_replay_says_what_was_refused_again_and_why_it_failed(gateway, proxy, open_console):
     gateway.add_table("meal", on_invalid="split")
-    assert gateway.acme.post("meal", [{"id": 1}, {"id": 2, "kcal": 6000}, {"id": "x"}, {"id": "y"}]).status == 207
+    assert (
+        gateway.acme.post("meal", [{"id": 1}, {"id": 2, "kcal": 6000}, {"id": "x"}, {"id": "y"}]).status
+        == 207
+    )
     gateway.add_table("meal", {"properties": {"id": {"type": "integer"}}})
     page = open_console(gateway.admin, "rejects/meal", proxy)
     with proxy.failing("replay"):
@@ -86,7 +89,9 @@ def test_a_replay_says_what_was_refused_again_and_why_it_failed(gateway, proxy, 
     page.get_by_role("button", name="Open").last.click()
     press(page, "Replay")
     press(page, "Replay 1 body")
-    expect(status(page).locator(".warn")).to_contain_text("1 record from 1 body landed; 2 records refused again")
+    expect(status(page).locator(".warn")).to_contain_text(
+        "1 record from 1 body landed; 2 records refused again"
+    )
     expect(row(status(page), "refused again")).to_contain_text(re.compile("/id.*integer"))
     assert gateway.landed("meal") == [{"id": 2, "kcal": 6000}]
 
@@ -116,7 +121,9 @@ def test_a_view_refreshes_whatever_has_the_focus_and_shows_a_failed_refresh(new_
 
     def time_passes_until(text):
         """The gateway remembers a probe for a moment, so one refresh may not be enough."""
-        wait_for(lambda: page.clock.fast_forward(31_000) or settle(page) or page.get_by_text(text).count(), text)
+        wait_for(
+            lambda: page.clock.fast_forward(31_000) or settle(page) or page.get_by_text(text).count(), text
+        )
 
     with Proxy(gateway) as proxy:
         page = open_console(admin, "sinks", proxy, clock=True)
@@ -132,7 +139,9 @@ def test_a_view_refreshes_whatever_has_the_focus_and_shows_a_failed_refresh(new_
         page.get_by_label("Measure").focus()
         with proxy.failing("_overview"):
             time_passes_until("Could not refresh. The gateway answered 502.")
-            expect(page.locator("#updated")).to_contain_text(re.compile(r"Updated \d+ \w+ ago, counted \d+ \w+ ago"))
+            expect(page.locator("#updated")).to_contain_text(
+                re.compile(r"Updated \d+ \w+ ago, counted \d+ \w+ ago")
+            )
             admin.post("meal", {"id": 1})
         expect(page.get_by_role("alert")).to_have_count(0)
         time_passes_until("No schedule")
@@ -163,7 +172,10 @@ def test_a_verdict_goes_with_its_input_and_typed_text_stays(gateway, proxy, open
 
 
 def test_trying_keeps_digits_splits_json_lines_and_lists_every_error(gateway, open_console):
-    gateway.write("schemas/meal.json", f'{{"properties": {{"id": {{"const": {LONG}}}}}, "examples": [{{"id": {LONG}}}]}}')
+    gateway.write(
+        "schemas/meal.json",
+        f'{{"properties": {{"id": {{"const": {LONG}}}}}, "examples": [{{"id": {LONG}}}]}}',
+    )
     gateway.add_table("snack", on_invalid="split")
     page = open_console(gateway.admin, "try/meal")
     box = page.get_by_label("Records")
@@ -186,7 +198,9 @@ def test_trying_keeps_digits_splits_json_lines_and_lists_every_error(gateway, op
 
 def test_a_reason_costs_one_call_and_a_body_one_more(gateway, proxy, open_console):
     refuse(gateway.acme, 30, kcal=6000)
-    limited = gateway.add_client("acme", grants={"meal": ["write"]}, rate={"per_second": 10}, created="2020-01-01")
+    limited = gateway.add_client(
+        "acme", grants={"meal": ["write"]}, rate={"per_second": 10}, created="2020-01-01"
+    )
     page = open_console(limited, "rejects/meal", proxy)
     proxy.calls.clear()
     page.locator("button.cause").click()
@@ -260,7 +274,9 @@ def test_a_delivery_is_found_by_id_or_by_filters_that_a_link_carries(gateway, op
     page.get_by_label("State").select_option("refused")
     page.get_by_label("From (UTC)").fill("2020-01-01T08:30")
     press(page, "Search")
-    expect(page).to_have_url(re.compile(r"deliveries/meal\?client=acme&state=refused&since=2020-01-01T08:30:00Z$"))
+    expect(page).to_have_url(
+        re.compile(r"deliveries/meal\?client=acme&state=refused&since=2020-01-01T08:30:00Z$")
+    )
 
     page.reload()
     expect(page.get_by_label("From (UTC)")).to_have_value(re.compile("2020-01-01T08:30"))
@@ -320,8 +336,14 @@ def test_each_of_300_errors_of_a_split_reject_can_be_reached(gateway, open_conso
 
 def test_a_dropped_spreadsheet_is_previewed_and_lands_once(gateway, proxy, open_console):
     def drop(name, content):
-        files = "([name, bytes]) => { const t = new DataTransfer(); t.items.add(new File([new Uint8Array(bytes)], name)); return t }"
-        page.dispatch_event(".drop", "drop", {"dataTransfer": page.evaluate_handle(files, [name, list(content)])})
+        files = """([name, bytes]) => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([new Uint8Array(bytes)], name));
+            return transfer;
+        }"""
+        page.dispatch_event(
+            ".drop", "drop", {"dataTransfer": page.evaluate_handle(files, [name, list(content)])}
+        )
 
     gateway.add_table("meal", on_invalid="split")
     sheet = f"ID;Item;kcal\r\n{LONG};crêpe;72,5\r\n2;tea;-1\r\n".encode("cp1252")
@@ -330,7 +352,9 @@ def test_a_dropped_spreadsheet_is_previewed_and_lands_once(gateway, proxy, open_
     expect(page.get_by_text("choose Save As and then CSV")).to_be_visible()
     drop("Meals.CSV", sheet)
     page.get_by_label("Encoding").select_option("windows-1252")
-    expect(page.get_by_role("region", name="Preview").get_by_role("cell")).to_have_text([LONG, '"crêpe"', "72.5"])
+    expect(page.get_by_role("region", name="Preview").get_by_role("cell")).to_have_text(
+        [LONG, '"crêpe"', "72.5"]
+    )
     expect(row(page, "/kcal").get_by_role("cell").first).to_have_text("3")
     assert gateway.landed("meal") == []
 
@@ -361,6 +385,8 @@ def test_a_contract_is_in_words_and_its_command_works(new_gateway, open_console)
             press(page, "Copy the command")
             expect(status(page)).to_have_text("Copied.")
             command = page.evaluate("() => navigator.clipboard.readText()")
-            done = subprocess.run(["sh", "-c", command], env=environment({"KEY": acme.key}), capture_output=True)
+            done = subprocess.run(
+                ["sh", "-c", command], env=environment({"KEY": acme.key}), capture_output=True
+            )
             assert json.loads(done.stdout)["accepted"] == 1
             assert b"shepherd's $PIE" in proxy.requests[-1].body

@@ -22,6 +22,7 @@ ROUTES = {
     "GET /api": (CLIENTS, 200),
     "GET /api/check": (CLIENTS, 200),
     "GET /api/_overview": (CLIENTS, 200),
+    "GET /api/_deliveries/{name}": (CLIENTS, 404),
     "GET /api/_fleet": (ADMIN, 404),  # it is in no fleet
     "GET /api/_audit": (ADMIN, 200),
     "POST /api/_erasures": (ADMIN, 400),  # it names nobody
@@ -35,12 +36,15 @@ ROUTES = {
     "GET /api/_datasets/{name}/log": (ADMIN, 400),
     "POST /api/{table}": ({"write", "admin"}, 200),
     "GET /api/{table}/schema": ({"write", "admin"}, 200),
+    "GET /api/{table}/contract": ({"write", "admin"}, 200),
     "GET /api/{table}/rejects": ({"write", "admin"}, 200),
     "DELETE /api/{table}/rejects": (ADMIN, 200),
     "POST /api/{table}/rejects/replay": (ADMIN, 200),
     "GET /api/{table}/deliveries": ({"write", "admin"}, 200),
     "GET /api/{table}/deliveries/{name}": ({"write", "admin"}, 404),
     "GET /api/{table}/rejects/{name}": ({"write", "admin"}, 404),
+    "GET /api/{table}/rejects/{name}/body": ({"write", "admin"}, 404),
+    "GET /api/{table}/rejects/{name}/errors": ({"write", "admin"}, 404),
     "GET /api/{table}/statistics": ({"read", "admin"}, 200),
     "GET /api/{table}/files": ({"download", "admin"}, 200),
     "GET /api/{table}/files/{name...}": ({"download", "admin"}, 404),

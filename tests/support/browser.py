@@ -50,7 +50,9 @@ class Proxy(Relay):
         call = f"{request.method} {request.target}"
         if request.target.startswith("/api/"):
             self.calls.append(call)
-        fault = next((fault for pattern, fault in self.faults.copy().items() if re.search(pattern, call)), None)
+        fault = next(
+            (fault for pattern, fault in self.faults.copy().items() if re.search(pattern, call)), None
+        )
         return (fault or self.forward)(request)
 
     @contextlib.contextmanager
@@ -62,7 +64,9 @@ class Proxy(Relay):
             del self.faults[pattern]
 
     def failing(self, pattern):
-        return self.replacing(pattern, lambda _: (502, {"Content-Type": "text/html"}, b"<h1>Bad Gateway</h1>"))
+        return self.replacing(
+            pattern, lambda _: (502, {"Content-Type": "text/html"}, b"<h1>Bad Gateway</h1>")
+        )
 
     def losing_replies(self, pattern):
         return self.replacing(pattern, lambda request: self.forward(request) and None)
