@@ -207,7 +207,7 @@ static bool add_blocks(struct edit *edit, const char *scope, struct error *err)
                             DB_ARGS(DB_BLOB(bytes_of(&hashes[i])), DB_TEXT(scope), DB_INT(edit->until_ms)));
         SCOPED(db_rows_release)
         struct db_rows added =
-            db_list_query(edit->db, "INSERT INTO blocks VALUES ", &values,
+            db_list_query(edit->db, "INSERT INTO blocks ", &values,
                           " ON CONFLICT (hash, scope) DO UPDATE SET until_ms = excluded.until_ms"
                           " WHERE blocks.until_ms < excluded.until_ms RETURNING 1");
         while (db_next(&added))
