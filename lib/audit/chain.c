@@ -43,7 +43,8 @@ const struct db_file audit_db = {
 
 bool entry_read(struct slice line, struct entry *out)
 {
-    *out = (struct entry){line, json_loadb(line.ptr, line.len, JSON_REJECT_DUPLICATES, NULL)};
+    *out =
+        (struct entry){line, json_loadb(line.ptr, line.len, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, NULL)};
     out->chain = document_string(out->json, "chain");
     out->previous = document_string(out->json, "previous");
     out->hash = document_string(out->json, "hash");

@@ -58,7 +58,7 @@ json_t *audit_page(struct audit *audit, const struct audit_filter *filter, size_
                          DB_TEXT(filter->action ?: ""), DB_TEXT(filter->object ?: ""), DB_INT(max + 1)));
     json_auto_t *entries = json_array(), *last = NULL;
     while (json_array_size(entries) < max && db_next(&rows)) {
-        json_t *entry = json_loads(db_text(&rows, 2), 0, NULL);
+        json_t *entry = json_loads(db_text(&rows, 2), JSON_ALLOW_NUL, NULL);
         json_array_append_new(entries,
                               entry
                                   ?: json_pack("{so sI ss}", "chain", document_text(db_text(&rows, 0)), "seq",

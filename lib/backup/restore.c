@@ -29,7 +29,7 @@ struct job {
     bool is_resumed; /* an earlier restore was cut short, and what it moved in may be replaced */
     bool has_files;  /* the replica's own files are put back, as this is not the folder that they came from */
     bool fleet_is_whole; /* its database has outlived the backup, and is newer */
-    json_t *since;       /* the trail's entries from the backup on, by id */
+    json_t *since;       /* the trail's last entry for each action and object, from the backup on */
     bool knows_since;
     json_t *databases, *backlog, *warnings;
 };
@@ -164,10 +164,10 @@ static bool read_since(struct job *job, struct audit *audit, struct error *err)
         size_t i;
         if (!page)
             return false;
-        /* An action's last entry stands for it. */
         json_array_foreach (json_object_get(page, "entries"), i, entry)
             json_object_set(job->since,
-                            document_string(entry, json_object_get(entry, "started") ? "started" : "id"),
+                            arena_printf(&job->arena, "%s %s", document_string(entry, "action"),
+                                         document_string(entry, "object")),
                             entry);
     }
     return true;

@@ -1,5 +1,6 @@
 #include "lib/erase/order.h"
 
+#include "lib/audit/audit.h"
 #include "lib/base/digest.h"
 #include "lib/config/document.h"
 #include "lib/publish/publish.h"
@@ -154,6 +155,21 @@ static void add_table_gaps(json_t *gaps, const struct table *table)
                         : "Kafka's messages must be deleted there");
 }
 
+/* Only the latest are looked at, and older ones are taken to hold some. */
+static bool backups_may_hold_records(struct audit *audit)
+{
+    enum { LATEST = 1000 };
+    struct audit_filter filter = {.action = audit_action_names[AUDIT_STATE_BACKUP], .newest_first = true};
+    json_auto_t *page = audit_page(audit, &filter, LATEST, &(struct error){0});
+    bool may_hold = !json_is_null(json_object_get(page, "next"));
+    size_t i;
+    json_t *entry;
+    json_array_foreach (json_object_get(page, "entries"), i, entry)
+        may_hold |=
+            json_integer_value(json_object_get(json_object_get(entry, "details"), "record_bytes")) > 0;
+    return may_hold;
+}
+
 static json_t *list_gaps(const struct erasure_order *order, const struct eraser *eraser,
                          const struct catalog *catalog)
 {
@@ -170,6 +186,11 @@ static json_t *list_gaps(const struct erasure_order *order, const struct eraser 
     if (publisher_portal(eraser->publisher))
         add_gap(gaps, NULL, "portal",
                 "copies that the portal has made, and datasets that come from a SQL source");
+    if (backups_may_hold_records(gateway->audit))
+        add_gap(
+            gaps, NULL, "backups",
+            "those that hold records from a buffer must be deleted: `landfall audit --action state.backup "
+            "--json` lists them");
     if (gateway->state->fleet)
         add_gap(gaps, NULL, "fleet",
                 order->only_counts

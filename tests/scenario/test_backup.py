@@ -167,7 +167,7 @@ def test_a_restore_brings_back_blocks_and_no_erased_person(backed_up):
     gateway.run("erase", "7", "--block", "--yes")
     assert gateway.acme.post("meal", {"id": 8}).status == 202
     gateway.run("backup", "copy")
-    gateway.run("erase", "8", "--yes")
+    assert "state.backup" in gateway.run("erase", "8", "--yes").stdout  # among what it cannot reach
     gateway.stop()
     lose_state(gateway)
     shutil.rmtree(gateway.folder / "landing/_backups")  # so nothing says that the backlog was delivered
