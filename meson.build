@@ -81,8 +81,8 @@ endif
 
 if get_option('fuzzers')
   fuzzers = []
-  foreach name : ['body', 'cron', 'csv', 'delta', 'log', 'parquet', 'policy', 'schema', 'signature', 'token',
-                  'upload', 'xml']
+  foreach name : ['body', 'cron', 'csv', 'delta', 'envelope', 'log', 'parquet', 'policy', 'schema',
+                  'signature', 'token', 'upload', 'xml']
     fuzzers += executable(f'fuzz_@name@', f'tests/fuzz/fuzz_@name@.c', dependencies: core,
       link_args: '-fsanitize=fuzzer')
   endforeach

@@ -11,6 +11,7 @@ import pytest
 
 from support.disk import Outage
 from support.gateway import MEAL_SCHEMA, ROOT
+from support.registry import registry  # noqa: F401
 
 GOOD, OTHER = {"id": 1, "kcal": 310}, {"id": 2, "kcal": 95}
 FEAST, WORSE = {"id": 3, "kcal": 9000}, {"id": "four"}
@@ -42,7 +43,9 @@ SOAP_CONTEXT = {"batch": "0042", "source": "a & b", "page": {"next": "7"}}
 def serve(new_gateway):
     def serve(schema=MEAL_SCHEMA, records="/data", add=None, **settings):
         gateway = new_gateway()
-        gateway.add_table("meal", schema, records=records, **({"transform": {"add": add}} if add else {}) | settings)
+        gateway.add_table(
+            "meal", schema, records=records, **({"transform": {"add": add}} if add else {}) | settings
+        )
         gateway.acme = gateway.add_client("acme", grants={"meal": ["write"]})
         return gateway.start()
 
@@ -60,7 +63,11 @@ def replay(gateway, *arguments):
 
 
 def send(gateway, *arguments, **options):
-    env = {"LANDFALL_URL": gateway.url, "LANDFALL_KEY": gateway.acme.key, "XDG_STATE_HOME": str(gateway.folder)}
+    env = {
+        "LANDFALL_URL": gateway.url,
+        "LANDFALL_KEY": gateway.acme.key,
+        "XDG_STATE_HOME": str(gateway.folder),
+    }
     return gateway.run("send", *arguments, env=env, **options)
 
 
@@ -145,7 +152,9 @@ def test_added_fields_are_dropped_hashed_and_stamped_like_any(serve):
 
 def test_settings_that_cannot_work_do_not_load(new_gateway):
     gateway = new_gateway()
-    secrets = "Authorization x-api-key Cookie aeg-sas-key X-Amz-Firehose-Access-Key Stripe-Signature X-Gitlab-Token"
+    secrets = (
+        "Authorization x-api-key Cookie aeg-sas-key X-Amz-Firehose-Access-Key Stripe-Signature X-Gitlab-Token"
+    )
     cases = [({"header": name}, "/data", "may carry a credential") for name in secrets.split()] + [
         ({"header": "X-Event: a"}, "/data", "no colon"),
         ({"header": "X-Event", "envelope": "/a"}, "/data", "must be {"),
@@ -305,7 +314,10 @@ def test_any_envelopes_land_what_a_plain_reading_finds(serve):
         return dict(chance.sample(list(members.items()), len(members)))
 
     def envelope():
-        records = [{"id": len(expected) + n, "item": '"]}\\' * chance.choice([0, 1, 3000])} for n in range(chance.randrange(5))]
+        records = [
+            {"id": len(expected) + n, "item": '"]}\\' * chance.choice([0, 1, 3000])}
+            for n in range(chance.randrange(5))
+        ]
         batch, bad = f"é\n{chance.random()}", [FEAST] * chance.randrange(3)
         expected.extend(record | {"batch": batch} for record in records)
         refused.extend(record | {"batch": batch} for record in bad)
@@ -331,3 +343,31 @@ def test_the_manuals_examples(new_gateway):
         gateway.acme = gateway.add_client("acme", grants={"meal": ["write"]})
         post(gateway.start(), body, {"Content-Type": f"application/{language}", "X-Source": "canteen"})
         assert gateway.landed_text("meal") == landed
+
+
+def test_added_fields_have_typed_columns(new_gateway):
+    gateway = new_gateway(sinks={"landing": {"type": "local", "path": "landing", "format": "parquet"}})
+    add = ADD | {"page": {"envelope": "/page"}}
+    gateway.add_table("meal", records="/data", transform={"add": add}, columns={"/page": "long"})
+    gateway.acme = gateway.add_client("acme", grants={"meal": ["write"]})
+    post(gateway.start(), {"data": GOOD, "meta": {"batch": "b"}, "page": 7}, {"X-Event": "e"})
+    [path] = gateway.files("incoming", "meal")
+    assert json.loads(gateway.run("cat", "meal").stdout) == GOOD | {"event": "e", "batch": "b", "page": 7}
+    assert b'"/page"' not in path.read_bytes()
+    for name, kind in ("event", "string"), ("batch", "string"), ("page", "long"):
+        assert f'"name":"{name}","type":"{kind}"'.encode() in path.read_bytes()
+    exported = gateway.run("schema", "export", "meal", "--as", "duckdb").stdout
+    assert all(name in exported for name in add)
+
+
+def test_avro_needs_a_field_for_what_is_added(new_gateway, registry):  # noqa: F811
+    registry.add("meal-value", {"type": "record", "name": "Meal", "fields": [{"name": "id", "type": "long"}]})
+    sink = {"type": "kafka", "brokers": "127.0.0.1:1", "format": "avro", "registry": {"url": registry.url}}
+    gateway = new_gateway(sinks={"landing": {"type": "local", "path": "landing"}, "events": sink})
+    gateway.add_table(
+        "meal", {"properties": {"id": {"type": "integer"}}}, sinks=["events"], transform={"add": ADD}
+    )
+    gateway.write("new.json", {"properties": {"id": {"type": "integer", "title": "Id"}}})
+    assert (
+        "no field for /event" in gateway.run("schema", "diff", "--against", "meal", "new.json", code=1).stdout
+    )

@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 import slack_sdk.signature
 import standardwebhooks
 import stripe
+from cloudevents.core.bindings.http import to_binary_event, to_structured_event
+from cloudevents.core.v1.event import CloudEvent
 
 
 @dataclass
@@ -75,8 +77,7 @@ class Webhook(Sender):
         raise NotImplementedError
 
     def request(self, delivery):
-        payload = delivery.records[0] if len(delivery.records) == 1 else delivery.records
-        body = json.dumps(self.wrap(payload, delivery), indent=delivery.attempt)
+        body = json.dumps(self.wrap(payload_of(delivery), delivery), indent=delivery.attempt)
         headers = {"Content-Type": "application/json"} | self.sign(body, delivery)
         return f"/hooks/{delivery.client}/{delivery.table}", body, headers
 
@@ -174,7 +175,103 @@ class AnyHmac(Webhook):
         return {"X-Signature": f"ts={moment};h1={mac(delivery.secret, f'{moment}:{body}').hex()}"}
 
 
+def encoded(data):
+    return base64.b64encode(data if isinstance(data, bytes) else json.dumps(data).encode()).decode()
+
+
+def payload_of(delivery):
+    return delivery.records[0] if len(delivery.records) == 1 else delivery.records
+
+
+class Firehose(Sender):
+    name = "firehose"
+    retry_days = 2 / 24
+
+    def request(self, delivery):
+        records = [{"data": encoded(record)} for record in delivery.records]
+        body = json.dumps({"requestId": delivery.id, "timestamp": delivery.time * 1000, "records": records})
+        headers = {
+            "Content-Type": "application/json",
+            "Content-Encoding": "gzip",
+            "X-Amz-Firehose-Protocol-Version": "1.0",
+            "X-Amz-Firehose-Request-Id": delivery.id,
+            "X-Amz-Firehose-Access-Key": delivery.secret,
+        }
+        return f"/api/{delivery.table}", gzip.compress(body.encode()), headers
+
+    def check_reply(self, reply, delivery):
+        assert reply.headers["Content-Type"] == "application/json" and reply.headers["Content-Length"]
+        assert reply.json["requestId"] == delivery.id and isinstance(reply.json["timestamp"], int)
+        assert ("errorMessage" in reply.json) == (reply.status != 200)
+
+
+class PubSub(Sender):
+    name = "pubsub"
+    heading = "Pub/Sub"
+    retry_days = 7
+    subscription = "projects/canteen/subscriptions/meals"
+
+    def wrapped(self, delivery):
+        message = {"data": encoded(payload_of(delivery)), "attributes": {"kind": "lunch"}}
+        message |= {
+            "messageId": delivery.id,
+            "message_id": delivery.id,
+            "publishTime": "2026-03-01T08:15:00Z",
+        }
+        return {"message": message, "subscription": self.subscription, "deliveryAttempt": delivery.attempt}
+
+    def request(self, delivery):
+        path = f"/api/{delivery.table}?code={delivery.secret}"
+        if delivery.attempt != 3:
+            return path, self.wrapped(delivery), {"Content-Type": "application/json"}
+        metadata = {
+            "x-goog-pubsub-message-id": delivery.id,
+            "x-goog-pubsub-subscription-name": self.subscription,
+        }
+        return path, payload_of(delivery), metadata
+
+
+class EventGrid(Sender):
+    name = "eventgrid"
+    heading = "Event Grid"
+    retry_days = 1
+
+    def request(self, delivery):
+        event = {"topic": "/topics/meals", "subject": "lunch", "eventType": "meal.eaten", "dataVersion": "1"}
+        events = [
+            event | {"id": f"{delivery.id}/{i}", "data": data} for i, data in enumerate(delivery.records)
+        ]
+        headers = {"aeg-event-type": "Notification", "aeg-delivery-count": str(delivery.attempt - 1)}
+        return (
+            f"/api/{delivery.table}?code={delivery.secret}",
+            json.dumps(events, indent=delivery.attempt),
+            headers,
+        )
+
+
+class CloudEvents(Sender):
+    """Structured, then binary, then in a batch."""
+
+    name = "cloudevents"
+    retry_days = 1
+
+    def request(self, delivery):
+        attributes = {"id": delivery.id, "source": "/canteen", "type": "meal.eaten"}
+        event = CloudEvent(
+            attributes | {"datacontenttype": "application/json"}, json.dumps(payload_of(delivery)).encode()
+        )
+        if delivery.attempt == 1 and len(delivery.records) == 1:
+            event = CloudEvent(event.get_attributes(), delivery.records[0])
+        message = (to_binary_event if delivery.attempt == 2 else to_structured_event)(event)
+        path = f"/api/{delivery.table}"
+        if delivery.attempt == 3:
+            headers = {"Content-Type": "application/cloudevents-batch+json"}
+            return f"{path}?access_token={delivery.secret}", b"[%b]" % message.body, headers
+        return path, message.body, message.headers | {"Authorization": f"Bearer {delivery.secret}"}
+
+
 SENDERS = [Shipper(), Standard(), GitHub(), Stripe(), Shopify(), Slack(), AnyHmac()]
+SENDERS += [Firehose(), PubSub(), EventGrid(), CloudEvents()]
 
 
 def deliver(gateway, sender, records, **details):
