@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 
 #include "lib/base/clock.h"
 #include "server/tls.h"
@@ -15,6 +16,7 @@
 enum {
     SWEEP_MS = 100, /* how often deadlines are looked at */
     STREAM_SEND_BYTES = 64 << 10,
+    MAX_CORKED_BYTES = 2048,
     MAX_LINGERING = 64,
     LINGER_MS = 30000,
     LAST_CALL_MS = 250,   /* once stopping, for requests that are already on the wire */
@@ -184,10 +186,15 @@ static void on_request_end(void *context, struct MHD_Connection *mhd, void **sta
 {
     (void)mhd;
     const struct loop *loop = context;
-    const struct connection *connection = *state;
+    struct connection *connection = *state;
     *state = NULL;
-    if (connection)
-        loop->events->end(connection->exchange, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    if (!connection)
+        return;
+    bool is_sent = !connection->is_corked || gnutls_record_uncork(tls_session(connection), 0) >= 0;
+    connection->is_corked = false;
+    if (!is_sent)
+        shutdown(connection->fd, SHUT_RDWR);
+    loop->events->end(connection->exchange, is_sent && how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
 }
 
 static const char no_value[] = "";
@@ -231,6 +238,18 @@ static ssize_t on_stream(void *context, uint64_t offset, char *into, size_t room
     return size < 0 ? MHD_CONTENT_READER_END_WITH_ERROR : size;
 }
 
+/* Under TLS the library writes the head and the body apart. A small reply is held until the request's end,
+ * and then goes as one record, in a write that cannot block as nothing is queued before it. */
+static void cork_if_small(struct connection *connection, const struct reply *reply)
+{
+    int queued = 1;
+    if (!connection->site->tls || reply->stream || reply->body.len > MAX_CORKED_BYTES ||
+        ioctl(connection->fd, TIOCOUTQ, &queued) < 0 || queued)
+        return;
+    gnutls_record_cork(tls_session(connection));
+    connection->is_corked = true;
+}
+
 bool connection_reply(struct connection *connection, const struct reply *reply)
 {
     struct MHD_Response *response =
@@ -242,6 +261,7 @@ bool connection_reply(struct connection *connection, const struct reply *reply)
         return false;
     for (size_t i = 0; i < reply->header_count; i++)
         MHD_add_response_header(response, reply->headers[i].name, reply->headers[i].value);
+    cork_if_small(connection, reply);
     bool queued = MHD_queue_response(connection->mhd, reply->status, response) == MHD_YES;
     MHD_destroy_response(response);
     return queued;

@@ -36,6 +36,7 @@ struct connection {
     LIST_ENTRY(connection) link;
     struct connection *next_woken;
     int lingering_fd; /* -1 if there is none */
+    bool is_corked;
 };
 
 struct request_line {

@@ -1,12 +1,35 @@
 #include "lib/base/buf.h"
 
+#include <malloc.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+enum { ADDRESSES_AHEAD = 16, HUGE_PAGES_FROM = 4 << 20 };
+
+/* A body that is sure to grow gets addresses well ahead of its room, so that it seldom has to move. They take
+ * no memory until they are written. */
+static char *make_room(const struct buf *buf, size_t cap)
+{
+    if (!buf->expected)
+        return realloc(buf->ptr, cap + BUF_PADDING);
+    if (malloc_usable_size(buf->ptr) >= cap + BUF_PADDING)
+        return buf->ptr;
+    size_t size = MAX(cap, MIN(buf->expected, ADDRESSES_AHEAD * cap));
+    char *moved = realloc(buf->ptr, size + BUF_PADDING);
+    /* Faults on small pages would cost a large body half as much as its parse. */
+    size_t into_page = (uintptr_t)moved % (size_t)getpagesize();
+    if (moved && size >= HUGE_PAGES_FROM)
+        madvise(moved - into_page, into_page + malloc_usable_size(moved), MADV_HUGEPAGE);
+    return moved;
+}
 
 static bool resize(struct buf *buf, size_t cap)
 {
     if (!reservation_grow(buf->reservation, cap - buf->cap))
         return false;
-    char *moved = realloc(buf->ptr, cap + BUF_PADDING);
+    char *moved = make_room(buf, cap);
     if (!moved) {
         reservation_shrink(buf->reservation, cap - buf->cap);
         return false;

@@ -81,14 +81,16 @@ bool uuid_parse(struct slice text, struct uuid *out)
     if (text.len != UUID_LENGTH)
         return false;
     struct uuid id = {0};
+    bool is_sound = true;
     for (size_t i = 0; i < UUID_LENGTH; i++) {
-        unsigned char c = (unsigned char)text.ptr[i];
-        if (is_dash_position(i) ? c != '-' : !isxdigit(c))
-            return false;
-        id.text[i] = (char)tolower(c);
+        /* With no branches, as digits and letters come at random. */
+        unsigned c = (unsigned char)text.ptr[i], lower = c | ' ';
+        is_sound &= is_dash_position(i) ? c == '-' : (c - '0' < 10) | (lower - 'a' < 6);
+        id.text[i] = (char)lower;
     }
-    *out = id;
-    return true;
+    if (is_sound)
+        *out = id;
+    return is_sound;
 }
 
 bool uuid_has_time(const struct uuid *id)

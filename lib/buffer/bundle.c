@@ -1,5 +1,6 @@
 #include "lib/buffer/bundle.h"
 
+#include <errno.h>
 #include <fcntl.h>
 
 #include "lib/base/clock.h"
@@ -10,7 +11,7 @@
 #include "lib/sink/landed.h"
 #include "lib/table/format.h"
 
-enum { MAX_BYTES_IN_MEMORY = 512 << 10, SPOOL_BUFFER_BYTES = 128 << 10, SPARSE_SHARE = 16 };
+enum { MAX_BYTES_IN_MEMORY = 512 << 10, WRITE_BYTES = 64 << 10, SPARSE_SHARE = 16 };
 
 /* All that a layout or a typed file can tell entries apart by. The plan lists routes and not folders, so that
  * it still holds if the layout is changed before a restart. False for an entry that needs a file of its own.
@@ -222,43 +223,94 @@ static bool copy_bundle(struct file_source *lines, struct consumer *to, struct e
     return ok;
 }
 
-struct spool {
-    struct consumer consumer;
-    const char *path;
-    int fd;
+/* A bundle on its way into a file: the store's own, or else a spool. */
+struct assembly {
+    struct put put;
+    const struct file_format *format;
+    struct bundle_source source;
+    struct typing typing;
+    struct consumer file;
+    int fd, cause;      /* the errno of a write that failed */
     struct buf pending; /* small pieces share a write */
+    bool has_failed;
+    struct error *err;
 };
 
-static bool fail_to_spool(const struct spool *spool, struct error *err)
+static bool write_out(struct assembly *assembly, struct slice bytes, struct error *err)
 {
-    return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m", spool->path);
+    if (fd_write(assembly->fd, bytes))
+        return true;
+    assembly->cause = errno;
+    return fail(err, ERROR_UNAVAILABLE, "cannot write %s: %m",
+                assembly->put.content.path ?: assembly->put.key);
 }
 
-static bool spool_flush(struct spool *spool, struct error *err)
+static bool write_pending(struct assembly *assembly, struct error *err)
 {
-    struct slice bytes = buf_slice(&spool->pending);
-    spool->pending.len = 0;
-    return buf_check(&spool->pending, err) && (fd_write(spool->fd, bytes) || fail_to_spool(spool, err));
+    struct slice bytes = buf_slice(&assembly->pending);
+    assembly->pending.len = 0;
+    return buf_check(&assembly->pending, err) && write_out(assembly, bytes, err);
 }
 
-static bool spool_piece(struct consumer *consumer, struct slice piece, struct error *err)
+static bool write_piece(struct consumer *file, struct slice piece, struct error *err)
 {
-    struct spool *spool = CONTAINER_OF(consumer, struct spool, consumer);
-    buf_add(&spool->pending, piece);
-    return spool->pending.len < SPOOL_BUFFER_BYTES || spool_flush(spool, err);
+    struct assembly *assembly = CONTAINER_OF(file, struct assembly, file);
+    if (piece.len >= WRITE_BYTES)
+        return write_pending(assembly, err) && write_out(assembly, piece, err);
+    buf_add(&assembly->pending, piece);
+    return assembly->pending.len < WRITE_BYTES || write_pending(assembly, err);
+}
+
+static bool fill_file(struct put *put, int fd)
+{
+    struct assembly *assembly = CONTAINER_OF(put, struct assembly, put);
+    assembly->fd = fd;
+    assembly->file.consume = write_piece;
+    bool ok =
+        assembly->format->write(&assembly->source.lines, &assembly->typing, &assembly->file, assembly->err) &&
+        write_pending(assembly, assembly->err);
+    buf_release(&assembly->pending);
+    assembly->has_failed =
+        !ok && (put->content.path || !assembly->cause); /* the store's disk is the store's fault */
+    errno = assembly->cause;
+    return ok;
 }
 
 /* The spool needs no sync: after a crash it is made again from the log. */
-static bool spool_bundle(const struct file_format *format, struct file_source *lines, struct typing *typing,
-                         const char *path, struct error *err)
+static void fill_spool(struct assembly *assembly)
 {
-    struct spool spool = {{spool_piece}, path, open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
-    if (spool.fd < 0)
-        return fail_to_spool(&spool, err);
-    bool ok = format->write(lines, typing, &spool.consumer, err) && spool_flush(&spool, err);
-    buf_release(&spool.pending);
-    bool closed = close(spool.fd) == 0;
-    return ok && (closed || fail_to_spool(&spool, err));
+    const char *path = assembly->put.content.path;
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fd >= 0)
+        fill_file(&assembly->put, fd);
+    if ((fd < 0 || close(fd) < 0) && !assembly->has_failed)
+        assembly->has_failed = !fail(assembly->err, ERROR_UNAVAILABLE, "cannot write %s: %m", path);
+}
+
+/* With many tables most bundles are small, and a spool for each would cost more than its records. */
+static bool assemble_and_put(const struct flush *flush, struct assembly *assembly)
+{
+    const struct bundle *bundle = assembly->source.bundle;
+    struct store *store = flush->sink->store;
+    struct put *put = &assembly->put;
+    SCOPED(heap_release) char *path = NULL;
+    SCOPED(buf_release) struct buf bytes = {0};
+    if (store->driver->can_fill) {
+        put->fill = fill_file;
+        put->fill_bytes = bundle->bytes;
+    } else if (bundle->file.gzip || bundle->bytes > MAX_BYTES_IN_MEMORY) {
+        put->content.path = path = must_printf("%s/spool", flush->config->folder);
+        fill_spool(assembly);
+    } else {
+        struct collector collector = collector_for(&bytes);
+        assembly->has_failed = !assembly->format->write(&assembly->source.lines, &assembly->typing,
+                                                        &collector.consumer, assembly->err);
+        put->content.bytes = buf_slice(&bytes);
+    }
+    bool stored = !assembly->has_failed && store_put(store, put);
+    if (path)
+        unlink(path);
+    return stored;
 }
 
 /* Goes to the store and not through the sink, since the name must be the planned one. */
@@ -281,31 +333,20 @@ static bool write_bundle(struct flush *flush, const struct bundle *bundle, enum 
     struct columns *columns = format->is_typed ? flush_columns(flush, &bundle->first, err) : NULL;
     if (format->is_typed && !columns)
         return false;
-    struct typing typing = {columns};
-    /* With many tables most bundles are small, and a spool file for each would cost more than its records. */
-    bool needs_spool = bundle->file.gzip || bundle->bytes > MAX_BYTES_IN_MEMORY;
-    SCOPED(heap_release) char *path = needs_spool ? must_printf("%s/spool", flush->config->folder) : NULL;
-    SCOPED(buf_release) struct buf bytes = {0};
-    struct collector collector = collector_for(&bytes);
-    struct bundle_source source = {{copy_bundle}, &flush->scanner, bundle};
-    bool assembled = path ? spool_bundle(format, &source.lines, &typing, path, err)
-                          : format->write(&source.lines, &typing, &collector.consumer, err);
-    struct put put = {.key = bundle->file.key, .content = {buf_slice(&bytes), path}};
-    bool stored = assembled && store_put(flush->sink->store, &put);
-    if (path)
-        unlink(path);
+    struct assembly assembly = {
+        {bundle->file.key}, format, {{copy_bundle}, &flush->scanner, bundle}, {columns}, .err = err};
+    bool stored = assemble_and_put(flush, &assembly);
     /* Its entries then go singly, and only the one at fault is refused. */
-    if (!assembled && err->kind != ERROR_INVALID && err->kind != ERROR_TOO_LARGE)
+    if (assembly.has_failed && err->kind != ERROR_INVALID && err->kind != ERROR_TOO_LARGE)
         return false;
-    if (!assembled)
-        put.error = *err;
-    if (put.result == PUT_CREATED && typing.rescued)
-        count_rescued(bundle->first.table, typing.rescued);
+    const struct error *why = assembly.has_failed ? err : &assembly.put.error;
+    if (assembly.put.result == PUT_CREATED && assembly.typing.rescued)
+        count_rescued(bundle->first.table, assembly.typing.rescued);
     if (stored)
         *state = FILE_WRITTEN;
-    else if (put.error.kind == ERROR_INVALID || put.error.kind == ERROR_TOO_LARGE)
+    else if (why->kind == ERROR_INVALID || why->kind == ERROR_TOO_LARGE)
         *state = FILE_REFUSED;
-    return *state != FILE_PENDING || flush_block(flush, bundle->first.table, &put.error, err);
+    return *state != FILE_PENDING || flush_block(flush, bundle->first.table, why, err);
 }
 
 /* A table's bundles go into its Delta log together. Those with routes of their own, for keys, go apart. */

@@ -281,6 +281,7 @@ const struct store_driver local_driver = {
     .open = local_open,
     .close = local_close,
     .put = local_put,
+    .can_fill = true,
     .put_group = local_put_group,
     .get = local_get,
     .stat = local_stat,

@@ -86,8 +86,11 @@ static bool can_trust_syncfs(int fd)
            (mount.f_type == EXT4_SUPER_MAGIC || mount.f_type == XFS_SUPER_MAGIC);
 }
 
-static bool write_content(int fd, const struct content *content)
+static bool write_content(int fd, struct put *put)
 {
+    const struct content *content = &put->content;
+    if (put->fill)
+        return put->fill(put, fd);
     if (!content->path)
         return fd_write(fd, content->bytes);
     SCOPED(fd_release) int source = open(content->path, O_RDONLY | O_CLOEXEC);
@@ -108,10 +111,11 @@ static bool sync_alone(struct local_store *local, int fd)
 static void stage(struct group *group, struct staged *file, bool sync)
 {
     int fd = openat(group->staging, file->name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd < 0 || !write_content(fd, &file->put->content) || (sync && !sync_alone(group->local, fd)))
+    if (fd < 0 || !write_content(fd, file->put) || (sync && !sync_alone(group->local, fd)))
         give_up(file, "write");
     /* We will not read it again. Handing its pages back lets the next file reuse them while they are warm. */
-    else if (sync && (file->put->content.path || file->put->content.bytes.len >= LARGE_FILE_BYTES))
+    else if (sync &&
+             (file->put->fill || file->put->content.path || file->put->content.bytes.len >= LARGE_FILE_BYTES))
         posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     if (fd >= 0 && close(fd) < 0 && !file->failed)
         give_up(file, "write");
@@ -237,7 +241,7 @@ void local_put_group(struct store *store, struct put *const *puts, size_t count)
         const struct content *content = &puts[i]->content;
         struct stat status;
         bool is_file = content->path && stat(content->path, &status) == 0;
-        stall_allow(&stall, is_file ? (uint64_t)status.st_size : content->bytes.len);
+        stall_allow(&stall, is_file ? (uint64_t)status.st_size : content->bytes.len + puts[i]->fill_bytes);
     }
     int64_t now = clock_now_ms();
     struct error err;

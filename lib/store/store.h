@@ -14,6 +14,11 @@ struct put {
     struct content content;
     bool replace; /* otherwise a file that is there stays, and the result is PUT_EXISTED */
 
+    /* In place of `content`, for a store that `can_fill`: writes about `fill_bytes` to the new file, or sets
+     * errno. */
+    bool (*fill)(struct put *put, int fd);
+    uint64_t fill_bytes;
+
     enum put_result result; /* anything but PUT_FAILED means whole and durable */
     struct error error;
 };
@@ -55,6 +60,7 @@ struct store_driver {
     const struct option_spec *options;
     size_t config_size;
     size_t writers; /* how many puts are worth having in flight */
+    bool can_fill;  /* see struct put */
 
     /* Checks the settings, and touches no disk or network. `config` outlives the store. */
     struct store *(*open)(const void *config, const struct option_scope *scope, struct error *err);

@@ -1,6 +1,10 @@
 """A buffer in front of a real object store that is not yet fit to take its files."""
 
-from support.disk import PROMPT, local_sink, meal_gateway, segments
+import errno
+
+import pytest
+
+from support.disk import PROMPT, FaultyDisk, local_sink, meal_gateway, segments
 from support.gateway import wait_for
 
 pytest_plugins = ["support.stores"]
@@ -27,3 +31,17 @@ def test_a_bad_credential_and_a_missing_bucket_are_retried_and_never_quarantined
     wait_for(lambda: not segments(gateway, "lake"), "the drain")
     assert store.landed("meal") == [{"id": 1}, {"id": 2}]
     assert gateway.files("bad_records", "meal") == []
+
+
+@pytest.mark.parametrize("call", ["open", "write"])
+def test_a_spool_that_could_not_be_written_is_made_again(new_gateway, new_store, call):
+    store = new_store("s3")
+    gateway = meal_gateway(new_gateway, sinks={"landing": store.settings | {"buffer": PROMPT}})
+    disk = FaultyDisk(gateway)
+    disk.on(call, "*/spool", errno.EIO)
+    records = [{"id": 1}, {"id": 2, "item": "x" * (1 << 20)}]
+    assert gateway.start().acme.post("meal", records).status == 202
+    wait_for(lambda: gateway.events("buffer_drain_failed"))
+    disk.mend()
+    wait_for(lambda: not segments(gateway), "the drain")
+    assert store.landed("meal") == records

@@ -99,3 +99,16 @@ def test_a_public_address_draws_a_warning_unless_it_has_tls(new_gateway, secure)
 def test_loopback_without_tls_draws_no_warning(gateway):
     gateway.stop()
     assert gateway.events("listening") and not gateway.events("no_tls")
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "status"),
+    [("meal", {}, 200), ("meal", {"Connection": "close"}, 200), ("unknown", {}, 403)],
+    ids=["kept open", "closed", "refused before its body"],
+)
+def test_a_small_reply_arrives_whole_however_the_connection_goes_on(secure, path, headers, status):
+    with closing(secure.start().connect()) as connection:
+        for _ in range(2):
+            connection.request("POST", f"/api/{path}", '{"id":1}', {"X-API-Key": secure.acme.key} | headers)
+            reply = connection.getresponse()
+            assert (reply.status, reply.read()[-2:]) == (status, b"}\n")
