@@ -23,7 +23,7 @@ struct batch {
     struct store *store;
     const char *owner;   /* the same for all who share this one's lock or lease, and for no one else */
     struct lease *lease; /* in a fleet */
-    size_t counts[OUTCOME_COUNT], records, rejected, done;
+    size_t counts[OUTCOME_COUNT], records, rejected, blocked, done;
     json_t *results;
     int64_t last_landed_ms;
     struct key_store *key_store; /* opened on first use */
@@ -222,6 +222,7 @@ static bool replay_one(void *context, const struct reject_entry *entry, struct e
     enum replay_outcome outcome = replay_body(&rerun, &err);
     batch->counts[outcome]++;
     batch->records += outcome == LANDED ? rerun.ingest.result.accepted : 0;
+    batch->blocked += outcome == LANDED ? rerun.ingest.result.blocked : 0;
     batch->rejected += outcome == LANDED ? rerun.ingest.result.rejected : 0;
     if (json_array_size(batch->results) < MAX_RESULTS)
         json_array_append_new(batch->results, describe(&rerun, outcome, &err));
@@ -276,6 +277,8 @@ json_t *replay_run(const struct replay *replay, struct error *err)
         json_object_set_new(details, "corrected", json_boolean(replay->corrected));
         audit_end(audit, &event, finished && !batch.counts[FAILED], details);
     }
+    if (batch.blocked)
+        json_object_set_new(summary, "blocked", json_integer((json_int_t)batch.blocked));
     json_object_set(summary, "results", results);
     return finished ? json_incref(summary) : NULL;
 }
