@@ -61,7 +61,8 @@ class Action {
 /** The view's action of that name. When an input changes it is a new one, so no verdict outlives its input. */
 export function action({ state }, name, ...inputs) {
   const known = (state.actions ??= new Map()).get(name);
-  if (!known || inputs.some((input, i) => input !== known.inputs[i])) state.actions.set(name, new Action(inputs));
+  if (!known || inputs.some((input, i) => input !== known.inputs[i]))
+    state.actions.set(name, new Action(inputs));
   return state.actions.get(name);
 }
 
@@ -69,7 +70,10 @@ function confirmed({ question, details, answer }) {
   const place = document.querySelector("#question");
   return new Promise((resolve) => {
     const end = (isAgreed) => () => (show(place), resolve(isAgreed));
-    const buttons = [button("button", "Cancel", end(false), { autofocus: true }), button("button.primary", answer, end(true))];
+    const buttons = [
+      button("button", "Cancel", end(false), { autofocus: true }),
+      button("button.primary", answer, end(true)),
+    ];
     show(place, dialog(question, end(false), card(question, details, el("div.row", buttons))));
   });
 }

@@ -20,7 +20,8 @@ function credentialHeader(secret) {
 /** A template tag that keeps each value within its own part of a URL: url`api/${table}/rejects`. */
 export const url = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
-export const withoutEmpty = (object) => Object.fromEntries(Object.entries(object).filter(([, value]) => value));
+export const withoutEmpty = (object) =>
+  Object.fromEntries(Object.entries(object).filter(([, value]) => value));
 
 export function withQuery(path, query) {
   const text = String(new URLSearchParams(withoutEmpty(query)));
@@ -45,7 +46,11 @@ export async function send(path, { method = "GET", query = {}, headers, body, ra
     reply = await fetch(root + withQuery(path, query), {
       method,
       cache: "no-store",
-      headers: { ...credentialHeader(secret), ...(isPlain && { "Content-Type": "application/json" }), ...headers },
+      headers: {
+        ...credentialHeader(secret),
+        ...(isPlain && { "Content-Type": "application/json" }),
+        ...headers,
+      },
       body: isPlain ? JSON.stringify(body) : body,
       signal: method === "GET" && !raw ? AbortSignal.timeout(READ_TIMEOUT_MS) : undefined,
     });

@@ -9,11 +9,19 @@ const KINDS = "key policy schema settings rejects erasure table file extract dat
 
 function actor(entry) {
   const more = [entry.key && `key ${entry.key}`, entry.sudo_user && `as ${entry.sudo_user}`, entry.address];
-  return [el("span.name", entry.actor), el("div.muted", [entry.actor_type, ...more].filter(Boolean).join(", "))];
+  return [
+    el("span.name", entry.actor),
+    el(
+      "div.muted",
+      [entry.actor_type !== entry.actor && entry.actor_type, ...more].filter(Boolean).join(", "),
+    ),
+  ];
 }
 
 function object({ object: name, details }) {
-  const pairs = Object.entries(details ?? {}).map(([key, value]) => `${key}: ${typeof value === "string" ? value : JSON.stringify(value)}`);
+  const pairs = Object.entries(details ?? {}).map(
+    ([key, value]) => `${key}: ${typeof value === "string" ? value : JSON.stringify(value)}`,
+  );
   return wrap(name, pairs.length > 0 && el("div.muted", pairs.join(", ")));
 }
 
@@ -22,14 +30,25 @@ function render(page) {
   const columns = [
     { title: "Time", cell: (entry) => exactTime(entry.time) },
     { title: "Actor", cell: actor },
-    { title: "Action", cell: (entry) => el("code", entry.action) },
+    { title: "Action", cell: (entry) => wrap(el("code", entry.action)) },
     { title: "Object", cell: object },
-    { title: "Outcome", cell: ({ outcome }) => badge(TONES[outcome] ?? "plain", outcome === "ok" ? "Done" : capital(outcome)) },
+    {
+      title: "Outcome",
+      cell: ({ outcome }) => badge(TONES[outcome] ?? "plain", outcome === "ok" ? "Done" : capital(outcome)),
+    },
   ];
   return [
-    filters(page, [["actor", "Actor"], ["action", "Action", { options: kinds }], ["object", "Object"]]),
+    filters(page, [
+      ["actor", "Actor"],
+      ["action", "Action", { options: kinds }],
+      ["object", "Object"],
+    ]),
     page.isCurrent &&
-      card(["Entries", muted("Newest first")], table(columns, page.data.entries, "No entry matches."), pager(page, page.data.next)),
+      card(
+        ["Entries", muted("Newest first")],
+        table(columns, page.data.entries, "No entry matches."),
+        pager(page, page.data.next),
+      ),
   ];
 }
 

@@ -17,7 +17,9 @@ function nextGap(keys) {
   const lasting = keys.filter((key) => secondsLeft(key) > Math.max(0, secondsToStart(key)));
   let before;
   for (const key of lasting.sort((a, b) => secondsToStart(a) - secondsToStart(b) || 0)) {
-    const isCovered = before ? !(Date.parse(key.not_before) > Date.parse(before.expires)) : secondsToStart(key) <= 0;
+    const isCovered = before
+      ? !(Date.parse(key.not_before) > Date.parse(before.expires))
+      : secondsToStart(key) <= 0;
     if (!isCovered) return { before, after: key };
     if (!before || secondsLeft(key) > secondsLeft(before)) before = key;
   }

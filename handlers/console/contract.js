@@ -15,13 +15,19 @@ function need({ pointer: path, required }) {
 }
 
 function landing({ column, column_type: type, transform }) {
-  return [column && [el("code", column), " ", muted(type), " "], transform && badge("warn", FATES[transform])];
+  return [
+    column && [el("code", column), " ", muted(type), " "],
+    transform && badge("warn", FATES[transform]),
+  ];
 }
 
 function fieldsCard({ fields, complete }) {
   const rows = fields.filter((each) => each.pointer);
   const columns = [
-    { title: "Field", cell: (row) => wrap(pointer(row.pointer), row.description && el("div.muted", row.description)) },
+    {
+      title: "Field",
+      cell: (row) => wrap(pointer(row.pointer), row.description && el("div.muted", row.description)),
+    },
     { title: "Type", cell: (row) => capital(row.type) },
     { title: "Needed", cell: need },
     { title: "Limits", cell: (row) => row.limits.length > 0 && wrap(capital(row.limits.join("; "))) },
@@ -30,7 +36,8 @@ function fieldsCard({ fields, complete }) {
   return card(
     "Fields",
     table(columns, rows, "The schema names no fields."),
-    !complete && notice("plain", "The schema has more fields than can be listed. It is served whole at its own route."),
+    !complete &&
+      notice("plain", "The schema has more fields than can be listed. It is served whole at its own route."),
   );
 }
 
@@ -38,7 +45,8 @@ const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 function exampleCard(page, { table: name, examples }) {
   const types = Object.keys(examples);
-  if (!types.length) return card("Example", empty("The schema gives no example, and none can be made from it."));
+  if (!types.length)
+    return card("Example", empty("The schema gives no example, and none can be made from it."));
   const draft = form(page, "example", { type: types[0] });
   const type = types.includes(draft.values.type) ? draft.values.type : types[0];
   const command = [
@@ -54,9 +62,19 @@ function exampleCard(page, { table: name, examples }) {
   };
   return card(
     "Example",
-    el("div.row.fields", draft.field("type", "Format", { options: types.map((each) => [each, FORMATS[each]]) })),
+    el(
+      "div.row.fields",
+      draft.field("type", "Format", { options: types.map((each) => [each, FORMATS[each]]) }),
+    ),
     code(type === "application/json" ? indented(examples[type]) : examples[type], "Example body"),
-    el("p", "This checks it, with your key in ", el("code", "KEY"), ". To send records, leave out ", el("code", "?dry_run=true"), "."),
+    el(
+      "p",
+      "This checks it, with your key in ",
+      el("code", "KEY"),
+      ". To send records, leave out ",
+      el("code", "?dry_run=true"),
+      ".",
+    ),
     code(command, "Command"),
     el("div.row", copying.button("button", "Copy the command", copy)),
     copying.outcome(muted),
@@ -82,7 +100,13 @@ function render(page) {
   const { data, parts } = page;
   const link = (id, text) => el("a.button", { href: address(id, parts) }, text);
   return [
-    el("div.row.fields", tableChooser(page), el("span.spacer"), link("try", "Try a record on it"), link("upload", "Upload to it")),
+    el(
+      "div.row.fields",
+      tableChooser(page),
+      el("span.spacer"),
+      link("try", "Try a record on it"),
+      link("upload", "Upload to it"),
+    ),
     data && [summaryCard(data), fieldsCard(data), exampleCard(page, data)],
   ];
 }

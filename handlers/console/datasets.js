@@ -54,11 +54,21 @@ async function load({ query, data }, isPoll) {
 }
 
 const fields = (draft) =>
-  FORM_ROWS.map((row) => (row.length > 1 ? el("div.row.fields", row.map((each) => draft.field(...each))) : draft.field(...row[0])));
+  FORM_ROWS.map((row) =>
+    row.length > 1
+      ? el(
+          "div.row.fields",
+          row.map((each) => draft.field(...each)),
+        )
+      : draft.field(...row[0]),
+  );
 
 function registerCard(page, choices) {
   const draft = form(page, "register", { ...BLANK, table_name: "" });
-  const options = choices.map((choice) => [choice.table_name, `${choice.table_name} (${ORIGINS[choice.origin]})`]);
+  const options = choices.map((choice) => [
+    choice.table_name,
+    `${choice.table_name} (${ORIGINS[choice.origin]})`,
+  ]);
   const save = async () => {
     const { table_name: name, ...values } = draft.values;
     await api(pathOf(name), { method: "PUT", body: { ...values, version: 0 } });
@@ -69,7 +79,10 @@ function registerCard(page, choices) {
     draft.element(
       save,
       { changes: true },
-      el("div.row.fields", draft.field("table_name", "Table", { options: [["", "Choose…"], ...options], required: true })),
+      el(
+        "div.row.fields",
+        draft.field("table_name", "Table", { options: [["", "Choose…"], ...options], required: true }),
+      ),
       fields(draft),
       el("div.row", el("button.primary", "Publish")),
     ),
@@ -95,7 +108,10 @@ function editPanel(page, name) {
   };
   // Once it has been refused for that, the other edit shows beneath this one, which may then be saved.
   if (dataset && page.state.outdated === draft.base && dataset.version !== draft.base.version) draft.rebase();
-  return panel(title, draft.element(save, { changes: true }, fields(draft), el("div.row", el("button.primary", "Save"))));
+  return panel(
+    title,
+    draft.element(save, { changes: true }, fields(draft), el("div.row", el("button.primary", "Save"))),
+  );
 }
 
 function logPanel(page, { name, attempts }) {
@@ -121,7 +137,10 @@ function listCard(page) {
     const call = (method, path) => () => api(path, { method });
     const ask = {
       question: `Remove ${name}?`,
-      details: el("p", "Its extracts and its resource are deleted, which ends its links. The package stays on the portal."),
+      details: el(
+        "p",
+        "Its extracts and its resource are deleted, which ends its links. The package stays on the portal.",
+      ),
       answer: "Remove the dataset",
     };
     return [
@@ -131,13 +150,20 @@ function listCard(page) {
       changing.button("button.danger", "Remove", call("DELETE", pathOf(name)), { ask, changes: true }),
     ];
   };
-  const link = (dataset) => el("a", { href: `${portal}/dataset/${dataset.package_id}`, rel: "noreferrer" }, dataset.title);
+  const link = (dataset) =>
+    el("a", { href: `${portal}/dataset/${dataset.package_id}`, rel: "noreferrer" }, dataset.title);
   const columns = [
-    { title: "Dataset", cell: (each) => wrap(each.package_id ? link(each) : each.title, el("div.muted", each.table_name)) },
+    {
+      title: "Dataset",
+      cell: (each) => wrap(each.package_id ? link(each) : each.title, el("div.muted", each.table_name)),
+    },
     { title: "Access level", cell: (each) => capital(each.accesslevel) },
     { title: "Columns", cell: (each) => el("span.words", each.columns.join(", ") || muted("All declared")) },
     { title: "Status", cell: ({ status }) => badge(STATUSES[status].tone, STATUSES[status].text) },
-    { title: "Last attempt", cell: ({ last_attempt: last }) => [when(last?.time), last?.message && wrap(last.message)] },
+    {
+      title: "Last attempt",
+      cell: ({ last_attempt: last }) => [when(last?.time), last?.message && wrap(last.message)],
+    },
     { title: "Actions", cell: (each) => el("div.row.tight", buttons(each)) },
   ];
   const rows = datasets.map((each) => ({ ...each, id: each.table_name }));
@@ -146,8 +172,11 @@ function listCard(page) {
 
 function render(page) {
   const { data, query, state } = page;
-  if (!data.portal) return empty("Publishing is not set up. Add ", el("code", "publish"), " to landfall.json.");
-  const free = data.choices.filter((choice) => data.datasets.every((each) => each.table_name !== choice.table_name));
+  if (!data.portal)
+    return empty("Publishing is not set up. Add ", el("code", "publish"), " to landfall.json.");
+  const free = data.choices.filter((choice) =>
+    data.datasets.every((each) => each.table_name !== choice.table_name),
+  );
   // A form opens only on data that was loaded for it, and then stays through other loads.
   if (page.isCurrent) state.editing = query.edit;
   return [

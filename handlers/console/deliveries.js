@@ -10,7 +10,9 @@ const BUFFERED_POLL_MS = 5000;
 const STATES = { landed: "good", buffered: "plain", refused: "bad" };
 
 function stateBadge({ state, rejected }) {
-  return state === "landed" && rejected ? badge("warn", "Partly refused") : badge(STATES[state], capital(state));
+  return state === "landed" && rejected
+    ? badge("warn", "Partly refused")
+    : badge(STATES[state], capital(state));
 }
 
 /** An id is looked for in every table, as whoever quotes one seldom says which. */
@@ -42,7 +44,8 @@ function deliveryCard(found) {
       ["Records", `${count(found.accepted)} accepted, ${count(found.rejected)} refused`],
     ]),
     found.sinks?.length > 0 && table(columns, found.sinks),
-    (found.rejected > 0 || found.state === "refused") && el("div.row", el("a.button", { href: rejects }, "See what was refused")),
+    (found.rejected > 0 || found.state === "refused") &&
+      el("div.row", el("a.button", { href: rejects }, "See what was refused")),
   );
 }
 
@@ -60,7 +63,11 @@ function listCard(page) {
   return card(
     [`Deliveries to ${page.parts[0]}`, muted("Newest first")],
     complete === false && notice("warn", "Some may be missing: a replica is down, or a server lost power."),
-    table(columns, deliveries, next ? "None so far. There are older ones to search." : "No delivery matches."),
+    table(
+      columns,
+      deliveries,
+      next ? "None so far. There are older ones to search." : "No delivery matches.",
+    ),
     pager(page, next),
   );
 }
@@ -73,8 +80,15 @@ function results(page) {
 function render(page) {
   const states = [["", "Any"], ...Object.keys(STATES).map((state) => [state, capital(state)])];
   return [
-    el("div.row.fields", tableChooser(page)),
-    filters(page, [["id", "Id", { placeholder: "From a reply" }], clientFilter(page.overview), ["state", "State", { options: states }]]),
+    filters(
+      page,
+      [
+        ["id", "Id", { placeholder: "From a reply", size: 36 }],
+        clientFilter(page.overview),
+        ["state", "State", { options: states }],
+      ],
+      tableChooser(page),
+    ),
     page.isCurrent && results(page),
   ];
 }

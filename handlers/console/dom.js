@@ -18,7 +18,7 @@ export function el(selector, ...children) {
   element.onmount = onmount;
   element.handlers = [];
   for (const [name, given] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.handlers.push(name), (element[name] = given);
+    if (name.startsWith("on")) (element.handlers.push(name), (element[name] = given));
     else if (given !== false && given != null) element.setAttribute(name, given === true ? "" : given);
   }
   for (const child of present(children)) element.append(child);
@@ -42,7 +42,8 @@ function update(old, fresh, added) {
   for (const name of old.getAttributeNames())
     if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) {
-    if (name === "style") old.style.cssText = value; // the page's policy forbids it as an attribute
+    if (name === "style")
+      old.style.cssText = value; // the page's policy forbids it as an attribute
     else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   for (const name of [...old.handlers, ...fresh.handlers]) old[name] = fresh[name];

@@ -4,7 +4,22 @@ import { api, url } from "./api.js";
 import { el } from "./dom.js";
 import { form } from "./form.js";
 import { amended } from "./shell.js";
-import { badge, bytes, capital, card, count, empty, facts, muted, notice, panel, plural, table, when, wrap } from "./ui.js";
+import {
+  badge,
+  bytes,
+  capital,
+  card,
+  count,
+  empty,
+  facts,
+  muted,
+  notice,
+  panel,
+  plural,
+  table,
+  when,
+  wrap,
+} from "./ui.js";
 
 const POLL_MS = 500;
 const [USUAL_PAST, MAX_PAST] = [20, 1000];
@@ -18,7 +33,10 @@ async function load({ query, state }) {
   const id = query.id ?? state.begun;
   const [{ erasures }, report] = await Promise.all([
     api("api/_erasures", { query: { limit: query.all ? MAX_PAST : USUAL_PAST } }),
-    id && api(url`api/_erasures/${id}`),
+    id &&
+      api(url`api/_erasures/${id}`).catch((error) =>
+        query.id || error.status !== 404 ? Promise.reject(error) : null,
+      ),
   ]);
   return { erasures, report };
 }
@@ -26,15 +44,31 @@ async function load({ query, state }) {
 function headline(status) {
   const { state, dry_run: isCount, progress } = status;
   const found = `${plural(status.records, "record")} of ${people(status.subjects)}`;
-  if (state === "done") return notice(isCount ? "plain" : "good", el("strong", `${isCount ? "Found" : "Erased"} ${found}.`));
-  if (state === "failed") return notice("bad", `It did not finish everywhere, and ${isCount ? "found" : "erased"} ${found}.`, status.error && ` ${capital(status.error)}`);
-  const sofar = progress?.step && `: ${progress.step}, after ${plural(progress.files, "file")} and ${bytes(progress.bytes)}`;
+  if (state === "done")
+    return notice(isCount ? "plain" : "good", el("strong", `${isCount ? "Found" : "Erased"} ${found}.`));
+  if (state === "failed")
+    return notice(
+      "bad",
+      `It did not finish everywhere, and ${isCount ? "found" : "erased"} ${found}.`,
+      status.error && ` ${capital(status.error)}`,
+    );
+  const sofar =
+    progress?.step &&
+    `: ${progress.step}, after ${plural(progress.files, "file")} and ${bytes(progress.bytes)}`;
   return el("div.row", el("progress", { "aria-label": "Progress" }), isCount ? "Counting" : "Erasing", sofar);
 }
 
 function collateral({ places }) {
-  const files = places.filter(({ place }) => place === "unparsed rejects").reduce((sum, each) => sum + each.files, 0);
-  return files > 0 && notice("warn", `A reject that cannot be read is deleted whole, with anyone else's records in it: ${count(files)} here.`);
+  const files = places
+    .filter(({ place }) => place === "unparsed rejects")
+    .reduce((sum, each) => sum + each.files, 0);
+  return (
+    files > 0 &&
+    notice(
+      "warn",
+      `A reject that cannot be read is deleted whole, with anyone else's records in it: ${count(files)} here.`,
+    )
+  );
 }
 
 function report(status) {
@@ -46,14 +80,26 @@ function report(status) {
     status.places.some((place) => place.error) && { title: "Failure", cell: (place) => wrap(place.error) },
   ];
   const outOfReach = ({ table: name, where, reason }) =>
-    notice("warn", el("strong", `Out of reach: ${[name, where].filter(Boolean).join(" in ")}. `), capital(reason));
-  return [headline(status), status.places.length > 0 && table(columns, status.places), collateral(status), status.unreachable.map(outOfReach)];
+    notice(
+      "warn",
+      el("strong", `Out of reach: ${[name, where].filter(Boolean).join(" in ")}. `),
+      capital(reason),
+    );
+  return [
+    headline(status),
+    status.places.length > 0 && table(columns, status.places),
+    collateral(status),
+    status.unreachable.map(outOfReach),
+  ];
 }
 
 function formCard(page, tables) {
   const draft = form(page, "subjects", { text: "", table: "", block: false });
   const { text, table: only, block } = draft.values;
-  const values = text.split("\n").map((line) => line.trim()).filter(Boolean);
+  const values = text
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
   const counting = action(page, "count", text, only);
   const erasing = action(page, "erase", text, only);
   const begin = (order) => async () => {
@@ -63,31 +109,58 @@ function formCard(page, tables) {
     history.replaceState(null, "", amended(page, { id: null }));
     return page.state.begun;
   };
-  const isOwn = page.data.report && page.data.report.id === page.state.begun && [counting.result, erasing.result].includes(page.state.begun);
+  const isOwn =
+    page.data.report &&
+    page.data.report.id === page.state.begun &&
+    [counting.result, erasing.result].includes(page.state.begun);
   const status = isOwn && page.data.report;
-  const ask = status?.state === "done" && status.dry_run && {
-    question: `Erase ${plural(status.records, "record")} of ${people(status.subjects)}?`,
-    details: [
-      facts([["Tables", status.tables.join(", ")], ["Later records", block ? "Dropped as they arrive" : "Land as usual"]]),
-      collateral(status),
-      notice("warn", "This cannot be undone. Records of theirs that have come since the count are erased too."),
-    ],
-    answer: "Erase for good",
-  };
+  const ask = status?.state === "done" &&
+    status.dry_run && {
+      question: `Erase ${plural(status.records, "record")} of ${people(status.subjects)}?`,
+      details: [
+        facts([
+          ["Tables", status.tables.join(", ")],
+          ["Later records", block ? "Dropped as they arrive" : "Land as usual"],
+        ]),
+        collateral(status),
+        notice(
+          "warn",
+          "This cannot be undone. Records of theirs that have come since the count are erased too.",
+        ),
+      ],
+      answer: "Erase for good",
+    };
   return card(
     "Erase a person",
-    draft.field("text", "Values that name them, one to a line", { rows: 4, spellcheck: "false", autocomplete: "off" }),
+    draft.field("text", "Values that name them, one to a line", {
+      rows: 4,
+      spellcheck: "false",
+      autocomplete: "off",
+    }),
     el(
       "div.row.fields",
-      draft.field("table", "Table", { options: [["", "Every table"], ...tables.map(({ name, subject }) => [name, `${name} (${subject})`])] }),
+      draft.field("table", "Table", {
+        options: [["", "Every table"], ...tables.map(({ name, subject }) => [name, `${name} (${subject})`])],
+      }),
       draft.field("block", "Drop their later records too", { type: "checkbox" }),
     ),
     el(
       "div.row",
-      counting.button(ask ? "button" : "button.primary", "Count", begin({ dry_run: true }), { changes: true }),
-      ask && erasing.button("button.danger", `Erase ${plural(status.records, "record")}…`, begin({ block }), { ask, changes: true }),
+      counting.button(ask ? "button" : "button.primary", "Count", begin({ dry_run: true }), {
+        changes: true,
+      }),
+      ask &&
+        erasing.button("button.danger", `Erase ${plural(status.records, "record")}…`, begin({ block }), {
+          ask,
+          changes: true,
+        }),
     ),
-    el("div.stack", { role: "status" }, [counting, erasing].map(({ error }) => error && notice("bad", capital(error.message))), status && report(status)),
+    el(
+      "div.stack",
+      { role: "status" },
+      [counting, erasing].map(({ error }) => error && notice("bad", capital(error.message))),
+      status && report(status),
+    ),
   );
 }
 
@@ -102,15 +175,29 @@ function pastCard(page) {
     { title: "Report", number: true, cell: ({ id }) => el("a", { href: amended(page, { id }) }, "Open") },
   ];
   const all = el("a.button", { href: amended(page, { all: "yes" }) }, "Show older ones");
-  return card("Earlier erasures", table(columns, erasures, "None yet."), erasures.length === USUAL_PAST && !page.query.all && el("div.row", all));
+  return card(
+    "Earlier erasures",
+    table(columns, erasures, "None yet."),
+    erasures.length === USUAL_PAST && !page.query.all && el("div.row", all),
+  );
 }
 
 function render(page) {
   const tables = page.overview.tables.filter((each) => each.subject);
   const opened = page.query.id && page.isCurrent && page.data.report;
   return [
-    tables.length ? formCard(page, tables) : empty("No table says whose its records are. Give one a ", el("code", "subject"), " in landfall.json."),
-    opened && panel([`Report of ${opened.id}`, el("a.button", { href: amended(page, { id: null }) }, "Close")], report(opened)),
+    tables.length
+      ? formCard(page, tables)
+      : empty(
+          "No table says whose its records are. Give one a ",
+          el("code", "subject"),
+          " in landfall.json.",
+        ),
+    opened &&
+      panel(
+        [`Report of ${opened.id}`, el("a.button", { href: amended(page, { id: null }) }, "Close")],
+        report(opened),
+      ),
     pastCard(page),
   ];
 }
@@ -120,6 +207,7 @@ export const erasureView = {
   title: "Erasure",
   shown: (overview) => overview.admin,
   load,
-  pollMs: ({ erasures, report: status }) => [...erasures, status].some((each) => each && !isOver(each)) && POLL_MS,
+  pollMs: ({ erasures, report: status }) =>
+    [...erasures, status].some((each) => each && !isOver(each)) && POLL_MS,
   render,
 };

@@ -27,7 +27,10 @@ function render({ data: { replicas } }) {
     ...PARTS.map((part) => ({ title: capital(part), cell: ({ digests }) => el("code", digests[part]) })),
     { title: "Jobs", cell: ({ jobs }) => (jobs.length ? wrap(jobs.join(", ")) : muted("None")) },
   ];
-  return [warnings(replicas), card(["The fleet", muted("Equal digests mean equal files")], table(columns, replicas))];
+  return [
+    warnings(replicas),
+    card(["The fleet", muted("Equal digests mean equal files")], table(columns, replicas)),
+  ];
 }
 
 export const fleetView = {

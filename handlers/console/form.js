@@ -19,7 +19,9 @@ class Form {
   }
 
   get changes() {
-    return Object.fromEntries(Object.entries(this.draft.changes).filter(([name, value]) => value !== this.base[name]));
+    return Object.fromEntries(
+      Object.entries(this.draft.changes).filter(([name, value]) => value !== this.base[name]),
+    );
   }
 
   get values() {
@@ -54,7 +56,11 @@ class Form {
     this.#labels[name] = label;
     const value = this.values[name] ?? "";
     attributes["aria-invalid"] = this.#fault.name === name && "true";
-    if (options) return field(label, select(options, value, (chosen) => this.set(name, chosen), attributes));
+    if (options)
+      return field(
+        label,
+        select(options, value, (chosen) => this.set(name, chosen), attributes),
+      );
     const isCheckbox = attributes.type === "checkbox";
     const oninput = ({ target }) => this.set(name, isCheckbox ? target.checked : target.value);
     const content = isCheckbox ? { checked: Boolean(value) } : { value };
@@ -81,12 +87,13 @@ const TIME_FIELDS = [
 ];
 
 /** Fields that stand in the address, so that a link shows the same. Each is [key, label, attributes]. */
-export function filters(page, own) {
+export function filters(page, own, ...before) {
   const fields = [...own.filter(Boolean), ...TIME_FIELDS];
   const isTime = (key) => TIME_FIELDS.some(([each]) => each === key);
   const toInput = (key, text = "") =>
     isTime(key) && Date.parse(text) ? new Date(text).toISOString().slice(0, 19) : text;
-  const toQuery = (key, text) => (isTime(key) && text ? new Date(`${text}Z`).toISOString().replace(".000", "") : text.trim());
+  const toQuery = (key, text) =>
+    isTime(key) && text ? new Date(`${text}Z`).toISOString().replace(".000", "") : text.trim();
   const query = (valueOf) => Object.fromEntries(fields.map(([key]) => [key, valueOf(key)]));
   const initial = query((key) => toInput(key, page.query[key]));
   const draft = form(page, `filters ${JSON.stringify(initial)}`, initial);
@@ -101,7 +108,12 @@ export function filters(page, own) {
     {},
     el(
       "div.row.fields",
-      fields.map((each) => draft.field(...each)),
+      before,
+      own.filter(Boolean).map((each) => draft.field(...each)),
+    ),
+    el(
+      "div.row.fields",
+      TIME_FIELDS.map((each) => draft.field(...each)),
       el("button", "Search"),
       fields.some(([key]) => page.query[key]) && clear,
     ),

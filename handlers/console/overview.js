@@ -44,4 +44,11 @@ function render({ overview, data }) {
   ];
 }
 
-export const overviewView = { id: "overview", title: "Overview", counted: true, early: true, load: checkSinks, render };
+export const overviewView = {
+  id: "overview",
+  title: "Overview",
+  counted: true,
+  early: true,
+  load: checkSinks,
+  render,
+};

@@ -13,9 +13,10 @@ function endOfString(text, at) {
 
 function jsonValue(text, from) {
   const start = skip(/\s*/y, text, from);
-  if (!'"[{'.includes(text[start])) return { start, end: Math.max(start + 1, skip(/[^\s,\]}]+/y, text, start)) };
+  if (!'"[{'.includes(text[start]))
+    return { start, end: Math.max(start + 1, skip(/[^\s,\]}]+/y, text, start)) };
   let end = start;
-  for (let depth = 0; end < text.length && (depth || end === start); ) {
+  for (let depth = 0; end < text.length && (depth || end === start);) {
     const character = text[end];
     depth += "[{".includes(character) - "]}".includes(character);
     end = character === '"' ? endOfString(text, end) : end + 1;
@@ -47,12 +48,17 @@ export function indented(text, place = jsonValue(text, 0), margin = "") {
   const children = [...jsonChildren(text, place)];
   if (!children.length) return text.slice(place.start, place.end);
   const name = (key) => (text[place.start] === "{" ? `${JSON.stringify(key)}: ` : "");
-  const lines = children.map((child) => `${margin}  ${name(child.key)}${indented(text, child, `${margin}  `)}`);
+  const lines = children.map(
+    (child) => `${margin}  ${name(child.key)}${indented(text, child, `${margin}  `)}`,
+  );
   return `${text[place.start]}\n${lines.join(",\n")}\n${margin}${text[place.end - 1]}`;
 }
 
 const stepsOf = (pointer = "") =>
-  pointer.split("/").slice(1).map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"));
+  pointer
+    .split("/")
+    .slice(1)
+    .map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"));
 
 function jsonAt(text, place, steps) {
   for (const child of steps.length ? jsonChildren(text, place) : [])
@@ -69,10 +75,11 @@ function jsonRecords(text, { records, record_is_list: isList }) {
 
 /** The elements directly within a place, each with `inside`, the place of what it holds. */
 function xmlChildren(text, { start, end }) {
-  const tag = /<!--.*?-->|<!\[CDATA\[.*?]]>|<\?.*?\?>|<(\/?)(?:[^\s:>/]+:)?([^\s>/]+)(?:[^>"']|"[^"]*"|'[^']*')*>/gs;
+  const tag =
+    /<!--.*?-->|<!\[CDATA\[.*?]]>|<\?.*?\?>|<(\/?)(?:[^\s:>/]+:)?([^\s>/]+)(?:[^>"']|"[^"]*"|'[^']*')*>/gs;
   const children = [];
   tag.lastIndex = start;
-  for (let depth = 0, match; (match = tag.exec(text)) && match.index < end; ) {
+  for (let depth = 0, match; (match = tag.exec(text)) && match.index < end;) {
     const [whole, closes, key] = match;
     if (!key) continue;
     if (!closes && !depth++) children.push({ key, start: match.index, inside: { start: tag.lastIndex } });
@@ -98,7 +105,8 @@ function inXml(text, errors) {
   const [root] = xmlChildren(text, { start: 0, end: text.length });
   const children = xmlChildren(text, root.inside);
   const wraps = (steps) =>
-    children.every(({ key }) => key === children[0].key && key !== steps[0]) && children.some((child) => child.inside.end > text.indexOf("<", child.inside.start) || children.length > 1);
+    children.every(({ key }) => key === children[0].key && key !== steps[0]) &&
+    children.some((child) => child.inside.end > text.indexOf("<", child.inside.start) || children.length > 1);
   return errors.map((error) => {
     const steps = stepsOf(error.pointer);
     const record = (wraps(steps) && children[error.record]) || root;
@@ -117,7 +125,8 @@ function csvCells(text, start, separator) {
 /** The header is the first line that has the field's name as a cell. */
 function inCsv(text, lineStarts, { pointer, line }) {
   const name = stepsOf(pointer).join(".").toLowerCase();
-  const isName = ({ start, end }) => text.slice(start, end).replace(/^"|"$/g, "").trim().toLowerCase() === name;
+  const isName = ({ start, end }) =>
+    text.slice(start, end).replace(/^"|"$/g, "").trim().toLowerCase() === name;
   for (const header of name ? lineStarts.slice(0, Math.min(line - 1, 50)) : [])
     for (const separator of ",;\t|") {
       const column = csvCells(text, header, separator).findIndex(isName);
@@ -127,7 +136,7 @@ function inCsv(text, lineStarts, { pointer, line }) {
 
 export function lineStartsOf(text) {
   const starts = [0];
-  for (let at = 0; (at = text.indexOf("\n", at) + 1) && at < text.length; ) starts.push(at);
+  for (let at = 0; (at = text.indexOf("\n", at) + 1) && at < text.length;) starts.push(at);
   return starts;
 }
 
@@ -170,7 +179,7 @@ export function placesOf(text, lineStarts, errors, type, table) {
     const lineEnd = (from) => skip(/[^\r\n]*/y, text, from);
     const characters = column && new RegExp(`[^\\n]{0,${column - 1}}`, "uy");
     const start = characters ? skip(characters, text, lineStart) : (exact[i] || { start: lineStart }).start;
-    const end = characters ? start + 1 : (exact[i] || {}).end;
+    const end = characters ? skip(/[\w.+-]+|./uy, text, start) : (exact[i] || {}).end;
     return { start, end: Math.min(end ?? Infinity, lineEnd(start)) };
   });
 }

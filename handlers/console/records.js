@@ -75,23 +75,36 @@ export async function post(name, content, query) {
 
 export const judge = async (name, content) => ({
   ...(await post(name, content, { dry_run: true, preview: PREVIEW_ROWS })),
-  fetchErrors: async (skip) => (await post(name, content, { dry_run: true, skip_errors: skip })).body.errors ?? [],
+  fetchErrors: async (skip) =>
+    (await post(name, content, { dry_run: true, skip_errors: skip })).body.errors ?? [],
 });
 
 function previewTable({ text, body }) {
   const source = ({ start, end }) => text.slice(start, end);
   const list = [...jsonChildren(text)].find(({ key }) => key === "preview");
   if (!list || !body.preview.length) return null;
-  const cellsOf = (row) => (text[row.start] === "{" ? [...jsonChildren(text, row)] : [{ ...row, key: "Value" }]);
-  const rows = [...jsonChildren(text, list)].map((row) => new Map(cellsOf(row).map((cell) => [cell.key, source(cell)])));
+  const cellsOf = (row) =>
+    text[row.start] === "{" ? [...jsonChildren(text, row)] : [{ ...row, key: "Value" }];
+  const rows = [...jsonChildren(text, list)].map(
+    (row) => new Map(cellsOf(row).map((cell) => [cell.key, source(cell)])),
+  );
   const titles = [...new Set(rows.flatMap((row) => [...row.keys()]))];
   const shown = (value) => (value === "null" ? muted("null") : value && el("code", value));
-  const grid = table(titles.map((title) => ({ title, cell: (row) => shown(row.get(title)) })), rows);
+  const grid = table(
+    titles.map((title) => ({ title, cell: (row) => shown(row.get(title)) })),
+    rows,
+  );
   const heading = rows.length < body.accepted ? `The first ${plural(rows.length, "row")}` : "The rows";
-  return el("div.stack.preview", { role: "region", tabindex: 0, "aria-label": "Preview" }, el("h3", `${heading}, as they would land`), grid);
+  return el(
+    "div.stack.preview",
+    { role: "region", tabindex: 0, "aria-label": "Preview" },
+    el("h3", `${heading}, as they would land`),
+    grid,
+  );
 }
 
-export const toneOf = ({ status, body }) => (status < 300 && !body.rejected && !body.detail ? "good" : body.accepted ? "warn" : "bad");
+export const toneOf = ({ status, body }) =>
+  status < 300 && !body.rejected && !body.detail ? "good" : body.accepted ? "warn" : "bad";
 
 /** Shows what judge() gave. */
 export function verdict(page, reply) {

@@ -4,7 +4,7 @@ import { api, url } from "./api.js";
 import { el } from "./dom.js";
 import { lineAt, lineStartsOf, placesOf } from "./places.js";
 import { allErrors, errorTable } from "./records.js";
-import { replayButtons, replayOutcome } from "./replay.js";
+import { hasLanded, replayButtons, replayOutcome } from "./replay.js";
 import { amended, redraw } from "./shell.js";
 import { badge, button, bytes, capital, card, count, dialog, exactTime, facts, muted, notice } from "./ui.js";
 
@@ -21,7 +21,8 @@ export function stateBadge(reject) {
 function decode(content, type) {
   const head = String.fromCharCode(...content.subarray(0, 200));
   const mark = { "\xff\xfe": "utf-16le", "\xfe\xff": "utf-16be", "\xef\xbb": "utf-8" }[head.slice(0, 2)];
-  const declared = type.match(/charset\s*=\s*"?([\w.:-]+)/i) ?? head.match(/^<\?xml[^>]*encoding=["']([\w.:-]+)/);
+  const declared =
+    type.match(/charset\s*=\s*"?([\w.:-]+)/i) ?? head.match(/^<\?xml[^>]*encoding=["']([\w.:-]+)/);
   try {
     return new TextDecoder(mark ?? declared?.[1]).decode(content);
   } catch {
@@ -31,10 +32,12 @@ function decode(content, type) {
 
 /** With their lines in what was kept. A split keeps only the refused records, one to a line. */
 function errorsOf({ errors, detail, split }) {
-  const [, line, column] = detail?.match(/line (\d+), column (\d+)/) ?? [];
-  if (!errors?.length) return line ? [{ line: Number(line), column: Number(column), message: detail }] : [];
+  const [, line, column, message] = detail?.match(/line (\d+)(?:, column (\d+))?: (.*)/s) ?? [];
+  if (!errors?.length) return line ? [{ line: Number(line), column: Number(column), message }] : [];
   const records = [...new Set(errors.map((error) => error.record))];
-  return split ? errors.map((error) => ({ ...error, sentLine: error.line, line: records.indexOf(error.record) + 1 })) : errors;
+  return split
+    ? errors.map((error) => ({ ...error, sentLine: error.line, line: records.indexOf(error.record) + 1 }))
+    : errors;
 }
 
 async function fetchBody(name, id, listed) {
@@ -67,8 +70,12 @@ function markedLine({ text }, start, end, marks) {
 function listing(body, errors) {
   const { text, lineStarts, places, chosen, turn = "first" } = body;
   const target = places[chosen]?.start ?? 0;
-  const nearTarget = Math.max(lineStarts[Math.max(0, lineAt(lineStarts, target) - 1 - LINES_BEFORE)], target - CHARACTERS_BEFORE);
-  const from = body.from ?? (lineStarts.length <= SHOWN_LINES && text.length <= SHOWN_CHARACTERS ? 0 : nearTarget);
+  const nearTarget = Math.max(
+    lineStarts[Math.max(0, lineAt(lineStarts, target) - 1 - LINES_BEFORE)],
+    target - CHARACTERS_BEFORE,
+  );
+  const from =
+    body.from ?? (lineStarts.length <= SHOWN_LINES && text.length <= SHOWN_CHARACTERS ? 0 : nearTarget);
   const first = lineAt(lineStarts, from);
   const to = Math.min(lineStarts[first - 1 + SHOWN_LINES] ?? text.length, from + SHOWN_CHARACTERS);
   const last = lineAt(lineStarts, Math.max(from, to - 1));
@@ -90,7 +97,11 @@ function listing(body, errors) {
     (from > 0 || to < text.length) &&
       el(
         "div.row",
-        muted(first === last ? `Part of line ${count(first)}` : `Lines ${count(first)} to ${count(last)} of ${count(lineStarts.length)}`),
+        muted(
+          first === last
+            ? `Part of line ${count(first)}`
+            : `Lines ${count(first)} to ${count(last)} of ${count(lineStarts.length)}`,
+        ),
         from > 0 && button("button", "Earlier", turnTo(earlier), { key: "earlier" }),
         to < text.length && button("button", "Later", turnTo(to), { key: "later" }),
       ),
@@ -99,7 +110,8 @@ function listing(body, errors) {
 
 function details(page, body, reject) {
   const [name] = page.parts;
-  const fetchErrors = async (skip) => (await api(url`api/${name}/rejects/${reject.id}/errors`, { query: { skip } })).errors;
+  const fetchErrors = async (skip) =>
+    (await api(url`api/${name}/rejects/${reject.id}/errors`, { query: { skip } })).errors;
   const { errors, more } = allErrors(page, body, body.firstErrors, fetchErrors);
   if (body.places?.length !== errors.length) {
     const table = (!reject.split && page.overview.tables.find((each) => each.name === name)) || {};
@@ -108,15 +120,23 @@ function details(page, body, reject) {
   const jump = (error) => {
     const chosen = errors.indexOf(error);
     const show = () => (Object.assign(body, { chosen, from: undefined, turn: Date.now() }), redraw());
-    const sentAs = error.sentLine && muted(` sent as ${count(error.sentLine)}`);
-    return body.places[chosen] && [button("button", `Line ${count(error.line)}`, show), sentAs];
+    const sentAs = error.sentLine && muted(` sent at ${count(error.sentLine)}`);
+    return (
+      body.places[chosen] && [
+        button("button", `Line ${count(lineAt(body.lineStarts, body.places[chosen].start))}`, show),
+        sentAs,
+      ]
+    );
   };
   const choice = {
     name,
     place: reject.id,
     total: 1,
     selection: { ids: [reject.id] },
-    scope: [["Id", el("code", reject.id)], ["Client", reject.client]],
+    scope: [
+      ["Id", el("code", reject.id)],
+      ["Client", reject.client],
+    ],
   };
   return [
     facts([
@@ -128,8 +148,11 @@ function details(page, body, reject) {
       ["Size", bytes(reject.bytes)],
     ]),
     !reject.errors?.length && notice("bad", capital(reject.detail ?? "")),
-    reject.split && notice("plain", "These are only the refused records, one to a line. The rest of the delivery landed."),
-    reject.content_encoding ? notice("plain", "It could not be decompressed, so it can only be downloaded.") : listing(body, errors),
+    reject.split &&
+      notice("plain", "These are only the refused records, one to a line. The rest of the delivery landed."),
+    reject.content_encoding
+      ? notice("plain", "It could not be decompressed, so it can only be downloaded.")
+      : listing(body, errors),
     el(
       "div.row",
       page.overview.admin && !reject.replayed && replayButtons(page, choice, "Replay"),
@@ -150,14 +173,18 @@ export function rejectDialog(page, id, listed) {
     history.replaceState(null, "", amended(page, { open: null }));
     redraw();
   };
-  const reject = listed ?? opening.result?.reject;
+  const known = listed ?? opening.result?.reject;
+  const reject = known && { ...known, replayed: known.replayed || hasLanded(page, id) };
   return dialog(
     "Refused body",
     close,
     card(
       ["Refused body", reject && stateBadge(reject), button("button", "Close", close)],
       opening.isBusy && el("p.empty", { "aria-busy": "true" }, "Loading…"),
-      opening.error && [notice("bad", capital(opening.error.message)), el("div.row", opening.button("button", "Try again", work))],
+      opening.error && [
+        notice("bad", capital(opening.error.message)),
+        el("div.row", opening.button("button", "Try again", work)),
+      ],
       opening.result && details(page, opening.result, reject),
     ),
   );

@@ -11,11 +11,17 @@ import { button, bytes, card, count, exactTime, muted, notice, table, when, wrap
 const PAGE_SIZE = 25;
 const [USUAL_CAUSES, MAX_CAUSES] = [8, 1000];
 const INDEXING_POLL_MS = 2000;
-const STATES = [["", "Any"], ["waiting", "Not replayed"], ["replayed", "Replayed"]];
+const STATES = [
+  ["", "Any"],
+  ["waiting", "Not replayed"],
+  ["replayed", "Replayed"],
+];
 
 function load({ parts: [name], query: { id, cause, client, state, since, until, cursor, causes } }) {
   const sizes = { limit: PAGE_SIZE, max_causes: causes ? MAX_CAUSES : USUAL_CAUSES };
-  return api(url`api/${name}/rejects`, { query: { id, cause, client, state, since, until, cursor, ...sizes } });
+  return api(url`api/${name}/rejects`, {
+    query: { id, cause, client, state, since, until, cursor, ...sizes },
+  });
 }
 
 const inWords = (error) => [error.pointer && [pointer(error.pointer), " "], error.message];
@@ -30,12 +36,15 @@ function reasonOf({ errors, detail }) {
 function listedChoice({ parts: [name], query: { id, cause, client, since, until }, data, source }) {
   const newest = data.rejects[0];
   const bound = new Date(Date.parse(newest.time) + 1).toISOString();
-  const reason = data.causes.find((each) => each.id === cause) ?? newest.errors?.[0] ?? { message: newest.detail };
+  const reason = data.causes.find((each) => each.id === cause) ??
+    newest.errors?.[0] ?? { message: newest.detail };
   return {
     name,
     place: source,
     total: data.waiting,
-    selection: id ? { ids: [newest.id] } : withoutEmpty({ cause, client, since, until: bound, state: "waiting" }),
+    selection: id
+      ? { ids: [newest.id] }
+      : withoutEmpty({ cause, client, since, until: bound, state: "waiting" }),
     scope: [
       id && ["Id", el("code", newest.id)],
       ["Reason", cause || id ? inWords(reason) : el("strong", "Every reason")],
@@ -77,7 +86,11 @@ function causesCard(page) {
   const choice = (cause) => {
     const isChosen = cause.id === page.query.cause;
     const choose = () => go(amended(page, { cause: !isChosen && cause.id, cursor: null }));
-    const content = [wrap(inWords(cause)), el("span", bar(cause.count / causes[0].count, "width")), el("strong", count(cause.count))];
+    const content = [
+      wrap(inWords(cause)),
+      el("span", bar(cause.count / causes[0].count, "width")),
+      el("strong", count(cause.count)),
+    ];
     return button("button.cause", content, choose, { key: cause.id, "aria-pressed": String(isChosen) });
   };
   const rest = page.query.causes
@@ -94,8 +107,15 @@ function render(page) {
   const { data, query, isCurrent } = page;
   const listed = data?.rejects.find((reject) => reject.id === query.open);
   return [
-    el("div.row.fields", tableChooser(page)),
-    filters(page, [["id", "Id", { placeholder: "From a reply" }], clientFilter(page.overview), ["state", "State", { options: STATES }]]),
+    filters(
+      page,
+      [
+        ["id", "Id", { placeholder: "From a reply", size: 36 }],
+        clientFilter(page.overview),
+        ["state", "State", { options: STATES }],
+      ],
+      tableChooser(page),
+    ),
     data?.complete === false && notice("warn", "The quarantine is still being read, so there may be more."),
     data?.causes.length > 0 && causesCard(page),
     // Until the list has followed the address, no button is offered that would act on the list before.
@@ -106,7 +126,9 @@ function render(page) {
 
 function mostRefused(overview) {
   const refused = (each) => each.months.reduce((sum, month) => sum + month.rejected + month.refused, 0);
-  return [writableTables(overview).reduce((most, each) => (refused(each) > refused(most) ? each : most)).name];
+  return [
+    writableTables(overview).reduce((most, each) => (refused(each) > refused(most) ? each : most)).name,
+  ];
 }
 
 export const rejectsView = {

@@ -22,7 +22,14 @@ function addPage(tally, outcome) {
 }
 
 async function replay({ name, selection, total }, isTrial, report) {
-  const tally = { name, total, isTrial, done: 0, reasons: new Map(), ...Object.fromEntries(SUMS.map((sum) => [sum, 0])) };
+  const tally = {
+    name,
+    total,
+    isTrial,
+    done: 0,
+    reasons: new Map(),
+    ...Object.fromEntries(SUMS.map((sum) => [sum, 0])),
+  };
   const limit = Math.min(Math.max(SMALLEST_PAGE, Math.ceil(total / USUAL_PAGES)), LARGEST_PAGE);
   let cursor;
   do {
@@ -64,7 +71,8 @@ function summary(tally) {
   const { isTrial, isWhole, rejected, failed, still_invalid: invalid, already_replayed: before } = tally;
   const parts = [
     `${plural(tally.records, "record")} from ${bodies(tally.landed)} ${isTrial ? "would land" : "landed"}`,
-    rejected && `${plural(rejected, "record")} ${isTrial ? "would be refused again" : "refused again, and kept as new rejects"}`,
+    rejected &&
+      `${plural(rejected, "record")} ${isTrial ? "would be refused again" : "refused again, and kept as new rejects"}`,
     invalid && `${bodies(invalid)} still invalid`,
     before && `${bodies(before)} replayed before`,
     failed && `${bodies(failed)} failed`,
@@ -72,12 +80,19 @@ function summary(tally) {
   ];
   const columns = [
     { title: "Outcome", cell: (reason) => FATES[reason.fate] },
-    { title: "Why", cell: (reason) => wrap(reason.pointer && [pointer(reason.pointer), " "], reason.message) },
+    {
+      title: "Why",
+      cell: (reason) => wrap(reason.pointer && [pointer(reason.pointer), " "], reason.message),
+    },
     { title: "Bodies", number: true, cell: (reason) => count(reason.bodies) },
   ];
   const tone = failed ? "bad" : rejected || invalid || !isWhole ? "warn" : "good";
   return [
-    notice(tone, el("strong", `${isTrial ? "Dry run" : "Replay"} of ${tally.name}: `), `${parts.filter(Boolean).join("; ")}.`),
+    notice(
+      tone,
+      el("strong", `${isTrial ? "Dry run" : "Replay"} of ${tally.name}: `),
+      `${parts.filter(Boolean).join("; ")}.`,
+    ),
     tally.reasons.size > 0 && table(columns, [...tally.reasons.values()]),
   ];
 }
@@ -104,4 +119,10 @@ export function replayOutcome(page, place) {
     hasEnded && error && notice("bad", error.message.replace(/\.?$/, "."), doubt),
     hasEnded && (!error || tally.done > 0) && summary(tally),
   );
+}
+
+/** For a reject that the list's filter has let go of since. */
+export function hasLanded(page, place) {
+  const { result, place: own } = action(page, "replay");
+  return own === place && !result?.isTrial && result?.landed + result?.already_replayed > 0;
 }

@@ -64,7 +64,11 @@ function currentPage(hash = location.hash) {
   if (!states.has(view)) states.set(view, {});
   const subject = address(view.id, parts);
   const source = address(view.id, parts, { ...query, ...Object.fromEntries(view.local.map((key) => [key])) });
-  const { data, time } = !view.load ? { time: session.overviewTime } : loaded?.subject === subject ? loaded : {};
+  const { data, time } = !view.load
+    ? { time: session.overviewTime }
+    : loaded?.subject === subject
+      ? loaded
+      : {};
   const isCurrent = !view.load || loaded?.source === source;
   return { view, overview, parts, query, state: states.get(view), subject, source, data, time, isCurrent };
 }
@@ -86,7 +90,8 @@ const isFinal = (error) => [400, 403, 404].includes(error.status);
 function drawFrame(page) {
   const { overview, view, parts, time } = page;
   const title = typeof view.title === "string" ? view.title : view.title(parts);
-  const link = (each) => el("a", { href: `#/${each.id}`, "aria-current": each === view && "page" }, each.title);
+  const link = (each) =>
+    el("a", { href: `#/${each.id}`, "aria-current": each === view && "page" }, each.title);
   show(find("nav"), views.filter((each) => typeof each.title === "string" && each.shown(overview)).map(link));
   show(find("#who"), el("strong", overview.client), overview.admin ? "Administrator" : "Provider");
   show(find("#title"), title);
@@ -172,7 +177,8 @@ function showSignIn(problem) {
   clearTimeout(timer);
   turn = null;
   session = { ...newSession(), ...(problem && { client: session.client, states: session.states }) };
-  for (const part of ["nav", "#who", "#title", "#updated", "#view", "#question"]) show(find(part));
+  for (const part of ["nav", "#who", "#updated", "#failure", "#view", "#question"]) show(find(part));
+  show(find("#title"), "Landfall");
   find("#shell").hidden = true;
   find("#sign-in").hidden = false;
   show(find("#sign-in-error"), problem);

@@ -1,6 +1,15 @@
 import { url } from "./api.js";
 import { el } from "./dom.js";
-import { byDay, byMonth, charts, deliveryBadge, lateNotices, measureColumns, overdueNotice, tiles } from "./traffic.js";
+import {
+  byDay,
+  byMonth,
+  charts,
+  deliveryBadge,
+  lateNotices,
+  measureColumns,
+  overdueNotice,
+  tiles,
+} from "./traffic.js";
 import { card, count, empty, muted, table, when } from "./ui.js";
 
 function summary(shown) {
@@ -11,9 +20,9 @@ function summary(shown) {
     shown.sinks && muted(`Lands in ${shown.sinks.join(", ")}`),
     shown.only_own && muted("Your own traffic"),
     el("span.spacer"),
-    shown.may_write && el("a.button", { href: url`#/contract/${shown.name}` }, "Read its contract"),
-    shown.may_write && el("a.button", { href: url`#/deliveries/${shown.name}` }, "See its deliveries"),
-    shown.may_write && el("a.button", { href: url`#/rejects/${shown.name}` }, "See its rejects"),
+    shown.may_write && el("a.button", { href: url`#/contract/${shown.name}` }, "Its contract"),
+    shown.may_write && el("a.button", { href: url`#/deliveries/${shown.name}` }, "Its deliveries"),
+    shown.may_write && el("a.button", { href: url`#/rejects/${shown.name}` }, "Its rejects"),
     shown.may_write && el("a.button", { href: url`#/try/${shown.name}` }, "Try a record on it"),
   );
 }

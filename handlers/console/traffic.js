@@ -70,9 +70,13 @@ export function tiles(months) {
       "div.card.tile",
       el("span", title),
       el("strong", { title: count(now[measure]) }, rough(measure, now[measure])),
-      el("span.muted", `in ${now.label}; ${rough(measure, before[measure])} in ${before.label}`),
+      el("span.muted", `${rough(measure, before[measure])} in ${before.label}`),
     );
-  return el("section.tiles", { "aria-label": now.title }, Object.entries(MEASURES).map(tile));
+  return el(
+    "section.stack",
+    el("h2", `${now.title} so far`),
+    el("div.tiles", Object.entries(MEASURES).map(tile)),
+  );
 }
 
 export function bar(share, side = "height") {
@@ -134,20 +138,27 @@ const lastCame = (time) => (time ? [" The last came ", when(time), "."] : " None
 const tableLink = (name) => el("a", { href: url`#/table/${name}` }, name);
 
 export function overdueNotice({ name, expect_every_seconds: seconds, last_delivery: last }) {
-  return notice("bad", tableLink(name), ` is overdue: a delivery is expected ${every(seconds)}.`, lastCame(last));
+  return notice(
+    "bad",
+    tableLink(name),
+    ` is overdue: a delivery is expected ${every(seconds)}.`,
+    lastCame(last),
+  );
 }
 
 /** For each client that its policy expects more often than it delivers; with `only`, to that table. */
 export function lateNotices(clients, only) {
   const isShown = ({ overdue, table }) => overdue && (!only || table?.toLowerCase() === only.toLowerCase());
   return clients.flatMap(({ client, expected }) =>
-    expected.filter(isShown).map(({ table, every_seconds: seconds, last_delivery: last }) =>
-      notice(
-        "bad",
-        el("a", { href: "#/clients" }, client),
-        [" is late: a delivery", table && [" to ", tableLink(table)], ` is expected ${every(seconds)}.`],
-        lastCame(last),
+    expected
+      .filter(isShown)
+      .map(({ table, every_seconds: seconds, last_delivery: last }) =>
+        notice(
+          "bad",
+          el("a", { href: "#/clients" }, client),
+          [" is late: a delivery", table && [" to ", tableLink(table)], ` is expected ${every(seconds)}.`],
+          lastCame(last),
+        ),
       ),
-    ),
   );
 }

@@ -20,7 +20,8 @@ function likelyType(text) {
   const lines = text.trim().split("\n", 1000);
   if (lines[0].startsWith("<")) return "application/xml";
   if (lines.length === 1 || /^[[{]\s*$|^\[.*,\s*$/.test(lines[0])) return "application/json";
-  if (lines.some((line) => /^[[{]/.test(line) && isJson(line)) && !isJson(text)) return "application/x-ndjson";
+  if (lines.some((line) => /^[[{]/.test(line) && isJson(line)) && !isJson(text))
+    return "application/x-ndjson";
   return /^[[{]/.test(lines[0]) ? "application/json" : "text/csv";
 }
 
@@ -36,12 +37,16 @@ function render(page) {
   const putExample = async () => {
     const example = (await api(url`api/${name}/contract`)).examples[chosen || "application/json"];
     if (!example) return "This table has no example in that format.";
-    if (draft.values.text === text) draft.set("text", chosen && chosen !== "application/json" ? example : indented(example));
+    if (draft.values.text === text)
+      draft.set("text", chosen && chosen !== "application/json" ? example : indented(example));
   };
   const onkeydown = (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) checking.run(check);
   };
-  const options = [["", text ? `As it looks: ${FORMATS[likelyType(text)]}` : "As it looks"], ...Object.entries(FORMATS)];
+  const options = [
+    ["", text ? `As it looks: ${FORMATS[likelyType(text)]}` : "As it looks"],
+    ...Object.entries(FORMATS),
+  ];
   return card(
     "Judged as an upload would be, and never stored",
     el("div.row.fields", tableChooser(page), draft.field("type", "Format", { options })),

@@ -59,11 +59,14 @@ export function table(someColumns, rows, ifEmpty = "Nothing yet.") {
 export function select(options, chosen, onchoose, attributes) {
   const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
   const items = all.map(([value, text]) => el("option", { value }, text));
-  return el("select", { ...attributes, value: chosen, onchange: ({ target }) => onchoose(target.value) }, items);
+  return el(
+    "select",
+    { ...attributes, value: chosen, onchange: ({ target }) => onchoose(target.value) },
+    items,
+  );
 }
 
-export const code = (text, label) =>
-  el("pre", { tabindex: 0, role: "region", "aria-label": label }, text);
+export const code = (text, label) => el("pre", { tabindex: 0, role: "region", "aria-label": label }, text);
 export const wrap = (...children) => el("span.wrap", children);
 export const capital = (text) => text.replace(/^./, (first) => first.toUpperCase());
 

@@ -54,9 +54,18 @@ function receipt(name, reply) {
   const taken = `${plural(body.accepted, "record")} ${status === 202 ? "will land shortly" : "landed"}`;
   const summary = `${taken}${body.rejected ? `, and ${count(body.rejected)} refused` : ""}. `;
   if (headers.has("Idempotent-Replayed"))
-    return notice("plain", el("strong", "This file was sent before, so nothing landed again. "), `Then: ${summary}`, link);
+    return notice(
+      "plain",
+      el("strong", "This file was sent before, so nothing landed again. "),
+      `Then: ${summary}`,
+      link,
+    );
   return [
-    notice(toneOf(reply), body.accepted ? [el("strong", "Sent: "), summary] : `${capital(body.detail ?? summary)} `, link),
+    notice(
+      toneOf(reply),
+      body.accepted ? [el("strong", "Sent: "), summary] : `${capital(body.detail ?? summary)} `,
+      link,
+    ),
     errorTable(body.errors ?? []),
   ];
 }
@@ -72,7 +81,10 @@ function fileCard(page, file, charset) {
       "Content-Type": charset ? `${type}; charset=${charset}` : type,
       ...(isGzip && { "Content-Encoding": "gzip" }),
     };
-    return { reply: await judge(name, { body, headers }), content: { body, headers: { ...headers, "Idempotency-Key": key } } };
+    return {
+      reply: await judge(name, { body, headers }),
+      content: { body, headers: { ...headers, "Idempotency-Key": key } },
+    };
   };
   const { reply, content } = checking.once(check).result ?? {};
   const isSent = sending.result !== undefined;
@@ -87,7 +99,9 @@ function fileCard(page, file, charset) {
       el(
         "div.row",
         sending.button("button.primary", label, () => post(name, content)),
-        muted(sending.error ? "It is safe to send it again: it lands only once." : "Nothing has been sent yet."),
+        muted(
+          sending.error ? "It is safe to send it again: it lands only once." : "Nothing has been sent yet.",
+        ),
       ),
     sending.outcome((sent) => receipt(name, sent)),
   );

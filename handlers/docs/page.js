@@ -20,11 +20,21 @@ function keepDigits(spec) {
   }
 }
 
+/** Has Swagger UI show an example that is text as it stands, where it would parse it. */
+const verbatimExamples = () => ({
+  afterLoad() {
+    const make = this.fn.getSampleSchema;
+    this.fn.getSampleSchema = (schema, type, options, example) =>
+      typeof example === "string" ? example : make(schema, type, options, example);
+  },
+});
+
 async function fetchSpec(credential) {
   if (!window.SwaggerUIBundle) {
     throw new Error('Swagger UI did not load. On a closed network the operator can set "swagger_ui".');
   }
-  if (/[^\x20-\x7e]/.test(credential)) throw new Error("That is not a key or a token: look for a stray character.");
+  if (/[^\x20-\x7e]/.test(credential))
+    throw new Error("That is not a key or a token: look for a stray character.");
   const reply = await fetch(`${root}openapi.json`, { headers: headersFor(credential) }).catch(() => null);
   const spec = await reply?.json().catch(() => null);
   if (!spec || !reply.ok) throw new Error(spec?.detail ?? "The gateway did not answer.");
@@ -43,6 +53,7 @@ async function show(credential) {
     const ui = SwaggerUIBundle({
       spec,
       domNode: node,
+      plugins: [verbatimExamples],
       validatorUrl: null,
       tryItOutEnabled: true,
       defaultModelsExpandDepth: 0,
@@ -59,6 +70,11 @@ async function show(credential) {
 document.getElementById("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
   notice.textContent = "Loading…";
-  show(document.getElementById("credential").value.trim().replace(/^Bearer\s+/i, ""));
+  show(
+    document
+      .getElementById("credential")
+      .value.trim()
+      .replace(/^Bearer\s+/i, ""),
+  );
 });
 addEventListener("DOMContentLoaded", () => show(""));

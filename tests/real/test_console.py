@@ -14,7 +14,6 @@ from playwright.sync_api import expect
 from support.browser import go, npm_files, press, replay, row, settle
 from support.gateway import MEAL_SCHEMA, Client, wait_for
 from support.pulls import SQLite, add_job, failed_pull, pull
-from support.stub import refusing_url
 from support.usage import event_line, put_events
 
 pytest_plugins = ["support.browser", "support.postgres", "support.fleet"]
@@ -41,7 +40,7 @@ def add_history(gateway):
 
 
 @pytest.fixture
-def busy(new_gateway):
+def busy(new_gateway, absent_portal):
     sinks = {"landing": {"type": "local", "path": "landing"}}
     sinks["lake"] = {"type": "local", "path": "lake", "buffer": {"flush_seconds": 3600}}
     gateway = new_gateway(sinks=sinks, defaults={"sinks": ["landing"]})
@@ -59,7 +58,7 @@ def busy(new_gateway):
     expires = f"{datetime.now(UTC) + timedelta(days=5):%FT%TZ}"
     key = {"id": "spring", "sha256": hashlib.sha256(os.urandom(32)).hexdigest(), "expires": expires}
     gateway.add_client("zenith", grants={"walking": ["write"]}, keys=[key])
-    gateway.configure(publish={"portal": refusing_url(), "api_key": "k", "tables": ["meal", "orders"]})
+    gateway.configure(publish=absent_portal | {"tables": ["meal", "orders"]})
     add_history(gateway)
     gateway.start()
     for body in [{"id": n, "kcal": 6000} for n in range(3)] + [{"item": "tea"}, '{"id": NaN}']:
@@ -197,7 +196,7 @@ def test_a_record_is_tried_and_a_reject_opened_from_the_keyboard_alone(gateway, 
     page.keyboard.press("Enter")
     tab_to(page, page.get_by_role("button", name="Open"))
     page.keyboard.press("Enter")
-    expect(page.get_by_role("dialog")).to_contain_text("{broken")
+    expect(page.get_by_role("dialog").locator("mark")).to_have_text("broken")
     page.keyboard.press("Escape")
     expect(page.get_by_role("button", name="Open")).to_be_focused()
 
@@ -287,7 +286,7 @@ def test_refused_records_are_counted_and_a_deleted_table_still_counts(gateway, o
     page = open_console(gateway.admin)
     figures = page.locator(".tile")
     expected = [
-        re.compile(f"^{text}in ")
+        re.compile(rf"^{text}0( B)? in ")
         for text in (
             "Records3",
             "Uploads2",
@@ -324,7 +323,7 @@ def test_the_overview_names_a_late_client_and_a_gap_between_keys(new_gateway, op
         put_events(gateway, day, event_line(day, client=client, time=f"{now - age:%FT%TZ}"))
     gateway.start()
     page = open_console(admin)
-    expect(page.locator(".notice")).to_have_text(
+    expect(page.locator("main .notice")).to_have_text(
         [
             "acme is late: a delivery to meal is expected every day. The last came 3 days ago.",
             "acme will have no key for 3 days: old expires in 30 days, and new starts in 33 days.",
@@ -342,7 +341,12 @@ def test_the_replicas_show_with_their_state_and_differences(new_fleet, open_cons
     wait_for(
         lambda: len({each["digests"]["schemas"] for each in admin.get("/api/_fleet").json["replicas"]}) == 2
     )
-    page = open_console(admin, "fleet")
+    refused = admin.post("meal", {"id": "x"}).json["id"]
+    page = open_console(admin, f"deliveries/meal?id={refused}")
+    expect(page.locator("section")).to_contain_text(re.compile("Refused.*meal"))
+    go(page, "Deliveries")
+    expect(row(page, refused)).to_be_visible()
+    go(page, "Replicas")
     expect(page.get_by_text("do not all have the same schemas")).to_be_visible()
     look_at(page, "Replicas")
     fleet[1].stop()
@@ -388,9 +392,7 @@ def look_at(page, name, axe=None):
         if axe and (width, theme) in ((360, "dark"), (1280, "light")):
             found = page.evaluate("() => axe.run({resultTypes: ['violations']})")["violations"]
             serious = [each for each in found if each["impact"] in ("serious", "critical")]
-            assert [
-                (each["id"], each["nodes"][0]["html"], each["nodes"][0]["failureSummary"]) for each in serious
-            ] == [], name
+            assert [(each["id"], each["nodes"][0]["failureSummary"]) for each in serious] == [], name
         if folder := os.environ.get("LANDFALL_SCREENSHOTS"):
             page.screenshot(path=f"{folder}/{name}-{width}-{theme}.png", full_page=True)
 

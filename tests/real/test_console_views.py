@@ -10,7 +10,6 @@ from playwright.sync_api import expect
 
 from support.browser import Proxy, go, press, replay, row, settle
 from support.gateway import MEAL_SCHEMA, environment, wait_for
-from support.stub import refusing_url
 
 pytest_plugins = ["support.browser", "support.stores"]
 
@@ -92,6 +91,7 @@ def test_a_replay_says_what_was_refused_again_and_why_it_failed(gateway, proxy, 
     expect(status(page).locator(".warn")).to_contain_text(
         "1 record from 1 body landed; 2 records refused again"
     )
+    expect(page.get_by_role("dialog").locator("header")).to_contain_text("Replayed")
     expect(row(status(page), "refused again")).to_contain_text(re.compile("/id.*integer"))
     assert gateway.landed("meal") == [{"id": 2, "kcal": 6000}]
 
@@ -143,8 +143,8 @@ def test_a_view_refreshes_whatever_has_the_focus_and_shows_a_failed_refresh(new_
                 re.compile(r"Updated \d+ \w+ ago, counted \d+ \w+ ago")
             )
             admin.post("meal", {"id": 1})
-        expect(page.get_by_role("alert")).to_have_count(0)
         time_passes_until("No schedule")
+        expect(page.get_by_role("alert").filter(visible=True)).to_have_count(0)
         expect(page.get_by_label("Measure")).to_be_focused()
         expect(page.get_by_label("Measure")).to_have_value("uploads")
 
@@ -221,9 +221,9 @@ def test_a_reload_while_the_gateway_is_away_stays_signed_in_and_retries(gateway,
 
 
 @pytest.fixture
-def publisher(new_gateway):
+def publisher(new_gateway, absent_portal):
     """An admin whose portal is away, with the dataset `meal`."""
-    gateway = new_gateway(publish={"portal": refusing_url(), "api_key": "k", "tables": ["meal", "snack"]})
+    gateway = new_gateway(publish=absent_portal | {"tables": ["meal", "snack"]})
     gateway.add_table("meal")
     gateway.add_table("snack")
     admin = gateway.add_client("admin", admin=True)
@@ -299,7 +299,7 @@ BODIES = [
     ("application/json; charset=windows-1252", '{"id":\n"crêpe €"}'.encode("cp1252"), '"crêpe €"', 2),
     ("application/xml", b"<r><m><id>1</id></m><m><id>2</id><kcal>-3</kcal></m></r>", "<kcal>-3</kcal>", 1),
     ("text/csv", b'id;item;kcal\n1;"a;b";5\n2;"c;d";-4\n', "-4", 3),
-    ("application/json", b'{"id": 1,\n "item": tea}', "t", 2),
+    ("application/json", b'{"id": 1,\n "item": tea}', "tea", 2),
 ]
 
 

@@ -16,10 +16,12 @@ from decimal import Decimal
 import fastavro
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+from playwright.sync_api import expect
 
+from support.browser import replay
 from support.gateway import MEAL_SCHEMA, wait_for
 
-pytest_plugins = ["support.kafka", "support.registry"]
+pytest_plugins = ["support.kafka", "support.registry", "support.browser"]
 
 
 @pytest.fixture
@@ -425,3 +427,16 @@ def test_avro_times_with_no_zone_are_kept_as_written(kafka, registry, sender):
         "instant": datetime.datetime(2026, 3, 1, 6, 15, tzinfo=datetime.UTC),
         "clock": datetime.time(8, 15, 0, 1),
     }
+
+
+def test_a_reason_that_is_replayed_in_the_console_reaches_the_topic_once(kafka, sender, open_console):
+    topic = kafka.new_topic()
+    acme = sender(kafka.sink(topic))
+    for record in [{"id": number, "kcal": 6000} for number in range(30)] + [{"id": "x"}]:
+        assert acme.post("meal", record).status == 422
+    acme.gateway.add_table("meal", {"type": "object"})
+    page = open_console(acme.gateway.admin, "rejects/meal")
+    page.locator("button.cause").first.click()
+    replay(page, "30 bodies")
+    expect(page.get_by_role("status")).to_contain_text("30 records from 30 bodies landed.")
+    assert sorted(message.json["id"] for message in kafka.read(topic)) == list(range(30))

@@ -11,7 +11,7 @@ import openapi_spec_validator
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import chromium  # noqa: F401
+from support.browser import Proxy, chromium, npm_files  # noqa: F401
 from support.gateway import MEAL_SCHEMA, ROOT, environment
 
 OLD_STYLE = {
@@ -111,10 +111,7 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_reply(gateway, t
 
 @pytest.fixture(scope="module")
 def swagger_ui(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("swagger-ui")
-    for arguments in (["install"], ["run", folder]):
-        subprocess.run([ROOT / "tests/servers/swagger-ui", *arguments], check=True)
-    return folder
+    return npm_files("swagger-ui", tmp_path_factory.mktemp("swagger-ui"))
 
 
 @pytest.mark.parametrize("source", ["pinned", "local"])
@@ -151,3 +148,32 @@ def test_a_provider_sends_a_record_from_the_docs_page(new_gateway, chromium, swa
 
     assert gateway.landed("meal") == MEAL_SCHEMA["examples"]
     assert sorted(elsewhere) == (["swagger-ui-bundle.js", "swagger-ui.css"] if source == "pinned" else [])
+
+
+def test_docs_under_a_prefix_sends_each_example_and_forgets_a_key(new_gateway, chromium, swagger_ui):  # noqa: F811
+    gateway = new_gateway(swagger_ui=str(swagger_ui))
+    record = {"id": 10**29 + 1, "item": 'fish & "chips", <large>'}
+    gateway.add_table("meal", MEAL_SCHEMA | {"examples": [record]})
+    acme = gateway.add_client("acme", grants={"meal": ["write"]})
+    gateway.start()
+    types = ["application/json", "application/x-ndjson", "text/csv", "application/xml"]
+    with Proxy(gateway) as proxy, chromium.new_page() as page:
+        page.set_default_timeout(60_000)
+        page.goto(f"{proxy.home}docs/")
+        page.get_by_label("API key or token").fill(acme.key)
+        page.keyboard.press("Enter")
+        page.locator(".opblock-post", has_text="/api/meal").get_by_text("Send records", exact=True).click()
+        for kind, start in zip(types, ['{"id', '{"id', "id,item", "<record>"], strict=True):
+            page.get_by_label("Request content type").select_option(kind)
+            expect(page.locator("textarea")).to_have_value(re.compile(f"^{re.escape(start)}"))
+            with page.expect_response(re.compile("/api/meal")) as sent:
+                page.get_by_role("button", name="Execute").click()
+            assert (sent.value.request.headers["content-type"], sent.value.status) == (kind, 200)
+
+        with proxy.holding("openapi.json"):
+            page.get_by_label("API key or token").fill("wrong")
+            page.keyboard.press("Enter")
+            expect(page.get_by_role("button", name="Execute")).to_have_count(0)
+        expect(page.get_by_role("status")).to_contain_text("key")
+        expect(page.get_by_role("button", name="Execute")).to_have_count(0)
+    assert gateway.landed("meal") == [record] * len(types)

@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from support.browser import press, row
 from support.ckan import ckan, fetch, rows_behind  # noqa: F401
 from support.gateway import free_port, wait_for
 from support.stub import Relay
@@ -163,7 +164,7 @@ def test_a_landed_table_registered_in_the_console_appears_with_exactly_its_rows(
     ]
 
     page.get_by_role("button", name="Edit").click()
-    page.get_by_label("Organisation").first.fill("county")
+    page.locator("section", has_text="Edit walking").get_by_label("Organisation").fill("county")
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_text("Failing")).to_be_visible()
     page.get_by_role("button", name="Log").click()
@@ -502,12 +503,56 @@ def test_an_edit_in_the_console_does_not_bring_a_removed_dataset_back(city, open
     city.gateway.start()
     page = open_console(city.admin, "datasets")
     page.get_by_role("button", name="Edit").click()
-    page.get_by_label("Description").first.fill("New words")
+    page.locator("section", has_text="Edit walking").get_by_label("Description").fill("New words")
     assert city.admin.request("DELETE", "/api/_datasets/walking").status == 200
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_text("has been removed since this edit began")).to_be_visible()
     assert city.admin.get("/api/_datasets").json["datasets"] == []
     assert (city.package()["private"], city.package()["resources"]) == (True, [])
+
+
+def test_the_console_shows_a_failed_removal_and_its_retry_with_an_edit_open(city, open_console):
+    city.add("--title", "Footfall")
+    city.run()
+    city.gateway.start()
+    page = open_console(city.admin, "datasets")
+    edit = page.locator("section", has_text="Edit walking")
+    press(page, "Edit")
+    edit.get_by_label("Title").fill("Walkers")
+    edit.get_by_label("Organisation").fill("")
+    press(page, "Save")
+    expect(edit.get_by_role("alert")).to_contain_text("Organisation: cannot be cleared")
+    edit.get_by_label("Organisation").fill("city")
+    press(page, "Save")
+    expect(row(page, "Walkers")).to_contain_text("Published")
+    assert (city.package()["title"], city.resource()["name"]) == ("Walkers", "Walkers")
+
+    press(page, "Edit")
+    edit.get_by_label("Description").fill("New words")
+    city.portal.respond = lambda _: (503, {}, b"")
+    press(page, "Remove")
+    press(page, "Remove the dataset")
+    expect(page.get_by_text("the portal still lists the resource")).to_be_visible()
+    expect(row(page, "Walkers")).to_contain_text("Being removed")
+    press(page, "Save")
+    expect(edit.get_by_role("alert")).to_contain_text("has been removed since")
+
+    del city.portal.respond
+    assert city.admin.request("POST", "/api/_datasets/walking/run").status in (202, 404)  # it may be done
+    expect(page.get_by_text("No dataset is registered.")).to_be_visible()
+    expect(edit.get_by_label("Description")).to_have_value("New words")
+    assert (city.package()["notes"] or "", city.package()["resources"]) == ("", [])
+
+
+def test_the_console_follows_a_retry_that_succeeds(city, open_console):
+    city.add()
+    city.portal.respond = lambda _: (503, {}, b"")
+    city.gateway.start()
+    page = open_console(city.admin, "datasets")
+    expect(row(page, "walking")).to_contain_text("Failing")
+    del city.portal.respond
+    city.admin.request("POST", "/api/_datasets/walking/run")
+    expect(row(page, "walking")).to_contain_text("Published")
 
 
 def test_a_view_that_leaves_the_schema_loses_its_link_until_it_is_back(city, warehouse):

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.gateway import ROOT
-from support.stub import Relay
+from support.stub import Relay, refusing_url
 
 expect.set_options(timeout=60_000)
 
@@ -92,6 +92,12 @@ class Proxy(Relay):
 def proxy(gateway):
     with Proxy(gateway) as made:
         yield made
+
+
+@pytest.fixture
+def absent_portal():
+    with refusing_url() as url:
+        yield {"portal": url, "api_key": "k"}
 
 
 @pytest.fixture
