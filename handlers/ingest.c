@@ -3,6 +3,7 @@
 #include "handlers/handlers.h"
 #include "handlers/problem.h"
 #include "lib/config/document.h"
+#include "lib/decode/unpack.h"
 #include "lib/ingest/preview.h"
 #include "lib/sender/sender.h"
 
@@ -240,8 +241,12 @@ bool handle_ingest(struct request *request, struct error *err)
     ingest->origin = (struct origin){receipts_id(ingest->gateway->receipts, request->id), request->time_ms,
                                      client_name(request->caller.client)};
     ingest->body = buf_slice(&request->body);
-    ingest->content_type = request_header(request, "Content-Type");
-    ingest->content_encoding = request_header(request, "Content-Encoding");
+    struct package package = {ingest->body, request_header(request, "Content-Type"),
+                              request_header(request, "Content-Encoding")};
+    if (strcmp(request->method, "PUT") == 0)
+        package_name(&package, request->name, &request->arena);
+    ingest->content_type = package.content_type;
+    ingest->content_encoding = package.content_encoding;
     ingest->sender = sender;
     ingest->headers = request->headers;
     ingest->arena = &request->arena;

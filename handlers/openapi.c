@@ -139,7 +139,11 @@ static json_t *request_body(struct gateway *gateway, const struct table *table,
         json_object_set_new(content, texts[i][0],
                             json_pack("{s{ss, ss}, sO*}", "schema", "type", "string", "description",
                                       texts[i][1], "example", json_object_get(examples, texts[i][0])));
-    return json_pack("{sb, so}", "required", true, "content", content);
+    json_t *body = json_pack("{sb, so}", "required", true, "content", content);
+    json_object_set_new(json_object_get(body, "content"), "text/csv",
+                        json_pack("{s{ss, ss}}", "schema", "type", "string", "description",
+                                  "A header, and one record a row."));
+    return body;
 }
 
 static void list_versions(json_t *operation, const struct table *table)
@@ -156,6 +160,20 @@ static void list_versions(json_t *operation, const struct table *table)
     }
 }
 
+/* One that is "x-like" another has all of that one's parameters, and whatever else it lacks itself. */
+static json_t *copy_operation(const struct description *description, const json_t *base)
+{
+    json_t *operation = json_deep_copy(base);
+    const char *like = json_string_value(json_object_get(base, "x-like"));
+    if (like) {
+        json_auto_t *other = json_deep_copy(json_object_get(description->operations, like));
+        json_array_extend(json_object_get(operation, "parameters"), json_object_get(other, "parameters"));
+        json_object_update_missing(operation, other);
+        json_object_del(operation, "x-like");
+    }
+    return operation;
+}
+
 /* `table` is NULL for a route that has none. */
 static void describe_operation(struct description *description, const struct route *route,
                                const struct table *table)
@@ -166,7 +184,7 @@ static void describe_operation(struct description *description, const struct rou
         json_object_get(description->operations, arena_printf(arena, "%s %s", route->method, route->path));
     if (!base || !may_call(description->request->caller.client, route, table))
         return;
-    json_t *operation = json_deep_copy(base);
+    json_t *operation = copy_operation(description, base);
     json_object_set_new(operation, "summary", json_string(route->summary));
     complete_responses(operation, route);
     if (route->access == ACCESS_PUBLIC || route->access == ACCESS_SIGNED)
@@ -180,7 +198,11 @@ static void describe_operation(struct description *description, const struct rou
             operation, json_pack("{ss++, s[s]}", "operationId", table->name, ".", id, "tags", table->name));
         list_versions(operation, table);
     }
-    if (table && route->handle == handle_ingest && route->access != ACCESS_SIGNED) {
+    if (table && route->handle == handle_ingest && strcmp(route->method, "PUT") == 0) {
+        json_object_set_new(
+            operation, "requestBody",
+            json_pack("{sb, s{s{}}}", "required", true, "content", "application/octet-stream"));
+    } else if (table && route->handle == handle_ingest && route->access != ACCESS_SIGNED) {
         struct error unusable;
         const struct table_version *current = table_version(table, NULL, &unusable);
         if (current)

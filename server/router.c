@@ -168,7 +168,9 @@ bool router_match(struct exchange *exchange, const struct request_line *line)
                          catalog_table(request->catalog, match.table);
     if (!names_a_table && strcmp(method, "POST") == 0 && match_alias(exchange, path))
         return true;
-    if (!first->path)
+    /* An upload may have any name, which does not make every other path under a table a route. */
+    if (!first->path || (!request->route && first->handle == handle_ingest &&
+                         slice_ends_with(slice_of(first->path), SLICE("{name}"))))
         return !reply_problem(request, PROBLEM_NOT_FOUND,
                               "there is no such route; records go to POST /api/{table}", NULL);
     if (!request->route) {

@@ -115,8 +115,9 @@ static bool pass_on(struct csv_reader *reader, struct slice json, size_t line)
 static bool add_row(struct csv_reader *reader)
 {
     struct slice text = buf_slice(&reader->text);
-    /* Old programs end a file with a Control-Z. */
-    if (!slice_trim(text).len || slice_equal(text, SLICE("\x1a")))
+    /* Old programs end a file with a Control-Z, and one that is copied from a page ends with a fence. */
+    if (!slice_trim(text).len || slice_equal(text, SLICE("\x1a")) ||
+        (cell_count(reader) < reader->records.width && slice_equal(text, SLICE("```"))))
         return true;
     struct csv_cell *cells = (struct csv_cell *)(void *)reader->cells.ptr;
     struct csv_row row = {cells, cell_count(reader)};

@@ -9,6 +9,8 @@
 #include "lib/schema/format.h"
 
 enum mark { POINT, COMMA };
+static const char marks[] = {[POINT] = '.', [COMMA] = ','};
+
 enum { HOLDS_DATE = 1, HOLDS_TIME = 2 };
 
 /* A property that a column fills, or an object of such. */
@@ -143,20 +145,24 @@ static bool write_number(struct csv_records *records, const struct csv_field *fi
     struct buf *out = &records->json;
     if (records->options.decimal)
         return csv_read_number(word, records->options.decimal[0], out);
-    bool has_comma = has(word, ',');
-    if (!has_comma && !has(word, '.'))
+    bool has_mark[] = {[POINT] = has(word, '.'), [COMMA] = has(word, ',')};
+    if (!has_mark[POINT] && !has_mark[COMMA])
         return csv_read_number(word, '.', out);
-    enum mark likely = has_comma ? COMMA : POINT, other = has_comma ? POINT : COMMA;
-    if (!csv_read_number(word, ".,"[likely], out)) {
-        bool is_number = csv_read_number(word, ".,"[other], out);
-        records->has_shown[other] |= is_number;
-        return is_number;
+    enum mark mark = has_mark[COMMA] ? COMMA : POINT;
+    if (records->has_grouped[mark])
+        mark = !mark;
+    if (!csv_read_number(word, marks[mark], out)) {
+        mark = !mark;
+        if (!csv_read_number(word, marks[mark], out))
+            return false;
     }
     size_t end = out->len;
-    if (word.len > 4 && word.ptr[word.len - 4] == ".,"[likely] && csv_read_number(word, ".,"[other], out))
-        note_doubt(records, likely, field, line);
-    else
-        records->has_shown[likely] = true;
+    if (word.len > strlen(",234") && csv_read_number(word, marks[!mark], out)) {
+        note_doubt(records, mark, field, line);
+    } else {
+        records->has_shown[mark] = true;
+        records->has_grouped[!mark] |= has_mark[!mark];
+    }
     out->len = end;
     return true;
 }
@@ -386,15 +392,13 @@ static bool check_width(const struct csv_records *records, struct csv_row row, s
     return true;
 }
 
-static bool refuse_doubt(const struct csv_doubt *doubt, enum mark mark, struct error *err)
+static bool refuse_doubt(const struct csv_doubt *doubt, struct error *err)
 {
-    refuse(doubt->field, doubt->line, "", err);
-    struct error place = *err;
-    return fail(
-        err, ERROR_INVALID,
-        "%shas a number that is ambiguous, as its %s could mark decimals or thousands; write numbers as "
-        "1234.5, or give the table \"csv\": {\"decimal\": \".\"} or {\"decimal\": \",\"}",
-        place.message, mark == COMMA ? "comma" : "point");
+    return refuse(
+        doubt->field, doubt->line,
+        "has a number that is ambiguous, as a comma or point before three digits could mark decimals or "
+        "thousands; write numbers as 1234.5, or give the table a \"csv\": {\"decimal\": \",\"} that fits",
+        err);
 }
 
 bool csv_records_add(struct csv_records *records, struct csv_row row, struct error *err)
@@ -413,7 +417,7 @@ bool csv_records_add(struct csv_records *records, struct csv_row row, struct err
                     row.cells[0].line);
     for (enum mark mark = POINT; mark <= COMMA; mark++)
         if (records->doubts[mark].field && records->has_shown[!mark])
-            return refuse_doubt(&records->doubts[mark], mark, err);
+            return refuse_doubt(&records->doubts[mark], err);
     return true;
 }
 
@@ -421,7 +425,7 @@ bool csv_records_are_sure(const struct csv_records *records, struct error *err)
 {
     for (enum mark mark = POINT; mark <= COMMA; mark++)
         if (records->doubts[mark].needs_proof && !records->has_shown[mark])
-            return err && refuse_doubt(&records->doubts[mark], mark, err);
+            return err && refuse_doubt(&records->doubts[mark], err);
     return true;
 }
 

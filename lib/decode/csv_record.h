@@ -35,8 +35,9 @@ struct csv_records {
 
     struct csv_field *root, **columns; /* a column with no name has no field */
     size_t width, count;
-    bool has_shown[2]; /* whether a number has shown the decimal mark to be a point, or a comma */
-    struct csv_doubt doubts[2];
+    bool has_shown[2];          /* whether a number has shown the decimal mark to be a point, or a comma */
+    bool has_grouped[2];        /* likewise for the mark between thousands */
+    struct csv_doubt doubts[2]; /* by the decimal mark with which they were read */
 };
 
 bool csv_records_start(struct csv_records *records, struct csv_row header, struct error *err);

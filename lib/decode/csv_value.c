@@ -25,12 +25,22 @@ static bool take_thousands_mark(struct slice *text, char decimal_mark)
            slice_take(text, SLICE("'")) || slice_take(text, SLICE("\u2019"));
 }
 
+/* Accountants write -5 as (5), and some of their programs as 5-. */
+static bool take_minus(struct slice *text)
+{
+    if (slice_ends_with(*text, SLICE(")")) ? slice_take(text, SLICE("("))
+                                           : slice_ends_with(*text, SLICE("-"))) {
+        text->len--;
+        return true;
+    }
+    return !slice_take(text, SLICE("+")) &&
+           (slice_take(text, SLICE("-")) || slice_take(text, SLICE("\u2212")));
+}
+
 static bool add_number(struct slice text, char decimal_mark, struct buf *out)
 {
-    if (slice_take(&text, SLICE("-")) || slice_take(&text, SLICE("\u2212")))
+    if (take_minus(&text))
         buf_add_char(out, '-');
-    else
-        slice_take(&text, SLICE("+"));
     struct slice whole = slice_take_while(&text, isdigit);
     bool has_digits = whole.len > 0, is_grouped = false;
     bool may_group = whole.len && whole.len <= 3 && whole.ptr[0] != '0';

@@ -185,5 +185,5 @@ def test_paths_are_forgiving_and_an_alias_is_guarded_like_its_table(gateway):
     assert gateway.acme.request("POST", "/api/meal%00", {"id": 1}).status == 400
     assert gateway.acme.get("/nowhere").status == 404
     wrong = gateway.acme.get("/api/meal")
-    assert (wrong.status, wrong.headers["Allow"]) == (405, "POST")
+    assert (wrong.status, wrong.headers["Allow"]) == (405, "POST, PUT")
     assert gateway.request("HEAD", "/healthz").status == 200

@@ -35,6 +35,8 @@ ROUTES = {
     "POST /api/_datasets/{name}/run": (ADMIN, 400),
     "GET /api/_datasets/{name}/log": (ADMIN, 400),
     "POST /api/{table}": ({"write", "admin"}, 200),
+    "PUT /api/{table}": ({"write", "admin"}, 200),
+    "PUT /api/{table}/{name}": ({"write", "admin"}, 200),
     "GET /api/{table}/schema": ({"write", "admin"}, 200),
     "GET /api/{table}/contract": ({"write", "admin"}, 200),
     "GET /api/{table}/rejects": ({"write", "admin"}, 200),
@@ -64,6 +66,8 @@ ROUTES = {
 # The query and body of those that need one.
 INPUTS = {
     "POST /api/{table}": ("", {"id": 1}),
+    "PUT /api/{table}": ("", {"id": 2}),
+    "PUT /api/{table}/{name}": ("", {"id": 3}),
     "DELETE /api/{table}/rejects": ("?all=true", None),
     "POST /api/{table}/rejects/replay": ("", {"all": True}),
 }
@@ -102,7 +106,7 @@ def test_each_route_admits_exactly_its_callers(new_gateway):
             expected[route, caller] = status if caller in admitted else 401 if caller in STRANGERS else 403
             seen[route, caller] = gateway.request(method, path + query, body, headers).status
     assert [(case, status) for case, status in seen.items() if status != expected[case]] == []
-    assert len(gateway.landed("meal")) == 2
+    assert len(gateway.landed("meal")) == 6
 
 
 def test_the_metrics_listener_serves_nothing_else(new_gateway):
