@@ -95,8 +95,9 @@ def test_no_byte_is_left_in_any_version_or_in_the_log(new_gateway, any_lake):
 
 
 def test_a_partition_that_is_the_person_leaves_the_log_and_the_disk(new_gateway, lake):
-    gateway = people_gateway(new_gateway, lake, layout="{zone}/{table}/user={client}").start()
-    land(gateway, 1)
+    gateway = lake.gateway(new_gateway, layout="{zone}/{table}/user={client}")
+    gateway.add_table("meal", subject="/user")  # the schema may not declare a partition's name
+    land(gateway.start(), 1)
     append(lake, [{"id": 2, "user": ANN}, {"id": 3, "user": "bob"}])
     lake.open().create_checkpoint()
     land(gateway, 4)
