@@ -3,6 +3,34 @@
 #include "lib/base/clock.h"
 #include "lib/base/typo.h"
 
+const struct flag common_flags[] = {
+    {"config", "FILE", "The settings; otherwise $LANDFALL_CONFIG, or ./landfall.json."},
+    {"help", NULL, "Show this help."},
+    {0},
+};
+
+static const struct flag *find_flag(const struct flag *flags, struct slice name)
+{
+    for (const struct flag *flag = flags; flag && flag->name; flag++)
+        if (slice_equal(name, slice_of(flag->name)))
+            return flag;
+    return NULL;
+}
+
+const struct flag *command_flag(const struct command *command, struct slice name)
+{
+    const struct flag *own = find_flag(command->flags, name);
+    return own ? own : find_flag(common_flags, name);
+}
+
+const struct command *command_child(const struct command *group, const char *name)
+{
+    const struct command *const *child = group->children;
+    while (*child && strcmp((*child)->name, name) != 0)
+        child++;
+    return *child;
+}
+
 const char *call_value(const struct call *call, const char *flag)
 {
     const char *value = NULL;

@@ -45,6 +45,16 @@ struct command {
 
 enum { ANY_NUMBER = 1 << 30 };
 
+extern const struct flag common_flags[];
+
+/* NULL if there is none of that name. A command's flags include the common ones. */
+const struct flag *command_flag(const struct command *command, struct slice name);
+const struct command *command_child(const struct command *group, const char *name);
+
+/* Answers a shell's Tab. `words` end at NULL, and the last is being typed. Prints a line for each word that
+ * may stand there, with its help after a tab, or the one line ":files" or ":folders". */
+void complete(const struct command *command, char **words);
+
 bool call_has(const struct call *call, const char *flag);
 const char *call_value(const struct call *call, const char *flag); /* the last one given, or NULL */
 struct strings call_values(struct call *call, const char *flag);
@@ -87,4 +97,4 @@ void progress_end(void);
 extern const struct command init_command, serve_command, check_command, key_command, validate_command,
     schema_command, send_command, deliveries_command, rejects_command, drain_command, fleet_command,
     stats_command, pull_command, publish_command, cat_command, convert_command, erase_command, audit_command,
-    backup_command, restore_command;
+    backup_command, restore_command, completion_command;

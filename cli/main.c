@@ -4,13 +4,11 @@
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
-    &init_command,    &serve_command,      &check_command,
-    &key_command,     &validate_command,   &schema_command,
-    &send_command,    &deliveries_command, &rejects_command,
-    &drain_command,   &fleet_command,      &stats_command,
-    &pull_command,    &publish_command,    &cat_command,
-    &convert_command, &erase_command,      &audit_command,
-    &backup_command,  &restore_command,    NULL,
+    &init_command,       &serve_command, &check_command,      &key_command,     &validate_command,
+    &schema_command,     &send_command,  &deliveries_command, &rejects_command, &drain_command,
+    &fleet_command,      &stats_command, &pull_command,       &publish_command, &cat_command,
+    &convert_command,    &erase_command, &audit_command,      &backup_command,  &restore_command,
+    &completion_command, NULL,
 };
 
 static const struct command landfall = {
@@ -20,12 +18,6 @@ static const struct command landfall = {
     .example = "landfall init\nlandfall key add acme --grant event\nlandfall serve",
     .flags = (const struct flag[]){{"version", NULL, "Show the version."}, {0}},
     .children = commands,
-};
-
-static const struct flag common_flags[] = {
-    {"config", "FILE", "The settings; otherwise $LANDFALL_CONFIG, or ./landfall.json."},
-    {"help", NULL, "Show this help."},
-    {0},
 };
 
 static void print_flags(FILE *to, const struct flag *flags)
@@ -58,14 +50,6 @@ static void print_help(FILE *to, const struct command *command, const char *titl
         fprintf(to, "  %.*s\n", SLICE_ARG(slice_trim(line)));
 }
 
-static const struct flag *find_flag(const struct flag *flags, struct slice name)
-{
-    for (const struct flag *flag = flags; flag && flag->name; flag++)
-        if (slice_equal(name, slice_of(flag->name)))
-            return flag;
-    return NULL;
-}
-
 /* Takes the flag at *word, and its value if that is the next word. */
 static bool take_flag(struct call *call, char ***word, struct error *err)
 {
@@ -73,8 +57,8 @@ static bool take_flag(struct call *call, char ***word, struct error *err)
     const char *equals = strchrnul(text, '=');
     struct slice typed = {text, (size_t)(equals - text)};
     struct slice name = slice_starts_with(typed, SLICE("--")) ? slice_after(typed, 2) : typed;
-    const struct flag *flag = find_flag(call->command->flags, name);
-    if (!flag && !(flag = find_flag(common_flags, name)))
+    const struct flag *flag = command_flag(call->command, name);
+    if (!flag)
         return fail(err, ERROR_CONFIG, "there is no option %.*s", SLICE_ARG(typed));
     if (!flag->value && *equals)
         return fail(err, ERROR_CONFIG, "--%s takes no value", flag->name);
@@ -90,14 +74,12 @@ static bool take_flag(struct call *call, char ***word, struct error *err)
 
 static bool descend(struct call *call, const char *word, const char **title, struct error *err)
 {
-    for (const struct command *const *child = call->command->children; *child; child++) {
-        if (strcmp((*child)->name, word) == 0) {
-            call->command = *child;
-            *title = arena_printf(&call->arena, "%s %s", *title, word);
-            return true;
-        }
-    }
-    return fail(err, ERROR_CONFIG, "there is no command \"%s\"", word);
+    const struct command *child = command_child(call->command, word);
+    if (!child)
+        return fail(err, ERROR_CONFIG, "there is no command \"%s\"", word);
+    call->command = child;
+    *title = arena_printf(&call->arena, "%s %s", *title, word);
+    return true;
 }
 
 static bool parse(struct call *call, char **words, const char **title, struct error *err)
@@ -126,6 +108,10 @@ static bool parse(struct call *call, char **words, const char **title, struct er
 
 static enum exit_code run(struct call *call, char **words)
 {
+    if (*words && strcmp(*words, "__complete") == 0) {
+        complete(call->command, words + 1);
+        return EXIT_OK;
+    }
     const char *title = call->command->name;
     struct error err;
     if (!parse(call, words, &title, &err)) {
