@@ -1,4 +1,4 @@
-# Alert rules for Landfall. They expect a scrape job named "landfall". docs/monitoring.md describes each.
+# Alert rules for Landfall. They expect a scrape job named "landfall". docs/operating.md says what to do for each.
 groups:
   - name: landfall
     rules:
@@ -48,7 +48,7 @@ groups:
         annotations:
           summary: "Data has waited over 15 minutes in the buffer of {{ $labels.sink }}."
 
-      # A counter may first appear at 1, which increase() does not see. Hence the `unless` in these five.
+      # A counter may first appear at 1, which increase() does not see. Hence the `unless` in several rules.
       - alert: LandfallBufferSetAside
         expr: |
           increase(landfall_buffer_set_aside_bytes_total[1h]) > 0
@@ -117,6 +117,13 @@ groups:
         annotations:
           summary: "Usage events cannot be stored or rolled up."
 
+      - alert: LandfallAuditFailing
+        expr: increase(landfall_audit_failures_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The audit trail's {{ $labels.step }} keeps failing."
+
       # The least over the replicas, since one that has seen a delivery knows best.
       - alert: LandfallDeliveryOverdue
         expr: min by (job, table) (landfall_table_overdue) == 1
@@ -124,6 +131,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Nothing has come for {{ $labels.table }} within its expect_every."
+
+      - alert: LandfallClientOverdue
+        expr: min by (job, client, table) (landfall_client_overdue) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.client }} has sent nothing to {{ $labels.table }} within its expect_every."
 
       - alert: LandfallManyRejects
         expr: |
@@ -146,6 +160,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A Delta table of the sink {{ $labels.sink }} is not being looked after."
+
+      # Passes may be an hour apart.
+      - alert: LandfallExpiryFailing
+        expr: |
+          increase(landfall_expiry_failures_total[2h]) > 0
+            or (landfall_expiry_failures_total > 0 unless landfall_expiry_failures_total offset 2h)
+        labels: {severity: warning}
+        annotations:
+          summary: "Data of {{ $labels.table }} that is past its retention could not be deleted."
 
       - alert: LandfallKeyExpiring
         expr: min by (job, client, key_id) (landfall_key_expiry_timestamp_seconds) - time() > 0 < 14 * 86400
