@@ -1,19 +1,20 @@
 # From the root of the source tree: docker build -f docker/Dockerfile -t landfall .
-FROM debian:12-slim AS build
+FROM debian:13-slim AS build
 WORKDIR /src
 COPY scripts/packages/build /tmp/packages
 RUN apt-get update \
     && xargs -a /tmp/packages apt-get install -y --no-install-recommends dpkg-dev
 COPY . .
-RUN meson setup build --prefix=/usr --strip -Dtests=disabled -Dkafka=enabled -Davro=enabled -Dodbc=enabled \
-        -Dpostgres=enabled \
+# Such as -Dkafka=disabled, for a smaller image.
+ARG MESON_OPTIONS=
+RUN meson setup build --prefix=/usr --strip -Dauto_features=enabled -Dtests=disabled $MESON_OPTIONS \
     && meson install -C build --destdir /out
 # The final image gets just the packages that the program links to.
 RUN mkdir debian && touch debian/control \
     && dpkg-shlibdeps -Tdebian/substvars /out/usr/bin/landfall \
     && sed -n 's/^shlibs:Depends=//p' debian/substvars >/tmp/depends
 
-FROM debian:12-slim
+FROM debian:13-slim
 COPY --from=build /tmp/depends /tmp/depends
 RUN apt-get update \
     && apt-get satisfy -y --no-install-recommends "$(cat /tmp/depends)" ca-certificates curl \
