@@ -72,9 +72,26 @@ static bool is_theirs(const struct sieve *sieve, const struct record *record, co
     return strays_in(sieve->subjects, record->root, slice_of(strrchr(sieve->pointer.ptr, '/') + 1), false);
 }
 
+/* With no more of its envelope than the table reads. */
+static void add_line(const struct envelope *envelope, const struct record *record, struct buf *out)
+{
+    if (record->envelope && record->root) {
+        envelope_write_start(envelope, out);
+        buf_add_char(out, '[');
+        buf_add(out, record->compact);
+        buf_add_char(out, ']');
+        envelope_write_end(envelope, record->context, out);
+    } else {
+        buf_add(out, record->compact);
+    }
+    buf_add_char(out, '\n');
+}
+
 static bool list_records(struct reading *reading, const struct sieve *sieve, bool by_lines, struct error *err)
 {
-    SCOPED(reader_release) struct reader *reader = validation_open_reader(&reading->validation, by_lines);
+    struct envelope envelope;
+    SCOPED(reader_release)
+    struct reader *reader = validation_open_reader(&reading->validation, by_lines, &envelope);
     reading->items.len = reading->others.len = reading->caught = 0;
     struct record record;
     for (enum read_result result; (result = reader_next(reader, &record, err)) != READ_END;) {
@@ -85,7 +102,7 @@ static bool list_records(struct reading *reading, const struct sieve *sieve, boo
         buf_add(&reading->items, (struct slice){(const char *)&item, sizeof item});
         reading->caught += item.is_caught;
         if (!item.is_caught)
-            reader_set_aside(reader, &record, &reading->others);
+            add_line(&envelope, &record, &reading->others);
     }
     return buf_check(&reading->items, err) && buf_check(&reading->others, err);
 }

@@ -5,9 +5,10 @@
 
 #include "lib/erase/mention.h"
 #include "lib/sink/landed.h"
+#include "lib/store/local.h"
 #include "lib/table/rows.h"
 
-enum { MAX_BYTES_IN_MEMORY = 2 << 20, RUN_BYTES = 256 << 10 };
+enum { MAX_BYTES_IN_MEMORY = 2 << 20, WRITE_BEHIND_BYTES = 8 << 20, RUN_BYTES = 256 << 10 };
 
 static bool pass_on(struct consumer *rest, const char *start, const char *end, struct error *err)
 {
@@ -44,6 +45,8 @@ bool sieve_lines(struct sieve *sieve, struct slice lines, struct consumer *rest,
 struct draft {
     struct consumer consumer;
     const char *folder;
+    bool is_in_store; /* on whose disk it will be given its name, and not be copied */
+    size_t unsynced;
     struct buf bytes;
     int fd;
     char path[32];
@@ -55,24 +58,35 @@ static void draft_release(struct draft *draft)
     fd_release(&draft->fd);
 }
 
+static void open_nameless(struct draft *draft)
+{
+    SCOPED(heap_release) char *name = must_printf("%s/.draft-XXXXXX", draft->folder);
+    draft->fd = open(draft->folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+    if (draft->fd < 0 && (draft->fd = mkostemp(name, O_CLOEXEC)) >= 0) /* as on NFS */
+        unlink(name);
+    snprintf(draft->path, sizeof draft->path, "/proc/self/fd/%d", draft->fd);
+}
+
 static bool spill(struct draft *draft, struct slice piece, struct error *err)
 {
-    if (draft->fd < 0) {
-        SCOPED(heap_release) char *name = must_printf("%s/.draft-XXXXXX", draft->folder);
-        if ((draft->fd = mkostemp(name, O_CLOEXEC)) >= 0)
-            unlink(name);
-        snprintf(draft->path, sizeof draft->path, "/proc/self/fd/%d", draft->fd);
-    }
-    bool written =
-        draft->fd >= 0 && fd_write(draft->fd, buf_slice(&draft->bytes)) && fd_write(draft->fd, piece);
+    if (draft->fd < 0)
+        open_nameless(draft);
+    if (draft->fd < 0 || !fd_write(draft->fd, buf_slice(&draft->bytes)) || !fd_write(draft->fd, piece))
+        return fail(err, ERROR_UNAVAILABLE, "cannot write under %s: %m", draft->folder);
+    draft->unsynced += draft->bytes.len + piece.len;
     draft->bytes.len = 0;
-    return written || fail(err, ERROR_UNAVAILABLE, "cannot write under %s: %m", draft->folder);
+    if (draft->is_in_store &&
+        draft->unsynced >= WRITE_BEHIND_BYTES) { /* the disk works while more is sieved */
+        sync_file_range(draft->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+        draft->unsynced = 0;
+    }
+    return true;
 }
 
 static bool add_to_draft(struct consumer *consumer, struct slice piece, struct error *err)
 {
     struct draft *draft = CONTAINER_OF(consumer, struct draft, consumer);
-    if (draft->bytes.len + piece.len > (draft->fd < 0 ? MAX_BYTES_IN_MEMORY : RUN_BYTES / 4))
+    if (draft->bytes.len + piece.len > (draft->fd < 0 ? MAX_BYTES_IN_MEMORY : RUN_BYTES / 2))
         return spill(draft, piece, err);
     buf_add(&draft->bytes, piece);
     return buf_check(&draft->bytes, err);
@@ -103,13 +117,21 @@ struct line_file {
     const struct file_format *format;
     struct stored_file stored;
     bool stops_at_first;
+    uint64_t offset, clean_bytes; /* the first pass found nobody in those */
 };
 
 static bool take_run(struct consumer *runs, struct slice run, struct error *err)
 {
     struct line_file *file = CONTAINER_OF(runs, struct line_file, runs);
-    return sieve_lines(file->sieve, run, file->rest, err) &&
-           (!(file->stops_at_first && file->sieve->caught) || fail(err, ERROR_CONFLICT, "stopped"));
+    file->offset += run.len;
+    if (file->offset <= file->clean_bytes)
+        return file->rest->consume(file->rest, run, err);
+    if (!sieve_lines(file->sieve, run, file->rest, err))
+        return false;
+    if (!file->stops_at_first || !file->sieve->caught)
+        return true;
+    file->clean_bytes = file->offset - run.len;
+    return fail(err, ERROR_CONFLICT, "stopped");
 }
 
 static bool copy_rest(struct file_source *source, struct consumer *to, struct error *err)
@@ -127,7 +149,7 @@ static bool sieve_line_file(struct sieve *sieve, const struct file_format *forma
     bool is_read = copy_rest(&file.source, NULL, err);
     if (!draft || !sieve->caught)
         return is_read;
-    sieve->caught = 0;
+    sieve->caught = file.offset = 0;
     file.stops_at_first = false;
     return format->write(&file.source, NULL, &draft->consumer, err);
 }
@@ -245,7 +267,9 @@ bool sieve_file(struct sieve *sieve, struct store *store, const struct store_ent
 {
     const struct file_format *format = file_format_of(file->key);
     struct stored_file stored = stored_file_at(store, file->key);
-    SCOPED(draft_release) struct draft own = {{add_to_draft}, scratch_folder, .fd = -1};
+    bool is_local = store->driver == &local_driver;
+    SCOPED(draft_release)
+    struct draft own = {{add_to_draft}, is_local ? store->location : scratch_folder, is_local, .fd = -1};
     struct draft *draft = scratch_folder ? &own : NULL;
     sieve->caught = 0;
     bool is_read = format->is_typed ? sieve_parquet_file(sieve, stored, file->size, draft, err)

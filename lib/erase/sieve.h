@@ -24,7 +24,8 @@ static inline bool sieve_catches(const struct sieve *sieve, const struct node *r
 bool sieve_lines(struct sieve *sieve, struct slice lines, struct consumer *rest, struct error *err);
 
 /* Replaces the file under its own name if anything is caught, and leaves it there though it be empty: its
- * name is what tells a retry that it has landed. A large one is put together under `scratch_folder`, and with
- * NULL for that it only counts. ERROR_CONFLICT if someone else has replaced the file meanwhile. */
+ * name is what tells a retry that it has landed. A large one for a cloud is put together under
+ * `scratch_folder`, and with NULL for that it only counts. ERROR_CONFLICT if someone else has replaced the
+ * file meanwhile. */
 bool sieve_file(struct sieve *sieve, struct store *store, const struct store_entry *file,
                 const char *scratch_folder, struct error *err);

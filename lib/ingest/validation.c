@@ -166,10 +166,11 @@ static struct reader *open_reader(const struct validation *validation, struct sl
     return reader_open(text, &options);
 }
 
-struct reader *validation_open_reader(const struct validation *validation, bool by_lines)
+struct reader *validation_open_reader(const struct validation *validation, bool by_lines,
+                                      struct envelope *used)
 {
-    return open_reader(validation, validation->text, envelope_of(validation->ingest, validation->records),
-                       array_is_record(validation), by_lines);
+    *used = envelope_of(validation->ingest, validation->records);
+    return open_reader(validation, validation->text, *used, array_is_record(validation), by_lines);
 }
 
 bool validation_digest(const struct validation *validation, bool is_unreadable, struct digest *out,

@@ -59,7 +59,8 @@ bool validation_digest(const struct validation *validation, bool is_unreadable, 
 
 /* For one who judges the records itself: a reader of them, and what the table adds to one, which may be NULL.
  */
-struct reader *validation_open_reader(const struct validation *validation, bool by_lines);
+struct reader *validation_open_reader(const struct validation *validation, bool by_lines,
+                                      struct envelope *used);
 const struct node *validation_added_to(struct validation *validation, const struct record *record);
 
 bool validation_splits(const struct validation *validation);

@@ -108,10 +108,23 @@ static bool sync_alone(struct local_store *local, int fd)
     return synced;
 }
 
+/* A file that has no name is nobody else's, so on the same disk it is given one instead of being copied. */
+static int adopt_nameless(const struct group *group, const struct staged *file)
+{
+    const char *path = file->put->content.path;
+    struct stat status;
+    bool is_adopted = path && stat(path, &status) == 0 && status.st_nlink == 0 &&
+                      linkat(AT_FDCWD, path, group->staging, file->name.text, AT_SYMLINK_FOLLOW) == 0;
+    return is_adopted ? openat(group->staging, file->name.text, O_WRONLY | O_CLOEXEC) : -1;
+}
+
 static void stage(struct group *group, struct staged *file, bool sync)
 {
-    int fd = openat(group->staging, file->name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd < 0 || !write_content(fd, file->put) || (sync && !sync_alone(group->local, fd)))
+    int adopted = adopt_nameless(group, file);
+    int fd = adopted >= 0
+                 ? adopted
+                 : openat(group->staging, file->name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0 || (adopted < 0 && !write_content(fd, file->put)) || (sync && !sync_alone(group->local, fd)))
         give_up(file, "write");
     /* We will not read it again. Handing its pages back lets the next file reuse them while they are warm. */
     else if (sync &&
