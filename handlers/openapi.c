@@ -139,11 +139,7 @@ static json_t *request_body(struct gateway *gateway, const struct table *table,
         json_object_set_new(content, texts[i][0],
                             json_pack("{s{ss, ss}, sO*}", "schema", "type", "string", "description",
                                       texts[i][1], "example", json_object_get(examples, texts[i][0])));
-    json_t *body = json_pack("{sb, so}", "required", true, "content", content);
-    json_object_set_new(json_object_get(body, "content"), "text/csv",
-                        json_pack("{s{ss, ss}}", "schema", "type", "string", "description",
-                                  "A header, and one record a row."));
-    return body;
+    return json_pack("{sb, so}", "required", true, "content", content);
 }
 
 static void list_versions(json_t *operation, const struct table *table)
@@ -199,9 +195,10 @@ static void describe_operation(struct description *description, const struct rou
         list_versions(operation, table);
     }
     if (table && route->handle == handle_ingest && strcmp(route->method, "PUT") == 0) {
-        json_object_set_new(
-            operation, "requestBody",
-            json_pack("{sb, s{s{}}}", "required", true, "content", "application/octet-stream"));
+        json_object_set_new(operation, "requestBody",
+                            json_pack("{sb, s{s{s{ss, ss}}}}", "required", true, "content",
+                                      "application/octet-stream", "schema", "type", "string", "format",
+                                      "binary"));
     } else if (table && route->handle == handle_ingest && route->access != ACCESS_SIGNED) {
         struct error unusable;
         const struct table_version *current = table_version(table, NULL, &unusable);
