@@ -186,7 +186,8 @@ void envelope_walk_set_aside(struct envelope_walk *walk, struct slice record, st
 static enum walk_result end_envelope(struct envelope_walk *walk)
 {
     struct parser *parser = walk->parser;
-    const char *end = peek(parser).ptr;
+    struct token next = peek(parser);
+    const char *end = next.len ? next.ptr : parser->tokens.unread; /* the next line may start with a flaw */
     walk->place = OUTSIDE_ENVELOPE;
     if (walk->among_values.cause) {
         parser->flaw = walk->among_values;

@@ -207,6 +207,13 @@ def test_a_split_keeps_each_envelope_with_only_its_refused_records(serve):
     assert gateway.landed("meal")[-1] == {"id": 4, "event": "e", "batch": 1}
 
 
+def test_a_broken_line_is_no_part_of_the_envelope_before_it(serve):
+    gateway = serve(on_invalid="split")
+    post(gateway, '{"data": [{"id": 1}, 5]}\n"open\n{"data": {"id": 2}}', LINES, 207)
+    assert gateway.rejects("bad_records", "meal")[0][0] == b'{"data":[5]}\n"open\n'
+    assert gateway.landed("meal") == [{"id": 1}, {"id": 2}]
+
+
 def test_a_retry_follows_the_first_tries_pointer_and_headers(serve):
     gateway = serve(add=ADD)
     body, key = {"data": [GOOD], "items": [OTHER]}, {"Idempotency-Key": "k"}
