@@ -43,7 +43,7 @@ def files_under(folder):
     ("call", "cause"), [*WRITES_AND_SYNCS, ("open", errno.EMFILE), ("rename", errno.EIO)]
 )
 def test_a_file_that_failed_is_never_acknowledged_or_left_behind(new_gateway, call, cause):
-    gateway = meal_gateway(new_gateway)
+    gateway = meal_gateway(new_gateway, audit={"copy_every": "1h"})
     disk = FaultyDisk(gateway)
     assert gateway.start().acme.post("meal", {"id": 1}).status == 200
     before = files_under(gateway.folder / "landing")
