@@ -151,7 +151,9 @@ static char stated_delimiter(struct slice line)
     slice_take(&line, SLICE("\""));
     if (!slice_take(&line, SLICE("sep=")) && !slice_take(&line, SLICE("SEP=")))
         return 0;
-    return line.len && csv_may_delimit(line.ptr[0]) ? line.ptr[0] : 0;
+    if (!line.len || !csv_may_delimit(line.ptr[0]))
+        return 0;
+    return line.ptr[0];
 }
 
 bool csv_find_layout(struct slice head, const char *delimiters, struct csv_names *names, struct shape *shape,
