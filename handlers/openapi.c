@@ -127,18 +127,22 @@ static json_t *request_body(struct gateway *gateway, const struct table *table,
 {
     json_t *json = describe_json_body(table, version ? version->schema : NULL);
     bool has_envelope = table->body.envelope.records;
-    const char *const texts[][2] = {
-        {"application/x-ndjson", has_envelope ? "One envelope a line." : "One record a line."},
-        {"text/csv", "A header, and then one record a row."},
-        {"application/xml",
+    /* Schemathesis, for one, fails on an "example" of a type that it cannot write. */
+    const struct {
+        const char *type, *example_key, *description;
+    } texts[] = {
+        {"application/x-ndjson", "x-example", has_envelope ? "One envelope a line." : "One record a line."},
+        {"text/csv", "example", "A header, and then one record a row."},
+        {"application/xml", "example",
          has_envelope ? "An envelope, as in JSON." : "One record, or a root that wraps many."},
     };
     json_auto_t *examples = version ? example_bodies(gateway, table, version) : NULL;
     json_t *content = json_pack("{s{so}}", "application/json", "schema", json);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        json_object_set_new(content, texts[i][0],
+        json_object_set_new(content, texts[i].type,
                             json_pack("{s{ss, ss}, sO*}", "schema", "type", "string", "description",
-                                      texts[i][1], "example", json_object_get(examples, texts[i][0])));
+                                      texts[i].description, texts[i].example_key,
+                                      json_object_get(examples, texts[i].type)));
     return json_pack("{sb, so}", "required", true, "content", content);
 }
 

@@ -15,8 +15,8 @@ function headersFor(credential) {
 function keepDigits(spec) {
   for (const { post } of Object.values(spec.paths)) {
     const content = post?.requestBody?.content ?? {};
-    const example = content["application/x-ndjson"]?.example;
-    if (example) content["application/json"].example = example;
+    const example = content["application/x-ndjson"]?.["x-example"];
+    if (example) content["application/json"].example = content["application/x-ndjson"].example = example;
   }
 }
 

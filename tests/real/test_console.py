@@ -376,7 +376,7 @@ def test_an_erasure_is_counted_then_confirmed_and_entered_in_the_audit_trail(gat
     page.get_by_label("Actor").fill("admin")
     press(page, "Search")
     expect(page).to_have_url(re.compile(r"audit\?actor=admin&action=erasure$"))
-    expect(row(page, "erasure.run").first).to_contain_text(re.compile("admin.*Done"))
+    expect(row(page, "erasure.run").last).to_contain_text(re.compile("admin.*subjects: 1.*Started"))
     expect(page.get_by_role("row").filter(has_not_text="erasure.")).to_have_count(1)  # the heading
 
 
