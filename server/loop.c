@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <microhttpd.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
@@ -17,6 +19,7 @@ enum {
     SWEEP_MS = 100, /* how often deadlines are looked at */
     STREAM_SEND_BYTES = 64 << 10,
     MAX_CORKED_BYTES = 2048,
+    MAX_QUIET_TURNS = 4,
     MAX_LINGERING = 64,
     LINGER_MS = 30000,
     LAST_CALL_MS = 250,   /* once stopping, for requests that are already on the wire */
@@ -45,6 +48,7 @@ struct loop {
     int64_t linger_until_ms[WATCH_LINGERING + MAX_LINGERING];
     size_t watched_count;
     int64_t next_sweep_ms;
+    unsigned quiet_turns; /* in a row, in which no request moved on */
 };
 
 static _Thread_local const struct loop *current_loop;
@@ -168,8 +172,9 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *mhd, con
                                   const char *method, const char *version, const char *data,
                                   size_t *data_size, void **state)
 {
-    const struct loop *loop = context;
+    struct loop *loop = context;
     struct connection *connection = *state;
+    loop->quiet_turns = 0;
     if (connection) {
         struct slice piece = {data, *data_size};
         *data_size = 0;
@@ -181,6 +186,18 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *mhd, con
     return loop->events->begin(connection, &line) ? MHD_YES : MHD_NO;
 }
 
+static bool uncork(struct connection *connection)
+{
+    connection->is_corked = false;
+    if (gnutls_record_uncork(tls_session(connection), 0) < 0) {
+        shutdown(connection->fd, SHUT_RDWR);
+        return false;
+    }
+    /* The library leaves TCP_CORK on, and pushes its own writes out in this way too. */
+    setsockopt(connection->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    return true;
+}
+
 static void on_request_end(void *context, struct MHD_Connection *mhd, void **state,
                            enum MHD_RequestTerminationCode how)
 {
@@ -190,10 +207,7 @@ static void on_request_end(void *context, struct MHD_Connection *mhd, void **sta
     *state = NULL;
     if (!connection)
         return;
-    bool is_sent = !connection->is_corked || gnutls_record_uncork(tls_session(connection), 0) >= 0;
-    connection->is_corked = false;
-    if (!is_sent)
-        shutdown(connection->fd, SHUT_RDWR);
+    bool is_sent = !connection->is_corked || uncork(connection);
     loop->events->end(connection->exchange, is_sent && how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
 }
 
@@ -234,6 +248,7 @@ bool connection_read_head(struct connection *connection, struct request *request
 static ssize_t on_stream(void *context, uint64_t offset, char *into, size_t room)
 {
     const struct connection *connection = context;
+    connection->loop->quiet_turns = 0;
     ssize_t size = connection->loop->events->read_stream(connection->exchange, offset, into, room);
     return size < 0 ? MHD_CONTENT_READER_END_WITH_ERROR : size;
 }
@@ -340,6 +355,10 @@ static int time_to_wait_ms(const struct loop *loop)
     if (!has_timeout && LIST_EMPTY(&loop->connections) && loop->watched_count == WATCH_LINGERING &&
         !loop->stopping_since_ms)
         return -1;
+    /* The library asks for no wait for as long as a TLS handshake is open. Bytes that come still end the
+     * wait. */
+    if (!wanted && loop->site->tls && loop->quiet_turns > MAX_QUIET_TURNS)
+        return 1;
     return wanted < SWEEP_MS ? (int)wanted : SWEEP_MS;
 }
 
@@ -357,6 +376,7 @@ static void *run(void *context)
             read_mail(loop);
         if (now >= loop->next_sweep_ms)
             cut_off_slow_clients(loop, now);
+        loop->quiet_turns++;
         MHD_run(loop->daemon); /* last, because a resume by itself wakes nothing */
     }
     return NULL;
