@@ -61,6 +61,19 @@ def test_a_post_becomes_typed_rows_in_partitions(new_gateway, any_lake):
     assert [row["id"] for row in cat(gateway)] == [1, 2]
 
 
+def test_two_gateways_share_a_table_in_a_databricks_volume(new_gateway, new_store, lake):
+    volume = new_store("databricks")
+    sinks = {"landing": volume.settings | {"format": "delta", "buffer": lake.settings["buffer"]}}
+    gateways = [meal_gateway(new_gateway, sinks=sinks).start() for _ in range(2)]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda first: land(gateways[first], *range(first, 8, 2)), range(2)))
+    for gateway in gateways:
+        gateway.stop()
+    for key in volume.every_key():
+        lake.store.write(key, volume.read(key))
+    assert lake.ids() == list(range(8))
+
+
 def test_a_new_property_comes_with_its_data_and_a_retyped_one_is_refused(new_gateway, lake):
     gateway = lake.gateway(new_gateway).start()
     land(gateway, 1)

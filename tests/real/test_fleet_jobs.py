@@ -93,6 +93,8 @@ def test_each_bucket_lands_once_while_the_replica_at_work_is_killed(
 ):
     fleet = add_jobs(new_fleet(3, fleet=SHORT_LEASE), orders, schedule=EVERY_SECOND, parallel=1)
     with caught_in_mid_bucket(fleet, database) as caught:
+        replicas = json.loads(caught.run("fleet", "--json").stdout)["replicas"]
+        assert any("orders" in job for replica in replicas for job in replica["jobs"])
         caught.kill()
         assert spools(caught)
         if source_changes:  # so that the parts are cut elsewhere, and are fewer
