@@ -17,7 +17,9 @@ FIELD = b'"user_id":"'
 
 def one_file() -> bytes:
     """The workload, with its records dealt out to the people in turn. So everyone is in every file."""
-    sample = [re.sub(rb'"user_id":\s*("[^"]*"|\d+),?', b"", line) for line in harness.records(2000).splitlines()]
+    sample = [
+        re.sub(rb'"user_id":\s*("[^"]*"|\d+),?', b"", line) for line in harness.records(2000).splitlines()
+    ]
     count = FILE_MB * 10**6 * len(sample) // sum(map(len, sample))
     return b"".join(
         b'{%sperson-%d",%s\n' % (FIELD, n * 7919 % PEOPLE, sample[n % len(sample)][1:]) for n in range(count)
@@ -42,7 +44,9 @@ def measure(folder: Path, content: bytes, files: int, people: list[str]) -> floa
     table = land(folder, content, files)
     writing = time.monotonic() - began
     (folder / "people.txt").write_text("\n".join(people))
-    seconds, peak_mb = harness.run_measured([harness.BINARY, "erase", "--from-file", "people.txt", "--yes"], folder)
+    seconds, peak_mb = harness.run_measured(
+        [harness.BINARY, "erase", "--from-file", "people.txt", "--yes"], folder
+    )
     gone = set(people)
     rest = b"".join(line for line in content.splitlines(True) if json.loads(line)["user_id"] not in gone)
     paths = sorted(table.iterdir())
@@ -50,8 +54,9 @@ def measure(folder: Path, content: bytes, files: int, people: list[str]) -> floa
     assert [path.stat().st_size for path in paths] == [len(rest)] * files
     megabytes = files * len(content) / 1e6
     print(
-        f"{len(people):>5,} erased from {megabytes:,.0f} MB in {seconds:.1f} s: {megabytes / seconds:,.0f} MB/s,"
-        f" peak memory {peak_mb:.0f} MB (writing those files took {writing:.1f} s)"
+        f"{len(people):>5,} erased from {megabytes:,.0f} MB in {seconds:.1f} s:"
+        f" {megabytes / seconds:,.0f} MB/s, peak memory {peak_mb:.0f} MB"
+        f" (writing those files took {writing:.1f} s)"
     )
     return seconds
 

@@ -42,7 +42,7 @@ static struct slice plain_decimal(struct slice number, struct subject_room *room
     for (int64_t i = first; i < end; i++) {
         if (i == point)
             *out++ = '.';
-        *out++ = i >= 0 && i < count ? digits.ptr[i] : (char)'0';
+        *out++ = (char)(i >= 0 && i < count ? digits.ptr[i] : '0');
     }
     return (struct slice){room->text, (size_t)(out - room->text)};
 }
