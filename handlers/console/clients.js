@@ -62,7 +62,7 @@ function scheduleCard(clients) {
 }
 
 function rights({ admin, grants }) {
-  if (admin) return badge("plain", "Administrator");
+  if (admin) return el("span.row", badge("plain", "Administrator"));
   const list = Object.entries(grants).map(([name, what]) => badge("plain", `${name}: ${what.join(", ")}`));
   return list.length ? el("span.row.tight", list) : muted("None");
 }

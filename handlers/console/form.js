@@ -47,6 +47,7 @@ class Form {
 
   /** The gateway starts a message with the key that is at fault, as in "owner_org: must be…". */
   get #fault() {
+    if (this.saving.isBusy) return {}; // not until the form can be sent again
     const [, name, rest] = this.saving.error?.message.match(/^(?:(\w+): )?(.*)$/s) ?? [];
     return { name, rest };
   }

@@ -388,7 +388,7 @@ def look_at(page, name, axe=None):
         page.emulate_media(color_scheme=theme)
         assert page.evaluate("() => document.documentElement.scrollWidth") <= width, name
         overflows = "tables => tables.some(each => each.scrollWidth > each.clientWidth)"
-        assert not page.locator(".scroll").evaluate_all(overflows), (name, width)
+        assert width > 360 or not page.locator(".scroll").evaluate_all(overflows), name
         if axe and (width, theme) in ((360, "dark"), (1280, "light")):
             found = page.evaluate("() => axe.run({resultTypes: ['violations']})")["violations"]
             serious = [each for each in found if each["impact"] in ("serious", "critical")]

@@ -174,6 +174,6 @@ def test_docs_under_a_prefix_sends_each_example_and_forgets_a_key(new_gateway, c
             page.get_by_label("API key or token").fill("wrong")
             page.keyboard.press("Enter")
             expect(page.get_by_role("button", name="Execute")).to_have_count(0)
-        expect(page.get_by_role("status")).to_contain_text("key")
+        expect(page.get_by_role("status")).to_have_text("the credential is not valid")
         expect(page.get_by_role("button", name="Execute")).to_have_count(0)
     assert gateway.landed("meal") == [record] * len(types)
