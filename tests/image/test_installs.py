@@ -20,6 +20,9 @@ BASE = os.environ["LANDFALL_BASE_IMAGE"]
 CLONE = Path(os.environ["LANDFALL_CLONE"])
 AS_ROOT = ["sudo"] if os.geteuid() else []
 BUILDAH = [*AS_ROOT, "buildah", "--root", f"{STORAGE}/root", "--runroot", f"{STORAGE}/run"]
+# Long work gives way to the tests that CI runs meanwhile, and so may take a long time.
+NICE = "nice -n 19"
+pytestmark = pytest.mark.timeout(3600)
 RECORD = {"name": "hello", "at": "2026-03-01T08:15:00Z"}
 
 
@@ -51,14 +54,19 @@ class Container:
     def serving(self, *words):
         """`words` end where the address goes."""
         address = f"127.0.0.1:{free_port()}"
+        # Buildah answers a signal by killing its child, so the server is told by its own id.
+        command = self.command("sh", "-c", 'echo $$; exec "$@"', "sh", *words, address)
         with self.log_path.open("wb") as log:
-            process = subprocess.Popen(self.command(*words, address), stdin=subprocess.DEVNULL, stderr=log)
+            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log)
+        with process.stdout:
+            server = int(process.stdout.readline())
         try:
             wait_for(lambda: process.poll() is not None or b'"listening"' in self.log_path.read_bytes())
             assert process.poll() is None, self.log_path.read_text()
             yield f"http://{address}"
         finally:
-            process.terminate()
+            if process.poll() is None:
+                self.sh(f"kill {server}")
             code = process.wait(90)
         assert code == 0, self.log_path.read_text()
 
@@ -115,8 +123,9 @@ def test_the_image_writes_every_format(new_container, tmp_path):
         "delta": {"format": "delta"},
     }
     sinks = {name: {"type": "local", "path": f"lake/{name}"} | sink for name, sink in sinks.items()}
+    settings = {"sinks": sinks, "quarantine": "plain", "defaults": {"sinks": list(sinks)}}
     container = new_container("localhost/landfall")
-    container.sh("cat >landfall.json", json.dumps({"sinks": sinks, "defaults": {"sinks": list(sinks)}}))
+    container.sh("cat >landfall.json", json.dumps(settings))
     key = container.sh("landfall key add acme --grant event")
     with container.serving_by_default() as url:
         post(url, key)
@@ -195,7 +204,7 @@ def test_the_package_lands_a_record_on_a_new_machine_and_a_purge_keeps_it(new_co
 
     machine = new_container(BASE)
     output([*BUILDAH, "copy", machine.name, tmp_path / "landfall.deb", "/tmp/"])
-    machine.sh("apt-get update; apt-get install -y --no-install-recommends /tmp/landfall.deb")
+    machine.sh(f"apt-get update; {NICE} apt-get install -y --no-install-recommends /tmp/landfall.deb")
     machine.sh("grep -x 'ExecStart=/usr/bin/landfall serve' /lib/systemd/system/landfall.service")
     lands_a_record(machine, "/var/lib/landfall", "landfall")
     has_completions(machine, "vendor-completions")
@@ -206,11 +215,11 @@ def test_the_package_lands_a_record_on_a_new_machine_and_a_purge_keeps_it(new_co
 
 def test_the_unit_tests_pass_with_the_images_compiler_and_libraries(new_container):
     container = new_container("localhost/landfall-build")
-    container.sh("apt-get update; apt-get install -y --no-install-recommends libcmocka-dev")
+    container.sh(f"apt-get update; {NICE} apt-get install -y --no-install-recommends libcmocka-dev")
     data = Path(os.environ.get("LANDFALL_TEST_DATA", ROOT.parent / "shared/data")).resolve()
     if data.is_dir():
         container.options += ["--volume", f"{data}:/data:ro", "--env", "LANDFALL_TEST_DATA=/data"]
     if os.environ.get("CI"):
         container.options += ["--env", "CI=true"]
     container.sh("meson configure build -Dtests=enabled")
-    container.sh("meson test -C build --print-errorlogs --timeout-multiplier 10")
+    container.sh(f"{NICE} meson test -C build --print-errorlogs --timeout-multiplier 10")
