@@ -7,7 +7,12 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "lib/base/map.h"
+#include "lib/base/thread.h"
+
 #define REPLACEMENT ".replace-"
+
+enum { MAX_LASTING_FOLDERS = 4096 };
 
 static bool fail_to_read(const char *path, struct error *err)
 {
@@ -84,18 +89,64 @@ bool folder_sync(const char *path, struct error *err)
     return (fd >= 0 && fsync(fd) == 0) || fail(err, ERROR_UNAVAILABLE, "cannot sync folder %s: %m", path);
 }
 
+/* The folders that this process knows to outlast a power cut. */
+static struct {
+    pthread_mutex_t mutex;
+    struct map paths;
+    struct arena arena;
+    size_t noted;
+} lasting;
+
+static bool is_lasting(const char *path)
+{
+    LOCKED(&lasting.mutex);
+    return map_get(&lasting.paths, slice_of(path));
+}
+
+static void set_lasting(const char *path, bool lasts)
+{
+    LOCKED(&lasting.mutex);
+    if (!lasts) {
+        map_remove(&lasting.paths, slice_of(path));
+        return;
+    }
+    if (++lasting.noted % MAX_LASTING_FOLDERS == 0) {
+        map_release(&lasting.paths);
+        arena_release(&lasting.arena);
+    }
+    map_put(&lasting.paths, slice_of(arena_text(&lasting.arena, slice_of(path))), &lasting);
+}
+
+/* False where neither this process nor one like it can have made the folder. */
+static bool may_be_ours(const struct stat *folder, const char *parent)
+{
+    struct stat status;
+    return stat(parent, &status) == 0 && status.st_dev == folder->st_dev && access(parent, R_OK | W_OK) == 0;
+}
+
+/* That a folder exists does not show that it would outlast a power cut: whoever made it may not have synced
+ * its parent yet, or have been killed first. So the first use of each syncs the whole chain. */
 bool folder_make(const char *path, struct error *err)
 {
     struct stat status;
-    if (stat(path, &status) == 0)
-        return S_ISDIR(status.st_mode) || fail(err, ERROR_UNAVAILABLE, "%s is not a folder", path);
+    bool exists = stat(path, &status) == 0;
+    if (exists && !S_ISDIR(status.st_mode))
+        return fail(err, ERROR_UNAVAILABLE, "%s is not a folder", path);
+    if (exists && is_lasting(path))
+        return true;
     SCOPED(arena_release) struct arena arena = {0};
     const char *parent = path_parent(&arena, path);
-    if (strcmp(parent, path) != 0 && !folder_make(parent, err))
+    bool has_parent = strcmp(parent, path) != 0 && (!exists || may_be_ours(&status, parent));
+    if (!exists)
+        set_lasting(path, false);
+    if (has_parent && !folder_make(parent, err))
         return false;
-    if (mkdir(path, 0777) < 0 && errno != EEXIST)
+    if (!exists && mkdir(path, 0777) < 0 && errno != EEXIST)
         return fail(err, ERROR_UNAVAILABLE, "cannot make folder %s: %m", path);
-    return folder_sync(parent, err);
+    if (has_parent && !folder_sync(parent, err))
+        return false;
+    set_lasting(path, true);
+    return true;
 }
 
 static int is_visible(const struct dirent *entry)

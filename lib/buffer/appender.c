@@ -131,7 +131,10 @@ void appender_close(struct appender *appender)
     struct error left_to_the_drain;
     if (appender->fd >= 0 && appender->segment.size)
         keep_in_place(appender, appender->segment.size, &left_to_the_drain);
+    bool has_seal = appender->seal.fd >= 0;
     seal_close(&appender->seal, appender->segment.size, true);
+    if (has_seal) /* for its name, as a stop may follow */
+        folder_sync(appender->folder, &left_to_the_drain);
     appender->was_restored = false;
     fd_release(&appender->fd);
     appender->fd = -1;

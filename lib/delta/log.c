@@ -6,6 +6,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/thread.h"
 #include "lib/delta/checkpoint.h"
+#include "lib/store/local.h"
 
 enum { VERSION_DIGITS = 20, PART_DIGITS = 10, LOAD_TRIES = 3 };
 
@@ -186,6 +187,15 @@ static bool read_last_commit(const struct delta_log *log, int64_t version, struc
     return true;
 }
 
+/* A buffer drops its records, and an erasure its files, on the strength of a commit that it has read. */
+static bool sync_new_commits(const struct delta_log *log, const struct snapshot *snapshot, int64_t known,
+                             struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    return snapshot->version == known ||
+           store_sync_found(log->store, delta_log_commit_key(log, snapshot->version, &arena), err);
+}
+
 bool delta_log_refresh(const struct delta_log *log, struct snapshot *snapshot, struct error *err)
 {
     int64_t version = snapshot->version;
@@ -193,7 +203,8 @@ bool delta_log_refresh(const struct delta_log *log, struct snapshot *snapshot, s
     bool stands = snapshot->missed_renaming = false;
     if ((version < 0 ||
          (read_onwards(log, snapshot, err) && read_last_commit(log, version, last, &stands, err))) &&
-        ((stands && !snapshot->missed_renaming) || load_by_listing(log, snapshot, err)))
+        ((stands && !snapshot->missed_renaming) || load_by_listing(log, snapshot, err)) &&
+        sync_new_commits(log, snapshot, version, err))
         return true;
     snapshot_release(snapshot);
     if (err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE || err->kind == ERROR_NOT_FOUND)

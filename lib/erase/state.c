@@ -13,6 +13,7 @@
 #include "lib/pull/pull.h"
 #include "lib/quarantine/index.h"
 #include "lib/sink/delta.h"
+#include "lib/store/local.h"
 
 enum { WINDOW_BYTES = 8 << 20, OVERLAP_BYTES = 16 * SUBJECT_MAX_BYTES };
 
@@ -174,6 +175,18 @@ static void rebuild(struct job *job, const struct db_file *file)
         job_failed(job, (struct place){NULL, "state", file->name}, &err);
 }
 
+/* The whole disk, since a power cut would also bring back what was deleted in passing: drafts, spools and
+ * the folders of partitions. */
+static void sync_disk(struct job *job, const char *folder)
+{
+    struct error err;
+    SCOPED(fd_release) int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 ? errno == ENOENT || errno == ENOTDIR : syncfs(fd) == 0)
+        return;
+    error_set(&err, ERROR_UNAVAILABLE, "cannot sync %s: %m", folder);
+    job_failed(job, (struct place){NULL, "leftovers", folder}, &err);
+}
+
 void erase_state(struct job *job)
 {
     struct error err;
@@ -188,4 +201,10 @@ void erase_state(struct job *job)
     for (size_t i = 0; i < COUNT_OF(message_columns); i++)
         if (i == 0 || message_columns[i].file != message_columns[i - 1].file)
             rebuild(job, message_columns[i].file);
+    sync_disk(job, job->gateway->settings->state);
+    for (size_t i = 0; i < job->gateway->sink_count; i++) {
+        const struct store *store = job->gateway->sinks[i]->store;
+        if (store && store->driver == &local_driver)
+            sync_disk(job, store->location);
+    }
 }

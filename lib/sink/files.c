@@ -6,6 +6,7 @@
 #include "lib/base/pool.h"
 #include "lib/sink/delta.h"
 #include "lib/sink/layout.h"
+#include "lib/store/local.h"
 
 enum { MAX_QUEUED = 16384, MAX_IN_GROUP = 256, MAX_GROUP_BYTES = 1 << 20 };
 
@@ -167,7 +168,8 @@ static bool make_file(struct sink *sink, struct job *job)
         return false;
     }
     if (!parcel->replace && is_there(sink->store, job->twin_key)) {
-        job->file.result = PUT_EXISTED;
+        bool lasts = store_sync_found(sink->store, job->twin_key, &job->file.error);
+        job->file.result = lasts ? PUT_EXISTED : PUT_FAILED;
         return false;
     }
     if (parcel->zone != ZONE_INCOMING || !sink_is_typed(sink))

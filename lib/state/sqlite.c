@@ -28,7 +28,7 @@ static struct metric replaced_metric = {"landfall_state_files_replaced_total",
 struct known_file {
     struct known_file *next;
     struct db_file file;
-    _Atomic bool is_damaged;
+    _Atomic bool is_damaged, is_journal_synced;
     char path[]; /* as SQLite spells it */
 };
 
@@ -152,6 +152,27 @@ static struct db *open_path(const char *path, int flags, struct error *err)
     return NULL;
 }
 
+/* Not SQLITE_OPEN_READONLY, under which nothing can be read until another connection has rolled back the
+ * commit that a crash cut short. A file that may not be written is still opened. */
+static struct db *open_to_read(const char *path, struct error *err)
+{
+    struct db *db = open_path(path, SQLITE_OPEN_READWRITE, err);
+    if (db && !run_script(db, "PRAGMA query_only = ON", err))
+        db_release(&db);
+    return db;
+}
+
+/* A process that was killed at the end of a commit leaves one that can be read, and that a power cut would
+ * still roll back. */
+static void sync_journal(struct known_file *known)
+{
+    if (known->is_journal_synced)
+        return;
+    SCOPED(heap_release) char *path = must_printf("%s-journal", known->path);
+    SCOPED(fd_release) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    known->is_journal_synced = fd < 0 || fdatasync(fd) == 0;
+}
+
 static struct db *open_migrated(const char *path, const struct db_file *file, struct known_file **known,
                                 struct error *err)
 {
@@ -159,6 +180,7 @@ static struct db *open_migrated(const char *path, const struct db_file *file, st
     if (!db)
         return NULL;
     *known = find_known(db, file);
+    sync_journal(*known);
     if (run_script(db, connection_settings, err) && migrate(db, file, err))
         return db;
     db_release(&db);
@@ -168,7 +190,7 @@ static struct db *open_migrated(const char *path, const struct db_file *file, st
 /* Reads it all. A disk that fails or a lock that is held proves nothing, and so is not damage. */
 static bool is_damaged(const char *path)
 {
-    SCOPED(db_release) struct db *db = open_path(path, SQLITE_OPEN_READONLY, &(struct error){0});
+    SCOPED(db_release) struct db *db = open_to_read(path, &(struct error){0});
     if (!db)
         return false;
     SCOPED(db_rows_release) struct db_rows rows = db_query(db, "PRAGMA integrity_check(1)", NULL);
@@ -202,7 +224,7 @@ static int64_t salvage_table(struct db *from, struct db *to, const char *table)
 static int64_t salvage(const char *path, struct db *to)
 {
     struct error ignored;
-    SCOPED(db_release) struct db *from = open_path(path, SQLITE_OPEN_READONLY, &ignored);
+    SCOPED(db_release) struct db *from = open_to_read(path, &ignored);
     /* With this, SQLite reads on in a file that is shorter than its header says. */
     if (!from || !run_script(from, "PRAGMA writable_schema = ON", &ignored) || !db_begin(to, &ignored))
         return 0;
@@ -262,7 +284,7 @@ struct db *db_connect(const char *folder, const struct db_file *file, struct err
 struct db *db_open_read_only(const char *folder, const struct db_file *file)
 {
     SCOPED(heap_release) char *path = must_printf("%s/%s.db", folder, file->name);
-    return open_path(path, SQLITE_OPEN_READONLY, &(struct error){0});
+    return open_to_read(path, &(struct error){0});
 }
 
 struct db *db_open_copy(const char *folder, const struct db_file *file)
@@ -289,7 +311,7 @@ void db_examine(const char *folder, const struct db_file *file, bool reads_it_al
     SCOPED(heap_release) char *path = must_printf("%s/%s.db", folder, file->name);
     struct error err;
     int64_t version;
-    SCOPED(db_release) struct db *db = open_path(path, SQLITE_OPEN_READONLY, &err);
+    SCOPED(db_release) struct db *db = open_to_read(path, &err);
     if (db && !read_version(db, db_newest_version(file), &version, &err) && err.kind == ERROR_CONFIG) {
         report_error(reporter, "%s", err.message);
     } else if (reads_it_all && is_damaged(path)) {

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -60,8 +61,6 @@ static struct store *local_open(const void *config, const struct option_scope *s
 static void local_close(struct store *store)
 {
     struct local_store *local = (struct local_store *)store;
-    map_release(&local->lasting_folders);
-    arena_release(&local->folder_names);
     free(local->mount_point);
     free(local);
 }
@@ -136,11 +135,23 @@ static bool local_stat(struct store *store, const char *key, struct store_entry 
     return check_plain(&status, err);
 }
 
+/* Synced, as in a cloud: callers delete in an order that is safe to interrupt, and then report it done. */
 static bool local_remove(struct store *store, const char *key, struct error *err)
 {
     SCOPED(heap_release) char *path = path_of(store, key);
-    return unlink(path) == 0 || is_absent(errno) ||
-           fail(err, ERROR_UNAVAILABLE, "cannot delete %s: %m", path);
+    if (unlink(path) < 0)
+        return is_absent(errno) || fail(err, ERROR_UNAVAILABLE, "cannot delete %s: %m", path);
+    const char *folder = dirname(path);
+    return folder_sync(folder, err) || access(folder, F_OK) < 0; /* another thread may have pruned it */
+}
+
+bool store_sync_found(struct store *store, const char *key, struct error *err)
+{
+    if (store->driver != &local_driver)
+        return true;
+    SCOPED(heap_release) char *path = path_of(store, key);
+    const char *folder = dirname(path);
+    return access(folder, W_OK) < 0 || folder_sync(folder, err); /* a read-only mount may refuse a sync */
 }
 
 void store_prune_folders(struct store *store, const char *key, const char *top)

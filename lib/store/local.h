@@ -1,7 +1,6 @@
 /* What the two halves of the local store share: local.c reads, and local_put.c writes. */
 #pragma once
 
-#include "lib/base/map.h"
 #include "lib/store/store.h"
 
 /* Where files are written before they get their names. Spark skips a folder that starts with an underscore.
@@ -12,10 +11,6 @@ struct local_store {
     struct store store;
     const char *root;
     char *mount_point; /* of the volume that held the root at the start; NULL for "/" */
-
-    pthread_mutex_t mutex;      /* for the two below */
-    struct map lasting_folders; /* those known to survive a power cut */
-    struct arena folder_names;
 
     _Atomic int64_t next_sweep_ms;
     _Atomic int64_t lone_sync_us;        /* what syncing one file has lately cost */
@@ -32,3 +27,7 @@ extern const struct store_driver local_driver;
 /* After store_remove(): removes the key's folders below `top` that are now empty, as a cloud would. Any store
  * may be given. */
 void store_prune_folders(struct store *store, const char *key, const char *top);
+
+/* Before relying on a file that was found and not put: on a disk, its writer may have been killed before its
+ * name was durable. Any store may be given. */
+bool store_sync_found(struct store *store, const char *key, struct error *err);

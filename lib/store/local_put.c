@@ -10,6 +10,7 @@
 #include <sys/utsname.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/map.h"
 #include "lib/base/trouble.h"
 #include "lib/base/uuid.h"
 #include "lib/store/local.h"
@@ -17,7 +18,7 @@
 /* Another process may share the folder, so only a file that nobody has written to for a while is stale. */
 #define STALE_AFTER_MS (10 * MINUTE_MS)
 
-enum { MIN_TO_SHARE_A_SYNC = 3, LARGE_FILE_BYTES = 256 << 10, MAX_REMEMBERED_FOLDERS = 4096 };
+enum { MIN_TO_SHARE_A_SYNC = 3, LARGE_FILE_BYTES = 256 << 10 };
 
 struct staged {
     struct put *put;
@@ -148,33 +149,6 @@ static void sync_together(struct group *group)
         group->local->shared_sync_from_us = end + 4 * excess;
 }
 
-/* That a folder exists does not show that it would outlast a power cut: whoever made it may not have synced
- * its parent yet. So the first use of each syncs the whole chain. */
-static bool make_lasting_folder(struct group *group, const char *folder, bool again, struct error *err)
-{
-    struct local_store *local = group->local;
-    {
-        LOCKED(&local->mutex);
-        if (!again && map_get(&local->lasting_folders, slice_of(folder)))
-            return true;
-    }
-    if (!folder_make(folder, err))
-        return false;
-    for (const char *at = folder; strlen(at) > strlen(local->root);) {
-        at = path_parent(&group->arena, at);
-        if (!folder_sync(at, err))
-            return false;
-    }
-    LOCKED(&local->mutex);
-    if (local->lasting_folders.count >= MAX_REMEMBERED_FOLDERS) {
-        map_release(&local->lasting_folders);
-        arena_release(&local->folder_names);
-    }
-    if (!map_get(&local->lasting_folders, slice_of(folder)))
-        map_put(&local->lasting_folders, slice_of(arena_text(&local->folder_names, slice_of(folder))), local);
-    return true;
-}
-
 static int move(const struct group *group, const struct staged *file)
 {
     const char *name = file->name.text;
@@ -205,7 +179,7 @@ static void refuse_file_system(struct staged *file)
 static void place(struct group *group, struct staged *file)
 {
     for (bool again = false;; again = true) {
-        if (!make_lasting_folder(group, file->folder, again, &file->put->error)) {
+        if (!folder_make(file->folder, &file->put->error)) {
             file->failed = true;
             return;
         }
