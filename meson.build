@@ -75,8 +75,10 @@ if cmocka.found()
     test(name, executable(name, f'tests/unit/@name@.c', dependencies: [core, cmocka]), timeout: 300)
   endforeach
   executable('store_tool', 'tests/unit/store_tool.c', dependencies: core)
-  # The tests build their own copy, with no sanitizer. This one is for clang-tidy.
-  shared_module('faults', 'tests/support/faults.c', build_by_default: false)
+  # The tests build their own copies, with no sanitizer. These are for clang-tidy.
+  foreach name : ['faults', 'recorder']
+    shared_module(name, f'tests/support/@name@.c', build_by_default: false)
+  endforeach
 endif
 
 if get_option('fuzzers')

@@ -1,8 +1,8 @@
 """Gateways with a disk buffer, and a disk that goes wrong on demand."""
 
 import atexit
-import functools
 import errno
+import functools
 import os
 import shutil
 import subprocess
@@ -60,10 +60,11 @@ class Outage:
 
 
 @functools.cache
-def fault_library():
-    library = Path(tempfile.mkdtemp(prefix="landfall-faults-"), "faults.so")
+def preloadable(name):
+    """Compiles a C file of this folder."""
+    source = Path(__file__).with_name(name)
+    library = Path(tempfile.mkdtemp(prefix="landfall-preload-"), name).with_suffix(".so")
     atexit.register(shutil.rmtree, library.parent)
-    source = Path(__file__).with_name("faults.c")
     compiler = os.environ.get("CC", "cc").split()
     subprocess.run([*compiler, "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
     return library
@@ -79,7 +80,7 @@ class FaultyDisk:
         self.gateway = gateway
         self.rules = gateway.folder / "faults"
         self.mark = gateway.folder / "faults.struck"
-        gateway.env |= {"LD_PRELOAD": str(fault_library()), "DISK_FAULTS": str(self.rules)}
+        gateway.env |= {"LD_PRELOAD": str(preloadable("faults.c")), "DISK_FAULTS": str(self.rules)}
         add_sanitizer_option(gateway, "verify_asan_link_order=0")
 
     def on(self, call, path, action):
