@@ -9,7 +9,7 @@ static struct slice key_of_step(struct slice step, struct arena *arena)
 {
     char *key = arena_text(arena, step), *end = key;
     for (const char *c = key; *c; c++)
-        *end++ = *c != '~' ? *c : *++c == '1' ? '/' : '~';
+        *end++ = (char)(*c != '~' ? *c : *++c == '1' ? '/' : '~');
     return (struct slice){key, (size_t)(end - key)};
 }
 

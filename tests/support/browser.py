@@ -1,4 +1,6 @@
-"""Drives the console in Debian's Chromium. Name it in `pytest_plugins`."""
+"""Drives the console in Debian's Chromium. Name it in `pytest_plugins`.
+
+PYTEST_DONT_REWRITE: tests import its helpers before pytest has loaded it."""
 
 import contextlib
 import re
