@@ -7,7 +7,7 @@
 
 #include "lib/base/digest.h"
 
-enum { WINDOW_BYTES = 128 << 10, BLOCK_BYTES = 4096 };
+enum { WINDOW_BYTES = 128 << 10, BLOCK_BYTES = 4096, SECTOR_BYTES = 512 };
 
 static bool fail_to_read(const struct scanner *scanner, struct error *err)
 {
@@ -175,27 +175,34 @@ static bool skip_to_marker(struct scanner *scanner, struct find *find, struct er
     return true;
 }
 
-/* After a power cut, some file systems show zeros for blocks that they had not yet written. */
-static bool is_blank(struct scanner *scanner, struct extent extent, bool *blank, struct error *err)
+/* After a power cut, some file systems show zeros for the sectors that they had not yet written. */
+static bool find_blanks(struct scanner *scanner, struct find *gap, bool *has_blank_sector, struct error *err)
 {
-    *blank = true;
-    for (struct slice piece = {0}; *blank && extent.start < extent.end; extent.start += piece.len) {
-        if (!view(scanner, extent, &piece, err))
+    gap->is_blank = true;
+    for (struct extent part = {gap->extent.start}; part.start < gap->extent.end; part.start = part.end) {
+        part.end = MIN(part.start - part.start % SECTOR_BYTES + SECTOR_BYTES, gap->extent.end);
+        struct slice piece = {0};
+        if (!view(scanner, part, &piece, err))
             return false;
+        bool is_blank = true;
         for (size_t i = 0; i < piece.len; i++)
-            *blank &= piece.ptr[i] == '\0';
+            is_blank &= piece.ptr[i] == '\0';
+        gap->is_blank &= is_blank;
+        *has_blank_sector |= is_blank;
     }
     return true;
 }
 
+/* A gap that entries follow may be a torn write too. But it may be the loss of one that was acknowledged. */
 static bool measure_gap(struct scanner *scanner, struct find *find, struct error *err)
 {
-    if (!skip_to_marker(scanner, find, err) || !is_blank(scanner, find->extent, &find->is_blank, err))
+    bool has_blank_sector = false;
+    if (!skip_to_marker(scanner, find, err) || !find_blanks(scanner, find, &has_blank_sector, err))
         return false;
     bool may_be_torn = find->extent.end == scanner->segment.size && !scanner->met_bad_block &&
                        find->extent.start >= scanner->segment.acknowledged;
     find->kind =
-        may_be_torn && (find->is_blank || find->kind == FOUND_TORN_TAIL) ? FOUND_TORN_TAIL : FOUND_DAMAGE;
+        may_be_torn && (has_blank_sector || find->kind == FOUND_TORN_TAIL) ? FOUND_TORN_TAIL : FOUND_DAMAGE;
     return true;
 }
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from support.disk import PATIENT, local_sink, segments
 from support.erasure import HER, PERSON, awaited, files_under
 from support.gateway import BINARY, Gateway, Reply, environment, wait_for
-from support.power import ON_THE_DISK, Recorder
+from support.power import ON_THE_DISK, TEAR, Recorder
 
 BRISK = {"flush_seconds": "20ms", "file_bytes": "4KiB"}
 TOO_RICH = 6000  # kcal
@@ -35,6 +35,12 @@ class Request:
     @property
     def is_valid(self):
         return all(record["kcal"] < TOO_RICH for record in self.records)
+
+
+def has_several_entries(change):
+    """Of a buffer's log. A hole with an entry after it cannot be told from damage, so it is reported."""
+    is_append = change.kind == "write" and change.node.path.endswith(".log")
+    return is_append and change.content.count(change.content[:12]) > 1
 
 
 class Story:
@@ -191,6 +197,8 @@ class Story:
         lost = {record["id"] for record in self.due()} - set(copies)
         assert not lost, f"lost: {lost}"
         alarms = [event for event in self.gateway.events() if event["level"] == "error"]
+        if any(fate == TEAR and has_several_entries(change) for change, fate in self.cut.fates.items()):
+            alarms = [event for event in alarms if event["event"] != "buffer_damaged"]
         assert not alarms, f"a power cut passes for damage: {alarms}"
 
 

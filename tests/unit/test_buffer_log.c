@@ -101,6 +101,19 @@ static void a_cut_at_any_byte_is_a_torn_tail(void **state)
         assert_finds((struct slice){log.ptr, size}, "ET");
 }
 
+static void a_blank_sector_is_a_torn_tail_only_in_the_last_entry(void **state)
+{
+    (void)state;
+    SCOPED(buf_release) struct buf body = {0};
+    SCOPED(buf_release) struct buf log = {0};
+    buf_printf(&body, "%2000s\n", "{}");
+    add_meal(&log, buf_slice(&body));
+    memset(log.ptr + 512, 0, 512);
+    assert_finds(buf_slice(&log), "T");
+    add_meal(&log, SLICE("{}\n"));
+    assert_finds(buf_slice(&log), "DE");
+}
+
 static void a_flip_of_any_byte_is_damage_to_that_entry_alone(void **state)
 {
     (void)state;
@@ -144,6 +157,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_label_comes_back),
         cmocka_unit_test(a_cut_at_any_byte_is_a_torn_tail),
+        cmocka_unit_test(a_blank_sector_is_a_torn_tail_only_in_the_last_entry),
         cmocka_unit_test(a_flip_of_any_byte_is_damage_to_that_entry_alone),
         cmocka_unit_test(the_next_entry_is_found_wherever_a_window_ends),
         cmocka_unit_test(a_body_cannot_pose_as_an_entry),
