@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,13 +28,23 @@ REMEMBER = """
     ANALYZE {schema}.keys"""
 
 
-@dataclass
 class Database:
-    server: harness.Server
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.port = folder, harness.free_port()
+        self.url = f"postgresql://landfall:landfall-test@127.0.0.1:{self.port}/postgres"
+        self.running = ExitStack()
 
-    @property
-    def url(self) -> str:
-        return f"postgresql://landfall:landfall-test@127.0.0.1:{self.server.port}/postgres"
+    def start(self) -> None:
+        command: list[str | Path] = [POSTGRES, "run", self.folder, str(self.port)]
+        self.server = self.running.enter_context(
+            harness.running(command, self.folder, self.port, {"POSTGRES_FSYNC": "on"})
+        )
+        ready = ["pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]
+        harness.wait_for(lambda: subprocess.call(ready) == 0, "PostgreSQL")
+
+    def stop(self, how: signal.Signals = signal.SIGINT) -> None:
+        with self.running:
+            self.server.process.send_signal(how)
 
     def run(self, sql: str) -> None:
         subprocess.run(["psql", "-Xq", self.url, "-c", sql, "-c", "CHECKPOINT"], check=True)
@@ -45,15 +55,14 @@ def postgres() -> Iterator[Database]:
     subprocess.run([POSTGRES, "install"], check=True)
     # On a disk, and where the server's own user can reach it.
     with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="landfall-bench-") as name:
-        folder, port = Path(name), harness.free_port()
-        folder.chmod(0o755)
-        with harness.running(
-            [POSTGRES, "run", folder, str(port)], folder, port, {"POSTGRES_FSYNC": "on"}
-        ) as server:
-            ready = ["pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
-            harness.wait_for(lambda: subprocess.call(ready) == 0, "PostgreSQL")
-            yield Database(server)
-            server.process.send_signal(signal.SIGINT)
+        Path(name).chmod(0o755)
+        database = Database(Path(name))
+        with database.running:
+            database.start()
+            try:
+                yield database
+            finally:
+                database.stop()
 
 
 @dataclass
