@@ -4,6 +4,7 @@
 #include "handlers/problem.h"
 #include "lib/config/document.h"
 #include "lib/decode/unpack.h"
+#include "lib/ingest/batch.h"
 #include "lib/ingest/preview.h"
 #include "lib/sender/sender.h"
 
@@ -59,20 +60,15 @@ static json_t *describe_refusal(const struct ingest *ingest)
                      result->verdict == INGEST_UNREADABLE ? NULL : violations_to_json(&result->violations));
 }
 
-static bool is_withheld(const struct ingest_result *result)
-{
-    return result->verdict == INGEST_UNREADABLE && result->blocked;
-}
-
 static bool reply_refused(struct request *request, const struct ingest *ingest, enum problem problem)
 {
     const struct ingest_result *result = &ingest->result;
     const char *detail = result->error.message;
     if (!result->kept && !ingest->dry_run)
         detail = arena_printf(&request->arena, "%s; the body was not kept, because %s", detail,
-                              is_withheld(result) ? "it names a subject who is blocked"
-                              : result->over_cap  ? "this client has filled its share of the quarantine"
-                                                  : "the quarantine is unavailable");
+                              ingest_is_withheld(result) ? "it names a subject who is blocked"
+                              : result->over_cap ? "this client has filled its share of the quarantine"
+                                                 : "the quarantine is unavailable");
     return reply_problem(request, problem, detail, describe_refusal(ingest));
 }
 
@@ -82,10 +78,10 @@ static void account(struct request *request, const struct upload *upload)
     request->id = ingest->origin.id; /* a retry goes by its first try's id */
     request->accepted = ingest->result.accepted;
     request->rejected = ingest->result.rejected;
-    if (upload->quota_taken > ingest->result.accepted)
-        guard_return_quota(ingest->gateway->guard, &request->caller,
-                           upload->quota_taken - ingest->result.accepted);
-    if (!ingest->result.repeated && !ingest->result.key_reused)
+    size_t used = ingest->result.events ? ingest->result.newly_accepted : ingest->result.accepted;
+    if (upload->quota_taken > used)
+        guard_return_quota(ingest->gateway->guard, &request->caller, upload->quota_taken - used);
+    if (!ingest->result.events && !ingest->result.repeated && !ingest->result.key_reused)
         ingest_report(ingest, VIA_UPLOAD);
 }
 
@@ -98,24 +94,35 @@ static void point_to_receipt(struct request *request, const struct ingest *inges
     reply_header(request, "Location", path);
 }
 
+static json_t *list_deliveries(const struct ingest_result *result)
+{
+    json_t *ids = json_array();
+    for (size_t i = 0; i < result->event_count; i++)
+        json_array_append_new(ids, json_string(result->events[i].text));
+    return ids;
+}
+
 /* A sender cannot mend what was refused, so once that is kept there is nothing more for it to do. */
 static bool answer_sender(struct request *request, const struct ingest *ingest)
 {
     const struct ingest_result *result = &ingest->result;
     bool has_rejects = result->verdict != INGEST_STORED && result->verdict != INGEST_BUFFERED;
-    if (has_rejects && !result->kept && !is_withheld(result) && !ingest->dry_run)
+    if (has_rejects && !result->kept && !ingest_is_withheld(result) && !ingest->dry_run)
         return reply_refused(request, ingest, PROBLEM_UNAVAILABLE);
-    if (result->verdict == INGEST_BUFFERED)
+    if (result->verdict == INGEST_BUFFERED && !result->events)
         point_to_receipt(request, ingest);
     if (has_rejects)
         request->cause = result->verdict == INGEST_UNREADABLE ? "unreadable-body" : "invalid-records";
     if (ingest->sender->word_reply)
         return reply_json(request, 200, ingest->sender->word_reply(request->headers, NULL));
-    if (!has_rejects)
+    if (!has_rejects && !result->events)
         return reply_accepted(request, ingest, 200);
     json_t *body = describe_refusal(ingest);
     json_object_set_new(body, "id", json_string(ingest->origin.id.text));
-    json_object_set_new(body, "detail", document_text(result->error.message));
+    if (has_rejects)
+        json_object_set_new(body, "detail", document_text(result->error.message));
+    if (result->events)
+        json_object_set_new(body, "deliveries", list_deliveries(result));
     return reply_json(request, 200, body);
 }
 
@@ -248,6 +255,7 @@ bool handle_ingest(struct request *request, struct error *err)
     ingest->content_type = package.content_type;
     ingest->content_encoding = package.content_encoding;
     ingest->sender = sender;
+    ingest->spread = ingest->dry_run ? NULL : batch_start;
     ingest->headers = request->headers;
     ingest->arena = &request->arena;
     ingest->key = ingest->dry_run ? SLICE("") : key;

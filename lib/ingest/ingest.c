@@ -223,6 +223,12 @@ static enum stage decode(struct run *run)
     run->is_unreadable = !validation_decode(&run->validation, &ingest->result.error);
     if (run->is_unreadable && ingest->result.error.kind != ERROR_INVALID)
         return REPLY;
+    const struct buf *events = &run->validation.events;
+    if (events->len && ingest->spread) {
+        ingest->spread(ingest, run->validation.received, (const struct sent_event *)(void *)events->ptr,
+                       events->len / sizeof(struct sent_event));
+        return SUSPENDED;
+    }
     if (run->validation.delivery_id.len && ingest->keys && !ingest->dry_run) {
         /* With a prefix that no other key can have. */
         struct digest_hex id = digest_to_hex(sha256(run->validation.delivery_id));

@@ -27,7 +27,18 @@ struct ingest_result {
     const char *preview;       /* a JSON list, if `preview_rows` were asked for and the body would land */
     struct violations violations;
     struct error error;
+
+    /* If it was spread: the id of each event's delivery, and how many records this try has added. Those stay
+     * where they are even if it failed. */
+    struct uuid *events;
+    size_t event_count, newly_accepted;
 };
+
+/* An unreadable body that names a blocked subject is dropped, and not kept. */
+static inline bool ingest_is_withheld(const struct ingest_result *result)
+{
+    return result->verdict == INGEST_UNREADABLE && result->blocked;
+}
 
 /* The reject that a replay's body comes from. */
 struct replay_source {
@@ -57,6 +68,9 @@ struct ingest {
      * delivery id takes the place of `key`. */
     const struct sender *sender;
     struct fields headers; /* all of them. The origin gets those that the records need. */
+
+    /* Optional, under ingest_start(): takes over a body that has several events with ids. See batch.h. */
+    void (*spread)(struct ingest *ingest, struct slice body, const struct sent_event *events, size_t count);
 
     const char *records; /* if not NULL, in place of the table's pointer; "" for a body with no envelope */
 

@@ -1,2 +1,2 @@
-sources += files('answer.c', 'example.c', 'ingest.c', 'kept.c', 'plan.c', 'preview.c', 'screen.c',
+sources += files('answer.c', 'batch.c', 'example.c', 'ingest.c', 'kept.c', 'plan.c', 'preview.c', 'screen.c',
   'validation.c')

@@ -74,7 +74,8 @@ static bool unwrap(struct validation *validation, struct error *err)
                               validation->text,        .arena = ingest->arena,
                               ingest->version->schema, options_of(validation),
                               max_depth(ingest),       (size_t)ingest->table->body_bytes};
-    validation->unwrapped.reservation = ingest->arena->reservation;
+    message.events = &validation->events;
+    validation->unwrapped.reservation = validation->events.reservation = ingest->arena->reservation;
     bool ok = sender_open(ingest->sender, &message, &validation->unwrapped, err);
     validation->delivery_id = message.id;
     validation->text = message.body;
@@ -444,6 +445,7 @@ void validation_release(struct validation *validation)
 {
     screen_release(&validation->screen);
     added_release(&validation->added);
+    buf_release(&validation->events);
     buf_release(&validation->unwrapped);
     buf_release(&validation->converted);
     buf_release(&validation->rewritten);

@@ -22,6 +22,7 @@ struct validation {
     struct slice text;        /* the same as UTF-8 JSON, unless it is converted piece by piece */
     struct slice delivery_id; /* as the sender names it; may be empty */
     const char *records;      /* the table's pointer, if it applies to this body */
+    struct buf events;        /* see struct message */
     struct buf unwrapped, converted;
 
     struct slice good;         /* JSON Lines, in `text` itself when that needs no change */

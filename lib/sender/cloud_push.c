@@ -20,34 +20,22 @@ static struct slice either(struct slice first, struct slice second)
     return first.len ? first : second;
 }
 
-/* A delivery is known by all the messages in it, in any order. One with no id leaves it with none. */
-struct delivery_id {
-    struct digest sum;
-    size_t count;
-    bool is_unknown;
-};
-
 /* An id is unique only within its `scope`, such as a topic. */
-static void id_add(struct delivery_id *delivery, struct slice scope, struct slice id)
+static struct digest scoped_id(struct slice scope, struct slice id)
 {
-    struct digest key = sha256(scope), one = hmac_sha256(digest_slice(&key), id);
-    for (size_t i = 0; i < sizeof one.bytes; i++)
-        delivery->sum.bytes[i] += one.bytes[i];
-    delivery->count++;
-    delivery->is_unknown |= !id.len;
+    struct digest key = sha256(scope);
+    return hmac_sha256(digest_slice(&key), id);
 }
 
-static void id_finish(const struct delivery_id *delivery, struct message *message)
+static void name_delivery(struct message *message, struct digest id)
 {
-    if (delivery->count && !delivery->is_unknown)
-        message->id = slice_of(arena_text(message->arena, slice_of(digest_to_hex(delivery->sum).text)));
+    message->id = slice_of(arena_text(message->arena, slice_of(digest_to_hex(id).text)));
 }
 
 static void set_id(struct message *message, struct slice scope, struct slice id)
 {
-    struct delivery_id delivery = {0};
-    id_add(&delivery, scope, id);
-    id_finish(&delivery, message);
+    if (id.len)
+        name_delivery(message, scoped_id(scope, id));
 }
 
 /* Amazon Data Firehose. */
@@ -151,7 +139,7 @@ const struct sender pubsub_sender = {
 
 #define EVENT_HEADERS "ce-"
 
-enum { MAX_MEDIA_TYPE_BYTES = 200 };
+enum { MAX_MEDIA_TYPE_BYTES = 200, MAX_EXTRA_DEPTH = 512 };
 
 static bool add_event(struct wrapping *wrapping, const struct record *event, struct error *err)
 {
@@ -181,21 +169,52 @@ static bool add_event(struct wrapping *wrapping, const struct record *event, str
     return wrapping_add_bytes(wrapping, node_text(data), in_utf8, err);
 }
 
+/* It reads deeper than the table allows, so that an event which is too deep is refused alone. A body that is
+ * not JSON has no events, and fails later. */
+static bool list_events(struct message *message, struct error *err)
+{
+    struct reader_options options = {message->max_depth + MAX_EXTRA_DEPTH,
+                                     .reservation = message->arena->reservation};
+    SCOPED(reader_release) struct reader *reader = reader_open(message->body, &options);
+    SCOPED(buf_release) struct buf list = {.reservation = options.reservation};
+    struct sent_event event = {0};
+    bool any_has_id = false;
+    struct record record;
+    for (enum read_result read; (read = reader_next(reader, &record, err)) != READ_END;) {
+        if (read == READ_FAILED)
+            return err->kind == ERROR_INVALID;
+        const struct node *root = record.root;
+        struct slice id = text_of(root, "id");
+        event = (struct sent_event){record.source, .has_id = id.len > 0};
+        if (event.has_id)
+            event.id = scoped_id(either(text_of(root, "source"), text_of(root, "topic")), id);
+        any_has_id |= event.has_id;
+        buf_add(&list, (struct slice){(const char *)&event, sizeof event});
+    }
+    if (!buf_check(&list, err))
+        return false;
+    if (any_has_id && list.len == sizeof event) {
+        name_delivery(message, event.id);
+    } else if (any_has_id && message->events) {
+        *message->events = list;
+        list = (struct buf){0};
+    }
+    return true;
+}
+
 static bool add_events(struct wrapping *wrapping, struct error *err)
 {
-    struct delivery_id id = {0};
+    if (!list_events(wrapping->message, err))
+        return false;
     struct record event;
     for (enum read_result read; (read = reader_next(wrapping->reader, &event, err)) != READ_END;) {
         if (read == READ_FAILED)
             return false;
         if (event.root->type != NODE_OBJECT)
             return fail(err, ERROR_INVALID, "event %zu is not a JSON object", event.index);
-        id_add(&id, either(text_of(event.root, "source"), text_of(event.root, "topic")),
-               text_of(event.root, "id"));
         if (!add_event(wrapping, &event, err))
             return false;
     }
-    id_finish(&id, wrapping->message);
     return true;
 }
 

@@ -7,8 +7,16 @@
 
 #include "lib/base/arena.h"
 #include "lib/base/buf.h"
+#include "lib/base/digest.h"
 #include "lib/base/fields.h"
 #include "lib/decode/body.h"
+
+/* One item of a batch that may be grouped otherwise on the next try. */
+struct sent_event {
+    struct slice text; /* in the body as it was sent */
+    struct digest id;  /* zeros if it has none */
+    bool has_id;
+};
 
 /* A request as its sender made it. */
 struct message {
@@ -23,6 +31,9 @@ struct message {
     struct body_options options;
     unsigned max_depth;
     size_t max_bytes;
+
+    /* Optional, of struct sent_event: filled in place of `id` if there are several, and any has an id. */
+    struct buf *events;
 };
 
 /* The answer to a handshake, with status 200. */
