@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.disk import PATIENT, Outage, landed_ids, local_sink, meal_gateway
+from support.disk import PATIENT, Outage, landed_ids, local_sink, meal_gateway, segments
 from support.events import assert_each_is_there_once, event, race, send
 from support.gateway import MEAL_SCHEMA, wait_for
 from support.usage import stored_events
@@ -55,7 +55,7 @@ def test_overlapping_batches_that_race(grid, buffer):
 @pytest.mark.parametrize("down", ["landing/bad_records", "landing/incoming", "copy"])
 def test_a_try_that_failed_half_way(grid, down):
     sinks = {"landing": local_sink(), "copy": local_sink(path="copy/store")}
-    gateway = grid(sinks=sinks, quarantine={"sink": "landing"}, table={"sinks": list(sinks)}).start()
+    gateway = grid(sinks=sinks, quarantine="landing", table={"sinks": list(sinks)}).start()
     shutil.rmtree(gateway.folder / down, ignore_errors=True)
     outage = Outage(gateway.folder / down)
     assert send(gateway.acme, range(100)).status == 503
@@ -68,10 +68,14 @@ def test_a_try_that_failed_half_way(grid, down):
 
 @direct_and_buffered
 def test_a_try_that_was_killed_half_way(grid, buffer):
+    def has_a_reject():
+        logs = (path.read_bytes() for path in segments(gateway))
+        return gateway.files("bad_records", "meal") or any(b'"e-9"' in log for log in logs)
+
     gateway = grid(buffer).start()
     with ThreadPoolExecutor(1) as pool:
         pool.submit(send, gateway.acme, range(400))
-        wait_for(lambda: gateway.files("bad_records", "meal"), "a first reject")
+        wait_for(has_a_reject, "a first reject")
         gateway.kill()
     gateway.start()
     for numbers in range(399, 30, -1), range(50):
