@@ -21,15 +21,6 @@ const struct sender *sender_named(const char *name)
     return scheme ? &scheme->sender : NULL;
 }
 
-struct slice first_header(struct fields headers, const char *names)
-{
-    for (struct slice rest = slice_of(names), name; slice_split(&rest, ' ', &name);)
-        for (const struct field *header = headers.items; header < headers.items + headers.count; header++)
-            if (header->value[0] && slice_equal_nocase(slice_of(header->name), name))
-                return slice_of(header->value);
-    return SLICE("");
-}
-
 /* A body that is not JSON has no id, and is refused by those who read its records. A limit is a failure, or
  * a redelivery would pass for a first try while memory is short. */
 static bool read_id(const char *pointer, struct message *message, struct error *err)

@@ -85,4 +85,11 @@ bool sender_open(const struct sender *sender, struct message *message, struct bu
 unsigned sender_status(const struct sender *sender, unsigned status);
 
 /* The value of the first of these headers, which have spaces between them, that has one. Else empty. */
-struct slice first_header(struct fields headers, const char *names);
+static inline struct slice first_header(struct fields headers, const char *names)
+{
+    for (struct slice rest = slice_of(names), name; slice_split(&rest, ' ', &name);)
+        for (const struct field *header = headers.items; header < headers.items + headers.count; header++)
+            if (header->value[0] && slice_equal_nocase(slice_of(header->name), name))
+                return slice_of(header->value);
+    return SLICE("");
+}
