@@ -46,13 +46,13 @@ DESCRIBE_OPTIONS(addition_options, "settings.tables.*.transform.add.*");
 DESCRIBE_OPTIONS(addition_options, "settings.defaults.transform.add.*");
 
 /* By the words of its name, since every proxy and sender has headers of its own. A signature lets a request
- * be sent again, and a URL may hold a key. */
+ * be sent again, a URL or a path may hold a key, and X-SDC-APPLICATION-ID is one. */
 static bool carries_credential(const char *header)
 {
     static const char secret_words[] =
         "authorization authentication auth cookie token secret password passwd "
         "credential credentials signature hmac jwt assertion apikey "
-        "accesstoken authtoken oidc referer url uri";
+        "accesstoken authtoken oidc bearer sas sig sdc referer url uri path query";
     static const char harmless_keys[] = "idempotency partition partitionkey ordering routing message shard";
     struct slice rest = slice_of(header), before = SLICE("");
     while (rest.len) {

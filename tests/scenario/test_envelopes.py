@@ -154,6 +154,7 @@ def test_settings_that_cannot_work_do_not_load(new_gateway):
     gateway = new_gateway()
     secrets = (
         "Authorization x-api-key Cookie aeg-sas-key X-Amz-Firehose-Access-Key Stripe-Signature X-Gitlab-Token"
+        " x-functions-key Ocp-Apim-Subscription-Key X-OP-APIKey X-SDC-APPLICATION-ID X-Envoy-Original-Path"
     )
     cases = [({"header": name}, "/data", "may carry a credential") for name in secrets.split()] + [
         ({"header": "X-Event: a"}, "/data", "no colon"),
