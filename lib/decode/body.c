@@ -250,6 +250,14 @@ static bool add_to_piece(struct body_source *source, struct slice json, size_t l
            (conversion->out->len < JSON_PIECE_BYTES || hand_over_piece(conversion, err));
 }
 
+static bool hand_over_broken(struct body_source *source, struct slice text, const char *cause, size_t line,
+                             struct error *err)
+{
+    struct conversion *conversion = CONTAINER_OF(source, struct conversion, source);
+    return hand_over_piece(conversion, err) &&
+           conversion->taker->take_broken(conversion->taker, text, cause, line - 1, err);
+}
+
 bool body_to_pieces(const struct media *media, const struct schema *schema, struct body_options options,
                     unsigned max_depth, struct slice text, struct piece_taker *taker, struct error *err)
 {
@@ -259,6 +267,7 @@ bool body_to_pieces(const struct media *media, const struct schema *schema, stru
         taker->room,
         .separator = ' ',
         .taker = taker};
+    conversion.source.emit_broken = taker->take_broken ? hand_over_broken : NULL;
     taker->room->len = 0;
     return media->format->convert(&conversion.source, err) && hand_over_piece(&conversion, err);
 }

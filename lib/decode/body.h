@@ -19,6 +19,11 @@ struct body_source {
     /* Takes one record as compact JSON, with the line on which it starts. */
     bool (*emit)(struct body_source *source, struct slice json, size_t line, struct error *err);
 
+    /* Optional: takes what stands in a record's place and is none, as one line that is not JSON. Reading
+     * goes on. Without it, that is a fault of the whole body. */
+    bool (*emit_broken)(struct body_source *source, struct slice text, const char *cause, size_t line,
+                        struct error *err);
+
     /* What a format that `has_envelopes` has found, by the end, of `options.envelope`. */
     bool has_records;
     struct buf *context; /* the caller's, one for each pointer; see struct envelope */
@@ -80,6 +85,9 @@ struct piece_taker {
     /* `json` lasts for the call, and is as body_to_json() would give it after that many lines. */
     bool (*take)(struct piece_taker *taker, struct slice json, size_t lines_before, struct error *err);
     struct buf *room;
+    /* Optional: the same for one line that is not JSON. See `emit_broken`. */
+    bool (*take_broken)(struct piece_taker *taker, struct slice text, const char *cause, size_t lines_before,
+                        struct error *err);
 };
 
 /* For a format that converts, with no envelope. The JSON of the whole body is never in memory. */

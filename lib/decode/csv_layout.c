@@ -119,14 +119,20 @@ static const struct row *header_by_names(const struct survey *survey)
     return best;
 }
 
+static size_t count_alike_below(const struct survey *survey, const struct row *row)
+{
+    size_t alike = 0;
+    for (const struct row *other = row + 1; other < survey->rows + survey->count; other++)
+        alike += other->cells == row->cells;
+    return alike;
+}
+
 /* The first row that is mostly words, and as wide as most of the rows below it. */
 static const struct row *header_by_width(const struct survey *survey)
 {
     const struct row *end = survey->rows + survey->count;
     for (const struct row *row = survey->rows; row < end; row++) {
-        size_t below = (size_t)(end - row - 1), alike = 0;
-        for (const struct row *other = row + 1; other < end; other++)
-            alike += other->cells == row->cells;
+        size_t below = (size_t)(end - row - 1), alike = count_alike_below(survey, row);
         bool is_named = row->names && row->filled > 1 && 2 * row->filled > row->cells;
         if (is_named && (2 * alike > below || survey->count == 1))
             return row;
@@ -168,17 +174,22 @@ bool csv_find_layout(struct slice head, const char *delimiters, struct csv_names
     }
     *out = start;
     struct survey survey = {names, shape_declared_key(shape, 0).ptr ? shape : NULL};
-    size_t best = 0;
+    size_t best_names = 0, best_rows = 0;
     for (; *delimiters; delimiters++) {
         start.delimiter = *delimiters;
         take_survey(&survey, head, start);
         const struct row *header = survey.shape ? header_by_names(&survey) : header_by_width(&survey);
-        if (!header || header->names <= best)
+        if (!header)
             continue;
-        best = header->names;
+        /* With no names to go by, a record whose text has commas would pass for a wider header. */
+        size_t rows = survey.shape ? 0 : count_alike_below(&survey, header);
+        if (rows < best_rows || (rows == best_rows && header->names <= best_names))
+            continue;
+        best_names = header->names;
+        best_rows = rows;
         *out = layout_at(&survey, header, *delimiters);
         if (is_plainly_header(&survey, header))
             break;
     }
-    return best || !survey.shape;
+    return best_names || !survey.shape;
 }

@@ -9,9 +9,10 @@
 /* How far the records may run on while they wait for a number that shows the decimal mark. */
 enum { MAX_HELD_BYTES = 4 << 20 };
 
-/* What stands before each record that is held back. */
-struct held {
+/* Of a row's text. It stands before each one that is held back. */
+struct label {
     size_t line, length;
+    size_t cause_at; /* see csv_records_add() */
 };
 
 struct csv_reader {
@@ -87,26 +88,36 @@ static void on_cell(void *bytes, size_t length, void *context)
     reader->failed = reader->failed || !add_cell(reader, (struct slice){length ? bytes : "", length});
 }
 
+static bool emit(struct csv_reader *reader, const char *start, struct label label)
+{
+    struct body_source *source = reader->source;
+    struct slice text = {start, label.length};
+    if (!label.cause_at)
+        return source->emit(source, text, label.line, reader->err);
+    struct error cause;
+    error_set(&cause, ERROR_INVALID, "%.*s", SLICE_ARG(slice_after(text, label.cause_at)));
+    return source->emit_broken(source, text, cause.message, label.line, reader->err);
+}
+
 static bool release_held(struct csv_reader *reader)
 {
-    struct held held;
-    for (struct slice rest = buf_slice(&reader->held); rest.len; rest = slice_after(rest, held.length)) {
-        memcpy(&held, rest.ptr, sizeof held);
-        rest = slice_after(rest, sizeof held);
-        if (!reader->source->emit(reader->source, (struct slice){rest.ptr, held.length}, held.line,
-                                  reader->err))
+    struct label label;
+    for (struct slice rest = buf_slice(&reader->held); rest.len; rest = slice_after(rest, label.length)) {
+        memcpy(&label, rest.ptr, sizeof label);
+        rest = slice_after(rest, sizeof label);
+        if (!emit(reader, rest.ptr, label))
             return false;
     }
     buf_release(&reader->held);
     return true;
 }
 
-static bool pass_on(struct csv_reader *reader, struct slice json, size_t line)
+static bool pass_on(struct csv_reader *reader, struct slice json, size_t line, size_t cause_at)
 {
+    struct label label = {line, json.len, cause_at};
     if (csv_records_are_sure(&reader->records, NULL))
-        return (!reader->held.len || release_held(reader)) &&
-               reader->source->emit(reader->source, json, line, reader->err);
-    buf_add(&reader->held, (struct slice){(const char *)&(struct held){line, json.len}, sizeof(struct held)});
+        return (!reader->held.len || release_held(reader)) && emit(reader, json.ptr, label);
+    buf_add(&reader->held, (struct slice){(const char *)&label, sizeof label});
     buf_add(&reader->held, json);
     return buf_check(&reader->held, reader->err) &&
            (reader->held.len < MAX_HELD_BYTES || csv_records_are_sure(&reader->records, reader->err));
@@ -126,8 +137,9 @@ static bool add_row(struct csv_reader *reader)
     struct csv_records *records = &reader->records;
     if (!records->root)
         return csv_records_start(records, row, reader->err);
-    return csv_records_add(records, row, reader->err) &&
-           (!records->json.len || pass_on(reader, buf_slice(&records->json), cells[0].line));
+    size_t cause_at = 0;
+    return csv_records_add(records, row, &cause_at, reader->err) &&
+           (!records->json.len || pass_on(reader, buf_slice(&records->json), cells[0].line, cause_at));
 }
 
 static void on_row(int terminator, void *context)
@@ -259,6 +271,7 @@ static bool read_delimited(struct body_source *source, const char *delimiters, s
         .infers = !source->schema,
         .options = source->options.csv ? *source->options.csv : (struct csv_options){0},
         .max_depth = source->max_depth,
+        .takes_broken = source->emit_broken != NULL,
         .json.reservation = source->reservation,
     };
     bool ok = find_layout(&reader, delimiters) && read_rows(&reader);

@@ -1,6 +1,7 @@
 #include "lib/decode/csv_record.h"
 
 #include <math.h>
+#include <sys/param.h>
 
 #include "lib/base/encode.h"
 #include "lib/decode/csv_value.h"
@@ -57,8 +58,7 @@ static struct csv_field *new_field(struct csv_records *records, struct csv_field
     return parent->last = *(parent->last ? &parent->last->next : &parent->first) = field;
 }
 
-/* Takes the first step off a column's name. What the schema does not declare is one property, dots and all.
- */
+/* Takes the first step off a column's name. An undeclared name is one property, dots and all. */
 static struct slice next_property(struct csv_records *records, struct shape *shape, struct slice *name,
                                   bool *is_ambiguous)
 {
@@ -115,6 +115,7 @@ bool csv_records_start(struct csv_records *records, struct csv_row header, struc
     SCOPED(map_release) struct map known = {0};
     records->root = arena_alloc(records->names.arena, sizeof *records->root);
     records->root->shape = records->shape;
+    records->header_cells = header.count;
     records->columns = arena_alloc(records->names.arena, header.count * sizeof(struct csv_field *));
     for (size_t i = 0; i < header.count; i++)
         if (slice_trim(header.cells[i].text).len && !add_column(records, &known, i, header.cells[i], err))
@@ -266,7 +267,9 @@ struct writer {
 static bool check_number(struct writer *writer, struct csv_field *field, struct slice number, size_t line)
 {
     double value = rough_value(number);
-    writer->has_sum |= value != 0 && fabs(value - field->sum) <= fabs(value) / 1000;
+    /* The sum lacks the rows that were broken. */
+    writer->has_sum |=
+        writer->records->has_broken || (value != 0 && fabs(value - field->sum) <= fabs(value) / 1000);
     field->sum += value;
     return field->types & TYPE_FRACTION || !has_lost_digits(number) ||
            refuse(field, line,
@@ -378,6 +381,15 @@ static bool is_labelled_total(struct csv_row row)
     return false;
 }
 
+/* An empty cell at its end does not excuse it: a delimiter in a cell may have pushed all the rest along. */
+static bool refuse_long_row(size_t line, size_t cells, struct error *err)
+{
+    return fail(err, ERROR_INVALID,
+                "line %zu, column %zu: this row has more cells than the others; a cell that holds the "
+                "delimiter needs quotes",
+                line, cells + 1);
+}
+
 static bool check_width(const struct csv_records *records, struct csv_row row, struct error *err)
 {
     if (row.count < records->width)
@@ -389,7 +401,25 @@ static bool check_width(const struct csv_records *records, struct csv_row row, s
                         row.cells[i].line, i + 1,
                         i < records->width ? "name the column or remove it"
                                            : "a cell that holds the delimiter needs quotes");
-    return true;
+    return !records->count || row.count <= records->row_cells ||
+           refuse_long_row(row.cells[0].line, records->row_cells, err);
+}
+
+/* A lone cell may be what a line break without quotes has cut off the row beside it, which must not land. */
+static bool write_broken(struct csv_records *records, struct csv_row row, size_t *cause_at, struct error *err)
+{
+    if (!records->takes_broken || row.count == 1)
+        return false;
+    struct buf *out = &records->json;
+    for (size_t i = 0; i < row.count; i++) {
+        buf_add_char(out, i ? ',' : '[');
+        json_quote(out, row.cells[i].text);
+    }
+    buf_add_text(out, "] // ");
+    *cause_at = out->len;
+    buf_add_text(out, err->message);
+    records->has_broken = true;
+    return buf_check(out, err);
 }
 
 static bool refuse_doubt(const struct csv_doubt *doubt, struct error *err)
@@ -401,17 +431,23 @@ static bool refuse_doubt(const struct csv_doubt *doubt, struct error *err)
         err);
 }
 
-bool csv_records_add(struct csv_records *records, struct csv_row row, struct error *err)
+bool csv_records_add(struct csv_records *records, struct csv_row row, size_t *cause_at, struct error *err)
 {
     struct writer writer = {records, row, .err = err};
-    records->json.len = 0;
+    records->json.len = *cause_at = 0;
     if (!check_width(records, row, err))
-        return false;
+        return write_broken(records, row, cause_at, err);
     if (repeats_header(records, row))
         return true;
+    if (!records->count) {
+        records->first_line = row.cells[0].line;
+        records->row_cells = MAX(row.count, records->header_cells);
+    } else if (records->row_cells > MAX(row.count, records->header_cells)) {
+        return refuse_long_row(records->first_line, row.count, err);
+    }
     if (!write_object(&writer, records->root) || !buf_check(&records->json, err))
         return false;
-    if (++records->count > 2 && writer.has_sum && is_labelled_total(row))
+    if (++records->count > 1 && writer.has_sum && is_labelled_total(row))
         return fail(err, ERROR_INVALID,
                     "line %zu, column 1: this row is the total of those above it, and no record; remove it",
                     row.cells[0].line);

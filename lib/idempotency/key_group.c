@@ -84,6 +84,11 @@ static struct row *row_of(struct transaction *work, const struct key_store_entry
     return row;
 }
 
+static struct row *row_of_other_body(struct transaction *work, const struct key_store_job *job)
+{
+    return row_of(work, &(struct key_store_entry){job->entry.key, *job->other_body}, true);
+}
+
 static struct claim *claim_of(struct transaction *work, const struct key_store_job *job)
 {
     return map_get(&work->claims, digest_slice(&job->entry.key));
@@ -185,6 +190,8 @@ static bool read_rows(struct transaction *work, const struct key_store_job *jobs
             row_of(work, &job->entry, false);
         if (job->action == KEY_STORE_FIND || job->entry.refused)
             row_of(work, &job->entry, true);
+        if (job->other_body)
+            row_of_other_body(work, job);
         const struct claim *claim = claim_of(work, job);
         if (claim && claim->is_dead) {
             row_of(work, &claim->request, false);
@@ -349,6 +356,8 @@ static void find(struct transaction *work, struct key_store_job *job)
     const struct row *row = row_of(work, &job->entry, false);
     if (!row->is_there)
         row = row_of(work, &job->entry, true);
+    if (!row->is_there && job->other_body)
+        row = row_of_other_body(work, job);
     struct claim *claim = claim_of(work, job);
     bool is_answered = row->is_there && row->entry.answer; /* and so needs no claim */
     if (claim && claim->session.text[0] && !same_id(&claim->session, &work->group->session)) {

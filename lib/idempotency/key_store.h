@@ -36,6 +36,8 @@ struct key_store_job {
         KEY_STORE_WAIT,   /* only for the jobs before it */
     } action;
     struct key_store_entry entry;
+    const struct digest
+        *other_body; /* optional, for a find: one under which the body may have been refused */
     /* In a fleet, under which a request has claimed the key. A find sets it, or meets ERROR_CONFLICT, and the
      * request's later jobs fail once that claim is lost. NULL for a job that needs no claim. */
     struct uuid *session;

@@ -71,6 +71,8 @@ struct memory {
     struct run *run;
     struct digest key, body;
     struct digest content; /* what a claim knows the body by */
+    struct digest payload; /* what `content` was on a try before the table's `records` was set or mended */
+    struct digest former;  /* likewise for `body` */
     bool id_was_used;      /* for other records, so these go by a key of their own, to the quarantine */
     struct key_store_job job;
     bool holds_key;
@@ -211,6 +213,8 @@ static enum stage submit_key_job(struct run *run, enum key_store_action action, 
     entry.extra_ms = extra_memory_ms(run->ingest);
     memory->job =
         (struct key_store_job){.action = action, .entry = entry, .arena = run->ingest->arena, .done = done};
+    if (action == KEY_STORE_FIND && !digest_equal(&memory->former, &memory->body))
+        memory->job.other_body = &memory->former;
     idempotency_submit(run->ingest->keys, &memory->job);
     return SUSPENDED;
 }
@@ -240,8 +244,8 @@ static enum stage decode(struct run *run)
     run->memory->run = run;
     run->memory->stem = ingest->source ? ingest->source->stem : NULL;
     struct error err;
-    if (ingest->sender &&
-        !validation_digest(&run->validation, run->is_unreadable, &run->memory->content, &err)) {
+    if (ingest->sender && !validation_digest(&run->validation, run->is_unreadable, &run->memory->content,
+                                             &run->memory->payload, &err)) {
         ingest->result.error = err;
         return REPLY;
     }
@@ -263,12 +267,12 @@ static void on_key_found(struct key_store_job *job)
 }
 
 /* What must be the same on each try under one key. */
-static struct slice substance(const struct run *run)
+static struct slice substance(const struct run *run, const struct digest *content)
 {
     /* Once inflated, since gzip stamps the time on its output and a retry may compress afresh. */
     if (!run->validation.delivery_id.len)
         return run->validation.received;
-    return run->ingest->sender->records_may_change ? SLICE("") : digest_slice(&run->memory->content);
+    return run->ingest->sender->records_may_change ? SLICE("") : digest_slice(content);
 }
 
 static struct digest_hex claimed_content(const struct run *run)
@@ -280,7 +284,10 @@ static enum stage find_key(struct run *run)
 {
     struct ingest *ingest = run->ingest;
     struct memory *memory = run->memory;
-    memory->body = idempotency_body_digest(ingest->version->name, substance(run));
+    const char *version = ingest->version->name;
+    memory->former = memory->body = idempotency_body_digest(version, substance(run, &memory->content));
+    if (run->validation.delivery_id.len)
+        memory->former = idempotency_body_digest(version, substance(run, &memory->payload));
     struct slice key = slice_equal(ingest->key, KEY_OF_BODY) ? digest_slice(&memory->body) : ingest->key;
     memory->key = idempotency_key_digest(ingest->origin.client, ingest->table->name, key);
     /* The same body under other headers makes other records. */
@@ -308,6 +315,8 @@ static enum stage recall(struct run *run)
         return give_up(run, &memory->job.error);
     if (!memory->job.found)
         return VALIDATE;
+    if (digest_equal(&entry->body, &memory->former))
+        memory->body = memory->former;
     if (!digest_equal(&entry->body, &memory->body)) {
         if (!ingest->sender || memory->id_was_used)
             return refuse_key(run);

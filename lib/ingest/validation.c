@@ -174,29 +174,41 @@ struct reader *validation_open_reader(const struct validation *validation, bool 
     return open_reader(validation, validation->text, *used, array_is_record(validation), by_lines);
 }
 
-bool validation_digest(const struct validation *validation, bool is_unreadable, struct digest *out,
-                       struct error *err)
+/* Leaves *out as it is if the text cannot be read, or lacks `records`. Fails only at a limit. */
+static bool digest_records(const struct validation *validation, const char *records, struct digest *out,
+                           struct error *err)
 {
-    if (!is_unreadable) {
-        SCOPED(reader_release)
-        struct reader *reader =
-            open_reader(validation, validation->text, envelope_of(validation->ingest, validation->records),
-                        array_is_record(validation), validation->media.format->by_lines);
-        EVP_MD_CTX *sum = sha256_begin();
-        struct record record;
-        enum read_result read;
-        while ((read = reader_next(reader, &record, err)) != READ_END && read != READ_FAILED) {
-            /* Of a payload that cannot be read there is only its wrapping, which changes between tries. */
-            if (record.root || !wrapper_of(validation->ingest))
-                sha256_add(sum, record.compact);
-            sha256_add(sum, SLICE("\n"));
-        }
-        *out = sha256_end(sum);
-        if (read == READ_END || err->kind != ERROR_INVALID)
-            return read == READ_END;
+    SCOPED(reader_release)
+    struct reader *reader =
+        open_reader(validation, validation->text, envelope_of(validation->ingest, records),
+                    array_is_record(validation), validation->media.format->by_lines);
+    EVP_MD_CTX *sum = sha256_begin();
+    struct record record;
+    enum read_result read;
+    while ((read = reader_next(reader, &record, err)) != READ_END && read != READ_FAILED &&
+           !(records && read == READ_NO_RECORDS)) {
+        /* Of a payload that cannot be read there is only its wrapping, which changes between tries. */
+        if (record.root || !wrapper_of(validation->ingest))
+            sha256_add(sum, record.compact);
+        sha256_add(sum, SLICE("\n"));
     }
-    *out = sha256(validation->text.ptr ? validation->text : validation->received);
-    return true;
+    struct digest digest = sha256_end(sum);
+    if (read == READ_END)
+        *out = digest;
+    return read != READ_FAILED || err->kind == ERROR_INVALID;
+}
+
+bool validation_digest(const struct validation *validation, bool is_unreadable, struct digest *records,
+                       struct digest *payload, struct error *err)
+{
+    /* What a conversion gives depends on the table's settings. */
+    bool is_converted = validation->media.format->convert;
+    *payload = sha256(validation->text.ptr && !is_converted ? validation->text : validation->received);
+    if (!is_unreadable && !is_converted && !digest_records(validation, NULL, payload, err))
+        return false;
+    *records = *payload;
+    return is_unreadable || !validation->records ||
+           digest_records(validation, validation->records, records, err);
 }
 
 /* Whether the record is simply the next line of the text, so that `good` can grow over it with no copy. */
@@ -329,6 +341,7 @@ struct pass {
     struct judge judge;
     struct envelope envelope;
     int64_t deadline_us;
+    const char *broken_by; /* the cause, while the piece in hand is a broken row */
 };
 
 /* `json` is the whole text, or the next piece of it. */
@@ -342,8 +355,8 @@ static bool sort_records(struct piece_taker *taker, struct slice json, size_t li
     bool splits = validation_splits(validation);
     size_t records_before = validation->good_count + validation->bad_count + validation->blocked_count;
     SCOPED(reader_release)
-    struct reader *reader =
-        open_reader(validation, json, pass->envelope, plan->array_is_record, plan->by_lines);
+    struct reader *reader = open_reader(validation, json, pass->envelope, plan->array_is_record,
+                                        plan->by_lines || pass->broken_by);
     struct record record;
     for (enum read_result read; (read = reader_next(reader, &record, err)) != READ_END;) {
         if (read == READ_FAILED || !gather(validation, &record, err))
@@ -366,7 +379,7 @@ static bool sort_records(struct piece_taker *taker, struct slice json, size_t li
         size_t listed = why->count;
         why->record = record.index;
         if (read == READ_BAD_LINE)
-            violations_add(why, SLICE(""), "syntax", "%s", err->message);
+            violations_add(why, SLICE(""), "syntax", "%s", pass->broken_by ?: err->message);
         if (read == READ_NO_RECORDS)
             note_no_records(ingest, pass->envelope, why);
         /* Once a body is lost and its list of errors is full, it is read on only to see whether it is JSON.
@@ -381,6 +394,16 @@ static bool sort_records(struct piece_taker *taker, struct slice json, size_t li
             why->items[listed].line = lines_before + reader_line_of(reader, record.source.ptr);
     }
     return buf_check(&validation->rewritten, err);
+}
+
+static bool sort_broken(struct piece_taker *taker, struct slice text, const char *cause, size_t lines_before,
+                        struct error *err)
+{
+    struct pass *pass = CONTAINER_OF(taker, struct pass, taker);
+    pass->broken_by = cause;
+    bool ok = sort_records(taker, text, lines_before, err);
+    pass->broken_by = NULL;
+    return ok;
 }
 
 bool validate_records(struct validation *validation, const struct refusal *refusals, size_t refusal_count,
@@ -407,7 +430,7 @@ bool validate_records(struct validation *validation, const struct refusal *refus
     validation->added.fields = NULL;
 
     struct pass pass = {
-        .taker = {sort_records, &validation->converted},
+        .taker = {sort_records, &validation->converted, splits ? sort_broken : NULL},
         .validation = validation,
         .judge = {ingest, why, refusals, refusal_count, .added = &validation->added},
         .envelope = envelope_of(ingest, validation->records),

@@ -53,10 +53,10 @@ bool validation_gather_unblocked(struct validation *validation, struct error *er
 /* For a body that cannot be read. */
 bool validation_names_blocked(const struct validation *validation);
 
-/* Of the records alone, whatever their wrapping and spacing; or of the bytes, if they cannot be read. Fails
- * only at a limit. */
-bool validation_digest(const struct validation *validation, bool is_unreadable, struct digest *out,
-                       struct error *err);
+/* Digests that no sender's wrapping or spacing changes: of the records alone, and of the whole payload, which
+ * the table's `records` has no say in. What cannot be read goes by its bytes. Fails only at a limit. */
+bool validation_digest(const struct validation *validation, bool is_unreadable, struct digest *records,
+                       struct digest *payload, struct error *err);
 
 /* For one who judges the records itself: a reader of them, and what the table adds to one, which may be NULL.
  */

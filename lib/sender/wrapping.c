@@ -121,6 +121,9 @@ bool wrapping_add_bytes(struct wrapping *wrapping, struct slice bytes, const cha
         error_set(err, ERROR_INVALID, "the payload is empty");
         return add_unreadable(wrapping, bytes, err);
     }
+    /* CSV has no envelope, so each row gets the one in which the table will look for it. */
+    bool is_bare = media.format->convert && !media.format->has_envelopes;
+    struct envelope inner = {is_bare ? message->options.envelope.records : NULL};
     SCOPED(reader_release) struct reader *reader = reader_open(text, &options);
     struct record record;
     for (enum read_result read; (read = reader_next(reader, &record, err)) != READ_END;) {
@@ -128,7 +131,9 @@ bool wrapping_add_bytes(struct wrapping *wrapping, struct slice bytes, const cha
             return add_unreadable(wrapping, bytes, err);
         if (read == READ_RECORD) {
             start_envelope(wrapping, "data");
+            envelope_write_start(&inner, wrapping->out);
             buf_add(wrapping->out, record.compact);
+            envelope_write_end(&inner, NULL, wrapping->out);
         }
         if (!(read == READ_RECORD ? end_envelope(wrapping, err)
                                   : add_unreadable(wrapping, record.source, err)))

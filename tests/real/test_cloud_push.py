@@ -159,3 +159,12 @@ def test_a_client_with_no_sender_sees_no_change(serve):
     plain = gateway.add_client("plain", grants={"meal": ["write"]})
     assert plain.post("meal", PubSub().wrapped(Delivery([GOOD]))).status == 422
     assert gateway.request("POST", "/api/meal", GOOD, {"X-Amz-Firehose-Access-Key": plain.key}).status == 401
+
+
+def test_an_events_csv_needs_no_envelope(serve):
+    gateway = serve("cloudevents", {"type": "/type"}, records="/rows")
+    headers = {"ce-id": "1", "ce-source": "/canteen", "ce-type": "lunch", "Content-Type": "text/csv"}
+    assert gateway.acme.post("meal", "id,kcal\n1,310\n3,9000\n", headers).status == 200
+    gateway.add_table("meal", ALLOWS_FEASTS)
+    gateway.run("rejects", "replay", "meal", "--all")
+    assert gateway.landed("meal") == [GOOD | {"type": "lunch"}, FEAST | {"type": "lunch"}]

@@ -131,6 +131,23 @@ def test_other_records_under_a_known_id_are_kept_aside(new_gateway, sender):
     assert gateway.landed("meal") == [GOOD, OTHER]
 
 
+@each_with_ids
+@pytest.mark.parametrize("first", ["replay", "redelivery"])
+def test_a_mended_pointer_lands_a_delivery_once(new_gateway, sender, first):
+    gateway = set_up(new_gateway(), sender)
+    records = sender.table.get("records", "")
+    gateway.add_table("meal", records=f"{records}/rowz")
+    steps = [
+        lambda: gateway.run("rejects", "replay", "meal", "--all"),
+        lambda: deliver(gateway, sender, [{"rows": [GOOD]}]),
+    ]
+    assert deliver(gateway.start(), sender, [{"rows": [GOOD]}]).status == 200
+    gateway.add_table("meal", records=f"{records}/rows")
+    for step in 2 * (steps if first == "replay" else steps[::-1]):
+        step()
+        assert gateway.landed("meal") == [GOOD] and len(rejects(gateway)) == 1
+
+
 @each_sender
 def test_the_manuals_recipe_works_as_written(new_gateway, sender):
     page = (ROOT / "docs/senders.md").read_text()

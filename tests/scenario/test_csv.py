@@ -76,6 +76,7 @@ SAVED = {
     "sep": "\ufeffsep=^\r\n" + CLEAN.replace(",", "^"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "delimiters at the ends of records": CLEAN.replace("e\n", "e,\n"),
     "title": 'Orders, "March",,,\n,,,\nDay,2026-03-01\n# by; someone\n' + CLEAN,
     "title and semicolons": "Orders, March, 2026\n\n" + GERMAN,
     "names": CLEAN.replace("sku,count,unit_price", 'SKU ,\u00a0Count,"Unit\nPrice"'),
@@ -174,6 +175,8 @@ def test_another_number_anywhere_in_the_file_shows_the_decimal_mark(acme):
         ("sku,count\na,1.23457E+11\n", (2, 2), "rounded"),
         ("sku,count,paid\na,1\n", (2, 3), "2 of the header's 3 cells"),
         ("sku,unit_price\na,1,5\n", (2, 3), "needs quotes"),
+        ("sku,unit_price,note\na,2,\nb,1,5,\n", (3, 4), "needs quotes"),
+        ("sku,unit_price,note\na,1,5,\nb,2,\n", (2, 4), "needs quotes"),
         (",sku,count\n0,a,1\n", (2, 1), "no name"),
         ('sku,count\na,1\n"b,2\nc,3\n', (3, 1), "never closed"),
         ('sku,count\n"a"x,1\nb,2\n', (2, 1), "quote"),
@@ -182,6 +185,7 @@ def test_another_number_anywhere_in_the_file_shows_the_decimal_mark(acme):
         ("a,1\nb,2\n", (1, 1), "no header"),
         ("a,1\nsku,count\nb,2\n", (1, 1), "looks like a record"),
         ("sku,count\na,1\nb,2\nTotal,3\n", (4, 1), "total"),
+        ("sku,count\na,3\nTotal,3\n", (3, 1), "total"),
         ("sku,counta,1b,2", (1, 1), "--data-binary"),
         (CLEAN.encode("cp1252"), (3, 1), "not UTF-8"),
         (CLEAN.encode("utf-16le"), (1, 1), "UTF-16"),
@@ -198,6 +202,13 @@ def test_what_is_unclear_is_refused_with_its_place_and_kept(acme, body, place, c
 def test_a_record_may_be_called_total_and_a_file_may_have_no_rows(acme):
     assert landed(acme, "sku,count\nShell,1\nBP,2\nTotal,7\n").count("\n") == 3
     assert acme.post("order", "sku,count\n", CSV).json["accepted"] == 0
+
+
+def test_commas_in_text_are_no_delimiter_where_the_schema_names_nothing(new_gateway):
+    gateway = new_gateway()
+    gateway.add_table("t", {"type": "object"})
+    body = "name;note\n" + "x;a, b, c\n" * 3
+    assert landed(start(gateway).acme, body, table="t") == '{"name":"x","note":"a, b, c"}\n' * 3
 
 
 def test_a_million_columns_are_refused(acme):
@@ -260,6 +271,30 @@ def test_a_bad_row_is_named_by_its_line_and_the_others_land(new_gateway):
         {"sku": "c", "count": 2},
         {"sku": "b", "count": "n/a"},
     ]
+
+
+def test_a_row_that_does_not_fit_the_header_is_one_bad_record_in_a_split(new_gateway):
+    gateway = start(new_gateway(), on_invalid="split")
+    body = 'sku;unit_price;paid\n"a\nb";1\nc;1,234;1\nd;x;y;1\ne;n/a;1\nf;2,5;0\n'
+    for _ in range(2):
+        reply = gateway.acme.post("order", body, CSV | {"Idempotency-Key": "k"})
+        errors = [(error["record"], error["line"], error["keyword"]) for error in reply.json["errors"]]
+        assert (reply.status, errors) == (207, [(0, 2, "syntax"), (2, 5, "syntax"), (3, 6, "type")])
+    cause = "line 2, column 3: this row has 2 of the header's 3 cells"
+    [(kept, _)] = gateway.rejects("bad_records", "order")
+    assert reply.json["errors"][0]["message"] == cause
+    assert kept.decode().startswith(f'["a\\nb","1"] // {cause}\n')
+
+    gateway.add_table("order", {})
+    gateway.run("rejects", "replay", "order", "--all", code=None)
+    assert [record["unit_price"] for record in gateway.landed("order")] == [1.234, 2.5, "n/a"]
+
+
+@pytest.mark.parametrize("rows", ["1,cut\nin two\n2,b\n", "1,a\n2,b,c\n3,Total\n"])
+def test_a_split_lands_nothing_that_a_broken_row_puts_in_doubt(new_gateway, rows):
+    gateway = start(new_gateway(), on_invalid="split")
+    assert gateway.acme.post("order", "count,sku\n" + rows, CSV).status == 400
+    assert not gateway.landed("order")
 
 
 @pytest.mark.parametrize(
