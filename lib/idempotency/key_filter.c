@@ -56,7 +56,9 @@ bool key_filter_renew(struct key_filter *filter, struct db *db)
     key_filter_release(filter);
     SCOPED(db_rows_release)
     struct db_rows rows = db_query(
-        db, "SELECT (SELECT min(rowid) FROM keys), (SELECT max(rowid) FROM keys), (SELECT count(*) FROM keys)", NULL);
+        db,
+        "SELECT (SELECT min(rowid) FROM keys), (SELECT max(rowid) FROM keys), (SELECT count(*) FROM keys)",
+        NULL);
     if (!db_next(&rows))
         return false;
     LOCKED(&filter->mutex);
@@ -74,9 +76,10 @@ void key_filter_fill(struct key_filter *filter, struct db *db)
         return;
     /* A replay, perhaps in another process, may bind a refused body's key. */
     SCOPED(db_rows_release)
-    struct db_rows rows =
-        db_query(db, "SELECT rowid, coalesce(refused_key, key) FROM keys WHERE rowid BETWEEN ? AND ? ORDER BY 1 LIMIT ?",
-                 DB_ARGS(DB_INT(filter->next_row), DB_INT(filter->last_row), DB_INT(ROWS_A_TURN)));
+    struct db_rows rows = db_query(
+        db,
+        "SELECT rowid, coalesce(refused_key, key) FROM keys WHERE rowid BETWEEN ? AND ? ORDER BY 1 LIMIT ?",
+        DB_ARGS(DB_INT(filter->next_row), DB_INT(filter->last_row), DB_INT(ROWS_A_TURN)));
     size_t count = 0;
     for (; db_next(&rows); count++) {
         struct digest key = {0};

@@ -1,6 +1,6 @@
-/* A Bloom filter of every key that a gateway with no fleet remembers, so that a new key needs no look-up. It is
- * made only once many keys have come, filled from the database a little at a time, and made again when it is full.
- * Threads: any may add and ask; one fills. */
+/* A Bloom filter of every key that a gateway with no fleet remembers, so that a new key needs no look-up. It
+ * is made only once many keys have come, filled from the database a little at a time, and made again when it
+ * is full. Threads: any may add and ask; one fills. */
 #pragma once
 
 #include <pthread.h>

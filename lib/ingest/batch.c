@@ -171,8 +171,8 @@ static void add_result(struct batch *batch, size_t index, const struct ingest *e
     sum->violations.record = index;
     for (size_t i = 0; i < one->violations.count && !violations_full(&sum->violations); i++) {
         const struct violation *each = &one->violations.items[i];
-        violations_add(&sum->violations, each->pointer, arena_text(batch->whole->arena, slice_of(each->keyword)),
-                       "%s", each->message);
+        violations_add(&sum->violations, each->pointer,
+                       arena_text(batch->whole->arena, slice_of(each->keyword)), "%s", each->message);
     }
 }
 
@@ -229,8 +229,8 @@ static void begin(struct task *task)
     for (size_t i = 0; i < MIN(batch->count, MAX_LANES); i++) {
         struct lane *lane = arena_alloc(arena, sizeof *lane);
         lane->batch = batch;
-        lane->reservation = (struct reservation){arena->reservation->budget,
-                                                 .owner_held = arena->reservation->owner_held};
+        lane->reservation =
+            (struct reservation){arena->reservation->budget, .owner_held = arena->reservation->owner_held};
         lane->arena.reservation = &lane->reservation;
         start_next_id(lane);
     }
@@ -254,8 +254,14 @@ void batch_start(struct ingest *ingest, struct slice body, const struct sent_eve
     sum->repeated = true;
 
     struct batch *batch = arena_alloc(arena, sizeof *batch);
-    *batch = (struct batch){ingest, events, count, order, order + count, sha256(body),
-                            .task = {begin, arena->reservation->owner_held}, .is_tended = true};
+    *batch = (struct batch){ingest,
+                            events,
+                            count,
+                            order,
+                            order + count,
+                            sha256(body),
+                            .task = {begin, arena->reservation->owner_held},
+                            .is_tended = true};
     for (size_t i = 0; i < count; i++)
         order[i] = i;
     qsort_r(order, count, sizeof *order, compare_events, (void *)events);

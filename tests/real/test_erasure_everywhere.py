@@ -1,5 +1,5 @@
-"""One person is planted in every place, in each store, and erased. Then every byte is searched, and DuckDB and
-deltalake count the others."""
+"""One person is planted in every place, in each store, and erased. Then every byte is searched, and DuckDB
+and deltalake count the others."""
 
 import gzip
 import os
@@ -13,7 +13,19 @@ import pytest
 
 from support.delta import any_lake  # noqa: F401
 from support.disk import PATIENT, Outage, local_sink
-from support.erasure import HASH_KEY, HER, PERSON, awaited, erase, failures, files_under, lines, meals, places, traces
+from support.erasure import (
+    HASH_KEY,
+    HER,
+    PERSON,
+    awaited,
+    erase,
+    failures,
+    files_under,
+    lines,
+    meals,
+    places,
+    traces,
+)
 from support.fleet import new_fleet  # noqa: F401
 from support.gateway import BINARY, environment
 from support.postgres import database, postgres  # noqa: F401
@@ -93,7 +105,9 @@ def by_duckdb(files, folder, under, reader):
         if f"/{name}".replace("/lake/raw zone", "").startswith(f"/{under}/"):
             paths.append(folder / name.replace("/", "_"))
             paths[-1].write_bytes(data)
-    return sorted(duckdb.sql(f"FROM {reader}({list(map(str, paths))}, union_by_name = true)").fetchall(), key=repr)
+    return sorted(
+        duckdb.sql(f"FROM {reader}({list(map(str, paths))}, union_by_name = true)").fetchall(), key=repr
+    )
 
 
 def kill_at_random(gateway, seed):
@@ -125,15 +139,22 @@ def test_nothing_is_left_of_her_and_everyone_else_is(new_gateway, any_lake, tmp_
 
     after = stored(any_lake)
     assert traces(after.items()) + traces(files_under(gateway.folder)) == []
-    assert any("old versions" in gap["reason"] for gap in status["unreachable"]) == (any_lake.store.kind != "local")
+    assert any("old versions" in gap["reason"] for gap in status["unreachable"]) == (
+        any_lake.store.kind != "local"
+    )
     others = ["al", "bo", "cy", "di"]
     assert sorted(row["user_id"] for row in any_lake.rows()) == others
     for under in ("incoming/meal", "gzip/incoming/meal"):
         assert sorted(row[1] for row in by_duckdb(after, tmp_path, under, "read_ndjson")) == others
     for table, count in (("meal", 4), ("visit", 1)):
-        was, now = (by_duckdb(files, tmp_path, f"parquet/incoming/{table}", "read_parquet") for files in (before, after))
+        was, now = (
+            by_duckdb(files, tmp_path, f"parquet/incoming/{table}", "read_parquet")
+            for files in (before, after)
+        )
         assert now == [row for row in was if not traces([("", repr(row).encode())])] and len(now) == count
-    assert [name for name in before if "incoming/" in name and "delta/" not in name and name not in after] == []
+    assert [
+        name for name in before if "incoming/" in name and "delta/" not in name and name not in after
+    ] == []
     (extract,) = (data for name, data in after.items() if "published/" in name)
     assert len(extract.splitlines()) == 1 + len(others)
 
@@ -152,19 +173,28 @@ def test_a_parquet_file_keeps_its_schema_and_its_other_rows(new_gateway):
     assert erase(gateway, "3", str(10**30), "--yes")["records"] == 1287
     after = pyarrow.parquet.read_table(path)
     assert after.schema.equals(before.schema, check_metadata=True)
-    assert after.to_pylist() == [row for n, row in enumerate(before.to_pylist()) if n != 9000 and (n % 7 != 3 or n > 9000)]
+    assert after.to_pylist() == [
+        row for n, row in enumerate(before.to_pylist()) if n != 9000 and (n % 7 != 3 or n > 9000)
+    ]
 
 
 def test_a_conversion_that_was_cut_short_must_be_finished_first(new_gateway):
-    gateway = new_gateway(sinks={"landing": local_sink(), "typed": local_sink(path="typed", format="parquet")})
+    gateway = new_gateway(
+        sinks={"landing": local_sink(), "typed": local_sink(path="typed", format="parquet")}
+    )
     gateway.add_table("meal", TYPED, subject="/user_id")
     gateway.write("landing/incoming/meal/1.json.gz", gzip.compress(lines(meals(HER, "al")).encode()))
-    outage, convert = Outage(gateway.folder / "typed/incoming"), ("convert", "meal", "--from", "landing", "--to", "typed")
+    outage, convert = (
+        Outage(gateway.folder / "typed/incoming"),
+        ("convert", "meal", "--from", "landing", "--to", "typed"),
+    )
     gateway.run(*convert, code=1)
     outage.end()
     assert "convert" in failures(erase(gateway, HER, "--yes", code=1))["files"]
     gateway.run(*convert)
-    assert places(erase(gateway, HER, "--yes")) == {"files": (2, 2)} and not traces(files_under(gateway.folder))
+    assert places(erase(gateway, HER, "--yes")) == {"files": (2, 2)} and not traces(
+        files_under(gateway.folder)
+    )
 
 
 def test_a_fleet_erases_on_every_replica_and_waits_for_one_that_is_down(new_fleet, database):
@@ -190,7 +220,9 @@ def test_a_fleet_erases_on_every_replica_and_waits_for_one_that_is_down(new_flee
     for folder in (fleet[0].folder / "landing", *(replica.folder / "state" for replica in fleet)):
         assert traces(files_under(folder)) == []
     assert database.run("SELECT count(*) FROM landfall.keys") == [(3,)]
-    assert database.run("SELECT count(*) FROM landfall.keys AS row WHERE row::text LIKE %s", [f"%{HER}%"]) == [(0,)]
+    assert database.run(
+        "SELECT count(*) FROM landfall.keys AS row WHERE row::text LIKE %s", [f"%{HER}%"]
+    ) == [(0,)]
     assert sorted(record["user_id"] for record in fleet.landed("meal")) == ["al"] * 3 + ["bo"] * 3
     fleet.add_table("meal", TYPED | {"properties": TYPED["properties"] | {"kcal": {"type": "number"}}})
     assert admins[1].post("meal/rejects/replay", {"all": True}).json["records"] == 3

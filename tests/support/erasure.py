@@ -1,4 +1,4 @@
-"""What the tests of erasure share: a table of people, and a search of bytes that knows nothing of Landfall."""
+"""For tests of erasure: a table of people, and a search of bytes that knows nothing of Landfall."""
 
 import base64
 import contextlib

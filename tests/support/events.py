@@ -37,6 +37,8 @@ def race(clients, count):
 
 
 def assert_each_is_there_once(gateway, count):
-    assert sorted(record["id"] for record in gateway.landed("meal")) == [n for n in range(count) if n % 10 != 9]
+    assert sorted(record["id"] for record in gateway.landed("meal")) == [
+        n for n in range(count) if n % 10 != 9
+    ]
     kept = [json.loads(body) for body, _ in gateway.rejects("bad_records", "meal")]
     assert sorted(each["data"]["id"] for [each] in kept) == list(range(9, count, 10))
