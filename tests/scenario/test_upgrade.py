@@ -1,22 +1,15 @@
 """Before the restart that upgrades a gateway, `check` names what to mend, and changes nothing."""
 
-import shutil
-
 import pytest
 
-from support.gateway import ROOT
 from support.pulls import change_job, pull
-from support.stored import empty_portal, set_up
-from support.stub import Stub
+from support.stored import opened
 
 
 @pytest.fixture
 def old(new_gateway):
-    gateway = new_gateway()
-    shutil.copytree(ROOT / "tests" / "fixtures" / "v0.1", gateway.folder, dirs_exist_ok=True)
-    with Stub(empty_portal) as portal:
-        yield set_up(gateway, portal.url)
-        gateway.stop()
+    with opened(new_gateway(), "v0.1") as gateway:
+        yield gateway
 
 
 def check(gateway, code=0):

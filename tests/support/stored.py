@@ -1,19 +1,22 @@
-"""Makes what a release leaves on disk, for tests/fixtures. Once released, a fixture is never remade.
+"""The gateway whose files are in tests/fixtures. support/stored_history.py has what happened to it."""
 
-From tests/, with the release's own build: python -m support.stored fixtures/v0.1
-"""
-
+import contextlib
+import hmac
+import json
 import shutil
-import sys
-import tempfile
-from pathlib import Path
 
-from support.disk import PATIENT, Outage, local_sink
-from support.gateway import MEAL_SCHEMA, Gateway, wait_for
-from support.pulls import SQLite, add_job, pull
+from support.disk import PATIENT, local_sink
+from support.gateway import MEAL_SCHEMA, ROOT
+from support.pulls import SQLite, add_job
 from support.stub import Stub
 
-KEPT = ("state", "landing", "lake", "policies")
+FIXTURES = ROOT / "tests" / "fixtures"
+FOR_EVER = "36500d"
+HASH_KEY, WEBHOOK_SECRET = "the-fixtures-hash-key", "the-fixtures-webhook-secret"
+VISIT_SCHEMA = {
+    "type": "object",
+    "properties": {"id": {"type": "integer"}, "person": {"type": "string"}, "email": {"type": "string"}},
+}
 SPLIT_BODY = '{"id":2}\n{"id":3,"kcal":9000}\n'
 
 
@@ -23,7 +26,7 @@ def set_up(gateway, portal_url):
         sinks={"landing": local_sink(), "lake": local_sink(PATIENT, path="lake")},
         quarantine="landing",
         defaults={"sinks": ["landing"]},
-        idempotency_ttl="36500d",
+        idempotency_ttl=FOR_EVER,
         # An upload needs no link, and so leaves no secret for signing links in the state.
         publish={"portal": portal_url, "api_key": "unused", "tables": ["meal"], "upload": True},
     )
@@ -32,6 +35,66 @@ def set_up(gateway, portal_url):
     shop = SQLite(gateway.folder / "shop.db").with_hourly_orders(days=2)
     add_job(gateway, shop.source, time_format="epoch_seconds")
     return gateway
+
+
+def extend(gateway, schemas_url):
+    """Tables for the formats that came with 0.2. They leave those of set_up() as they are."""
+    sinks = {
+        "parquet": local_sink(PATIENT, path="parquet", format="parquet"),
+        "delta": local_sink(PATIENT, path="delta", format="delta"),
+        "attic": local_sink(path="attic"),
+    }
+    orders = gateway.settings["pulls"]["orders"]
+    refunds = orders | {"table": "refunds", "query": orders["query"] + " AND id < 2"}
+    gateway.configure(
+        sinks=gateway.settings["sinks"] | sinks,
+        receipts={"keep": FOR_EVER},
+        pulls={"orders": orders, "refunds": refunds},
+        tables=gateway.settings["tables"] | {"walk": {"schema": f"{schemas_url}/walk.json"}},
+    )
+    hashing = {"hash": ["/email"], "hash_key": HASH_KEY}
+    kept = {"retention": FOR_EVER, "reject_retention": FOR_EVER}
+    gateway.add_table(
+        "visit", VISIT_SCHEMA, sinks=["parquet", "delta"], subject="/person", transform=hashing, **kept
+    )
+    gateway.add_table("diary", VISIT_SCHEMA, sinks=["attic"], subject="/person")
+    gateway.add_table("note", sinks=["parquet"])
+    gateway.add_table("star", records="/stars")
+    gateway.add_table("refunds", {"type": "object"})
+    webhook = {"scheme": "github", "secret": WEBHOOK_SECRET}
+    gateway.add_client("hub", grants={"star": ["write"]}, webhooks=[webhook])
+    gateway.admin = gateway.add_client("admin", admin=True)
+    return gateway
+
+
+@contextlib.contextmanager
+def opened(gateway, fixture):
+    """A copy of a fixture, not yet serving. The source of its one remote schema has gone."""
+    shutil.copytree(FIXTURES / fixture, gateway.folder, dirs_exist_ok=True)
+    with Stub(empty_portal) as portal:
+        set_up(gateway, portal.url)
+        yield gateway if fixture == "v0.1" else extend(gateway, portal.url)
+        gateway.stop()
+
+
+def deliver_stars(gateway):
+    """A webhook's one delivery, with a good record and a bad one."""
+    body = json.dumps({"stars": [{"id": 1}, {"id": 2, "kcal": 9000}]})
+    signature = hmac.new(WEBHOOK_SECRET.encode(), body.encode(), "sha256").hexdigest()
+    headers = {"X-Hub-Signature-256": f"sha256={signature}", "X-GitHub-Delivery": "delivery-1"}
+    return gateway.request("POST", "/hooks/hub/star", body, headers | {"Content-Type": "application/json"})
+
+
+def send_walks(gateway, *ids):
+    (gateway.folder / "walks.jsonl").write_text("".join(f'{{"id":{id}}}\n' for id in ids))
+    env = {"LANDFALL_URL": gateway.url, "LANDFALL_KEY": gateway.admin.key}
+    return gateway.run(
+        "send", "walk", "walks.jsonl", env=env | {"XDG_STATE_HOME": str(gateway.folder / "sender")}
+    )
+
+
+def visits(**ids):
+    return [{"id": id, "person": person, "email": f"{id}@example.org"} for person, id in ids.items()]
 
 
 def add_acme(gateway):
@@ -54,55 +117,3 @@ def empty_portal(request):
     if result := made.get(request.path.rsplit("/", 1)[1]):
         return 200, {}, {"success": True, "result": result}
     return 404, {}, {"success": False, "error": {"__type": "Not Found Error"}}
-
-
-def leave_history(gateway, acme):
-    gateway.start()
-    assert acme.post("meal", {"id": 1}, keyed("direct")).status == 200
-    assert acme.post("meal", SPLIT_BODY, keyed("split")).status == 207
-    assert acme.post("meal", {"id": 4, "kcal": 9000}).status == 422
-    assert acme.post("meal", '{"id": 5').status == 400
-    replayed = acme.post("meal", {"id": 6, "kcal": 9000}).json["id"]
-    assert acme.post("snack", {"id": 1}, keyed("drained")).status == 202
-    gateway.stop()
-    allow_feasts(gateway)
-    gateway.run("rejects", "replay", "meal", replayed)
-    gateway.run("drain")
-    pull(gateway, 1)
-    gateway.run("publish", "add", "meal", "--notes", "What was eaten", "--tag-string", "food")
-    gateway.run("publish", "run")
-    gateway.run("stats")
-
-
-def leave_backlog(gateway, acme):
-    """Two segments, the older with its file planned, and usage events that are still in their spool."""
-    outage = Outage(gateway.folder / "down")
-    sinks = gateway.settings["sinks"] | {"lake": local_sink(PATIENT, path="down")}
-    del gateway.settings["publish"]
-    gateway.configure(sinks=sinks, usage={"sink": "lake"})
-    gateway.start()
-    assert acme.post("snack", '{"id":2,"kcal":72.500,"item":"crêpe"}').status == 202
-    gateway.stop()
-    gateway.start()
-    wait_for(lambda: gateway.events("buffer_drain_failed"))
-    assert acme.post("snack", [{"id": 3}, {"id": 4}], keyed("logged")).status == 202
-    gateway.stop()
-    outage.end()
-
-
-def make(destination):
-    with tempfile.TemporaryDirectory() as folder, Stub(empty_portal) as portal:
-        gateway = set_up(Gateway(Path(folder)), portal.url)
-        acme = add_acme(gateway)  # its key is thrown away
-        try:
-            leave_history(gateway, acme)
-            leave_backlog(gateway, acme)
-        finally:
-            gateway.stop()
-        for name in KEPT:
-            ignored = shutil.ignore_patterns("locks", "*-journal")
-            shutil.copytree(gateway.folder / name, destination / name, ignore=ignored)
-
-
-if __name__ == "__main__":
-    make(Path(sys.argv[1]))
