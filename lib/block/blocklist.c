@@ -1,9 +1,12 @@
 /* A process trusts its copy of the list for TRUSTED_MS after it last asked the database, and whoever changes
- * the list waits that long. So nobody has to be told of a change, and an idle gateway does nothing. */
+ * the list waits that long. So nobody has to be told of a change, and an idle gateway does nothing.
+ *
+ * While a copy is in use, its process holds a read lock on one byte of the state folder, at the offset of the
+ * copy's version. That is how an erasure sees deliveries that were let in before it and have yet to land. */
 #include "lib/block/blocklist.h"
 
 #include <ctype.h>
-#include <stdatomic.h>
+#include <fcntl.h>
 #include <sys/param.h>
 
 #include "lib/base/clock.h"
@@ -41,7 +44,8 @@ struct block {
 };
 
 struct blocked {
-    _Atomic size_t holders;
+    struct blocklist *list;
+    size_t users; /* under the list's mutex */
     struct keys keys;
     size_t capacity;
     int64_t until_ms;
@@ -51,21 +55,21 @@ struct blocked {
 struct blocklist {
     struct state *state;
 
-    pthread_mutex_t asking; /* for the next three, and held while the database is asked */
+    pthread_mutex_t asking; /* for the next two, and held while the database is asked */
     struct db *db;
-    int64_t version;
     struct error failure;
 
     pthread_mutex_t mutex; /* for the rest */
-    struct blocked *copy;
-    bool has_copy, is_cut_off;
+    struct blocked *copy;  /* changed under both; NULL until the database has been asked */
+    int folder;
+    bool is_cut_off;
     int64_t asked_ms, next_ask_ms; /* on the steady clock */
 };
 
 struct blocklist *blocklist_new(struct state *state)
 {
     struct blocklist *list = must_alloc(sizeof *list);
-    list->state = state;
+    *list = (struct blocklist){state, .folder = -1};
     return list;
 }
 
@@ -73,16 +77,42 @@ void blocklist_free(struct blocklist *list)
 {
     if (!list)
         return;
-    blocked_release(&list->copy);
+    free(list->copy);
+    fd_release(&list->folder);
     db_release(&list->db);
     free(list);
 }
 
+static void show_use(const struct blocked *copy, short lock)
+{
+    fcntl(copy->list->folder, F_OFD_SETLK,
+          &(struct flock){.l_type = lock, .l_start = copy->keys.version, .l_len = 1});
+}
+
 void blocked_release(struct blocked **blocked)
 {
-    if (*blocked && --(*blocked)->holders == 0)
-        free(*blocked);
+    struct blocked *copy = *blocked;
     *blocked = NULL;
+    if (!copy)
+        return;
+    LOCKED(&copy->list->mutex);
+    if (--copy->users)
+        return;
+    show_use(copy, F_UNLCK);
+    if (copy != copy->list->copy)
+        free(copy);
+}
+
+static int open_folder(const struct blocklist *list)
+{
+    return open(list->state->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+bool blocklist_has_older_users(const struct blocked *copy)
+{
+    SCOPED(fd_release) int folder = open_folder(copy->list);
+    struct flock older = {.l_type = F_WRLCK, .l_len = copy->keys.version};
+    return older.l_len && fcntl(folder, F_OFD_GETLK, &older) == 0 && older.l_type != F_UNLCK;
 }
 
 /* Tables' names match in any letter case. */
@@ -272,7 +302,7 @@ bool blocklist_end(struct blocklist *list, struct block_change *change, struct e
 
 /* Reading it. */
 
-static bool read_blocks(struct db *db, const struct keys *keys, struct blocked **out, struct error *err)
+static bool read_blocks(struct db *db, struct blocked **out, struct error *err)
 {
     SCOPED(db_rows_release)
     struct db_rows rows =
@@ -282,7 +312,7 @@ static bool read_blocks(struct db *db, const struct keys *keys, struct blocked *
         if (!blocked) {
             size_t capacity = (size_t)db_int(&rows, 3) * 3 / 2 + 1;
             blocked = *out = must_alloc(sizeof *blocked + capacity * sizeof block);
-            *blocked = (struct blocked){1, *keys, capacity};
+            blocked->capacity = capacity;
         }
         if (!read_block(&rows, &block.hash, err))
             return false;
@@ -307,19 +337,23 @@ static bool has_database(const struct blocklist *list)
 static bool update_copy(struct blocklist *list, struct error *err)
 {
     struct keys keys = {0};
-    SCOPED(blocked_release) struct blocked *copy = NULL;
+    SCOPED(heap_release) struct blocked *copy = NULL;
     if (has_database(list) &&
         !(state_reconnect(list->state, &blocklist_db, &list->db, err) && read_keys(list->db, &keys, err)))
         return false;
-    if (keys.version == list->version)
+    if (list->copy && keys.version == list->copy->keys.version)
         return true;
-    if (keys.version && !read_blocks(list->db, &keys, &copy, err))
+    if (keys.version && !read_blocks(list->db, &copy, err))
         return false;
-    list->version = keys.version;
+    copy = copy ?: must_alloc(sizeof *copy);
+    copy->list = list;
+    copy->keys = keys;
+    int folder = list->folder < 0 ? open_folder(list) : list->folder;
     LOCKED(&list->mutex);
     struct blocked *old = list->copy;
+    list->folder = folder;
     list->copy = copy;
-    copy = old;
+    copy = old && !old->users ? old : NULL;
     return true;
 }
 
@@ -342,7 +376,6 @@ static void ask(struct blocklist *list, int64_t wanted_ms)
     if (!ok && !list->is_cut_off)
         log_event(LOG_ERROR, "blocklist_unreadable", LOG_TEXT("message", list->failure.message));
     list->is_cut_off = !ok;
-    list->has_copy |= ok;
     list->asked_ms = ok ? start_ms : clock_steady_ms();
     list->next_ask_ms = list->asked_ms + ASK_AFTER_MS;
 }
@@ -357,11 +390,10 @@ static bool take_copy(struct blocklist *list, enum strictness strictness, struct
         list->next_ask_ms = now + ASK_AFTER_MS;
         return false;
     }
-    if (!list->has_copy ||
-        (strictness != TAKE_ANY && !list->is_cut_off && now - list->asked_ms >= TRUSTED_MS))
+    if (!list->copy || (strictness != TAKE_ANY && !list->is_cut_off && now - list->asked_ms >= TRUSTED_MS))
         return false;
-    if ((*out = list->copy))
-        list->copy->holders++;
+    if ((*out = list->copy)->users++ == 0)
+        show_use(*out, F_RDLCK);
     return true;
 }
 

@@ -35,12 +35,15 @@ bool blocklist_key(struct blocklist *list, struct sip_block *out, struct error *
 /* The list at one time. It never changes. */
 struct blocked;
 
-/* Sets *out to a copy that is new enough, or to NULL if nobody is blocked. Unless it `may_wait`, it fails with
+/* Sets *out to a copy that is new enough. Unless it `may_wait`, it fails with
  * ERROR_BUSY when the database has to be asked. Ownership: blocked_release(). */
 bool blocklist_get(struct blocklist *list, bool may_wait, struct blocked **out, struct error *err);
 void blocked_release(struct blocked **blocked); /* for SCOPED(); NULL is fine */
 
-/* No delivery that first arrived at this time or later is blocked. */
+/* Whether any process with this state folder has yet to release a copy from before this one. */
+bool blocklist_has_older_users(const struct blocked *copy);
+
+/* No delivery that first arrived at this time or later is blocked, nor may blocked_has() be asked of one. */
 int64_t blocked_until_ms(const struct blocked *blocked);
 
 /* Stands for a table in blocked_has(). */

@@ -1,5 +1,6 @@
 /* The disk buffers of this replica. A log is never edited: it is drained, and its records are erased where
  * they land. */
+#include "lib/block/blocklist.h"
 #include "lib/buffer/buffer.h"
 #include "lib/buffer/scanner.h"
 #include "lib/config/document.h"
@@ -145,11 +146,25 @@ static void drain_or_report(struct job *job, struct sink *sink, struct stand_in 
         job_failed(job, (struct place){NULL, "buffer", sink->name}, &err);
 }
 
+/* What was let in before the subjects were listed must land before it can be found. */
+static bool await_deliveries(struct job *job, struct error *err)
+{
+    SCOPED(blocked_release) struct blocked *list = NULL;
+    if (!blocklist_get(job->gateway->blocklist, true, &list, err))
+        return false;
+    for (int64_t deadline_ms = clock_steady_ms() + job->erasure->timeout_ms; blocklist_has_older_users(list);)
+        if (!job_pause(job, deadline_ms))
+            return fail(err, ERROR_UNAVAILABLE, "one from before the erasure is still being stored");
+    return true;
+}
+
 void drain_buffers(struct job *job)
 {
     struct gateway *gateway = job->gateway;
     SCOPED(stand_in_release) struct stand_in stand_in = {0};
     struct error err;
+    if (!await_deliveries(job, &err))
+        job_failed(job, (struct place){NULL, "requests"}, &err);
     for (size_t i = 0; i < gateway->sink_count; i++)
         if (gateway->sinks[i] != gateway->quarantine_sink)
             drain_or_report(job, gateway->sinks[i], &stand_in);

@@ -255,7 +255,14 @@ bool judge_kept_body(const struct job *job, const struct table *table, json_t *r
                      struct body_verdict *out, struct error *err)
 {
     SCOPED(reading_release) struct reading reading = {0};
-    if (!read_body(&reading, job, table, reason, body, err)) {
+    bool is_read = read_body(&reading, job, table, reason, body, err);
+    struct fields headers = document_fields(json_object_get(reason, "headers"), &reading.arena);
+    if (subjects_have(job->subjects, subject_in_headers(table, headers))) {
+        out->fate = is_read ? BODY_GOES : BODY_GOES_UNREAD;
+        out->records = is_read ? reading.items.len / sizeof(struct item) : 0;
+        return true;
+    }
+    if (!is_read) {
         out->fate = is_mentioned(job, &reading, body) ? BODY_GOES_UNREAD : BODY_STAYS;
         return true;
     }

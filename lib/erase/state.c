@@ -17,13 +17,14 @@
 
 enum { WINDOW_BYTES = 8 << 20, OVERLAP_BYTES = 16 * SUBJECT_MAX_BYTES };
 
-/* No database holds a record. These hold refusals, which name fields, and what other systems said. */
+/* No database holds a record. These hold refusals, which name fields, the headers that a table adds to
+ * records, and what other systems said. */
 static const struct message_column {
     const struct db_file *file;
     const char *table, *column, *condition;
 } message_columns[] = {
     {&key_store_db, "keys", "answer", "LIKE '%\"pointer%'"},
-    {&key_store_db, "keys", "plan", "LIKE '%\"pointer%'"},
+    {&key_store_db, "keys", "plan", "LIKE '%\"pointer%' OR plan LIKE '%\"headers%'"},
     {&pull_db, "buckets", "error", "<> ''"},
     {&pull_db, "runs", "error", "<> ''"},
     {&publish_db, "attempts", "message", "<> ''"},
@@ -35,14 +36,26 @@ static bool has_file(struct job *job, const struct db_file *file)
            0;
 }
 
+/* A retry then goes by its own headers, and is blocked by them. */
+static bool drop_headers(const struct subjects *subjects, json_t *plan)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (json_object_get(plan, "headers"), name, value)
+        if (mentions(subjects, slice_of(json_string_value(value))))
+            return json_object_del(plan, "headers") == 0;
+    return false;
+}
+
 /* NULL if it mentions nobody. */
 static json_t *masked(const struct job *job, const char *text)
 {
     json_auto_t *document = text[0] == '{' ? json_loads(text, JSON_ALLOW_NUL, NULL) : NULL;
     if (!document)
         return message_mentions(job->subjects, slice_of(text)) ? json_string(ERASED_MESSAGE) : NULL;
-    SCOPED(heap_release)
-    char *rest = mask_mentions(job->subjects, document) ? json_dumps(document, JSON_COMPACT) : NULL;
+    bool has_changed = drop_headers(job->subjects, document);
+    has_changed |= mask_mentions(job->subjects, document);
+    SCOPED(heap_release) char *rest = has_changed ? json_dumps(document, JSON_COMPACT) : NULL;
     return rest ? json_string(rest) : NULL;
 }
 

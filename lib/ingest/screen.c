@@ -1,6 +1,9 @@
 #include "lib/ingest/screen.h"
 
+#include "lib/base/encode.h"
 #include "lib/base/metrics.h"
+#include "lib/base/typo.h"
+#include "lib/record/spelling.h"
 #include "lib/record/subject.h"
 
 /* What ends a value that has no quotes, in JSON, XML, CSV or a form. */
@@ -21,10 +24,11 @@ void screen_count(const char *table, size_t records)
 bool screen_open(struct screen *screen, struct blocklist *list, const struct table *table, int64_t arrived_ms,
                  bool may_wait, struct error *err)
 {
-    if (!(screen->is_open = blocklist_get(list, may_wait, &screen->blocked, err)))
+    if (!(screen->is_open = blocklist_get(list, may_wait, &screen->copy, err)))
         return false;
-    if (screen->blocked && arrived_ms >= blocked_until_ms(screen->blocked))
-        blocked_release(&screen->blocked);
+    int64_t until_ms = blocked_until_ms(screen->copy);
+    screen->blocked = until_ms && arrived_ms < until_ms ? screen->copy : NULL;
+    screen->table = table;
     screen->scope = blocked_scope(table->name);
     screen->arrived_ms = arrived_ms;
     screen->pointer = slice_of(table->subject);
@@ -33,7 +37,7 @@ bool screen_open(struct screen *screen, struct blocklist *list, const struct tab
 
 void screen_release(struct screen *screen)
 {
-    blocked_release(&screen->blocked);
+    blocked_release(&screen->copy);
 }
 
 static bool is_blocked(const struct screen *screen, struct slice subject)
@@ -41,11 +45,48 @@ static bool is_blocked(const struct screen *screen, struct slice subject)
     return blocked_has(screen->blocked, screen->scope, subject, screen->arrived_ms);
 }
 
-bool screen_blocks(const struct screen *screen, const struct record *record)
+struct slice subject_in_headers(const struct table *table, struct fields headers)
 {
+    const struct addition *addition = transform_addition(table->transform, slice_of(table->subject + 1));
+    return slice_of(addition && addition->header ? fields_find(headers, addition->header, strcasecmp) : NULL);
+}
+
+bool screen_blocks_headers(const struct screen *screen, struct fields headers)
+{
+    return is_blocked(screen, subject_in_headers(screen->table, headers));
+}
+
+/* A number counts only under a name like the subject's, since it could be any amount. */
+static bool has_blocked_value(const struct screen *screen, const struct node *node, bool is_named)
+{
+    struct slice name = slice_of(strrchr(screen->pointer.ptr, '/') + 1);
+    is_named |= node->key && (slice_equal(node_key(node), name) || typo_of(node_key(node), name));
     struct subject_room room;
-    return record->root ? is_blocked(screen, subject_of(record->root, screen->pointer, &room))
-                        : screen_blocks_text(screen, record->source);
+    struct slice value = slice_trim(subject_spelling(node, &room));
+    if (value.len)
+        return (is_named || !is_json_number(value)) && is_blocked(screen, value);
+    NODE_EACH_CHILD (child, node)
+        if (has_blocked_value(screen, child, is_named))
+            return true;
+    return false;
+}
+
+enum screening screen_record(const struct screen *screen, const struct record *record,
+                             const struct node *added, struct fields headers)
+{
+    if (!record->root)
+        return screen_blocks_headers(screen, headers) || screen_blocks_text(screen, record->source)
+                   ? SCREENED_BLOCKED
+                   : SCREENED_CLEAR;
+    struct subject_room room, other_room;
+    struct slice own = subject_of(record->root, screen->pointer, &room);
+    struct slice given = added ? subject_of(added, screen->pointer, &other_room) : SLICE("");
+    if (is_blocked(screen, own) || is_blocked(screen, given))
+        return SCREENED_BLOCKED;
+    struct slice trimmed = slice_trim(own);
+    bool is_suspect = trimmed.len ? trimmed.len < own.len && is_blocked(screen, trimmed)
+                                  : !given.len && has_blocked_value(screen, record->root, false);
+    return is_suspect ? SCREENED_SUSPECT : SCREENED_CLEAR;
 }
 
 /* As it stands, and as JSON would read it. `quoted` has its quotes if it had any. */
@@ -98,7 +139,7 @@ static struct slice from_first_quote(struct slice text)
 }
 
 /* A quote may have been lost, so whatever lies between any two is taken for a string. */
-bool screen_blocks_text(const struct screen *screen, struct slice text)
+static bool has_blocked_token(const struct screen *screen, struct slice text)
 {
     struct slice key = SLICE(""), quoted;
     for (struct slice steps = screen->pointer, step; pointer_next_step(&steps, &step);)
@@ -122,4 +163,23 @@ bool screen_blocks_text(const struct screen *screen, struct slice text)
             return true;
     }
     return false;
+}
+
+/* A cloud's push carries its JSON so. */
+static bool has_blocked_base64(const struct screen *screen, struct slice text)
+{
+    SCOPED(buf_release) struct buf json = {0};
+    for (struct slice string; slice_split(&text, '"', &string); json.len = 0) {
+        string.len -= string.len % 4; /* it may have been cut off */
+        bool is_json = slice_starts_with(string, SLICE("ey")) || slice_starts_with(string, SLICE("ew")) ||
+                       slice_starts_with(string, SLICE("W3"));
+        if (is_json && base64_decode(&json, string) && has_blocked_token(screen, buf_slice(&json)))
+            return true;
+    }
+    return false;
+}
+
+bool screen_blocks_text(const struct screen *screen, struct slice text)
+{
+    return has_blocked_token(screen, text) || has_blocked_base64(screen, text);
 }

@@ -260,12 +260,30 @@ const struct node *validation_added_to(struct validation *validation, const stru
     return record->root && gather(validation, record, &(struct error){0}) ? validation->added.fields : NULL;
 }
 
-/* The subject may be one of the fields that the table adds. */
-static bool is_blocked(const struct validation *validation, const struct record *record)
+static void mark_refused(struct validation *validation, const struct record *record)
 {
-    return screen_blocks(&validation->screen, record) ||
-           (record->root && validation->added.fields &&
-            screen_blocks(&validation->screen, &(struct record){validation->added.fields}));
+    struct buf *bits = &validation->refused;
+    while (bits->len <= record->index / 8 && !bits->failed)
+        buf_add_char(bits, 0);
+    if (!bits->failed)
+        ((unsigned char *)bits->ptr)[record->index / 8] |= 1U << record->index % 8;
+}
+
+/* One who is only suspected is dropped if the record would be refused. The plan says so to a later try. */
+static bool drops_as_blocked(struct validation *validation, const struct record *record)
+{
+    const struct ingest *ingest = validation->ingest;
+    enum screening screening =
+        screen_record(&validation->screen, record, validation->added.fields, ingest->origin.headers);
+    if (screening != SCREENED_SUSPECT)
+        return screening == SCREENED_BLOCKED;
+    if (validation->plan->answer && !validation->sets_all_aside)
+        return plan_refuses(validation->plan, record->index);
+    if (is_finished_data(ingest) ||
+        schema_validate(ingest->version->schema, record->root, &ingest->table->validation, NULL))
+        return false;
+    mark_refused(validation, record);
+    return true;
 }
 
 static void add_bad(struct validation *validation, struct reader *reader, const struct record *record)
@@ -274,11 +292,7 @@ static void add_bad(struct validation *validation, struct reader *reader, const 
     if (!validation_splits(validation) && !validation->sets_all_aside)
         return;
     reader_set_aside(reader, record, &validation->bad);
-    struct buf *bits = &validation->refused;
-    while (bits->len <= record->index / 8 && !bits->failed)
-        buf_add_char(bits, 0);
-    if (!bits->failed)
-        ((unsigned char *)bits->ptr)[record->index / 8] |= 1U << record->index % 8;
+    mark_refused(validation, record);
 }
 
 /* Walks the sinks' refusals in step with the records that pass their schema. */
@@ -365,7 +379,7 @@ static bool sort_records(struct piece_taker *taker, struct slice json, size_t li
         validation->gave_up = pass->deadline_us && record.index && clock_steady_us() > pass->deadline_us;
         if (validation->gave_up)
             return false;
-        if (validation->screen.blocked && is_blocked(validation, &record)) {
+        if (validation->screen.blocked && drops_as_blocked(validation, &record)) {
             validation->blocked_count++;
             continue;
         }
@@ -425,6 +439,8 @@ bool validate_records(struct validation *validation, const struct refusal *refus
     } else if (plan->headers.count) {
         ingest->origin.headers = plan->headers;
     }
+    if (validation->screen.blocked && screen_blocks_headers(&validation->screen, plan->headers))
+        plan->headers = (struct fields){0};
     if (!validation->media.format->convert) /* what was converted has today's pointer */
         validation->records = plan->records;
     validation->added.fields = NULL;
@@ -459,7 +475,8 @@ bool validation_names_blocked(const struct validation *validation)
 {
     const struct screen *screen = &validation->screen;
     return screen->blocked &&
-           (validation->blocked_count || screen_blocks_text(screen, validation->received) ||
+           (validation->blocked_count || screen_blocks_headers(screen, validation->ingest->origin.headers) ||
+            screen_blocks_text(screen, validation->received) ||
             (validation->text.len && validation->text.ptr != validation->received.ptr &&
              screen_blocks_text(screen, validation->text)));
 }

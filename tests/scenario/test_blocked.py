@@ -1,15 +1,18 @@
 """Records of blocked and erased subjects, as they arrive."""
 
+import base64
 import json
 
 import pytest
 
-from support.disk import landed_ids, meal_gateway
+from support.disk import Outage, landed_ids, meal_gateway
+from support.events import event
 from support.gateway import MEAL_SCHEMA, wait_for
 from support.pulls import SQLite, add_job, ids, pull
 
 ANN = "ann-7731"
 SCHEMA = MEAL_SCHEMA | {"properties": MEAL_SCHEMA["properties"] | {"user": {}}}
+DEEP = json.loads("[" * 200 + "]" * 200)
 LINES = {"Content-Type": "application/x-ndjson"}
 
 
@@ -72,6 +75,86 @@ def test_a_refused_body_is_kept_without_them_and_can_be_replayed(new_gateway):
     gateway.write("schemas/meal.json", {"type": "object"})
     gateway.run("rejects", "replay", "meal", "--all")
     assert landed_ids(gateway) == [1, 3, "four"] and not files_naming(gateway)
+
+
+def test_a_record_refused_for_a_misplaced_subject_is_not_kept(new_gateway):
+    gateway = people_gateway(new_gateway)
+    gateway.add_table("meal", SCHEMA | {"required": ["id", "user"]})
+    block(gateway, ANN, "42")
+    theirs = [{"id": 1, "User": 42}, {"id": 2, "by": {"name": ANN}}, {"id": "x", "user": f" {ANN}"}]
+    assert counts(gateway.acme.post("meal", [*theirs, {"id": 3, "user": "bob"}])) == (200, 1, 0, 3)
+    reply = gateway.acme.post("meal", [*theirs, {"id": 42}])
+    assert counts(reply) == (422, 0, 1, 3) and [error["record"] for error in reply.json["errors"]] == [3]
+    assert [body for body, _ in gateway.rejects("bad_records", "meal")] == [b'{"id":42}\n']
+    assert landed_ids(gateway) == [3] and not files_naming(gateway)
+
+
+def test_a_retry_drops_a_misplaced_subject_again_though_the_schema_now_takes_it(new_gateway):
+    gateway = people_gateway(new_gateway)
+    gateway.add_table("meal", SCHEMA | {"required": ["id", "user"]})
+    block(gateway, ANN)
+    request = [{"id": 1, "User": ANN}, {"id": 2, "user": "bob"}], {"Idempotency-Key": "k"}
+    outage = Outage(gateway.folder / "landing/incoming")
+    assert gateway.acme.post("meal", *request).status == 503
+    outage.end()
+    gateway.add_table("meal", SCHEMA)
+    assert counts(gateway.acme.post("meal", *request)) == (200, 1, 0, 1)
+    assert landed_ids(gateway) == [2] and not files_naming(gateway)
+    assert counts(gateway.acme.post("meal", {"id": 3, "cook": ANN})) == (200, 1, 0, None)
+
+
+@pytest.mark.parametrize("sender", ["eventgrid", "cloudevents"])
+def test_their_events_are_dropped_from_a_batch_and_stay_out_when_it_comes_again(new_gateway, sender):
+    gateway = meal_gateway(new_gateway)
+    gateway.add_table("meal", SCHEMA, subject="/user")
+    cloud = gateway.add_client("cloud", sender=sender, grants={"meal": ["write"]})
+    gateway.start()
+    payloads = [{"id": n, "user": user} for n in (1, "bad") for user in (ANN, "bob")]
+    payloads += [[{"id": 2, "user": ANN}, {"id": 3, "user": "bob"}], {"id": 4, "user": ANN, "item": DEEP}]
+
+    def batch(first):
+        return [event(first + n, data=data) for n, data in enumerate(payloads)]
+
+    assert counts(cloud.post("meal", batch(0))) == (200, 4, 2, None)
+    block(gateway, ANN)
+    assert counts(cloud.post("meal", batch(10))) == (200, 2, 1, 4)
+    assert cloud.post("meal", batch(10) + batch(0)).status == 200 and not files_naming(gateway)
+    gateway.run("erase", "--unblock", ANN)
+    assert cloud.post("meal", batch(0)[:5] + batch(10)[:5]).status == 200 and not files_naming(gateway)
+    assert sorted(landed_ids(gateway)) == [1, 1, 3, 3] and len(gateway.rejects("bad_records", "meal")) == 2
+
+
+def test_their_broken_row_of_csv_is_not_kept(new_gateway):
+    gateway = people_gateway(new_gateway, on_invalid="split")
+    body = f"id,user,kcal\n1,bob,5\n2,{ANN}\n3,bob\n", {"Content-Type": "text/csv"}
+    assert counts(gateway.acme.post("meal", *body)) == (207, 1, 2, None)
+    block(gateway, ANN)
+    assert counts(gateway.acme.post("meal", *body)) == (207, 1, 1, 1)
+    kept = [body for body, _ in gateway.rejects("bad_records", "meal")]
+    assert [body[:11] for body in kept] == [b'["3","bob"]'] * 2 and not files_naming(gateway)
+
+
+def test_a_subject_in_a_header_blocks_what_cannot_be_read(new_gateway):
+    gateway = people_gateway(
+        new_gateway, on_invalid="split", transform={"add": {"user": {"header": "X-User"}}}
+    )
+    block(gateway, ANN)
+    headers = {"X-User": ANN, "Idempotency-Key": "k"}
+    assert counts(gateway.acme.post("meal", '{"id":1}\n{"id"', LINES | headers)) == (200, 0, 0, 2)
+    assert gateway.acme.post("meal", '{"id"', {"X-User": ANN}).json["blocked"] == 1
+    assert not files_naming(gateway)
+
+
+def test_a_push_whose_payload_is_cut_off_is_not_kept(new_gateway):
+    gateway = meal_gateway(new_gateway)
+    gateway.add_table("meal", SCHEMA, subject="/user")
+    cloud = gateway.add_client("cloud", sender="pubsub", grants={"meal": ["write"]})
+    block(gateway.start(), ANN)
+    for user, kept in ((ANN, 0), ("bob", 1)):
+        data = base64.b64encode(f'{{"user":"{user}","id'.encode()).decode()
+        push = {"message": {"data": data, "messageId": str(kept)}, "subscription": "s"}
+        assert cloud.post("meal", push).status == 200
+        assert len(gateway.admin.get("/api/meal/rejects").json["rejects"]) == kept
 
 
 def test_a_split_drops_their_invalid_records_and_broken_lines(new_gateway):
