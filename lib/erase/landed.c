@@ -44,6 +44,14 @@ static bool sieve_beside_delta(const struct walk *walk, const struct store_entry
            sieve_landed_file(walk, file, err);
 }
 
+/* A table's first commit may come at any moment, and its files are not named as plain ones are. */
+static bool sieve_before_delta(const struct walk *walk, const struct store_entry *file, struct error *err)
+{
+    const char *name = basename(file->key);
+    bool is_plain = uuid_parse((struct slice){name, strcspn(name, ".")}, &(struct uuid){0});
+    return is_plain ? sieve_landed_file(walk, file, err) : sieve_beside_delta(walk, file, err);
+}
+
 struct delta_job {
     struct delta_erasure erasure;
     struct job *job;
@@ -117,14 +125,17 @@ void erase_landed(struct job *job, const struct table *table)
                             sink->store,
                             files_table_folder(sink, ZONE_INCOMING, table->name, &job->arena),
                             sieve_landed_file};
+        bool has_log = false;
+        if (sink->delta ? !landed_find_log(sink->store, walk.folder, &has_log, &err)
+                        : !landed_check_folder(sink, table->name, true, &err)) {
+            job_failed(job, walk.place, &err);
+            continue;
+        }
         if (sink->delta) {
             erase_from_delta(job, table, sink);
-            walk.visit = sieve_beside_delta;
+            walk.visit = has_log ? sieve_beside_delta : sieve_before_delta;
         }
-        if (landed_check_folder(sink, table->name, true, &err))
-            walk_files(&walk);
-        else
-            job_failed(job, walk.place, &err);
+        walk_files(&walk);
     }
     if (!count_conversion_plans(job, table, &plans_after, &err) ||
         (plans_after != plans_before && !fail(&err, ERROR_CONFLICT, "it was converted meanwhile"))) {

@@ -13,6 +13,7 @@
 #include "lib/expiry/dating.h"
 #include "lib/sink/delta.h"
 #include "lib/sink/files.h"
+#include "lib/sink/landed.h"
 #include "lib/store/local.h"
 
 #define TURN_POLL_MS (3 * SECOND_MS)
@@ -161,10 +162,13 @@ static bool run_sweep(struct sweep *sweep, struct error *err)
 {
     struct expiry *expiry = sweep->expiry;
     const char *table = sweep->table->name;
-    if (sweep->sink->delta)
-        return delta_expire(sink_delta_table(sweep->sink, table), &sweep->delta, err);
     SCOPED(arena_release) struct arena arena = {0};
     sweep->folder = files_table_folder(sweep->sink, ZONE_INCOMING, table, &arena);
+    bool has_log = false;
+    if (sweep->sink->delta && !landed_find_log(sweep->sink->store, sweep->folder, &has_log, err))
+        return false;
+    if (has_log)
+        return delta_expire(sink_delta_table(sweep->sink, table), &sweep->delta, err);
     sweep->late_buckets = expiry->hooks.find_late_buckets(expiry->gateway->state, table,
                                                           sweep->delta.before_ms, expiry->only_counts, err);
     return sweep->late_buckets && store_walk_keys(sweep->sink->store, sweep->folder, sweep_file, sweep, err);

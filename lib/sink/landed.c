@@ -110,18 +110,26 @@ bool landed_read_table(struct landed_reader *landed, struct sink *sink, const ch
     return store_walk_keys(sink->store, folder, take_file, &walk, err);
 }
 
-/* With `notes`, which say that there was a Delta table, the store must show that there is none. */
-static bool check_no_log(struct sink *sink, const char *folder, const char *notes, struct error *err)
+bool landed_find_log(struct store *store, const char *folder, bool *is_there, struct error *err)
 {
     SCOPED(arena_release) struct arena arena = {0};
     struct listing log = {arena_printf(&arena, "%s/" DELTA_LOG_FOLDER, folder), .max = 1, .keys_only = true};
+    bool ok = store_list(store, &log, &arena, err);
+    *is_there = ok && log.count;
+    return ok;
+}
+
+/* With `notes`, which say that there was a Delta table, the store must show that there is none. */
+static bool check_no_log(struct sink *sink, const char *folder, const char *notes, struct error *err)
+{
+    bool has_log;
     struct error cause;
-    if (!store_list(sink->store, &log, &arena, &cause))
+    if (!landed_find_log(sink->store, folder, &has_log, &cause))
         return !notes || fail(err, ERROR_CONFIG,
                               "the sink %s kept %s as a Delta table, and cannot be asked whether it still "
                               "does; if it does not, delete %s: %s",
                               sink->name, folder, notes, cause.message);
-    return !log.count ||
+    return !has_log ||
            fail(err, ERROR_CONFIG,
                 "the sink %s would put plain files into the Delta table %s, which would hide them; give it "
                 "\"format\": \"delta\", or another path",

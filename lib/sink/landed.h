@@ -23,6 +23,10 @@ bool landed_read_table(struct landed_reader *landed, struct sink *sink, const ch
 /* Every record in one file. One whose name is of no format has none. */
 bool landed_read_file(struct landed_reader *landed, struct store *store, const char *key, struct error *err);
 
+/* A Delta sink's folder may have plain files, from before the sink was one. But once it has a log, any
+ * Parquet file in it may be the table's, as another engine can make a table of them where they lie. */
+bool landed_find_log(struct store *store, const char *folder, bool *is_there, struct error *err);
+
 /* ERROR_CONFIG if a sink of plain files has a Delta table where it would put the table's: no reader would see
  * them, and a vacuum would delete them. A cloud is asked only if it `may_connect`. One that fails passes. */
 bool landed_check_folder(struct sink *sink, const char *table, bool may_connect, struct error *err);

@@ -12,7 +12,7 @@ import time
 import pyarrow
 import pyarrow.parquet
 import pytest
-from deltalake import write_deltalake
+from deltalake import convert_to_deltalake, write_deltalake
 
 from support.delta import any_lake, cat, lake, land, with_properties  # noqa: F401
 from support.disk import segments
@@ -56,7 +56,7 @@ def decoded(key, content):
 
 
 def traces(gateway, lake, *words):
-    files = {key: lake.store.read(key) for key in lake.store.every_key()}
+    files = lake.objects()
     files |= {str(path): path.read_bytes() for path in gateway.folder.glob("state/delta/*/*/*")}
     if lake.store.kind == "local":
         files |= {str(path): b"" for path in lake.path.rglob("*") if path.is_dir()}
@@ -134,6 +134,23 @@ def test_what_another_engine_left_uncommitted_or_half_written_goes(new_gateway, 
         os.utime(path, (time.time() - 120,) * 2)
     gateway.run("erase", ANN, "--yes")
     assert [path.exists() for path in paths] == [False, False, True] and lake.ids() == [0]
+
+
+def test_plain_files_that_another_engine_has_made_a_table_are_left_to_its_log(new_gateway, lake):
+    gateway = people_gateway(new_gateway, lake, format="parquet").start()
+    post(gateway, *pairs(0, 4))
+    post(gateway, {"id": 4})
+    gateway.stop()
+    for path in list(lake.path.glob("*.parquet")):
+        path.rename(path.with_stem(str(id_aged(500))))
+    convert_to_deltalake(lake.path)
+    gateway.configure(sinks={"landing": lake.settings})
+    assert json.loads(gateway.run("erase", ANN, "--yes", "--json").stdout)["records"] == 2
+    assert lake.ids() == [0, 2, 4] and not traces(gateway, lake)
+    gateway.configure(sinks={"landing": lake.settings, "old": {"type": "local", "path": "old"}})
+    gateway.add_table("meal", SCHEMA, retention="400d", sinks=["landing"])
+    await_pass(gateway, "old")
+    assert lake.ids() == [0, 2, 4]
 
 
 def test_a_table_that_forbids_deletion_is_named(new_gateway, lake):

@@ -52,6 +52,14 @@ def test_what_is_posted_goes_when_its_time_is_up_also_in_a_sink_that_the_table_h
     assert time.time() - posted >= 2 and not gateway.files("incoming", "meal")
 
 
+def test_plain_files_expire_after_their_sink_is_switched_to_delta(new_gateway):
+    gateway = meal_gateway(new_gateway, table=KEPT, sinks={"landing": {"type": "local", "format": "delta"}})
+    old, young = plant(gateway, 401), plant(gateway, 399)
+    gateway.start()
+    wait_for(lambda: gateway.events("data_expired"))
+    assert young.exists() and not old.exists()
+
+
 def test_a_buffered_file_stays_for_its_last_request(new_gateway):
     gateway = meal_gateway(new_gateway, buffer={"flush_seconds": "1h"}, table=KEPT)
     within_a_flush = plant(gateway, 400 + 0.5 / 24)

@@ -6,6 +6,7 @@ import pytest
 from deltalake import DeltaTable
 
 from support.disk import meal_gateway, segments
+from support.erasure import files_under
 from support.gateway import MEAL_SCHEMA, wait_for
 from support.stores import AZURE_ACCOUNT, AZURE_KEY, S3_KEYS
 
@@ -41,6 +42,16 @@ class Lake:
 
     def ids(self):
         return [row["id"] for row in self.rows()]
+
+    def objects(self):
+        """All that the store holds, under any prefix."""
+        store = self.store
+        if store.kind == "local":
+            return dict(files_under(store.folder))
+        if store.kind == "s3":
+            keys = [item["Key"] for item in store.client.list_objects_v2(Bucket=store.bucket)["Contents"]]
+            return {key: store.client.get_object(Bucket=store.bucket, Key=key)["Body"].read() for key in keys}
+        return {name: store.client.download_blob(name).readall() for name in store.client.list_blob_names()}
 
     def commit_path(self, version):
         return self.path / "_delta_log" / f"{version:020}.json"
