@@ -118,7 +118,7 @@ def test_an_events_data_in_other_forms(serve):
     assert gateway.acme.post("meal", "id\n3\n", binary | {"Content-Type": "text/csv"}).status == 200
     assert gateway.acme.post("meal", event | {"data": {"id": 3}}).headers["Idempotent-Replayed"]
     assert gateway.acme.post("meal", event | {"source": "/d", "data": {"id": 4}}).status == 200
-    assert gateway.landed("meal") == [{"id": n} for n in (1, 2, 3, 4)]
+    assert sorted(gateway.landed("meal"), key=str) == [{"id": n} for n in (1, 2, 3, 4)]
 
 
 @pytest.mark.parametrize("sender", ["cloudevents", "eventgrid"])

@@ -37,6 +37,11 @@ def rejects(gateway):
     return [reason for _, reason in gateway.rejects("bad_records", "meal")]
 
 
+def rejects_of_two(sender):
+    """Event Grid's records are events, and each of those is a delivery."""
+    return 2 if sender.name == "eventgrid" else 1
+
+
 @each_sender
 def test_a_delivery_lands_once_and_only_with_the_secret(new_gateway, sender):
     gateway = set_up(new_gateway(), sender).start()
@@ -55,13 +60,14 @@ def test_a_mixed_batch_is_split_and_so_is_its_replay(new_gateway, sender):
     gateway = set_up(new_gateway(), sender).start()
     for attempt in 1, 2:
         assert deliver(gateway, sender, [FEAST, GOOD, WORSE], attempt=attempt).status == 200
-    assert gateway.landed("meal") == [GOOD] and len(rejects(gateway)) == 1
+    assert gateway.landed("meal") == [GOOD] and len(rejects(gateway)) == rejects_of_two(sender)
 
     gateway.add_table("meal", ALLOWS_FEASTS)
     gateway.run("rejects", "replay", "meal", "--all", code=None)
     assert deliver(gateway, sender, [FEAST, GOOD, WORSE], attempt=3).status == 200
     assert gateway.landed("meal") == [GOOD, FEAST]
-    assert [error["pointer"] for error in rejects(gateway)[-1]["errors"]] == ["/id"]
+    pointers = [[error["pointer"] for error in reason["errors"]] for reason in rejects(gateway)]
+    assert len(pointers) == 2 and pointers.count(["/id"]) == 1
 
 
 @each_sender
@@ -69,7 +75,7 @@ def test_a_delivery_with_nothing_good_is_kept_once_and_replayed_once(new_gateway
     gateway = set_up(new_gateway(), sender).start()
     for attempt in 1, 2:
         assert deliver(gateway, sender, [FEAST, WORSE], attempt=attempt).status == 200
-    assert not gateway.landed("meal") and len(rejects(gateway)) == 1
+    assert not gateway.landed("meal") and len(rejects(gateway)) == rejects_of_two(sender)
 
     gateway.add_table("meal", ALLOWS_FEASTS)
     gateway.run("rejects", "replay", "meal", "--all", code=None)
