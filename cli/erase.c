@@ -9,11 +9,6 @@
 #include "lib/record/reader.h"
 #include "lib/record/spelling.h"
 
-static void add_value(struct buf *values, struct slice value)
-{
-    buf_add(values, (struct slice){(const char *)&value, sizeof value});
-}
-
 static bool is_plain_text(struct slice line)
 {
     for (size_t length; line.len; line = slice_after(line, length))
@@ -22,7 +17,30 @@ static bool is_plain_text(struct slice line)
     return true;
 }
 
+/* As pandas and spreadsheets save a whole number. Taken as text it finds nobody, and taken as a number it may
+ * find someone else. */
+static bool is_float_spelling(struct slice text)
+{
+    return is_json_number(text) &&
+           (memchr(text.ptr, '+', text.len) || slice_ends_with(slice_strip_end(text, "0"), SLICE(".")));
+}
+
 /* A value that matches nobody would look like a finished erasure, so what cannot be meant is refused. */
+static bool add_value(struct call *call, struct slice value, struct buf *values, struct error *err)
+{
+    value = slice_trim(value);
+    bool is_quoted = slice_starts_with(value, SLICE("\""));
+    const struct node *string = is_quoted ? node_parse(&call->arena, value, 1, err) : NULL;
+    if (!is_plain_text(value) || (is_quoted && !string))
+        return fail(err, ERROR_CONFIG, "it must be one value in UTF-8, bare or as a JSON string");
+    if (is_float_spelling(value))
+        return fail(err, ERROR_CONFIG,
+                    "write a number plainly, as 42 and not 42.0, or text as a JSON string");
+    value = string ? node_text(string) : value;
+    buf_add(values, (struct slice){(const char *)&value, sizeof value});
+    return true;
+}
+
 static bool read_lines(struct call *call, const char *path, struct buf *values, struct error *err)
 {
     SCOPED(buf_release) struct buf text = {0};
@@ -32,17 +50,9 @@ static bool read_lines(struct call *call, const char *path, struct buf *values, 
     }
     struct slice rest = {arena_text(&call->arena, buf_slice(&text)), text.len}, line;
     slice_take(&rest, BYTE_ORDER_MARK);
-    for (size_t number = 1; slice_split(&rest, '\n', &line); number++) {
-        line = slice_trim(line);
-        const struct node *quoted =
-            slice_starts_with(line, SLICE("\"")) ? node_parse(&call->arena, line, 1, err) : NULL;
-        if (!is_plain_text(line) || (slice_starts_with(line, SLICE("\"")) && !quoted))
-            return fail(err, ERROR_CONFIG,
-                        "%s:%zu: each line must be one value in UTF-8, bare or as a JSON string", path,
-                        number);
-        if (line.len)
-            add_value(values, quoted ? node_text(quoted) : line);
-    }
+    for (size_t number = 1; slice_split(&rest, '\n', &line); number++)
+        if (slice_trim(line).len && !add_value(call, line, values, err))
+            return fail_within(err, "%s:%zu", path, number);
     return true;
 }
 
@@ -55,7 +65,8 @@ static bool read_order(struct call *call, struct buf *values, struct erasure_ord
     if (order->blocks && call_has(call, "unblock"))
         return fail(err, ERROR_CONFIG, "give --block or --unblock, not both");
     for (size_t i = 0; i < call->arguments.count; i++)
-        add_value(values, slice_of(call->arguments.items[i]));
+        if (!add_value(call, slice_of(call->arguments.items[i]), values, err))
+            return fail_within(err, "value %zu", i + 1);
     struct strings files = call_values(call, "from-file");
     for (size_t i = 0; i < files.count; i++)
         if (!read_lines(call, files.items[i], values, err))

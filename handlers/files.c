@@ -197,7 +197,8 @@ bool handle_file(struct request *request, struct error *err)
         return err->kind != ERROR_UNAVAILABLE &&
                no_such_file(request, err); /* the store's words hold a path */
 
-    const char *object = arena_printf(&request->arena, "%s/%s", request->table->name, request->name);
+    /* Without its folders, which another engine may have named for a value in its records. */
+    const char *object = arena_printf(&request->arena, "%s/%s", request->table->name, basename(key));
     if (!enter_download(request, AUDIT_FILE_DOWNLOAD, object, &file, err))
         return false;
 

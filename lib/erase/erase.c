@@ -1,7 +1,7 @@
 /* The order of an erasure's steps is what keeps a person from coming back:
  *
  *  1. The list of blocks gets them, so that nothing which arrived before now can land them again.
- *  2. Every replica drains its buffers.
+ *  2. Every replica lets the requests in hand end, and drains its buffers.
  *  3. The rejects, with replays held off; then the landed files; then the extracts that are made of those.
  *  4. The databases, and every replica's state folder. */
 #include <stdatomic.h>
@@ -165,7 +165,7 @@ static bool pack_subjects(struct intake *intake, const struct sip_block *key, st
 
 static struct block_change block_change_of(const struct erasure_order *order, const struct intake *intake)
 {
-    return (struct block_change){intake->reading.spellings, intake->reading.spelling_count,
+    return (struct block_change){intake->reading.spellings, intake->reading.usual_count,
                                  order->tables.count ? intake->reading.tables : (struct strings){0}};
 }
 

@@ -52,31 +52,55 @@ static void add_key(struct buf *keys, const struct hash_key *key)
         buf_add(keys, (struct slice){(const char *)&key->secret, sizeof key->secret});
 }
 
-static void add_hashed(struct order_reading *out, struct slice secret, struct slice value,
+/* Under every key that the tables have, since a rule may have hashed the subject before it was taken out. */
+static void add_hashed(struct order_reading *out, const struct buf *keys, struct slice value,
                        struct arena *arena)
 {
-    out->spellings[out->spelling_count++] =
-        slice_of(arena_text(arena, slice_of(digest_to_hex(hmac_sha256(secret, value)).text)));
+    const struct slice *secrets = (const void *)keys->ptr;
+    for (size_t i = 0; i < keys->len / sizeof *secrets; i++)
+        out->spellings[out->spelling_count++] =
+            slice_of(arena_text(arena, slice_of(digest_to_hex(hmac_sha256(secrets[i], value)).text)));
 }
 
-/* Under every key that the tables have, since a rule may have hashed the subject before it was taken out. */
+enum { OTHER_SPELLINGS = 6 };
+
+/* A transform hashes a number as it was spelled. These are the ways in which languages print a whole number
+ * that they hold as a float or a decimal. */
+static void add_other_spellings(struct order_reading *out, const struct buf *keys, struct slice number,
+                                struct arena *arena)
+{
+    SCOPED(arena_release) struct arena scratch = {0};
+    const char *plain = arena_text(&scratch, number), *digits = plain + (*plain == '-');
+    int exponent = (int)strlen(digits) - 1;
+    struct slice rest = slice_strip_end(slice_of(digits + 1), "0");
+    const char *mantissa = arena_printf(&scratch, "%.*s%s%.*s", (int)(digits + 1 - plain), plain,
+                                        rest.len ? "." : "", SLICE_ARG(rest));
+    const char *const spellings[OTHER_SPELLINGS] = {
+        arena_printf(&scratch, "%s.0", plain),
+        arena_printf(&scratch, "%s.00", plain),
+        arena_printf(&scratch, "%se%d", mantissa, exponent),
+        arena_printf(&scratch, "%s%sE%d", mantissa, rest.len ? "" : ".0", exponent),
+        arena_printf(&scratch, "%se+%02d", mantissa, exponent),
+        arena_printf(&scratch, "%sE+%02d", mantissa, exponent),
+    };
+    for (size_t i = 0; i < OTHER_SPELLINGS; i++)
+        add_hashed(out, keys, slice_of(spellings[i]), arena);
+}
+
 static void spell(const struct erasure_order *order, const struct buf *keys, struct arena *arena,
                   struct order_reading *out)
 {
-    const struct slice *secrets = (const void *)keys->ptr;
-    size_t key_count = keys->len / sizeof *secrets;
-    out->spellings = arena_alloc(arena, order->value_count * (1 + 2 * key_count) * sizeof *out->spellings);
-    for (const struct slice *value = order->values; value < order->values + order->value_count; value++) {
+    const struct slice *end = order->values + order->value_count;
+    size_t most = 1 + (1 + OTHER_SPELLINGS) * keys->len / sizeof(struct slice);
+    out->spellings = arena_alloc(arena, order->value_count * most * sizeof *out->spellings);
+    for (const struct slice *value = order->values; value < end; value++) {
         out->spellings[out->spelling_count++] = *value;
-        /* A transform hashes a number as it was spelled, and many senders write 42 as 42.0. */
-        bool is_whole = is_json_number(*value) && number_is_plain(*value);
-        for (size_t i = 0; i < key_count; i++) {
-            add_hashed(out, secrets[i], *value, arena);
-            if (is_whole)
-                add_hashed(out, secrets[i], slice_of(arena_printf(arena, "%.*s.0", SLICE_ARG(*value))),
-                           arena);
-        }
+        add_hashed(out, keys, *value, arena);
     }
+    out->usual_count = out->spelling_count;
+    for (const struct slice *value = order->values; keys->len && value < end; value++)
+        if (is_json_number(*value) && number_is_plain(*value))
+            add_other_spellings(out, keys, *value, arena);
 }
 
 bool order_read(const struct erasure_order *order, const struct catalog *catalog, struct arena *arena,
@@ -124,7 +148,15 @@ static bool may_have_subject(const struct table *table)
     return !table->subject_is_inherited;
 }
 
-static void add_table_gaps(json_t *gaps, const struct table *table)
+static bool has_number(const struct erasure_order *order)
+{
+    for (size_t i = 0; i < order->value_count; i++)
+        if (is_json_number(order->values[i]))
+            return true;
+    return false;
+}
+
+static void add_table_gaps(json_t *gaps, const struct erasure_order *order, const struct table *table)
 {
     if (!table->subject) {
         add_gap(gaps, table, NULL, "it has no \"subject\"");
@@ -146,6 +178,9 @@ static void add_table_gaps(json_t *gaps, const struct table *table)
         else if (rule->action == TRANSFORM_HASH && rule->key->confirmed)
             add_gap(gaps, table, NULL,
                     "records that were hashed under an earlier hash_key: give that hash as a value");
+        if (rule->action == TRANSFORM_HASH && rule->length == depth && has_number(order))
+            add_gap(gaps, table, NULL,
+                    "a number that was hashed in a rare spelling, such as 420e-1: give that as a string");
     }
     for (size_t i = 0; i < table->sink_count; i++)
         if (!table->sinks[i]->store)
@@ -176,7 +211,7 @@ static json_t *list_gaps(const struct erasure_order *order, const struct eraser 
     const struct gateway *gateway = eraser->gateway;
     json_t *gaps = json_array();
     EACH_CHOSEN (table, order, catalog)
-        add_table_gaps(gaps, table);
+        add_table_gaps(gaps, order, table);
     if (!gateway->quarantine_sink->store)
         add_gap(gaps, NULL, gateway->quarantine_sink->name, "Kafka's dead letters must be deleted there");
     for (size_t i = 0; i < gateway->sink_count; i++)

@@ -8,6 +8,7 @@ struct order_reading {
     struct strings tables;   /* that have a subject, by their own names */
     struct slice *spellings; /* each value, and what the tables' transforms would make of it */
     size_t spelling_count;
+    size_t usual_count; /* the first so many do for a block, which sees records before they are hashed */
 };
 
 bool order_read(const struct erasure_order *order, const struct catalog *catalog, struct arena *arena,

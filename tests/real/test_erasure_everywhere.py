@@ -88,17 +88,6 @@ def plant(gateway, lake, source):
     gateway.write(f"{ASIDE}/meal.incoming.1.refused", lines(meals(HER, "al")))
 
 
-def stored(lake):
-    """Every object, also outside the sinks' prefix."""
-    store = lake.store
-    if store.kind == "local":
-        return dict(files_under(store.folder))
-    if store.kind == "s3":
-        keys = [item["Key"] for item in store.client.list_objects_v2(Bucket=store.bucket)["Contents"]]
-        return {key: store.client.get_object(Bucket=store.bucket, Key=key)["Body"].read() for key in keys}
-    return {name: store.client.download_blob(name).readall() for name in store.client.list_blob_names()}
-
-
 def by_duckdb(files, folder, under, reader):
     paths = []
     for name, data in files.items():
@@ -108,6 +97,20 @@ def by_duckdb(files, folder, under, reader):
     return sorted(
         duckdb.sql(f"FROM {reader}({list(map(str, paths))}, union_by_name = true)").fetchall(), key=repr
     )
+
+
+def delta_by_duckdb(files, folder):
+    """Its extension for Delta needs the internet, so it follows the log in SQL."""
+    for name, data in files.items():
+        if path := name.partition("delta/incoming/meal/")[2]:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(data)
+    live = duckdb.sql(f"""
+        WITH log AS (FROM read_ndjson_objects('{folder}/_delta_log/*.json'))
+        SELECT json->>'$.add.path' FROM log EXCEPT SELECT json->>'$.remove.path' FROM log""").fetchall()
+    paths = [str(folder / path) for (path,) in live if path]
+    rows = duckdb.sql(f"SELECT user_id, id, kcal FROM read_parquet({paths}, union_by_name = true)").fetchall()
+    return sorted(rows, key=repr)
 
 
 def kill_at_random(gateway, seed):
@@ -126,7 +129,7 @@ def test_nothing_is_left_of_her_and_everyone_else_is(new_gateway, any_lake, tmp_
         publish = {"portal": portal.url, "api_key": "key", "tables": ["meal"], "store": "landing"}
         gateway = new_gateway(publish=publish, public_url="http://127.0.0.1")
         plant(gateway, any_lake, SQLite(tmp_path / "source.db"))
-        before = stored(any_lake)
+        before = any_lake.objects()
         planted = " ".join(traces(before.items()) + traces(files_under(gateway.folder)))
         for place in (
             *(".json.gz", ".parquet", "_delta_log", "/visit/", "bad_files", ".reason.json", "published/"),
@@ -137,13 +140,15 @@ def test_nothing_is_left_of_her_and_everyone_else_is(new_gateway, any_lake, tmp_
             kill_at_random(gateway, any_lake.store.kind)
         status = erase(gateway, HER, "--yes")
 
-    after = stored(any_lake)
+    after = any_lake.objects()
     assert traces(after.items()) + traces(files_under(gateway.folder)) == []
     assert any("old versions" in gap["reason"] for gap in status["unreachable"]) == (
         any_lake.store.kind != "local"
     )
     others = ["al", "bo", "cy", "di"]
     assert sorted(row["user_id"] for row in any_lake.rows()) == others
+    was, now = delta_by_duckdb(before, tmp_path / "was"), delta_by_duckdb(after, tmp_path / "now")
+    assert [row[0] for row in now] == others and {row[0] for row in set(was) - set(now)} == {HER}
     for under in ("incoming/meal", "gzip/incoming/meal"):
         assert sorted(row[1] for row in by_duckdb(after, tmp_path, under, "read_ndjson")) == others
     for table, count in (("meal", 4), ("visit", 1)):

@@ -105,6 +105,96 @@ def test_a_hashed_subject_is_found_by_its_value(clinic):
     assert people(gateway) == [hashed("al")]
 
 
+def test_a_hashed_number_is_found_as_languages_print_it(clinic):
+    gateway = clinic({"transform": {"hash": ["/user_id"], "hash_key": HASH_KEY}}).start()
+    usual = ["12345600.00", "1.23456E7", "1.23456e7", "1.23456e+07", "1.23456E+07", "1.0E7", "1e+07"]
+    body = "".join(f'{{"id":1,"user_id":{number}}}\n' for number in [*usual, "1234560e1", "1.23457E7"])
+    assert gateway.admin.post("meal", body, NDJSON).status == 200
+    status = erase(gateway, "12345600", "10000000", "--yes")
+    assert status["records"] == len(usual) and "rare spelling" in status["unreachable"][0]["reason"]
+    assert erase(gateway, '"1234560e1"', "--yes")["records"] == 1 and people(gateway) == [hashed("1.23457E7")]
+
+
+def test_a_value_that_a_spreadsheet_made_a_float_is_refused(clinic):
+    gateway = clinic()
+    gateway.write("landing/incoming/meal/1.json", lines(meals(42, "42.0", HER)))
+    gateway.write("leavers.txt", "7\n1.23457E+11\n")
+    assert "value 1: write a number plainly" in gateway.run("erase", "42.0", "--yes", code=2).stderr
+    assert "leavers.txt:2" in gateway.run("erase", "--from-file", "leavers.txt", code=2).stderr
+    assert erase(gateway, '"42.0"', f"{HER}\r", "--yes")["records"] == 2 and people(gateway) == ["42"]
+
+
+def test_a_subject_that_a_header_gives_leaves_reasons_and_remembered_keys(clinic):
+    gateway = clinic({"on_invalid": "split", "transform": {"add": {"user_id": {"header": "X-User"}}}})
+    gateway.add_table("meal", PERSON | {"required": ["id"]})
+    gateway.start()
+    bodies = {'{"id":1}': 200, '{"id":1}\n{"id":2,"kcal":9000}\n{"id"': 207, '{"id":': 400}
+
+    def post_all(person, key):
+        headers = [NDJSON | {"X-User": person, "Idempotency-Key": f"{key}{n}"} for n in range(len(bodies))]
+        headers[-1]["Content-Type"] = "application/json"
+        return [gateway.admin.post("meal", *each).status for each in zip(bodies, headers, strict=True)]
+
+    unfinished = {"id": 3}, {"X-User": HER, "Idempotency-Key": "c"}
+    outage = Outage(gateway.folder / "landing/incoming")
+    assert gateway.admin.post("meal", *unfinished).status == 503
+    outage.end()
+    assert post_all(HER, "a") == post_all("al", "b") == list(bodies.values())
+    assert "state/idempotency.db" in left_in(gateway)
+    erase(gateway, HER, "--yes")
+    assert not left_in(gateway)
+    post_all(HER, "a")
+    assert gateway.admin.post("meal", *unfinished).json["blocked"] == 1
+    assert not left_in(gateway) and people(gateway) == ["al", "al"]
+    assert len(gateway.admin.get("/api/meal/rejects").json["rejects"]) == 2
+
+
+def test_it_waits_for_a_request_that_was_let_in_before_it(clinic):
+    arrived, may_land, stored = threading.Event(), threading.Event(), []
+
+    def slow_store(request):
+        if request.method == "PUT" and HER.encode() in request.body:
+            arrived.set()
+            may_land.wait(60)
+            stored.append(request)
+        return 200, {}, b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
+
+    with Stub(slow_store) as store, ThreadPoolExecutor() as pool:
+        keys = {"access_key_id": "a", "secret_access_key": "b", "region": "us-east-1"}
+        sinks = {
+            "landing": local_sink(),
+            "far": {"type": "s3", "bucket": "lake", "endpoint": store.url} | keys,
+        }
+        gateway = clinic({"sinks": ["far"]}, sinks=sinks).start()
+        reply = pool.submit(gateway.admin.post, "meal", meals(HER))
+        try:
+            assert arrived.wait(60)
+            status = erase(gateway, HER, "--block", "--yes", "--timeout", "200ms", code=1)
+            assert list(failures(status)) == ["requests"] and not stored
+        finally:
+            may_land.set()
+        assert reply.result().status == 200
+        assert erase(gateway, HER, "--block", "--yes")["state"] == "done"
+
+
+def test_parquet_files_are_reached_after_their_sink_is_switched_to_delta(clinic):
+    gateway = clinic(sinks={"landing": local_sink(format="parquet")}).start()
+    assert gateway.admin.post("meal", meals(HER, "al")).status == 200
+    gateway.stop()
+    gateway.configure(sinks={"landing": local_sink(format="delta")})
+    assert places(erase(gateway, HER, "--yes")) == {"files": (1, 1)}
+    gateway.configure(sinks={"landing": local_sink(format="parquet")})
+    assert [json.loads(line)["user_id"] for line in gateway.run("cat", "meal").stdout.splitlines()] == ["al"]
+
+
+def test_a_download_leaves_no_partition_value_in_the_trail(clinic):
+    gateway = clinic().start()
+    gateway.write(f"landing/incoming/meal/user={HER}/1.json", lines(meals(HER)))
+    assert gateway.admin.get(f"/api/meal/files/user={HER}/1.json").status == 200
+    (entry,) = gateway.admin.get("/api/_audit?action=file.download").json["entries"]
+    assert entry["object"] == "meal/1.json"
+
+
 def push(record):
     data = base64.b64encode(json.dumps(record).encode()).decode()
     return json.dumps({"message": {"data": data, "messageId": "1"}, "subscription": "s"})
@@ -112,7 +202,9 @@ def push(record):
 
 FEASTS = meals("al", HER, "bo", HER, kcal=9000)
 CSV = "id,user_id,kcal\r\n" + "".join(f"{row['id']},{row['user_id']},9000\r\n" for row in FEASTS)
-ROWS = [f"<meal><id>{row['id']}</id><user_id>{row['user_id']}</user_id><kcal>9000</kcal></meal>" for row in FEASTS]
+ROWS = [
+    f"<meal><id>{row['id']}</id><user_id>{row['user_id']}</user_id><kcal>9000</kcal></meal>" for row in FEASTS
+]
 FORM = f'--x\r\nContent-Disposition: form-data; name="f"; filename="a.csv"\r\n\r\n{CSV}\r\n--x--\r\n'
 SHORT_CSV = "id,user_id,kcal\r\n0,al,9000\r\n2,bo,9000\r\n"
 
@@ -121,7 +213,28 @@ REFUSED = {
     "array": (json.dumps(FEASTS), {}, {}, json.dumps(FEASTS[::2])),
     "lines": (lines(FEASTS), NDJSON, {}, lines(FEASTS[::2])),
     "gzip": (gzip.compress(lines(FEASTS).encode()), {"Content-Encoding": "gzip"}, {}, lines(FEASTS[::2])),
-    "utf-16": (json.dumps(FEASTS).encode("utf-16"), {"Content-Type": "application/json; charset=utf-16"}, {}, None),
+    "zstd": (
+        subprocess.check_output(["zstd", "-q"], input=lines(FEASTS).encode()),
+        {"Content-Encoding": "zstd"},
+        {},
+        lines(FEASTS[::2]),
+    ),
+    "csv with a cell of two lines": (
+        CSV.replace("id,", "note,id,", 1)
+        .replace("\n0", '\n"a\nb",0')
+        .replace("\n1", '\n"c\nd",1')
+        .replace("\n2", "\n,2")
+        .replace("\n3", '\n"e\nf",3'),
+        {"Content-Type": "text/csv"},
+        {},
+        'note,id,user_id,kcal\r\n"a\nb",0,al,9000\r\n,2,bo,9000\r\n',
+    ),
+    "utf-16": (
+        json.dumps(FEASTS).encode("utf-16"),
+        {"Content-Type": "application/json; charset=utf-16"},
+        {},
+        None,
+    ),
     "csv": (CSV, {"Content-Type": "text/csv"}, {}, SHORT_CSV),
     "multipart": (FORM, {"Content-Type": "multipart/form-data; boundary=x"}, {}, SHORT_CSV),
     "xml": (
@@ -130,7 +243,12 @@ REFUSED = {
         {"records": "/meal"},
         None,
     ),
-    "envelope": (json.dumps({"v": 1, "items": FEASTS}), {}, {"records": "/items"}, json.dumps({"v": 1, "items": FEASTS[::2]})),
+    "envelope": (
+        json.dumps({"v": 1, "items": FEASTS}),
+        {},
+        {"records": "/items"},
+        json.dumps({"v": 1, "items": FEASTS[::2]}),
+    ),
     "envelope that names her": (json.dumps({"by": HER, "items": FEASTS}), {}, {"records": "/items"}, None),
 }
 
@@ -150,6 +268,23 @@ def test_a_reject_loses_only_her_records_and_can_still_be_replayed(clinic, form)
     assert gateway.admin.post("meal/rejects/replay", {"all": True}).json["records"] == 2
     gateway.admin.post("meal", body, headers)
     assert people(gateway) == ["al", "bo"] and not left_in(gateway)
+
+
+@pytest.mark.parametrize("payload", [FEASTS, [*meals("cy"), *FEASTS]], ids=["whole", "split"])
+@pytest.mark.parametrize("sender", ["pubsub", "firehose"])
+def test_a_pushed_reject_loses_only_her_records(clinic, sender, payload):
+    gateway = clinic()
+    cloud = gateway.add_client("cloud", sender=sender, grants={"meal": ["write"]})
+    gateway.start()
+    packed = [{"data": base64.b64encode(gzip.compress(lines([row]).encode())).decode()} for row in payload]
+    body = push(payload) if sender == "pubsub" else {"requestId": "r-1", "timestamp": 1, "records": packed}
+    assert cloud.post("meal", body).status == 200
+    assert places(erase(gateway, HER, "--yes")) == {"rejects": (2, 1)}
+    assert cloud.post("meal", body).status == 200
+    gateway.add_table("meal", LENIENT)
+    gateway.run("rejects", "replay", "meal", "--all")
+    assert people(gateway) == sorted(row["user_id"] for row in payload if row["user_id"] != HER)
+    assert not left_in(gateway)
 
 
 def test_a_subject_that_the_envelope_gives_is_found_in_rejects(clinic):
@@ -197,7 +332,10 @@ def test_a_record_refused_for_a_misplaced_subject_goes_and_an_amount_is_nobody(c
 
 def test_her_name_leaves_reasons_the_index_and_stored_answers(clinic):
     gateway = clinic({"on_invalid": "split"}).start()
-    body, key = [*meals("al"), *meals(HER, friends={HER: "x"}), *meals("bo", kcal=9000)], {"Idempotency-Key": "k"}
+    body, key = (
+        [*meals("al"), *meals(HER, friends={HER: "x"}), *meals("bo", kcal=9000)],
+        {"Idempotency-Key": "k"},
+    )
     first = gateway.admin.post("meal", body, key)
     assert first.status == 207 and HER in gateway.admin.get("/api/meal/rejects").body.decode()
     assert {"state/idempotency.db", "state/rejects.db"} < set(left_in(gateway))
@@ -226,7 +364,10 @@ def test_a_spool_keeps_the_other_rows_and_no_pull_brings_her_back(new_gateway, t
     source = SQLite(tmp_path / "source.db")
     source.run("CREATE TABLE orders (id INTEGER, at INTEGER, user_id TEXT, note TEXT)")
     names = [HER, HER, "al", HER, "bo"]
-    source.run("INSERT INTO orders VALUES (?, ?, ?, hex(zeroblob(300)))", [(n, JANUARY_1 + n, name) for n, name in enumerate(names)])
+    source.run(
+        "INSERT INTO orders VALUES (?, ?, ?, hex(zeroblob(300)))",
+        [(n, JANUARY_1 + n, name) for n, name in enumerate(names)],
+    )
     gateway = add_job(new_gateway(), source.source, part_bytes=1024, time_format="epoch_seconds")
     gateway.configure(tables={"orders": {"subject": "/user_id"}})
     outage = Outage(gateway.folder / "landing/incoming")
@@ -266,12 +407,18 @@ def test_a_block_lasts_until_it_is_ended(clinic):
 def test_the_extract_is_made_again_and_goes_even_if_the_portal_is_away(clinic):
     answers = [empty_portal]
     with Stub(lambda request: answers[0](request)) as portal:
-        gateway = clinic(publish={"portal": portal.url, "api_key": "key", "tables": ["meal"]}, public_url="http://x")
+        gateway = clinic(
+            publish={"portal": portal.url, "api_key": "key", "tables": ["meal"]}, public_url="http://x"
+        )
         gateway.write("landing/incoming/meal/1.json", lines(meals("al", HER, "bo-1234")))
         gateway.run("publish", "add", "meal")
         gateway.run("publish", "run")
         assert places(erase(gateway, HER))["extracts"] == (0, 1)
-        answers[0] = lambda request: (200, {}, {"success": True, "result": {"id": "package-1", "private": False}})
+        answers[0] = lambda request: (
+            200,
+            {},
+            {"success": True, "result": {"id": "package-1", "private": False}},
+        )
         erase(gateway, HER, "--yes")
         (extract,) = gateway.folder.glob("landing/published/*/*.csv")
         assert "bo-1234" in extract.read_text() and not left_in(gateway)
@@ -287,7 +434,10 @@ def test_the_report_says_what_it_cannot_reach_and_what_failed(clinic):
     gateway.write("landing/incoming/meal/1.json.gz", gzip.compress(lines(meals(HER)).encode())[:-12])
     gateway.write("landing/incoming/meal/2.json", lines(meals(HER)))
     failed = erase(gateway, HER, "--yes", code=1)
-    assert {(gap["table"], gap["where"]) for gap in failed["unreachable"]} == {("meal", "olap"), ("snack", None)}
+    assert {(gap["table"], gap["where"]) for gap in failed["unreachable"]} == {
+        ("meal", "olap"),
+        ("snack", None),
+    }
     assert failed["records"] == 1 and "1.json.gz" in failures(failed)["files"]
     gateway.write("landing/incoming/meal/1.json.gz", gzip.compress(lines(meals(HER)).encode()))
     done = erase(gateway, HER, "--yes")
