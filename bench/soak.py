@@ -373,7 +373,7 @@ def holders(folder: Path, people: list[str]) -> list[str]:
             data = path.read_bytes()
             if path.suffix == ".parquet" and data.endswith(b"PAR1"):
                 rows = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read(use_threads=False)
-                data += repr([column.unique().to_pylist() for column in rows.columns]).encode()
+                data += repr(rows.to_pydict()).encode()
             if any(person.encode() in data for person in people):
                 found.append(str(path))
     return found
