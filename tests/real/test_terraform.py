@@ -235,6 +235,20 @@ def test_a_folder_arrives_byte_for_byte_and_without_its_data(pack, tmp_path):
     assert made["fleet"] == {"postgres": "${LANDFALL_FLEET_URL}", "lease": "5s"}
 
 
+def test_a_folder_that_only_shares_a_name_with_a_setting_stays_behind(pack):
+    settings = {
+        "sinks": {
+            "landing": {"type": "s3", "bucket": "raw", "ca_file": "./tls/ca.pem"},
+            "events": {"type": "kafka", "avro_schemas": "avro/"},
+        },
+        "tables": {"meal": {"sinks": ["landing"]}},
+    }
+    deployed = "tls/ca.pem", "avro/meal.avsc", "schemas/meal.json"
+    kept_back = "landing/incoming/meal/a.json", "meal/sample.json", "raw/a.csv", "tls/ca.key"
+    packed = pack({"landfall.json": settings} | dict.fromkeys(deployed + kept_back, "x"))
+    assert set(packed.paths) == {"landfall.json", *deployed}
+
+
 def test_a_container_with_a_broken_schema_never_serves(pack):
     packed = pack({"landfall.json": {}, "schemas/meal.json": {"type": "objekt"}})
     done = unpack(packed.entry_point, packed.env, "serve", "--listen", "127.0.0.1:0")

@@ -147,6 +147,12 @@ resource "aws_ecs_service" "this" {
 
   lifecycle {
     ignore_changes = [desired_count] # the scaling policy's
+
+    # A service that has been rolled back is steady too.
+    postcondition {
+      condition     = self.task_definition == aws_ecs_task_definition.this.arn
+      error_message = "The new replicas did not start, and the old ones still serve the old folder, with any key that you revoked. The log group ${aws_cloudwatch_log_group.gateway.name} has the cause."
+    }
   }
 }
 

@@ -47,12 +47,22 @@ locals {
     [jsonencode(local.settings)],
     [for path in fileset(var.folder, "${local.policies}/*.json") : file("${var.folder}/${path}")],
   ))
-  named = toset(concat(["schemas", "policies"], flatten(regexall("[\":](?:\\.\\.?/)*([^\"/:}]+)", local.text))))
-  data  = concat(["state", trimprefix(try(local.written.state, "state"), "./")], values(local.local_paths))
+  named = toset(flatten(regexall("[\":](?:\\.\\.?/)*([^\":}]+)", local.text)))
+
+  # Only these settings bring a whole folder. A sink's or a table's name may be that of a folder of data.
+  folders = compact(flatten([
+    try(local.written.schemas, "schemas"), local.policies, try(local.written.swagger_ui, ""),
+    values(try(local.written.refs, {})), [for sink in local.sinks : try(sink.avro_schemas, "")],
+  ]))
+  data = concat([try(local.written.state, "state")], values(local.local_paths))
+  prefixes = {
+    for kind, folders in { wanted = local.folders, data = local.data } :
+    kind => compact([for folder in folders : trimprefix("${trimsuffix(folder, "/")}/", "./")])
+  }
   paths = [
     for path in fileset(var.folder, "**") : path
-    if contains(local.named, split("/", path)[0]) && !strcontains("/${path}", "/.") &&
-    !anytrue([for folder in local.data : startswith(path, "${trimsuffix(folder, "/")}/")])
+    if(contains(local.named, path) || anytrue([for prefix in local.prefixes.wanted : startswith(path, prefix)])) &&
+    !anytrue([for prefix in local.prefixes.data : startswith(path, prefix)]) && !strcontains("/${path}", "/.")
   ]
 
   # In base64, since Terraform would normalise the Unicode in a schema that it read as text.
