@@ -4,6 +4,7 @@ a pod's command is run here, on the files that its volumes would hold."""
 import base64
 import json
 import os
+import shutil
 import ssl
 import subprocess
 import urllib.error
@@ -96,8 +97,8 @@ class Release:
                 (folder / item["path"]).parent.mkdir(parents=True, exist_ok=True)
                 (folder / item["path"]).write_bytes(base64.b64decode(data[item["key"]]))
 
-    def run(self, name, gateway, env):
-        """Starts a pod's container as `gateway`, whose folder stands for the root."""
+    def enter(self, name, gateway, env):
+        """Gives `gateway` a pod's files and variables. Its folder stands for the root."""
         pod = self.all("pods")[name]["spec"]
         (container,) = pod["containers"]
         self.mount(pod, gateway.folder)
@@ -106,6 +107,10 @@ class Release:
         path.write_text(path.read_text().replace('"/var/lib/', f'"{gateway.folder}/var/lib/'))
         gateway.env = env | {"LANDFALL_CONFIG": str(path), "LANDFALL_CORES": "1"}
         gateway.run("check")
+        return container
+
+    def run(self, name, gateway, env):
+        container = self.enter(name, gateway, env)
         start_as(gateway, BINARY, *container["args"])
         for probe in "startupProbe", "livenessProbe", "readinessProbe":
             assert gateway.request("GET", container[probe]["httpGet"]["path"]).status == 200
@@ -146,6 +151,42 @@ def test_the_defaults_land_on_the_pods_volume_and_a_new_key_needs_no_restart(clu
     (folder / "landfall.json").write_text('{"limits": {"depth": 9}}')
     release.apply(folder)
     assert release.template() != before
+
+
+def test_a_file_that_a_policy_names_goes_along(cluster, new_gateway, tmp_path):
+    release, folder = Release(cluster, "named"), tmp_path / "owner"
+    owners_folder(folder)
+    hook = {"scheme": "github", "secret": "${file:../secrets/git hub}"}
+    (folder / "policies/github.json").write_text(json.dumps({"webhooks": [hook]}))
+    (folder / "secrets").mkdir()
+    for name in "git hub", "unnamed":
+        (folder / "secrets" / name).write_text("a secret that was made up for this test")
+    release.apply(folder)
+    release.await_pods(1)
+    pod = new_gateway()
+    release.enter("landfall-0", pod, SECRETS)
+    assert [path.name for path in (pod.folder / "etc/landfall/secrets").iterdir()] == ["git hub"]
+
+
+def test_a_pod_in_maintenance_takes_a_restore(cluster, new_gateway, tmp_path):
+    serving, resting = Release(cluster, "serving"), Release(cluster, "resting")
+    key = owners_folder(tmp_path / "owner")
+    serving.apply(tmp_path / "owner")
+    resting.apply(tmp_path / "owner", "--set=maintenance=true")
+    serving.await_pods(1)
+    pod = serving.run("landfall-0", new_gateway(), SECRETS)
+    first = post(pod, key, {"Idempotency-Key": "one"})
+    pod.run("backup", tmp_path / "state.backup")
+    pod.stop()
+    shutil.rmtree(pod.folder / "var/lib/landfall/state")
+
+    resting.await_pods(1)
+    container = resting.enter("landfall-0", pod, SECRETS)
+    assert container["command"][0] == "sh"
+    assert not [key for key in container if key == "args" or key.endswith("Probe")]
+    pod.run("restore", tmp_path / "state.backup")
+    serving.run("landfall-0", pod, SECRETS)
+    assert post(pod, key, {"Idempotency-Key": "one"}).body == first.body
 
 
 def test_a_pod_that_is_scaled_away_delivers_its_buffer(cluster, new_gateway, new_store, database, tmp_path):

@@ -14,7 +14,7 @@ settings:
 # Files by name, each as an object or as its text. deploy/helm/apply fills these from a folder.
 schemas: {}
 policies: {}
-# Any other file that the settings name, by its path beside landfall.json.
+# Any other file that the settings or a policy name, by its path beside landfall.json.
 files: {}
 # In place of `schemas` and `policies`: a ConfigMap and a Secret that you keep yourself.
 existingSchemas: ""
@@ -27,6 +27,9 @@ env: []
 
 # How long a stopping pod may spend on emptying its buffers.
 drainSeconds: 120
+
+# Keeps the pods and their volumes but runs no server in them, as `landfall restore` needs.
+maintenance: false
 
 # Each replica's own, for its buffers and databases. Kubernetes refuses a change to these after the install.
 volume:

@@ -65,7 +65,11 @@ spec:
         - name: landfall
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- if .Values.maintenance }}
+          command: [sh, -c, "trap 'kill $!' TERM; sleep infinity & wait"]
+          {{- else }}
           args: [serve, --drain, {{ int .Values.drainSeconds }}s]
+          {{- end }}
           env:
             - {name: LANDFALL_CONFIG, value: /etc/landfall/landfall.json}
             - name: LANDFALL_CORES
@@ -83,6 +87,7 @@ spec:
             {{- if .Values.monitoring.podMonitor }}
             - {name: metrics, containerPort: 9090}
             {{- end }}
+          {{- if not .Values.maintenance }}
           startupProbe: # a large buffer is read through at start
             httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
@@ -98,6 +103,7 @@ spec:
             preStop: # lets the Service stop sending here first
               exec:
                 command: [sleep, "5"]
+          {{- end }}
           resources: {{ toJson .Values.resources }}
           securityContext:
             allowPrivilegeEscalation: false
