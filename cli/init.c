@@ -18,6 +18,9 @@ static const char schema_text[] =
     "  \"examples\": [{\"name\": \"hello\", \"at\": \"2026-03-01T08:15:00Z\", \"value\": 1.5}]\n"
     "}\n";
 
+/* The folder is meant for version control, but these hold records and the secret that signs links. */
+static const char ignore_text[] = "/state/\n/landing/\n";
+
 static bool lay_out(struct arena *arena, const char *config, struct error *err)
 {
     const char *folder = path_parent(arena, config), *schemas = path_join(arena, folder, "schemas");
@@ -29,6 +32,9 @@ static bool lay_out(struct arena *arena, const char *config, struct error *err)
         return false;
     if (!present.count &&
         !file_replace(path_join(arena, schemas, "event.json"), slice_of(schema_text), 0666, err))
+        return false;
+    const char *ignore = path_join(arena, folder, ".gitignore");
+    if (access(ignore, F_OK) != 0 && !file_replace(ignore, slice_of(ignore_text), 0666, err))
         return false;
     return file_replace(config, slice_of(settings_text), 0666, err);
 }

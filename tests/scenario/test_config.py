@@ -201,6 +201,10 @@ def test_init_makes_a_working_gateway_and_replaces_nothing(tmp_path):
     landfall("validate", "event", "-", cwd=folder, stdin=json.dumps(example))
     assert list((folder / "policies").iterdir()) == []
     assert "already" in landfall("init", folder, code=2).stderr
+    assert (folder / ".gitignore").read_text().split() == ["/state/", "/landing/"]
+    (tmp_path / ".gitignore").write_text("mine")
+    landfall("init", tmp_path)
+    assert (tmp_path / ".gitignore").read_text() == "mine"
 
 
 def test_every_example_of_the_example_gateway_passes_its_schema():
