@@ -188,7 +188,8 @@ static bool read_rows(struct transaction *work, const struct key_store_job *jobs
     for (const struct key_store_job *job = jobs; job; job = job->next) {
         if (has_key(job) && job->action != KEY_STORE_RELEASE)
             row_of(work, &job->entry, false);
-        if (job->action == KEY_STORE_FIND || job->entry.refused)
+        bool merges = job->action == KEY_STORE_MERGE || job->action == KEY_STORE_FINISH;
+        if (job->action == KEY_STORE_FIND || job->entry.refused || (merges && is_fleet(work)))
             row_of(work, &job->entry, true);
         if (job->other_body)
             row_of_other_body(work, job);
@@ -228,7 +229,6 @@ static bool read_rows(struct transaction *work, const struct key_store_job *jobs
 
 static void store(struct row *row, const struct key_store_entry *entry)
 {
-    row->lingers &= same_id(&row->entry.id, &entry->id);
     row->entry = *entry;
     row->is_there = row->has_changed = true;
 }
@@ -288,12 +288,32 @@ static bool was_finished_without(const struct transaction *work, const struct ke
     return is_fleet(work) && entry->answer && !key_store_entry_is_held_by(entry, sink);
 }
 
+static void free_key(struct transaction *work, const struct key_store_entry *entry)
+{
+    struct row *row = row_of(work, entry, false);
+    if (row->is_there && digest_equal(&row->entry.body, &entry->body)) {
+        row->is_there = row->lingers = false;
+        row->has_changed = true;
+    }
+}
+
+/* A request moves between its key's row and its refusal's, and lingers in both if it does in one. */
+static bool must_linger(struct transaction *work, const struct key_store_entry *entry)
+{
+    const struct row *row = row_of(work, entry, false);
+    return is_fleet(work) && ((row->lingers && digest_equal(&row->entry.body, &entry->body)) ||
+                              row_of(work, entry, true)->lingers);
+}
+
 /* A log repeats its notes after a restart, so one may be known already, expired, or of the key's last use.
  * Of two replicas' logs with one request, the first to say so delivers it. Whose claim it was does not count:
  * a log whose replica has lost the claim may have been acknowledged, and the next try may yet fail. */
 static void merge(struct transaction *work, struct key_store_job *job)
 {
     struct key_store_entry news = job->entry;
+    bool lingers = must_linger(work, &news);
+    if (news.refused)
+        free_key(work, &news);
     struct row *row = row_of(work, &news, news.refused);
     struct key_store_entry known = row->entry;
     const char *sink = news.held_by;
@@ -304,9 +324,13 @@ static void merge(struct transaction *work, struct key_store_job *job)
         return;
     news.held_by = name_holder(work, sink);
     if (!row->is_there || !same_id(&known.id, &news.id)) {
-        if (news.time_ms + news.extra_ms > work->expired_ms &&
-            !(row->is_there && known.time_ms > news.time_ms))
+        bool is_fresh = news.time_ms + news.extra_ms > work->expired_ms;
+        if (row->is_there ? is_fresh && known.time_ms <= news.time_ms
+                          : is_fresh || (lingers && !row->lingers)) {
             store(row, &news);
+            row->is_there = is_fresh;
+            row->lingers = lingers;
+        }
         return;
     }
     bool adds_answer = news.answer && !known.answer;
@@ -340,15 +364,6 @@ static void lose(struct transaction *work, const struct key_store_entry *lost)
     row->entry.answer = NULL;
     row->entry.held_by = others;
     row->has_changed = true;
-}
-
-static void free_key(struct transaction *work, const struct key_store_entry *entry)
-{
-    struct row *row = row_of(work, entry, false);
-    if (row->is_there && digest_equal(&row->entry.body, &entry->body)) {
-        row->is_there = row->lingers = false;
-        row->has_changed = true;
-    }
 }
 
 static void find(struct transaction *work, struct key_store_job *job)
@@ -394,9 +409,9 @@ static void run_job(struct transaction *work, struct key_store_job *job)
             job->ok = fail(&job->error, ERROR_UNAVAILABLE, KEY_LEASE_LOST);
             break;
         }
-        if (job->action == KEY_STORE_FORGET || job->entry.refused)
+        if (job->action == KEY_STORE_FORGET)
             free_key(work, &job->entry);
-        if (job->action == KEY_STORE_MERGE)
+        else
             merge(work, job);
         break;
     case KEY_STORE_LOST:
@@ -423,7 +438,7 @@ static void run_job(struct transaction *work, struct key_store_job *job)
     " answer = excluded.answer, held_by = excluded.held_by, plan = excluded.plan," \
     " kept_ms = excluded.kept_ms, extra_ms = excluded.extra_ms, lingers = excluded.lingers"
 
-static void list_row(struct db_list *list, const struct row *row, int64_t now_ms)
+static void list_row(struct db_list *list, const struct row *row, int64_t kept_ms)
 {
     const struct key_store_entry *entry = &row->entry;
     struct db_value refused_key = DB_BLOB(digest_slice(&entry->key));
@@ -431,7 +446,7 @@ static void list_row(struct db_list *list, const struct row *row, int64_t now_ms
     db_list_add(list, DB_ARGS(DB_BLOB(digest_slice(&row->key)), DB_BLOB(digest_slice(&entry->body)),
                               DB_TEXT(entry->id.text), DB_INT(entry->time_ms + entry->extra_ms),
                               DB_TEXT(entry->answer), DB_TEXT(entry->held_by), DB_TEXT(entry->plan),
-                              DB_INT(now_ms + entry->extra_ms), refused_key, DB_INT(entry->extra_ms),
+                              DB_INT(kept_ms + entry->extra_ms), refused_key, DB_INT(entry->extra_ms),
                               DB_INT(row->lingers)));
 }
 
@@ -440,8 +455,8 @@ static bool write_rows(struct transaction *work, struct error *err)
     SCOPED(db_list_release) struct db_list stored = {0}, freed = {0};
     const struct row *row;
     for (size_t position = 0; (row = next_value(&work->rows, &position));) {
-        if (row->has_changed && row->is_there)
-            list_row(&stored, row, work->now_ms);
+        if (row->has_changed && (row->is_there || row->lingers))
+            list_row(&stored, row, row->is_there ? work->now_ms : 0);
         else if (row->has_changed)
             db_list_add(&freed, DB_ARGS(DB_BLOB(digest_slice(&row->key))));
     }
@@ -476,8 +491,8 @@ static bool answer_replayed(struct transaction *work, const struct key_store_ent
     return db_queue(db, "UPDATE keys SET answer = ? WHERE time_ms = ? AND id = ? AND answer IS NULL",
                     DB_ARGS(DB_TEXT(entry->answer), time, DB_TEXT(entry->id.text)), err) &&
            db_queue(db,
-                    "INSERT INTO keys (key, body, id, time_ms, answer, kept_ms, extra_ms)"
-                    " SELECT refused_key, body, id, time_ms, answer, kept_ms, extra_ms FROM keys"
+                    "INSERT INTO keys (key, body, id, time_ms, answer, kept_ms, extra_ms, lingers)"
+                    " SELECT refused_key, body, id, time_ms, answer, kept_ms, extra_ms, lingers FROM keys"
                     " WHERE time_ms = ?1 AND id = ?2 AND refused_key IS NOT NULL" REPLACING_THE_KEY
                     " WHERE keys.time_ms <= ?3 AND keys.kept_ms <= ?3",
                     DB_ARGS(time, DB_TEXT(entry->id.text), DB_INT(work->expired_ms)), err);
@@ -503,6 +518,8 @@ static bool purge_some(struct transaction *work, struct error *err)
     size_t limit = 2 * group->unpurged + 16;
     if (!group->unpurged || (group->unpurged < ROWS_A_PURGE && now_ms < group->purge_due_ms))
         return true;
+    /* Not every transaction has read the database's clock. */
+    int64_t expired_ms = is_fleet(work) ? group->database_ms - group->ttl_ms : work->expired_ms;
     group->unpurged = 0;
     group->purge_due_ms = now_ms + PURGE_EVERY_MS;
     if (is_fleet(work) && now_ms >= group->sweep_due_ms) {
@@ -510,7 +527,7 @@ static bool purge_some(struct transaction *work, struct error *err)
         if (!db_queue(group->db,
                       "DELETE FROM key_claims WHERE key IN (SELECT key FROM key_claims WHERE time_ms <= ?"
                       " AND NOT " SESSION_IS_ALIVE("session") " FOR UPDATE SKIP LOCKED)",
-                      DB_ARGS(DB_INT(work->expired_ms)), err))
+                      DB_ARGS(DB_INT(expired_ms)), err))
             return false;
     }
     return db_queue(
@@ -519,7 +536,7 @@ static bool purge_some(struct transaction *work, struct error *err)
                      "DELETE FROM keys WHERE key IN (SELECT key FROM keys WHERE time_ms <= ?1"
                      " AND kept_ms <= ?1 AND (lingers = 0 OR time_ms <= ?3) ORDER BY time_ms LIMIT ?2%s)",
                      is_fleet(work) ? " FOR UPDATE SKIP LOCKED" : ""),
-        DB_ARGS(DB_INT(work->expired_ms), DB_INT(limit), DB_INT(work->expired_ms - LINGER_MS)), err);
+        DB_ARGS(DB_INT(expired_ms), DB_INT(limit), DB_INT(expired_ms - LINGER_MS)), err);
 }
 
 static void transaction_release(struct transaction *work)
@@ -580,7 +597,6 @@ static bool end_claims(struct transaction *work, const struct key_store_job *job
     for (; jobs; jobs = jobs->next)
         db_list_add(&keys, DB_ARGS(DB_BLOB(digest_slice(&jobs->entry.key))));
     work->now_ms = group->database_ms;
-    work->expired_ms = work->now_ms - group->ttl_ms;
     const char *mine = arena_printf(&work->arena, " AND session = '%s'", group->session.text);
     return use_indexes(group->db, err) &&
            db_list_run(group->db, "DELETE FROM key_claims WHERE key ", &keys, mine, err) &&

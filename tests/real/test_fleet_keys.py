@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.clock import clock_of
 from support.disk import PATIENT, PROMPT, FaultyDisk, landed_ids, local_sink, meal_gateway, segments
 from support.fleet import new_fleet  # noqa: F401
 from support.gateway import wait_for
@@ -146,23 +147,64 @@ def test_a_log_drops_what_has_landed_another_way(meal_fleet, way):
     assert landed_ids(fleet[0]) == [1]
 
 
-def test_a_replica_may_come_back_after_its_keys_have_expired(meal_fleet, database):
-    fleet = meal_fleet(PATIENT)
-    crash_with_a_logged_request(fleet)
-    post_until_taken(fleet.acme[1], 1)
-    dinner = post_until_taken(fleet.acme[1], 2, "dinner").json["id"]
+def let_keys_expire(fleet, database):
+    """Those that the fleet has now, by way of its second replica. It lands only records with the id 0."""
+    last = post_until_taken(fleet.acme[1], 0, "dinner").json["id"]
     fleet[1].stop()
     fleet.configure(idempotency_ttl="1s")
     fleet[1].start()
 
     def has_purged():
         post(fleet.acme[1], 0, str(uuid.uuid4()))
-        return not database.run(f"SELECT 1 FROM landfall.keys WHERE id = '{dinner}'")
+        return not database.run(f"SELECT 1 FROM landfall.keys WHERE id = '{last}'")
 
     wait_for(has_purged, "the purge")
+
+
+def test_a_replica_may_come_back_after_its_keys_have_expired(meal_fleet, database):
+    fleet = meal_fleet(PATIENT)
+    crash_with_a_logged_request(fleet)
+    post_until_taken(fleet.acme[1], 1)
+    let_keys_expire(fleet, database)
     fleet[0].start()
-    assert [number for number in drained(fleet) if number] == [1, 2]
+    assert [number for number in drained(fleet) if number] == [1]
     assert post(fleet.acme[1], 3).status == 202
+
+
+@pytest.mark.parametrize("order", ["return expiry replay", "expiry return replay", "replay expiry return"])
+def test_a_refused_retry_and_its_first_try_land_once_after_the_key_has_expired(meal_fleet, database, order):
+    fleet = meal_fleet(PATIENT)
+    fleet[1].add_table("meal", {"properties": {"id": {"const": 0}}})
+    crash_with_a_logged_request(fleet)
+    wait_for(lambda: post(fleet.acme[1], 1).status == 422, "the retry")
+    for step in order.split():
+        if step == "return":
+            fleet[0].start().run("drain", "--timeout", "60s")
+        elif step == "expiry":
+            let_keys_expire(fleet, database)
+        else:
+            fleet[1].add_table("meal")
+            fleet[1].run("drain", "--timeout", "60s")
+            fleet[1].run("rejects", "replay", "meal", "--all")
+            assert 1 in landed_ids(fleet[0])
+    assert [number for number in drained(fleet) if number] == [1]
+
+
+def test_a_replica_whose_clock_is_ahead_purges_no_key_of_the_others(meal_fleet, database):
+    fleet = meal_fleet(PROMPT, lease="15s")
+    clock_of(fleet[0]).shift(days=2)
+    fleet.start()
+    first = post_until_taken(fleet.acme[1], 1)
+    # So that a purge falls due while a drain waits for the keys, in a transaction that claims nothing.
+    database.run("""
+        CREATE FUNCTION public.dawdle() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN PERFORM pg_sleep(0.3); RETURN NEW; END $$;
+        CREATE CONSTRAINT TRIGGER dawdle AFTER INSERT ON landfall.keys INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION public.dawdle()""")
+    for number in range(2, 8):
+        post_until_taken(fleet.acme[0], number, str(number))
+        wait_for(lambda number=number: number in landed_ids(fleet[0]), "the record")
+    assert post_until_taken(fleet.acme[1], 1).json == first.json
 
 
 def test_a_replay_leaves_what_a_log_has_brought_back(meal_fleet):
