@@ -27,17 +27,20 @@ static const char *const migrations[] = {
 #define PROGRESS(row) \
     "CASE WHEN " row ".state = 1 OR " row ".parts_before > 0 THEN 2 ELSE 0 END + " row ".state / 2"
 
-/* Where two replicas had a bucket, the one that got further counts. Two manifests may run together, which
- * then fits no spool, so that the bucket is fetched afresh. */
+/* Where two replicas had a bucket, the one that got further counts, but the parts of both are in the sinks.
+ * Two manifests may run together, which then fits no spool, so that the bucket is fetched afresh. */
 static bool bring_in(struct db *file, struct db *shared, struct error *err)
 {
     return db_copy_table(file, shared, "buckets",
                          "ON CONFLICT (job, start_ms) DO UPDATE SET end_ms = excluded.end_ms,"
                          " state = excluded.state, parts_delivered = excluded.parts_delivered,"
-                         " parts_before = greatest(buckets.parts_before, excluded.parts_before),"
                          " landed = excluded.landed, rejected = excluded.rejected, error = excluded.error,"
                          " saved_ms = excluded.saved_ms"
                          " WHERE " PROGRESS("excluded") " > " PROGRESS("buckets"),
+                         err) &&
+           db_copy_table(file, shared, "buckets",
+                         "ON CONFLICT (job, start_ms) DO UPDATE SET parts_before = excluded.parts_before"
+                         " WHERE excluded.parts_before > buckets.parts_before",
                          err) &&
            db_copy_table(file, shared, "parts", NULL, err) &&
            db_run(shared,

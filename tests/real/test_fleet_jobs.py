@@ -231,6 +231,22 @@ def test_joining_keeps_what_each_replica_had_pulled(new_fleet, orders):
     assert ids(fleet.landed("orders")) == ALL_IDS[: 6 * 24]
 
 
+@pytest.mark.parametrize("shrinks", [False, True])
+def test_a_replica_may_join_and_pull_before_the_one_with_the_checkpoints(new_fleet, orders, shrinks):
+    fleet = new_fleet(2)
+    for replica in fleet:
+        add_job(replica, orders.source, time_format="epoch_seconds", part_bytes=1024)
+    with on_their_own(fleet):
+        pull(fleet[0], 1)
+    if shrinks:
+        orders.run("DELETE FROM orders WHERE id > 2")
+    pull(fleet[1], 1)
+    assert status(fleet[0])["done"] == 1
+    assert ids(fleet.landed("orders")) == ALL_IDS[:24]
+    pull(fleet[1], 1, "--from", "2026-01-01", "--again")
+    assert ids(fleet.landed("orders")) == ALL_IDS[: 3 if shrinks else 24]
+
+
 def test_a_folder_that_was_in_a_fleet_does_not_run_without_it(new_fleet, orders):
     fleet = add_jobs(new_fleet(1), orders)
     pull(fleet[0], 1)
