@@ -262,7 +262,7 @@ static bool read_totals(struct reject_index *index, struct error *err)
     return db_rows_check(&rows, err);
 }
 
-bool index_share_count(struct reject_index *index, const char *table, struct error *err)
+bool index_share_count(struct reject_index *index, const char *table, int64_t began_ms, struct error *err)
 {
     if (!index->tally)
         return true;
@@ -278,7 +278,7 @@ bool index_share_count(struct reject_index *index, const char *table, struct err
         json_object_set_new(sums, db_text(&rows, 0), json_integer(db_int(&rows, 1)));
     if (!db_rows_check(&rows, err))
         return false;
-    tally_count(index->tally, table, sums);
+    tally_count(index->tally, table, sums, began_ms);
     /* At once, since a count that waits undoes what other replicas keep or remove meanwhile. */
     pthread_mutex_lock(&index->mutex);
     if (index->writer)

@@ -36,4 +36,4 @@ bool index_flush(struct reject_index *index, struct error *err);
 void index_note_found(struct reject_index *index, const char *stem, struct slice reason);
 
 /* Tells the fleet, if there is one, what the index has of a table that has just been refreshed. */
-bool index_share_count(struct reject_index *index, const char *table, struct error *err);
+bool index_share_count(struct reject_index *index, const char *table, int64_t began_ms, struct error *err);

@@ -98,6 +98,7 @@ static bool visit(void *context, const struct store_entry *entry, struct error *
 static bool refresh_table(struct reject_index *index, const char *table, struct error *err)
 {
     struct survey survey = {index, table};
+    int64_t began_ms = clock_steady_ms();
     bool ok = read_known(&survey, table, err);
     for (enum zone zone = ZONE_BAD_FILES; ok && zone <= ZONE_BAD_RECORDS; zone++)
         ok = store_walk_keys(index->sink->store, files_table_folder(index->sink, zone, table, &survey.arena),
@@ -108,7 +109,7 @@ static bool refresh_table(struct reject_index *index, const char *table, struct 
             index_note_removed(index, entry->key.ptr);
     map_release(&survey.known);
     arena_release(&survey.arena);
-    return ok && index_flush(index, err) && index_share_count(index, table, err);
+    return ok && index_flush(index, err) && index_share_count(index, table, began_ms, err);
 }
 
 static bool is_spoilt(struct reject_index *index)

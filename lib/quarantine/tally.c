@@ -1,28 +1,37 @@
 #include "lib/quarantine/tally.h"
 
+#include <sys/param.h>
+
+#include "lib/base/clock.h"
 #include "lib/base/thread.h"
+#include "lib/state/postgres.h"
 
 static const char *const migrations[] = {
-    "CREATE TABLE reject_bytes (table_name TEXT, client TEXT, bytes INTEGER NOT NULL,"
-    " PRIMARY KEY (table_name, client))",
+    ("CREATE TABLE reject_bytes (table_name TEXT, client TEXT, bytes INTEGER NOT NULL,"
+     " PRIMARY KEY (table_name, client))"),
+    "ALTER TABLE reject_bytes ADD COLUMN lowered_ms INTEGER NOT NULL DEFAULT 0",
     NULL,
 };
 
 static const struct db_file tally_db = {"reject_bytes", migrations, .is_shared = true};
 
 #define UPSERT \
-    "INSERT INTO reject_bytes VALUES (?1, ?2, greatest(?3, 0)) ON CONFLICT (table_name, client) DO "
+    "INSERT INTO reject_bytes VALUES (?1, ?2, greatest(?3, 0), CASE WHEN ?3 < 0 THEN ?4 ELSE 0 END)" \
+    " ON CONFLICT (table_name, client) DO "
 
-/* In the order in which they are run. */
+/* In the order in which they are run. ?4 is the note's time. A count leaves a figure that has been lowered
+ * since it began, or it would bring back what a purge has just removed. */
 static const char *const statements[] = {
     [TALLY_GUESS] = UPSERT "NOTHING",
-    [TALLY_COUNT] = UPSERT "UPDATE SET bytes = ?3",
-    [TALLY_CHANGE] = UPSERT "UPDATE SET bytes = greatest(reject_bytes.bytes + ?3, 0)",
+    [TALLY_COUNT] = UPSERT "UPDATE SET bytes = ?3 WHERE reject_bytes.lowered_ms < ?4",
+    [TALLY_CHANGE] = UPSERT "UPDATE SET bytes = greatest(reject_bytes.bytes + ?3, 0),"
+                            " lowered_ms = greatest(reject_bytes.lowered_ms, excluded.lowered_ms)",
 };
 
 /* For each kind of note, {table: {client: bytes}}. */
 struct notes {
     json_t *of[COUNT_OF(statements)];
+    int64_t counted_ms; /* when the first of the counts began, by the steady clock */
 };
 
 struct reject_tally {
@@ -88,9 +97,11 @@ void tally_note(struct reject_tally *tally, enum tally_note note, const char *ta
     add_to(tally->totals, client, bytes);
 }
 
-void tally_count(struct reject_tally *tally, const char *table, json_t *sums)
+void tally_count(struct reject_tally *tally, const char *table, json_t *sums, int64_t began_ms)
 {
     LOCKED(&tally->mutex);
+    tally->noted.counted_ms =
+        tally->noted.of[TALLY_COUNT] ? MIN(tally->noted.counted_ms, began_ms) : began_ms;
     json_t *counted = sums_of(&tally->noted.of[TALLY_COUNT], table);
     json_object_clear(counted);
     json_object_update(counted, sums);
@@ -103,19 +114,35 @@ int64_t tally_bytes(struct reject_tally *tally, const char *client)
     return json_integer_value(json_object_get(tally->totals, client));
 }
 
-static bool write_notes(struct db *db, enum tally_note note, json_t *tables, struct error *err)
+static bool write_notes(struct db *db, enum tally_note note, json_t *tables, int64_t time_ms,
+                        struct error *err)
 {
     const char *table, *client;
     json_t *sums, *bytes;
     json_object_foreach (tables, table, sums) {
-        if (note == TALLY_COUNT && !db_queue(db, "UPDATE reject_bytes SET bytes = 0 WHERE table_name = ?",
-                                             DB_ARGS(DB_TEXT(table)), err))
+        if (note == TALLY_COUNT &&
+            !db_queue(db, "UPDATE reject_bytes SET bytes = 0 WHERE table_name = ? AND lowered_ms < ?",
+                      DB_ARGS(DB_TEXT(table), DB_INT(time_ms)), err))
             return false;
         json_object_foreach (sums, client, bytes)
             if (!db_queue(db, statements[note],
-                          DB_ARGS(DB_TEXT(table), DB_TEXT(client), DB_INT(json_integer_value(bytes))), err))
+                          DB_ARGS(DB_TEXT(table), DB_TEXT(client), DB_INT(json_integer_value(bytes)),
+                                  DB_INT(time_ms)),
+                          err))
                 return false;
     }
+    return true;
+}
+
+static bool write_all(struct db *db, const struct notes *notes, struct error *err)
+{
+    SCOPED(db_rows_release) struct db_rows clock = db_query(db, "SELECT " POSTGRES_NOW_MS, NULL);
+    if (!db_next(&clock))
+        return db_rows_check(&clock, err);
+    int64_t now_ms = db_int(&clock, 0), counted_ms = now_ms - (clock_steady_ms() - notes->counted_ms);
+    for (enum tally_note note = TALLY_GUESS; note <= TALLY_CHANGE; note++)
+        if (!write_notes(db, note, notes->of[note], note == TALLY_COUNT ? counted_ms : now_ms, err))
+            return false;
     return true;
 }
 
@@ -125,9 +152,7 @@ static bool send_notes(struct reject_tally *tally, struct error *err)
         return true;
     if (!state_reconnect(tally->state, &tally_db, &tally->db, err))
         return false;
-    bool ok = db_begin(tally->db, err);
-    for (enum tally_note note = TALLY_GUESS; ok && note <= TALLY_CHANGE; note++)
-        ok = write_notes(tally->db, note, tally->sending.of[note], err);
+    bool ok = db_begin(tally->db, err) && write_all(tally->db, &tally->sending, err);
     if (!db_end(tally->db, ok, err))
         return false;
     notes_clear(&tally->sending);

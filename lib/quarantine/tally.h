@@ -19,8 +19,8 @@ enum tally_note {
 void tally_note(struct reject_tally *tally, enum tally_note note, const char *table, const char *client,
                 int64_t bytes);
 
-/* All that a table has, as {client: bytes}. */
-void tally_count(struct reject_tally *tally, const char *table, json_t *sums);
+/* All that a table has, as {client: bytes}, by a look at the store that began then, on the steady clock. */
+void tally_count(struct reject_tally *tally, const char *table, json_t *sums, int64_t began_ms);
 
 /* The fleet's figure as last read, with what has been noted here since. */
 int64_t tally_bytes(struct reject_tally *tally, const char *client);

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
+from support.disk import FaultyDisk
 from support.fleet import new_fleet  # noqa: F401
 from support.gateway import wait_for
 from support.postgres import database, pooled, postgres  # noqa: F401
@@ -159,3 +160,32 @@ def test_the_quarantines_cap_is_shared_and_a_purge_anywhere_makes_room(serving, 
     assert not is_kept(clients[1], 20_000)
     fleet[0].run("rejects", "purge", "meal", "--all")
     wait_for(lambda: is_kept(clients[1], 40_000))
+
+
+def test_a_count_from_before_a_purge_does_not_fill_the_quarantine_again(new_fleet, database):
+    fleet = new_fleet(2, limits={"quarantine_bytes": 50_000})
+    fleet.add_table("meal", {"type": "object", "required": ["id"]})
+    acme, other = fleet.add_client("acme", **WRITER), fleet.add_client("other", **WRITER)
+    disk = FaultyDisk(fleet[1])
+    fleet.start()
+
+    def has_bytes(client):
+        return database.run(f"SELECT 1 FROM landfall.reject_bytes WHERE client = '{client}' AND bytes > 0")
+
+    def has_counted():
+        return acme[1].get("/api/meal/rejects").json["complete"]
+
+    wait_for(has_counted)
+    disk.on("sync", "*/rejects.db", "hang")
+    assert acme[0].post("meal", {"note": "x" * 40_000}).json["kept"]
+    wait_for(lambda: has_bytes("acme"))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(wait_for, lambda: has_counted() and disk.mark.exists())
+        try:
+            disk.wait_until_struck()
+            fleet[0].run("rejects", "purge", "meal", "--all")
+        finally:
+            disk.mend()
+    assert other[1].post("meal", {}).json["kept"]
+    wait_for(lambda: has_bytes("other"))
+    assert not has_bytes("acme")
