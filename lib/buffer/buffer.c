@@ -256,6 +256,11 @@ bool buffer_measure(struct sink *sink, uint64_t last_segment, struct log_size *o
     return measure_log(buffer_of(sink)->config.folder, last_segment, out, err);
 }
 
+bool buffer_first_arrival(struct sink *sink, const char *table, int64_t *time_ms, struct error *err)
+{
+    return find_first_arrival(buffer_of(sink)->config.folder, table, time_ms, err);
+}
+
 bool buffer_check_losses(struct sink *sink, struct error *err)
 {
     return aside_check(buffer_of(sink)->config.folder, err);

@@ -44,6 +44,9 @@ struct log_size {
 /* Of the segments on disk up to that number, whoever owns them. */
 bool buffer_measure(struct sink *sink, uint64_t last_segment, struct log_size *out, struct error *err);
 
+/* Lowers *time_ms to the first arrival among the table's records on disk, whoever owns them. */
+bool buffer_first_arrival(struct sink *sink, const char *table, int64_t *time_ms, struct error *err);
+
 /* Fails while the buffer has set anything aside that an operator has not yet seen to. */
 bool buffer_check_losses(struct sink *sink, struct error *err);
 

@@ -105,3 +105,25 @@ bool measure_log(const char *folder, uint64_t last_segment, struct log_size *out
     }
     return true;
 }
+
+bool find_first_arrival(const char *folder, const char *table, int64_t *time_ms, struct error *err)
+{
+    SCOPED(arena_release) struct arena arena = {0};
+    struct segments log;
+    if (!segments_list(folder, &arena, &log, err))
+        return false;
+    for (size_t i = 0; i < log.count; i++) {
+        SCOPED(scanner_release) struct scanner scanner = SCANNER_CLOSED;
+        if (!scanner_open(&scanner, folder, &log.items[i], err))
+            return false;
+        for (struct find find = {FOUND_ENTRY}; find.kind != FOUND_END;) {
+            if (!scanner_next(&scanner, &find, err))
+                return false;
+            const struct parcel *entry = &find.parcel;
+            if (find.kind == FOUND_ENTRY && entry->zone == ZONE_INCOMING &&
+                strcmp(entry->table, table) == 0 && entry->origin.time_ms < *time_ms)
+                *time_ms = entry->origin.time_ms;
+        }
+    }
+    return true;
+}

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "lib/base/clock.h"
+#include "lib/buffer/buffer.h"
 #include "lib/config/document.h"
 #include "lib/sink/delta.h"
 #include "lib/sink/files.h"
@@ -52,7 +53,7 @@ struct run {
     /* What the target holds. The maps are sets. */
     struct map held, planned; /* ids: of its files or parts, and of the plans */
     struct map pulled;        /* the times of the held ids that no plan has, which are buckets' starts */
-    int64_t others_since_ms;  /* the earliest of those */
+    int64_t others_since_ms;  /* the earliest of those, or of what waits in its buffer */
     bool has_unnamed;         /* a file whose name does not tell its records, as after a compaction */
     json_int_t unplanned;     /* records counted in it, less those planned */
     int64_t newest_ms;        /* of the source's files that are yet to be converted */
@@ -445,6 +446,9 @@ static bool survey_target(struct run *run, struct error *err)
     struct sink *to = run->conversion->to;
     const char *table = run->conversion->table->name;
     SCOPED(arena_release) struct arena arena = {0};
+    /* Its buffer first, so that what moves on meanwhile is not missed. */
+    if (to->wrapped && !buffer_first_arrival(to, table, &run->others_since_ms, err))
+        return false;
     if (!to->delta)
         return store_walk_keys(to->store, files_table_folder(to, ZONE_INCOMING, table, &arena), note_held,
                                run, err);

@@ -13,6 +13,7 @@ import pyarrow.dataset
 import pytest
 
 from support import pulls
+from support.disk import PATIENT
 from support.gateway import BINARY, environment, wait_for, write_atomically
 
 KILLS = int(os.environ.get("CONVERT_KILLS", "5"))
@@ -182,6 +183,21 @@ def test_a_past_overlap_stops_it_and_a_clean_switch_does_not(new_gateway, form, 
         assert "do not tell since when" in gateway.run(*CONVERT, code=2).stderr
     convert(gateway, *until)
     assert ids(gateway) == [0, 1, 2]
+
+
+def test_an_overlap_counts_while_it_is_still_in_the_targets_buffer(new_gateway, form):
+    gateway = make(new_gateway, form)
+    gateway.settings["sinks"]["lake"]["buffer"] = PATIENT
+    acme = gateway.add_client("acme", grants={"meal": ["write"]})
+    for number, sinks in enumerate([["landing"], ["landing", "lake"]]):
+        gateway.configure(tables={"meal": {"sinks": sinks}})
+        gateway.start()
+        assert acme.post("meal", {"id": number}).status in (200, 202)
+        gateway.kill()
+    gateway.configure(tables={"meal": {"sinks": ["lake"]}})
+    convert(gateway, *re.search(r"(--until) (\d\S+Z)", gateway.run(*CONVERT, code=2).stderr).groups())
+    gateway.run("drain", "lake")
+    assert ids(gateway) == [0, 1]
 
 
 @pytest.mark.parametrize(
