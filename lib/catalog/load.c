@@ -11,6 +11,7 @@
 #include "lib/catalog/table_settings.h"
 #include "lib/config/document.h"
 #include "lib/sink/delta.h"
+#include "lib/sink/files.h"
 #include "lib/sink/landed.h"
 
 /* A version of a table, as a file's name or a setting announces it. */
@@ -154,11 +155,29 @@ static bool delta_tables_take(const struct table *table, const struct columns *c
     return true;
 }
 
-static bool avoids_delta_tables(const struct table *table, const char *state, struct error *err)
+/* Whether a Delta sink that has left the settings wrote such a folder. It may be this one, renamed. */
+static bool may_have_been_delta(const struct load_base *base, struct sink *sink, const char *table)
 {
-    for (size_t i = 0; i < table->sink_count; i++)
-        if (!landed_check_former_delta(table->sinks[i], table->name, state, err))
+    SCOPED(arena_release) struct arena arena = {0};
+    const char *state = base->settings->state;
+    struct strings names = delta_noted_sinks(&arena, state);
+    for (size_t i = 0; sink->store && i < names.count; i++)
+        if (!json_object_get(base->settings->sinks, names.items[i]) &&
+            delta_find_notes(&arena, state, names.items[i],
+                             files_table_folder(sink, ZONE_INCOMING, table, &arena)))
+            return true;
+    return false;
+}
+
+static bool avoids_delta_tables(const struct load_base *base, const struct table *table, struct error *err)
+{
+    for (size_t i = 0; i < table->sink_count; i++) {
+        struct sink *sink = table->sinks[i];
+        if (!landed_check_former_delta(sink, table->name, base->settings->state, err) ||
+            (may_have_been_delta(base, sink, table->name) &&
+             !landed_check_folder(sink, table->name, true, err)))
             return false;
+    }
     return true;
 }
 
@@ -333,7 +352,7 @@ static bool add_table(struct builder *builder, const struct candidate *candidate
     bool has_columns = complete_columns(table, &catalog->arena, &misfit);
     if (stop_if_refused(builder, table, before) &&
         !(has_columns && table_check_fit(table, &misfit) &&
-          avoids_delta_tables(table, load->base.settings->state, &misfit) &&
+          avoids_delta_tables(&load->base, table, &misfit) &&
           hash_keys_check(table, load->base.settings->state, &misfit)))
         stop_table(builder, table, misfit.message);
     return index_table(builder, table, err);

@@ -39,6 +39,13 @@ const char *delta_find_notes(struct arena *arena, const char *state, const char 
     return access(notes, F_OK) == 0 ? notes : NULL;
 }
 
+struct strings delta_noted_sinks(struct arena *arena, const char *state)
+{
+    struct strings names = {0};
+    folder_list(lake_notes(arena, state, "."), arena, &names, &(struct error){0});
+    return names;
+}
+
 struct delta_table *delta_lake_table(struct delta_lake *lake, const char *folder)
 {
     LOCKED(&lake->mutex);

@@ -24,6 +24,9 @@ void delta_lake_free(struct delta_lake *lake); /* NULL is fine */
 /* The folder of notes on a table, or NULL if this machine has never committed to it through that sink. */
 const char *delta_find_notes(struct arena *arena, const char *state, const char *sink, const char *folder);
 
+/* The names of the sinks that have such notes. */
+struct strings delta_noted_sinks(struct arena *arena, const char *state);
+
 /* One commit in the making. Set the first members, begin it, add to it and commit it. Whatever fails, it is
  * safe to make the same change again. */
 struct delta_change {

@@ -530,10 +530,11 @@ def test_a_cloud_sink_that_was_delta_writes_no_plain_files(new_gateway, new_stor
     land(gateway, 1)
     gateway.stop()
     plain = lake.store.settings | {"prefix": "lake"}
-    gateway.configure(sinks={"landing": plain})
-    assert "into the Delta table incoming/meal" in gateway.run("check", code=2).stderr
-    assert gateway.start().acme.post("meal", {"id": 2}).status == 503
-    gateway.stop()
+    for name in ("renamed", "landing"):
+        gateway.configure(sinks={name: plain})
+        assert "into the Delta table incoming/meal" in gateway.run("check", code=2).stderr
+        assert gateway.start().acme.post("meal", {"id": 2}).status == 503
+        gateway.stop()
     with Relay(lake.store.port) as relay:
         relay.respond = lambda _request: (403, {}, b"")
         gateway.configure(sinks={"landing": plain | {"endpoint": relay.url}})
