@@ -3,6 +3,7 @@
 #include "handlers/handlers.h"
 #include "lib/base/clock.h"
 #include "lib/config/document.h"
+#include "lib/decode/csv_options.h"
 #include "lib/pull/pull.h"
 #include "lib/state/db.h"
 #include "lib/usage/figures.h"
@@ -67,6 +68,8 @@ static void add_intake(json_t *out, const struct table *table)
     json_object_update_new(out, json_pack("{sI, so, sb}", "body_bytes", (json_int_t)table->body_bytes,
                                           "records", document_text(table->body.envelope.records),
                                           "record_is_list", current && schema_wants_array(current->schema)));
+    if (table->body.csv && table->body.csv->charset)
+        json_object_set_new(out, "csv_charset", document_text(table->body.csv->charset));
 }
 
 static json_t *describe_table(const struct request *request, const struct table *table, unsigned grants,

@@ -18,12 +18,13 @@ function actor(entry) {
   ];
 }
 
-function object({ object: name, details }) {
-  const pairs = Object.entries(details ?? {}).map(
-    ([key, value]) => `${key}: ${typeof value === "string" ? value : JSON.stringify(value)}`,
-  );
-  return wrap(name, pairs.length > 0 && el("div.muted", pairs.join(", ")));
+function detail([key, value]) {
+  const text = typeof value === "string" ? value : JSON.stringify(value);
+  const isDigest = key === "sha256";
+  return el("div.muted", { title: isDigest && text }, `${key}: ${isDigest ? `${text.slice(0, 12)}…` : text}`);
 }
+
+const object = ({ object: name, details }) => wrap(name, Object.entries(details ?? {}).map(detail));
 
 function render(page) {
   const kinds = [["", "Any"], ...KINDS.map((kind) => [kind, capital(kind)])];

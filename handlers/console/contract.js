@@ -49,8 +49,9 @@ function exampleCard(page, { table: name, examples }) {
     return card("Example", empty("The schema gives no example, and none can be made from it."));
   const draft = form(page, "example", { type: types[0] });
   const type = types.includes(draft.values.type) ? draft.values.type : types[0];
+  const charset = /[^\0-\x7f]/.test(examples[type]) ? "; charset=utf-8" : ""; // the table's may be another
   const command = [
-    `curl -H "X-API-Key: $KEY" -H 'Content-Type: ${type}'`,
+    `curl -H "X-API-Key: $KEY" -H 'Content-Type: ${type}${charset}'`,
     `--data-binary ${shellQuoted(examples[type].trimEnd())}`,
     shellQuoted(root + url`api/${name}?dry_run=true`),
   ].join(" ");

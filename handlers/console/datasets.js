@@ -14,7 +14,7 @@ const STATUSES = {
   removing: { tone: "warn", text: "Being removed", pollMs: 3000 },
 };
 const ORIGINS = { landed: "landed table", source: "SQL source" };
-const ACCESS_LEVELS = ["public", "restricted public", "non-public"].map((level) => [level, level]);
+const ACCESS_LEVELS = ["public", "restricted public", "non-public"].map((level) => [level, capital(level)]);
 
 // Each row of the form is a list of [field, label, attributes].
 const FORM_ROWS = [
@@ -57,7 +57,7 @@ const fields = (draft) =>
   FORM_ROWS.map((row) =>
     row.length > 1
       ? el(
-          "div.row.fields",
+          "div.row.fields.even",
           row.map((each) => draft.field(...each)),
         )
       : draft.field(...row[0]),
@@ -117,7 +117,10 @@ function editPanel(page, name) {
 function logPanel(page, { name, attempts }) {
   const columns = [
     { title: "When", cell: (attempt) => when(attempt.time) },
-    { title: "Outcome", cell: (attempt) => badge(attempt.message ? "bad" : "good", attempt.outcome) },
+    {
+      title: "Outcome",
+      cell: (attempt) => badge(attempt.message ? "bad" : "good", capital(attempt.outcome)),
+    },
     { title: "Rows", number: true, cell: (attempt) => attempt.rows !== null && count(attempt.rows) },
     { title: "Message", cell: (attempt) => wrap(attempt.message) },
   ];

@@ -1,7 +1,7 @@
 import { api, url } from "./api.js";
 import { el } from "./dom.js";
-import { filters, pager } from "./form.js";
-import { clientFilter, ofOneTable, tableChooser } from "./records.js";
+import { UUID, filters, pager } from "./form.js";
+import { ID_FILTER, clientFilter, ofOneTable, tableChooser } from "./records.js";
 import { address } from "./shell.js";
 import { badge, capital, card, count, exactTime, facts, muted, notice, table, when, wrap } from "./ui.js";
 
@@ -19,6 +19,8 @@ function stateBadge({ state, rejected }) {
 async function load({ parts: [name], query: { id, client, state, since, until, cursor } }) {
   const query = { client, state, since, until, cursor, order: "newest", limit: PAGE_SIZE };
   if (!id) return api(url`api/${name}/deliveries`, { query });
+  if (!UUID.test(id))
+    return { missing: "that is not an id, which has 32 digits and letters with four hyphens" };
   try {
     return { found: await api(url`api/_deliveries/${id}`) };
   } catch (error) {
@@ -82,11 +84,7 @@ function render(page) {
   return [
     filters(
       page,
-      [
-        ["id", "Id", { placeholder: "From a reply", size: 36 }],
-        clientFilter(page.overview),
-        ["state", "State", { options: states }],
-      ],
+      [ID_FILTER, clientFilter(page.overview), ["state", "State", { options: states }]],
       tableChooser(page),
     ),
     page.isCurrent && results(page),

@@ -18,8 +18,12 @@ function warnings(replicas) {
 }
 
 function render({ data: { replicas } }) {
+  const isShared = (name) => replicas.filter((each) => each.name === name).length > 1;
   const columns = [
-    { title: "Replica", cell: (replica) => el("span.name.words", { title: replica.id }, replica.name) },
+    {
+      title: "Replica",
+      cell: ({ name, id }) => wrap(el("span.name", name), isShared(name) && el("div.muted", id)),
+    },
     { title: "State", cell: ({ state }) => badge(TONES[state], capital(state)) },
     { title: "Version", cell: (replica) => replica.version },
     { title: "Last seen", cell: (replica) => when(replica.last_seen) },

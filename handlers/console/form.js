@@ -82,6 +82,8 @@ class Form {
 
 export const form = (page, name, initial = {}) => new Form(page, name, initial);
 
+export const UUID = /[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}/i;
+
 const TIME_FIELDS = [
   ["since", "From (UTC)", { type: "datetime-local", step: 1 }],
   ["until", "Before (UTC)", { type: "datetime-local", step: 1 }],
@@ -91,10 +93,15 @@ const TIME_FIELDS = [
 export function filters(page, own, ...before) {
   const fields = [...own.filter(Boolean), ...TIME_FIELDS];
   const isTime = (key) => TIME_FIELDS.some(([each]) => each === key);
-  const toInput = (key, text = "") =>
-    isTime(key) && Date.parse(text) ? new Date(text).toISOString().slice(0, 19) : text;
-  const toQuery = (key, text) =>
-    isTime(key) && text ? new Date(`${text}Z`).toISOString().replace(".000", "") : text.trim();
+  const toInput = (key, text = "") => {
+    if (!isTime(key)) return text;
+    return Date.parse(text) ? new Date(text).toISOString().slice(0, 19) : "";
+  };
+  const toQuery = (key, text) => {
+    if (isTime(key) && text) return new Date(`${text}Z`).toISOString().replace(".000", "");
+    // An id is often copied with its quotes, or as part of an address or a file's name.
+    return (key === "id" && text.match(UUID)?.[0]) || text.trim();
+  };
   const query = (valueOf) => Object.fromEntries(fields.map(([key]) => [key, valueOf(key)]));
   const initial = query((key) => toInput(key, page.query[key]));
   const draft = form(page, `filters ${JSON.stringify(initial)}`, initial);

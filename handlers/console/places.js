@@ -1,6 +1,8 @@
 // Finds places in the text of a body without parsing its values, which would round numbers.
 // A place is {start, end}, as offsets in the text, and a child also has its `key`.
 
+const CSV_HEAD_LINES = 50;
+
 function skip(pattern, text, at) {
   pattern.lastIndex = at;
   return pattern.test(text) ? pattern.lastIndex : at;
@@ -122,21 +124,43 @@ function csvCells(text, start, separator) {
   return cells;
 }
 
-/** The header is the first line that has the field's name as a cell. */
-function inCsv(text, lineStarts, { pointer, line }) {
-  const name = stepsOf(pointer).join(".").toLowerCase();
-  const isName = ({ start, end }) =>
-    text.slice(start, end).replace(/^"|"$/g, "").trim().toLowerCase() === name;
-  for (const header of name ? lineStarts.slice(0, Math.min(line - 1, 50)) : [])
-    for (const separator of ",;\t|") {
-      const column = csvCells(text, header, separator).findIndex(isName);
-      if (column >= 0) return csvCells(text, lineStarts[line - 1], separator)[column];
-    }
+export const isCsv = (type) => /csv|tsv|-separated|ms-excel/i.test(type);
+
+/** A cell in quotes may hold line ends, so a row may start on an earlier line. */
+function csvRowStart(text, lineStarts, line) {
+  const quotesIn = (number) => text.slice(lineStarts[number - 1], lineStarts[number]).split('"').length - 1;
+  let start = 0;
+  for (let number = 1, quotes = 0; number < line; number++)
+    if ((quotes += quotesIn(number)) % 2 === 0) start = lineStarts[number];
+  return start;
 }
 
-export function lineStartsOf(text) {
+/** The separator is the one on most of the first lines, and the header is the first that names the field. */
+function inCsv(text, lineStarts, errors) {
+  const head = lineStarts.slice(0, CSV_HEAD_LINES);
+  const linesWith = (mark) => head.filter((start, i) => text.slice(start, lineStarts[i + 1]).includes(mark));
+  const [separator] = [...";\t|,"].sort((a, b) => linesWith(b).length - linesWith(a).length);
+  const plain = (name) => name.toLowerCase().replace(/["\s_-]/g, "");
+  const headRows = head.map((at) =>
+    csvCells(text, at, separator).map(({ start, end }) => plain(text.slice(start, end))),
+  );
+  const indexOf = (steps) => {
+    const name = plain(steps.join("."));
+    if (!name) return undefined;
+    return headRows.find((row) => row.includes(name))?.indexOf(name) ?? indexOf(steps.slice(0, -1));
+  };
+  return errors.map(({ pointer, line, column }) =>
+    column
+      ? csvCells(text, csvRowStart(text, lineStarts, line), separator)[column - 1]
+      : csvCells(text, lineStarts[line - 1], separator)[indexOf(stepsOf(pointer))],
+  );
+}
+
+/** Spreadsheets on a Mac may end a row with a carriage return alone. */
+export function lineStartsOf(text, type) {
   const starts = [0];
-  for (let at = 0; (at = text.indexOf("\n", at) + 1) && at < text.length;) starts.push(at);
+  const lineEnd = isCsv(type) ? /\r\n?|\n/g : /\n/g;
+  while (lineEnd.test(text) && lineEnd.lastIndex < text.length) starts.push(lineEnd.lastIndex);
   return starts;
 }
 
@@ -152,7 +176,7 @@ export function lineAt(lineStarts, offset) {
 }
 
 function exactPlaces(text, lineStarts, errors, type, table) {
-  if (/csv|tab-separated/i.test(type)) return errors.map((error) => inCsv(text, lineStarts, error));
+  if (isCsv(type)) return inCsv(text, lineStarts, errors);
   const isByLine = /ndjson|jsonl|json-lines|ldjson/i.test(type) && !table.records;
   const records = isByLine || /xml/i.test(type) ? [] : jsonRecords(text, table);
   const inJson = ({ record: index, line, pointer, keyword }) => {
@@ -177,7 +201,8 @@ export function placesOf(text, lineStarts, errors, type, table) {
     const lineStart = lineStarts[line - 1];
     if (lineStart === undefined) return undefined;
     const lineEnd = (from) => skip(/[^\r\n]*/y, text, from);
-    const characters = column && new RegExp(`[^\\n]{0,${column - 1}}`, "uy");
+    // A column of CSV is a cell, and any other is a character.
+    const characters = column && !isCsv(type) && new RegExp(`[^\\n]{0,${column - 1}}`, "uy");
     const start = characters ? skip(characters, text, lineStart) : (exact[i] || { start: lineStart }).start;
     const end = characters ? skip(/[\w.+-]+|./uy, text, start) : (exact[i] || {}).end;
     return { start, end: Math.min(end ?? Infinity, lineEnd(start)) };

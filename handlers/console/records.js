@@ -11,10 +11,17 @@ const PREVIEW_ROWS = 10;
 
 export const writableTables = (overview) => overview.tables.filter((each) => each.may_write);
 
+export const chosenTable = ({ overview, parts }) =>
+  overview.tables.find(({ name }) => name.toLowerCase() === parts[0].toLowerCase()) ?? {};
+
+/** The table that the user last looked at, if it can be written. */
+export const sameTable = (overview, lastParts) =>
+  writableTables(overview).find(({ name }) => name === lastParts[0]);
+
 /** For a view at #/{id}/{table}. */
 export const ofOneTable = {
   shown: (overview) => writableTables(overview).length > 0,
-  defaults: (overview) => [writableTables(overview)[0].name],
+  defaults: (overview, lastParts) => [(sameTable(overview, lastParts) ?? writableTables(overview)[0]).name],
   early: true,
 };
 
@@ -25,6 +32,8 @@ export function tableChooser({ view, overview, parts, query }) {
   const choose = (name) => go(address(view.id, [name], { client, state, since, until }));
   return field("Table", select(options, parts[0], choose));
 }
+
+export const ID_FILTER = ["id", "Id", { placeholder: "From a reply", size: 36 }];
 
 export function clientFilter({ admin, clients, tables }) {
   const senders = tables.flatMap((each) => each.by_client);
@@ -66,9 +75,13 @@ export function errorTable(errors, placeCell = (error) => error.line) {
   return errors.length > 0 && table(columns, errors);
 }
 
-/** Posts {body, headers} as it is. Gives the reply if the body was judged, and otherwise throws. */
-export async function post(name, content, query) {
-  const reply = await send(url`api/${name}`, { method: "POST", query, ...content });
+/**
+ * Sends {body, headers} as it is. With a `fileName`, the gateway works out the format. Gives the reply if the
+ * body was judged, and otherwise throws.
+ */
+export async function post(name, { fileName, ...content }, query) {
+  const [method, path] = fileName ? ["PUT", url`api/${name}/${fileName}`] : ["POST", url`api/${name}`];
+  const reply = await send(path, { method, query, ...content });
   if (reply.body?.accepted === undefined) throw refusal(reply);
   return reply;
 }
@@ -103,21 +116,43 @@ function previewTable({ text, body }) {
   );
 }
 
-export const toneOf = ({ status, body }) =>
-  status < 300 && !body.rejected && !body.detail ? "good" : body.accepted ? "warn" : "bad";
+const hasFaults = ({ status, body }) => status >= 300 || body.rejected > 0 || Boolean(body.detail);
+
+export function toneOf(reply) {
+  const { accepted, blocked } = reply.body;
+  if (hasFaults(reply)) return accepted ? "warn" : "bad";
+  return accepted && !blocked ? "good" : "warn";
+}
+
+/** The records of an unreadable body have not been counted. */
+export const blockedNote = ({ status, body }, verb) =>
+  status !== 400 &&
+  body.blocked > 0 &&
+  `${plural(body.blocked, "record")} ${verb} dropped, as the gateway blocks the person concerned. `;
+
+function headline(reply) {
+  const { status, body } = reply;
+  const landing = `${plural(body.accepted, "record")} would land`;
+  if (!hasFaults(reply))
+    return body.accepted
+      ? `Valid: ${landing}.`
+      : `Nothing would land${body.blocked ? "" : ": it holds no records"}.`;
+  return body.accepted
+    ? `Partly valid (${status}): ${landing}, and ${count(body.rejected)} would be refused.`
+    : `Refused (${status}): nothing would land.`;
+}
 
 /** Shows what judge() gave. */
 export function verdict(page, reply) {
-  const { status, body } = reply;
-  const tone = toneOf(reply);
-  const summary = {
-    good: `Valid: ${plural(body.accepted, "record")} would land.`,
-    warn: `Partly valid (${status}): ${plural(body.accepted, "record")} would land, and ${count(body.rejected)} would be refused.`,
-    bad: `Refused (${status}): nothing would land. `,
-  };
+  const { body } = reply;
   const { errors, more } = allErrors(page, reply, body.errors ?? [], reply.fetchErrors);
   return [
-    notice(tone, el("strong", summary[tone]), tone === "bad" && !errors.length && capital(body.detail)),
+    notice(
+      toneOf(reply),
+      el("strong", `${headline(reply)} `),
+      blockedNote(reply, "would be"),
+      !errors.length && body.detail && capital(body.detail),
+    ),
     errorTable(errors),
     more,
     previewTable(reply),

@@ -2,11 +2,24 @@
 import { action } from "./action.js";
 import { api, url } from "./api.js";
 import { el } from "./dom.js";
-import { lineAt, lineStartsOf, placesOf } from "./places.js";
-import { allErrors, errorTable } from "./records.js";
+import { isCsv, lineAt, lineStartsOf, placesOf } from "./places.js";
+import { allErrors, chosenTable, errorTable } from "./records.js";
 import { hasLanded, replayButtons, replayOutcome } from "./replay.js";
 import { amended, redraw } from "./shell.js";
-import { badge, button, bytes, capital, card, count, dialog, exactTime, facts, muted, notice } from "./ui.js";
+import {
+  badge,
+  button,
+  bytes,
+  capital,
+  card,
+  count,
+  dialog,
+  exactTime,
+  facts,
+  muted,
+  notice,
+  plural,
+} from "./ui.js";
 
 // Only this much of a body is on the page at once, which keeps one of any size quick.
 const [SHOWN_LINES, SHOWN_CHARACTERS] = [100, 20_000];
@@ -17,34 +30,49 @@ export function stateBadge(reject) {
   return reject.zone === "bad_files" ? badge("bad", "Unreadable") : badge("warn", "Invalid");
 }
 
-/** In the gateway's own order: the byte-order mark, the header, and then an XML declaration. */
-function decode(content, type) {
+/** In the gateway's own order: the byte-order mark, the header, an XML declaration, and then the table. */
+function decode(content, type, table) {
   const head = String.fromCharCode(...content.subarray(0, 200));
   const mark = { "\xff\xfe": "utf-16le", "\xfe\xff": "utf-16be", "\xef\xbb": "utf-8" }[head.slice(0, 2)];
   const declared =
     type.match(/charset\s*=\s*"?([\w.:-]+)/i) ?? head.match(/^<\?xml[^>]*encoding=["']([\w.:-]+)/);
   try {
-    return new TextDecoder(mark ?? declared?.[1]).decode(content);
+    return new TextDecoder(mark ?? declared?.[1] ?? (isCsv(type) ? table.csv_charset : undefined)).decode(
+      content,
+    );
   } catch {
     return new TextDecoder().decode(content);
   }
 }
 
+/** A batch that was refused whole is marked `split` too, if a blocked person's records were left out of it. */
+const isRemainder = ({ split, detail }) => split && /^\d+ of \d+ records/.test(detail);
+
 /** With their lines in what was kept. A split keeps only the refused records, one to a line. */
-function errorsOf({ errors, detail, split }) {
+async function errorsOf(reject, fetchErrors) {
+  const { errors, detail, split, erased, sinks, replayed } = reject;
   const [, line, column, message] = detail?.match(/line (\d+)(?:, column (\d+))?: (.*)/s) ?? [];
-  if (!errors?.length) return line ? [{ line: Number(line), column: Number(column), message }] : [];
+  if (!errors?.length)
+    return line && !erased ? [{ line: Number(line), column: Number(column), message }] : [];
+  if (erased || (split && !isRemainder(reject))) {
+    // Records have been taken out, so only a new verdict can say where the faults lie.
+    const fresh = replayed || sinks ? [] : await fetchErrors(0).catch(() => []);
+    return fresh.length ? fresh : errors.map((error) => ({ ...error, line: undefined }));
+  }
   const records = [...new Set(errors.map((error) => error.record))];
   return split
     ? errors.map((error) => ({ ...error, sentLine: error.line, line: records.indexOf(error.record) + 1 }))
     : errors;
 }
 
-async function fetchBody(name, id, listed) {
-  const path = url`api/${name}/rejects/${id}`;
+async function fetchBody(page, id, listed) {
+  const path = url`api/${page.parts[0]}/rejects/${id}`;
+  const fetchErrors = async (skip) => (await api(`${path}/errors`, { query: { skip } })).errors;
   const [reject, content] = await Promise.all([listed ?? api(path), api(`${path}/body`, { raw: true })]);
-  const text = reject.content_encoding ? "" : decode(content, reject.content_type ?? "");
-  return { reject, content, text, lineStarts: lineStartsOf(text), firstErrors: errorsOf(reject), chosen: 0 };
+  const type = reject.content_type ?? "";
+  const text = reject.content_encoding ? "" : decode(content, type, chosenTable(page));
+  const firstErrors = await errorsOf(reject, fetchErrors);
+  return { reject, content, text, lineStarts: lineStartsOf(text, type), firstErrors, fetchErrors, chosen: 0 };
 }
 
 function download({ reject, content }) {
@@ -110,11 +138,9 @@ function listing(body, errors) {
 
 function details(page, body, reject) {
   const [name] = page.parts;
-  const fetchErrors = async (skip) =>
-    (await api(url`api/${name}/rejects/${reject.id}/errors`, { query: { skip } })).errors;
-  const { errors, more } = allErrors(page, body, body.firstErrors, fetchErrors);
+  const { errors, more } = allErrors(page, body, body.firstErrors, body.fetchErrors);
   if (body.places?.length !== errors.length) {
-    const table = (!reject.split && page.overview.tables.find((each) => each.name === name)) || {};
+    const table = reject.split ? {} : chosenTable(page);
     body.places = placesOf(body.text, body.lineStarts, errors, reject.content_type ?? "", table);
   }
   const jump = (error) => {
@@ -149,7 +175,12 @@ function details(page, body, reject) {
     ]),
     !reject.errors?.length && notice("bad", capital(reject.detail ?? "")),
     reject.split &&
-      notice("plain", "These are only the refused records, one to a line. The rest of the delivery landed."),
+      notice(
+        "plain",
+        "These are only the refused records, one to a line.",
+        isRemainder(reject) && " The rest of the delivery landed.",
+      ),
+    reject.erased > 0 && notice("plain", `An erasure has taken out ${plural(reject.erased, "record")}.`),
     reject.content_encoding
       ? notice("plain", "It could not be decompressed, so it can only be downloaded.")
       : listing(body, errors),
@@ -166,7 +197,7 @@ function details(page, body, reject) {
 
 /** `listed` is its row of the list, if it has one. */
 export function rejectDialog(page, id, listed) {
-  const work = () => fetchBody(page.parts[0], id, listed);
+  const work = () => fetchBody(page, id, listed);
   const opening = action(page, "open", page.parts[0], id).once(work);
   const close = () => {
     action(page, "open", null); // lets the body go, and has it read afresh next time

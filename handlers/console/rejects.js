@@ -1,7 +1,16 @@
 import { api, url, withoutEmpty } from "./api.js";
 import { el } from "./dom.js";
 import { filters, pager } from "./form.js";
-import { ERRORS_A_PAGE, clientFilter, ofOneTable, pointer, tableChooser, writableTables } from "./records.js";
+import {
+  ERRORS_A_PAGE,
+  ID_FILTER,
+  clientFilter,
+  ofOneTable,
+  pointer,
+  sameTable,
+  tableChooser,
+  writableTables,
+} from "./records.js";
 import { rejectDialog, stateBadge } from "./reject.js";
 import { bodies, replayButtons, replayOutcome } from "./replay.js";
 import { amended, go } from "./shell.js";
@@ -109,11 +118,7 @@ function render(page) {
   return [
     filters(
       page,
-      [
-        ["id", "Id", { placeholder: "From a reply", size: 36 }],
-        clientFilter(page.overview),
-        ["state", "State", { options: STATES }],
-      ],
+      [ID_FILTER, clientFilter(page.overview), ["state", "State", { options: STATES }]],
       tableChooser(page),
     ),
     data?.complete === false && notice("warn", "The quarantine is still being read, so there may be more."),
@@ -126,16 +131,14 @@ function render(page) {
 
 function mostRefused(overview) {
   const refused = (each) => each.months.reduce((sum, month) => sum + month.rejected + month.refused, 0);
-  return [
-    writableTables(overview).reduce((most, each) => (refused(each) > refused(most) ? each : most)).name,
-  ];
+  return writableTables(overview).reduce((most, each) => (refused(each) > refused(most) ? each : most));
 }
 
 export const rejectsView = {
   ...ofOneTable,
   id: "rejects",
   title: "Rejects",
-  defaults: mostRefused,
+  defaults: (overview, lastParts) => [(sameTable(overview, lastParts) ?? mostRefused(overview)).name],
   load,
   local: ["open"],
   pollMs: (data) => !data.complete && INDEXING_POLL_MS,

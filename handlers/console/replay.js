@@ -6,13 +6,13 @@ import { pointer } from "./records.js";
 import { button, count, facts, notice, plural, table, wrap } from "./ui.js";
 
 const [SMALLEST_PAGE, LARGEST_PAGE, USUAL_PAGES] = [25, 1000, 20];
-const SUMS = ["landed", "records", "rejected", "still_invalid", "already_replayed", "failed"];
+const SUMS = ["landed", "records", "rejected", "blocked", "still_invalid", "already_replayed", "failed"];
 const FATES = { landed: "Partly refused again", still_invalid: "Still invalid", failed: "Failed" };
 
 export const bodies = (number) => plural(number, "body", "bodies");
 
 function addPage(tally, outcome) {
-  for (const sum of SUMS) tally[sum] += outcome[sum];
+  for (const sum of SUMS) tally[sum] += outcome[sum] ?? 0;
   tally.done += outcome.results.length;
   for (const { outcome: fate, detail, errors } of outcome.results.filter((each) => each.detail)) {
     const [why] = fate !== "failed" && errors?.length ? errors : [{ message: detail }];
@@ -73,6 +73,8 @@ function summary(tally) {
     `${plural(tally.records, "record")} from ${bodies(tally.landed)} ${isTrial ? "would land" : "landed"}`,
     rejected &&
       `${plural(rejected, "record")} ${isTrial ? "would be refused again" : "refused again, and kept as new rejects"}`,
+    tally.blocked &&
+      `${plural(tally.blocked, "record")} of blocked or erased people ${isTrial ? "would be " : ""}dropped`,
     invalid && `${bodies(invalid)} still invalid`,
     before && `${bodies(before)} replayed before`,
     failed && `${bodies(failed)} failed`,

@@ -14,7 +14,7 @@ const find = (selector) => document.querySelector(selector);
  * parts, and `isCurrent` says whether that was for this query too.
  *   title     is its name in the menu; a function of the parts keeps it out of the menu
  *   shown     says from the overview whether this client is offered it
- *   defaults  gives the parts for an address that has none
+ *   defaults  gives the parts for an address that has none, from the overview and the last parts there were
  *   load      fetches the data; it is told whether this is only a poll
  *   local     lists the keys of the query that load() does not read
  *   pollMs    says from the data how soon to load again, while something is under way
@@ -28,7 +28,7 @@ let session = newSession();
 let timer, turn;
 
 function newSession() {
-  return { states: new Map(), failures: 0 };
+  return { states: new Map(), failures: 0, lastParts: [] };
 }
 
 function decodePart(part) {
@@ -58,9 +58,10 @@ function currentPage(hash = location.hash) {
   const query = Object.fromEntries(new URLSearchParams(search));
   const view = views.find((each) => each.id === id && each.shown(overview)) ?? views[0];
   if (!parts.length && view.defaults) {
-    parts = view.defaults(overview);
+    parts = view.defaults(overview, session.lastParts);
     if (hash === location.hash) history.replaceState(null, "", address(view.id, parts, query));
   }
+  if (parts.length && hash === location.hash) session.lastParts = parts;
   if (!states.has(view)) states.set(view, {});
   const subject = address(view.id, parts);
   const source = address(view.id, parts, { ...query, ...Object.fromEntries(view.local.map((key) => [key])) });

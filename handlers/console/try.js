@@ -32,8 +32,9 @@ function render(page) {
   const type = chosen || likelyType(text);
   const checking = action(page, "check", name, text, type);
   const fetching = action(page, "example", name, text);
-  // The text goes as it was typed: parsing it here would round numbers and hide repeated keys.
-  const check = () => judge(name, { body: text, headers: { "Content-Type": type } });
+  // The text goes as it was typed: parsing it here would round numbers and hide repeated keys. It is UTF-8,
+  // whatever the table or an XML declaration says of files.
+  const check = () => judge(name, { body: text, headers: { "Content-Type": `${type}; charset=utf-8` } });
   const putExample = async () => {
     const example = (await api(url`api/${name}/contract`)).examples[chosen || "application/json"];
     if (!example) return "This table has no example in that format.";

@@ -1,20 +1,24 @@
 import { action } from "./action.js";
 import { el } from "./dom.js";
 import { form } from "./form.js";
-import { errorTable, judge, ofOneTable, post, tableChooser, toneOf, verdict } from "./records.js";
+import {
+  allErrors,
+  blockedNote,
+  chosenTable,
+  errorTable,
+  judge,
+  ofOneTable,
+  post,
+  tableChooser,
+  toneOf,
+  verdict,
+} from "./records.js";
 import { address } from "./shell.js";
-import { bytes, capital, card, count, muted, notice, plural } from "./ui.js";
+import { bytes, capital, card, count, muted, notice, panel, plural } from "./ui.js";
 
-const TYPES = {
-  csv: "text/csv",
-  tsv: "text/tab-separated-values",
-  json: "application/json",
-  jsonl: "application/x-ndjson",
-  ndjson: "application/x-ndjson",
-  xml: "application/xml",
-};
 const CHARSETS = [
-  ["", "UTF-8, or as the file says"],
+  ["", "Default"],
+  ["utf-8", "UTF-8"],
   ["windows-1252", "Western European (Excel's CSV)"],
   ["windows-1250", "Central European"],
   ["windows-1251", "Cyrillic"],
@@ -37,73 +41,82 @@ function keyOf(content) {
 
 /** It is read once, so that what is sent is what was judged, whatever happens to the file meanwhile. */
 async function read(file, maxBytes) {
-  const [, ending = "", gzip] = file.name.toLowerCase().match(/\.(\w+?)(\.gz)?$/) ?? [];
-  if (/^(xls[xmb]?|ods|numbers)$/.test(ending))
+  const [ending] = file.name.toLowerCase().match(/(\.\w+)?(\.gz|\.zst)?$/);
+  if (/^\.(xls[xmb]?|ods|numbers)$/.test(ending))
     throw new Error("A workbook cannot be read. In the spreadsheet, choose Save As and then CSV.");
-  if (!Object.hasOwn(TYPES, ending))
-    throw new Error(`The file's name must end in one of: .${Object.keys(TYPES).join(", .")}.`);
   if (file.size > maxBytes)
     throw new Error(`The file has ${bytes(file.size)}, and this table takes ${bytes(maxBytes)} at a time.`);
-  const body = new Uint8Array(await file.arrayBuffer());
-  return { body, type: TYPES[ending], isGzip: Boolean(gzip), key: keyOf(body) };
+  const content = await file.arrayBuffer().catch(() => {
+    throw new Error("The file cannot be read. If it has been changed or moved, choose it again.");
+  });
+  // The rest of its name stays out of the address, which proxies log.
+  return { body: new Uint8Array(content), fileName: `file${ending}` };
 }
 
-function receipt(name, reply) {
+function receipt(page, reply, fetchErrors) {
   const { status, headers, body } = reply;
-  const link = el("a", { href: address("deliveries", [name], { id: body.id }) }, "See the delivery");
+  const link = el("a", { href: address("deliveries", page.parts, { id: body.id }) }, "See the delivery");
   const taken = `${plural(body.accepted, "record")} ${status === 202 ? "will land shortly" : "landed"}`;
-  const summary = `${taken}${body.rejected ? `, and ${count(body.rejected)} refused` : ""}. `;
+  const summary = [
+    `${taken}${body.rejected ? `, and ${count(body.rejected)} refused` : ""}. `,
+    blockedNote(reply, body.blocked === 1 ? "was" : "were"),
+  ];
   if (headers.has("Idempotent-Replayed"))
     return notice(
       "plain",
       el("strong", "This file was sent before, so nothing landed again. "),
-      `Then: ${summary}`,
+      "Then: ",
+      summary,
       link,
     );
+  const { errors, more } = allErrors(page, reply, body.errors ?? [], fetchErrors);
   return [
     notice(
       toneOf(reply),
-      body.accepted ? [el("strong", "Sent: "), summary] : `${capital(body.detail ?? summary)} `,
+      body.accepted || !body.detail ? [el("strong", "Sent: "), summary] : `${capital(body.detail)}. `,
       link,
     ),
-    errorTable(body.errors ?? []),
+    errorTable(errors),
+    more,
   ];
 }
 
-function fileCard(page, file, charset) {
+function filePanel(page, file, charset) {
   const [name] = page.parts;
   const checking = action(page, "check", name, file, charset);
   const sending = action(page, "send", name, file, charset);
   const check = async () => {
-    const limit = page.overview.tables.find((each) => each.name === name)?.body_bytes;
-    const { body, type, isGzip, key } = await read(file, limit);
-    const headers = {
-      "Content-Type": charset ? `${type}; charset=${charset}` : type,
-      ...(isGzip && { "Content-Encoding": "gzip" }),
-    };
+    const headers = { "Content-Type": `application/octet-stream${charset && `; charset=${charset}`}` };
+    const content = { ...(await read(file, chosenTable(page).body_bytes)), headers };
     return {
-      reply: await judge(name, { body, headers }),
-      content: { body, headers: { ...headers, "Idempotency-Key": key } },
+      reply: await judge(name, content),
+      content: { ...content, headers: { ...headers, "Idempotency-Key": keyOf(content.body) } },
     };
   };
   const { reply, content } = checking.once(check).result ?? {};
   const isSent = sending.result !== undefined;
   const label = reply && `Send ${plural(reply.body.accepted, "record")} to ${name}`;
-  return card(
+  const maySend = reply?.body.accepted > 0;
+  return panel(
     [file.name, muted(bytes(file.size))],
     checking.isBusy && muted("Checking…"),
     !isSent && checking.outcome(() => verdict(page, reply)),
-    checking.error && el("div.row", checking.button("button", "Check again", check)),
+    /UTF-8/.test(reply?.body.detail) && el("p", "If you know the file's encoding, choose it above."),
     !isSent &&
-      reply?.body.accepted > 0 &&
       el(
         "div.row",
-        sending.button("button.primary", label, () => post(name, content)),
-        muted(
-          sending.error ? "It is safe to send it again: it lands only once." : "Nothing has been sent yet.",
-        ),
+        maySend && sending.button("button.primary", label, () => post(name, content)),
+        !sending.isBusy &&
+          (checking.error || (reply && toneOf(reply) !== "good")) &&
+          checking.button("button", "Check again", check),
+        maySend &&
+          !sending.isBusy &&
+          muted(
+            sending.error ? "It is safe to send it again: it lands only once." : "Nothing has been sent yet.",
+          ),
+        sending.isBusy && muted("Sending…"),
       ),
-    sending.outcome((sent) => receipt(name, sent)),
+    sending.outcome((sent) => receipt(page, sent, reply.fetchErrors)),
   );
 }
 
@@ -131,7 +144,7 @@ function render(page) {
         el("input", { type: "file", onchange }),
       ),
     ),
-    file && fileCard(page, file, charset),
+    file && filePanel(page, file, charset),
   ];
 }
 

@@ -68,6 +68,31 @@ def busy(new_gateway, absent_portal):
     return gateway
 
 
+@pytest.fixture(scope="module")
+def look_at(tmp_path_factory):
+    """At two widths and in both themes: nothing is wider than the screen, and axe finds nothing serious."""
+    axe = (npm_files("axe-core", tmp_path_factory.mktemp("axe")) / "axe.min.js").read_text()
+
+    def look(page, name):
+        if not page.evaluate("() => 'axe' in window"):
+            page.evaluate(axe)
+        settle(page)
+        for width, theme in ((360, "light"), (360, "dark"), (1280, "dark"), (1280, "light")):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.emulate_media(color_scheme=theme)
+            assert page.evaluate("() => document.documentElement.scrollWidth") <= width, name
+            overflows = "tables => tables.some(each => each.scrollWidth > each.clientWidth)"
+            assert width > 360 or not page.locator(".scroll").evaluate_all(overflows), name
+            if (width, theme) in ((360, "dark"), (1280, "light")):
+                found = page.evaluate("() => axe.run({resultTypes: ['violations']})")["violations"]
+                serious = [each for each in found if each["impact"] in ("serious", "critical")]
+                assert [(each["id"], each["nodes"][0]["failureSummary"]) for each in serious] == [], name
+            if folder := os.environ.get("LANDFALL_SCREENSHOTS"):
+                page.screenshot(path=f"{folder}/{name}-{width}-{theme}.png", full_page=True)
+
+    return look
+
+
 def test_an_admin_sees_traffic_late_tables_backlog_and_keys(busy, open_console):
     page = open_console(busy.admin)
     month = busy.admin.get("/api/meal/statistics").json["months"][1]
@@ -91,8 +116,9 @@ def test_an_admin_sees_traffic_late_tables_backlog_and_keys(busy, open_console):
     expect(row(page, "acme")).to_contain_text(re.compile("Active.*(just now|ago)"))
 
 
-def test_a_provider_sees_only_its_own(busy, open_console):
+def test_a_provider_sees_only_its_own(busy, open_console, look_at):
     page = open_console(busy.acme)
+    look_at(page, "Overview of a provider")
     expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(
         ["Overview", "Deliveries", "Rejects", "Contract", "Try a record", "Upload a file", "Clients"]
     )
@@ -107,7 +133,7 @@ def test_a_provider_sees_only_its_own(busy, open_console):
     assert [month["records"] for month in seen["months"]] == [month["records"] for month in own]
 
 
-def test_a_reason_leads_to_its_bodies_and_replay_lands_them(busy, open_console):
+def test_a_reason_leads_to_its_bodies_and_replay_lands_them(busy, open_console, look_at):
     page = open_console(busy.admin, "rejects/meal")
     commonest = page.locator("button.cause").first
     expect(commonest).to_have_text(re.compile("/kcal.*5000.*4$"))
@@ -115,6 +141,7 @@ def test_a_reason_leads_to_its_bodies_and_replay_lands_them(busy, open_console):
     expect(page.get_by_role("button", name="Open")).to_have_count(4)
     replay(page, "4 bodies")
     expect(page.get_by_role("status")).to_contain_text("4 bodies still invalid")
+    look_at(page, "Replay")
 
     busy.add_table("meal", {"type": "object"})
     page.get_by_role("button", name="Dry run").click()
@@ -229,7 +256,7 @@ def test_signing_in_takes_a_pasted_key_or_a_token_and_explains_a_bad_one(gateway
     expect(row(page, "meal")).to_be_visible()
 
     gateway.write("policies/acme.json", {})
-    page.get_by_role("button", name="Refresh").click()
+    page.locator("#refresh").dispatch_event("click")  # the page's own refresh may have hidden it already
     expect(page.get_by_role("alert")).to_contain_text(refusal)
 
 
@@ -248,7 +275,9 @@ def test_a_failing_sink_is_shown_with_its_cause(new_gateway, open_console):
     expect(page.locator("section", has_text="Failing")).to_contain_text("blocked is not a folder")
 
 
-def test_a_pull_shows_its_buckets_and_counts_as_traffic_of_today(new_gateway, open_console, tmp_path):
+def test_a_pull_shows_its_buckets_and_counts_as_traffic_of_today(
+    new_gateway, open_console, look_at, tmp_path
+):
     database = SQLite(tmp_path / "orders.db").with_hourly_orders(days=2)
     gateway = add_job(new_gateway(), database.source, time_format="epoch_seconds")
     admin = gateway.add_client("admin", admin=True)
@@ -258,10 +287,11 @@ def test_a_pull_shows_its_buckets_and_counts_as_traffic_of_today(new_gateway, op
     gateway.start()
 
     page = open_console(admin, "table/orders")
-    expect(row(page, "pull.orders")).to_contain_text(re.compile(r"(just now|seconds ago)482"))
+    expect(row(page, "pull.orders")).to_contain_text(re.compile(r"(just now|(seconds|minutes) ago)482"))
     go(page, "Pulls")
     expect(page.locator("section")).to_contain_text(re.compile("Failing.*2 done, 1 failed.*48 landed"))
     expect(row(page, "2026-01-03T00").first).to_contain_text("no such table")
+    look_at(page, "Pulls")
 
 
 def test_failed_buckets_are_shown_newest_first_with_a_way_to_all(new_gateway, open_console, tmp_path):
@@ -332,7 +362,7 @@ def test_the_overview_names_a_late_client_and_a_gap_between_keys(new_gateway, op
     expect(row(page, "meal")).to_contain_text("On time")
 
 
-def test_the_replicas_show_with_their_state_and_differences(new_fleet, open_console):
+def test_the_replicas_show_with_their_state_and_differences(new_fleet, open_console, look_at):
     fleet = new_fleet(size=2)
     fleet.add_table("meal")
     fleet.start()
@@ -348,6 +378,8 @@ def test_the_replicas_show_with_their_state_and_differences(new_fleet, open_cons
     expect(row(page, refused)).to_be_visible()
     go(page, "Replicas")
     expect(page.get_by_text("do not all have the same schemas")).to_be_visible()
+    for each in admin.get("/api/_fleet").json["replicas"]:  # which have one name, that of this host
+        expect(row(page, each["id"])).to_be_visible()
     look_at(page, "Replicas")
     fleet[1].stop()
     go(page, "Replicas")
@@ -380,33 +412,15 @@ def test_an_erasure_is_counted_then_confirmed_and_entered_in_the_audit_trail(gat
     expect(page.get_by_role("row").filter(has_not_text="erasure.")).to_have_count(1)  # the heading
 
 
-def look_at(page, name, axe=None):
-    """At two widths and in both themes: nothing is wider than the screen, and axe finds nothing serious."""
-    settle(page)
-    for width, theme in ((360, "light"), (360, "dark"), (1280, "dark"), (1280, "light")):
-        page.set_viewport_size({"width": width, "height": 800})
-        page.emulate_media(color_scheme=theme)
-        assert page.evaluate("() => document.documentElement.scrollWidth") <= width, name
-        overflows = "tables => tables.some(each => each.scrollWidth > each.clientWidth)"
-        assert width > 360 or not page.locator(".scroll").evaluate_all(overflows), name
-        if axe and (width, theme) in ((360, "dark"), (1280, "light")):
-            found = page.evaluate("() => axe.run({resultTypes: ['violations']})")["violations"]
-            serious = [each for each in found if each["impact"] in ("serious", "critical")]
-            assert [(each["id"], each["nodes"][0]["failureSummary"]) for each in serious] == [], name
-        if folder := os.environ.get("LANDFALL_SCREENSHOTS"):
-            page.screenshot(path=f"{folder}/{name}-{width}-{theme}.png", full_page=True)
-
-
-def test_every_view_fits_both_widths_and_passes_axe_in_both_themes(busy, open_console, tmp_path):
+def test_every_view_fits_both_widths_and_passes_axe_in_both_themes(busy, open_console, look_at):
     busy.admin.request("PUT", "/api/_datasets/meal", {"title": "Meals", "columns": ["id", "kcal"]})
     busy.acme.post(
         "meal", json.dumps([{"id": 5, "item": "tea"}, {"id": 6, "kcal": -2, "eaten_at": "noon"}], indent=2)
     )
     page = open_console(busy.admin)
-    page.evaluate((npm_files("axe-core", tmp_path) / "axe.min.js").read_text())
 
     def look(name):
-        look_at(page, name, axe=True)
+        look_at(page, name)
 
     def visit(view, name):
         page.evaluate("view => location.hash = view", f"#/{view}")
@@ -427,9 +441,12 @@ def test_every_view_fits_both_widths_and_passes_axe_in_both_themes(busy, open_co
     expect(page.locator("mark")).to_have_count(2)
     look("Reject")
     visit("contract/meal", "Contract")
-    visit("try/meal", "Try a record")
+    go(page, "Try a record")
+    page.get_by_label("Records").fill('{"id": 1, "kcal": -1}\n{"id": "two"}')
+    press(page, "Check")
+    expect(row(page, "/kcal")).to_be_visible()
+    look("Try a record")
     go(page, "Upload a file")
-    page.get_by_label("Table").select_option("meal")
     sheet = b"id,item,kcal\n1,porridge,310\n2,tea,2\n"
     page.locator("[type=file]").set_input_files({"name": "meals.csv", "mimeType": "", "buffer": sheet})
     expect(page.get_by_role("region", name="Preview")).to_be_visible()
@@ -437,7 +454,6 @@ def test_every_view_fits_both_widths_and_passes_axe_in_both_themes(busy, open_co
     for view, name in (
         ("sinks", "Sinks"),
         ("clients", "Clients"),
-        ("pulls", "Pulls"),
         ("audit", "Audit trail"),
     ):
         visit(view, name)

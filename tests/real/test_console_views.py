@@ -1,5 +1,6 @@
 """The console stays true, and keeps what was typed, behind a proxy that is slow or fails."""
 
+import gzip
 import json
 import re
 import shutil
@@ -52,7 +53,7 @@ def test_a_replay_names_what_it_touches_asks_and_is_not_offered_while_loading(ga
     expect(question).to_contain_text(re.compile("Every reason.*Every client.*sent this data again"))
     page.keyboard.press("Enter")  # the focus is on Cancel
     with proxy.holding("cause="):
-        page.locator("button.cause").first.click()
+        page.locator("button.cause", has_text="/kcal").click()
         expect(page.get_by_role("button", name=re.compile("Replay|Dry run"))).to_have_count(0)
     press(page, "Replay 2 bodies…")
     expect(page.get_by_role("dialog")).to_contain_text("/kcal")
@@ -106,7 +107,7 @@ def test_a_reason_is_replayed_from_and_to_minio(new_gateway, new_store, open_con
     refuse(admin, 1, item=7)
     gateway.add_table("meal", ANYTHING)
     page = open_console(admin, "rejects/meal")
-    page.locator("button.cause").first.click()
+    page.locator("button.cause", has_text="/kcal").click()
     replay(page, "30 bodies")
     expect(status(page)).to_contain_text("30 records from 30 bodies landed.")
     assert sorted(record["id"] for record in store.landed("meal")) == list(range(30))
@@ -169,6 +170,7 @@ def test_a_verdict_goes_with_its_input_and_typed_text_stays(gateway, proxy, open
     go(page, "Try a record")
     expect(status(page)).to_be_empty()
     expect(box).to_have_value('{"id": "half typed')
+    expect(page.get_by_label("Table")).to_have_value("snack")
 
 
 def test_trying_keeps_digits_splits_json_lines_and_lists_every_error(gateway, open_console):
@@ -196,18 +198,82 @@ def test_trying_keeps_digits_splits_json_lines_and_lists_every_error(gateway, op
     expect(page.get_by_role("button", name="List more")).to_have_count(0)
 
 
+def choose_file(page, name, content):
+    page.locator("[type=file]").set_input_files({"name": name, "mimeType": "", "buffer": content})
+
+
+def test_text_keeps_its_letters_where_files_have_another_charset(gateway, open_console):
+    schema = MEAL_SCHEMA | {"examples": [{"id": 1, "item": "crêpe"}]}
+    gateway.add_table("meal", schema, csv={"charset": "windows-1252"})
+    gateway.acme.post("meal", "id\ncrêpe\n".encode("cp1252"), {"Content-Type": "text/csv"})
+    page = open_console(gateway.acme, "try/meal")
+    for text in (
+        "id,item\n1,crêpe",
+        '<?xml version="1.0" encoding="ISO-8859-1"?><m><id>1</id><item>crêpe</item></m>',
+    ):
+        page.get_by_label("Records").fill(text)
+        press(page, "Check")
+        expect(page.get_by_role("region", name="Preview").get_by_role("cell")).to_have_text(["1", '"crêpe"'])
+    go(page, "Contract")
+    page.get_by_label("Format").select_option("CSV")
+    expect(page.get_by_role("region", name="Command")).to_contain_text("text/csv; charset=utf-8")
+    go(page, "Rejects")
+    press(page, "Open")
+    expect(page.locator("mark")).to_have_text("crêpe")
+
+
+def test_records_of_a_blocked_person_are_counted_wherever_they_are_dropped(gateway, open_console):
+    gateway.add_table("meal", subject="/item")
+    gateway.run("erase", "ann", "--block", "--yes")
+    page = open_console(gateway.admin, "try/meal")
+    dropped = "1 record would be dropped, as the gateway blocks the person concerned."
+    for text, verdict in (
+        ('{"id": 1, "item": "ann"}', f"Nothing would land. {dropped}"),
+        ('[{"id": 1, "item": "ann"}, {"id": 2}]', f"Valid: 1 record would land. {dropped}"),
+        ("[]", "Nothing would land: it holds no records."),
+    ):
+        page.get_by_label("Records").fill(text)
+        press(page, "Check")
+        expect(status(page).locator(".warn")).to_have_text(verdict)
+
+    go(page, "Upload a file")
+    choose_file(page, "meals.csv", b"id,item\n1,ann\n2,bob\n3,ann\n")
+    expect(page.get_by_text("2 records would be dropped")).to_be_visible()
+    press(page, "Send 1 record to meal")
+    expect(page.get_by_text("Sent: 1 record landed. 2 records were dropped")).to_be_visible()
+    assert gateway.landed("meal") == [{"id": 2, "item": "bob"}]
+
+
+def test_the_fault_is_marked_in_a_reject_that_has_lost_a_persons_records(gateway, open_console):
+    def send(table, person):
+        records = [{"id": "x", "item": person}, {"id": 2}, {"id": 3, "kcal": -1}]
+        return table, gateway.admin.post(table, json.dumps(records, indent=1)).json["id"]
+
+    gateway.add_table("meal", subject="/item")
+    gateway.add_table("snack", subject="/item", on_invalid="split")
+    sent = [send("meal", "ann"), send("snack", "ann")]
+    gateway.run("erase", "ann", "--block", "--yes")
+    sent.append(send("meal", "ann"))
+    page = open_console(gateway.admin)
+    for table, id_ in sent:
+        page.goto(f"{gateway.url}/console#/rejects/{table}?open={id_}")
+        expect(page.get_by_role("dialog")).to_contain_text(id_)
+        expect(page.locator("mark")).to_have_text(["-1"])
+        expect(page.get_by_text("The rest of the delivery landed")).to_have_count(int(table == "snack"))
+
+
 def test_a_reason_costs_one_call_and_a_body_one_more(gateway, proxy, open_console):
     refuse(gateway.acme, 30, kcal=6000)
     limited = gateway.add_client(
         "acme", grants={"meal": ["write"]}, rate={"per_second": 10}, created="2020-01-01"
     )
     page = open_console(limited, "rejects/meal", proxy)
-    proxy.calls.clear()
+    repeats = set(proxy.calls)  # which a refresh may make again at any moment
     page.locator("button.cause").click()
     expect(page.get_by_role("heading", name="for this reason")).to_be_visible()
     page.get_by_role("button", name="Open").first.click()
     expect(page.locator("mark")).to_have_text("6000")
-    assert len({call for call in proxy.calls if "_overview" not in call}) == 2  # a refresh repeats one
+    assert len(set(proxy.calls) - repeats) == 2
     assert limited.post("meal", {"id": 1}).status == 200
 
 
@@ -287,7 +353,10 @@ def test_a_delivery_is_found_by_id_or_by_filters_that_a_link_carries(gateway, op
     press(page, "Close")
 
     go(page, "Deliveries")
-    page.get_by_label("Id").fill(f" {elsewhere.upper()} ")
+    page.get_by_label("Id").fill("..")
+    press(page, "Search")
+    expect(page.get_by_text("That is not an id")).to_be_visible()
+    page.get_by_label("Id").fill(f' "id": "{elsewhere.upper()}", ')
     press(page, "Search")
     expect(page.locator("section")).to_contain_text(re.compile(f"Landed.*snack.*incoming/snack/{elsewhere}"))
 
@@ -299,6 +368,10 @@ BODIES = [
     ("application/json; charset=windows-1252", '{"id":\n"crêpe €"}'.encode("cp1252"), '"crêpe €"', 2),
     ("application/xml", b"<r><m><id>1</id></m><m><id>2</id><kcal>-3</kcal></m></r>", "<kcal>-3</kcal>", 1),
     ("text/csv", b'id;item;kcal\n1;"a;b";5\n2;"c;d";-4\n', "-4", 3),
+    ("text/csv", b"Meals, March\n\nID,Eaten At,Item\n1,noon,tea\n", "noon", 4),
+    ("text/csv", b"id,item,kcal\r1,tea,5\r2,tea,-4\r", "-4", 3),
+    ("text/csv", b'id;item;kcal;eaten_at\n1;"a\nb";2,5;03/04/2026 8:15 UTC\n', "03/04/2026 8:15 UTC", 3),
+    ("application/vnd.ms-excel", b'id,item,kcal\n1,12" pizza,5\n', '12" pizza', 2),
     ("application/json", b'{"id": 1,\n "item": tea}', "tea", 2),
 ]
 
@@ -351,6 +424,7 @@ def test_a_dropped_spreadsheet_is_previewed_and_lands_once(gateway, proxy, open_
     drop("meals.xlsx", b"PK")
     expect(page.get_by_text("choose Save As and then CSV")).to_be_visible()
     drop("Meals.CSV", sheet)
+    expect(page.get_by_text("choose it above")).to_be_visible()
     page.get_by_label("Encoding").select_option("windows-1252")
     expect(page.get_by_role("region", name="Preview").get_by_role("cell")).to_have_text(
         [LONG, '"crêpe"', "72.5"]
@@ -358,7 +432,7 @@ def test_a_dropped_spreadsheet_is_previewed_and_lands_once(gateway, proxy, open_
     expect(row(page, "/kcal").get_by_role("cell").first).to_have_text("3")
     assert gateway.landed("meal") == []
 
-    with proxy.losing_replies("POST /api/meal$"):
+    with proxy.losing_replies("PUT /api/meal/file.csv$"):
         press(page, "Send 1 record to meal")
         expect(page.get_by_text("The gateway did not answer.")).to_be_visible()
     press(page, "Send 1 record to meal")
@@ -369,6 +443,27 @@ def test_a_dropped_spreadsheet_is_previewed_and_lands_once(gateway, proxy, open_
     page.get_by_role("button", name="Send 1 record").dblclick()
     expect(page.get_by_text("Sent: 1 record landed.")).to_be_visible()
     assert len(gateway.landed("meal")) == 2
+
+
+def test_a_file_is_read_as_it_was_saved_and_can_be_checked_again(gateway, open_console):
+    page = open_console(gateway.acme, "upload/meal", viewport={"width": 360, "height": 500})
+    for name, content in (
+        ("Unicode text.txt", "id\titem\r\n1\tcrêpe\r\n".encode("utf-16")),
+        ("meals 1.2.csv.gz", gzip.compress("id,item\n1,crêpe\n".encode())),
+        ("export", '{"id": 1, "item": "crêpe"}'.encode()),
+    ):
+        choose_file(page, name, content)
+        expect(page.get_by_role("heading", name=name)).to_be_in_viewport()
+        expect(page.get_by_role("region", name="Preview").get_by_role("cell")).to_have_text(["1", '"crêpe"'])
+
+    choose_file(page, "meals.json", json.dumps([{"id": 1}] + [{"id": "x"}] * 120).encode())
+    expect(page.get_by_text("Refused (422)")).to_be_visible()
+    gateway.add_table("meal", on_invalid="split")
+    press(page, "Check again")
+    press(page, "Send 1 record to meal")
+    expect(page.get_by_text("Sent: 1 record landed, and 120 refused.")).to_be_visible()
+    press(page, "List more")
+    expect(row(page, "/id")).to_have_count(120)
 
 
 def test_a_contract_is_in_words_and_its_command_works(new_gateway, open_console):
