@@ -149,7 +149,9 @@ groups:
           summary: "Over 20% of the uploads to {{ $labels.table }} hold refused data."
 
       - alert: LandfallRecordsRescued
-        expr: sum by (job, table) (increase(landfall_records_rescued_total[1h])) > 0
+        expr: |
+          sum by (job, table) (increase(landfall_records_rescued_total[1h]) > 0
+            or (landfall_records_rescued_total > 0 unless landfall_records_rescued_total offset 1h))
         labels: {severity: warning}
         annotations:
           summary: "Values sent to {{ $labels.table }} fit no column, and are in _rescued."

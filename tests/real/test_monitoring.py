@@ -49,7 +49,7 @@ ALERTS = {
         'landfall_uploads_total{outcome="ok"}': ("0+10x60", "0+10x60"),
         'landfall_uploads_total{outcome="invalid"}': ("0+1x60", "0+5x60"),
     },
-    "RecordsRescued": {"landfall_records_rescued_total": ("4x60", "0x50 1x10")},
+    "RecordsRescued": {"landfall_records_rescued_total": ("4x60", "_x50 1x10")},
     "DeltaUpkeepFailing": {"landfall_delta_upkeep_failures_total": ("4x60", "0+4x60")},
     "ExpiryFailing": {"landfall_expiry_failures_total": ("0x60", "_x50 1x10")},
     "KeyExpiring": {
