@@ -71,8 +71,8 @@ static void learn_shape(struct csv_names *names, const struct shape *shape)
             add_spelling(names, key_of(names, shape, likeness, property), property);
 }
 
-struct slice csv_property_named(struct csv_names *names, const struct shape *shape, struct slice name,
-                                bool *is_ambiguous)
+static struct slice property_named(struct csv_names *names, const struct shape *shape, struct slice name,
+                                   bool *is_ambiguous)
 {
     if (shape_declares(shape, name))
         return name;
@@ -90,14 +90,14 @@ struct slice csv_property_named(struct csv_names *names, const struct shape *sha
 struct slice csv_first_property(struct csv_names *names, struct shape *shape, struct slice *name,
                                 bool *is_ambiguous)
 {
-    struct slice property = csv_property_named(names, shape, *name, is_ambiguous), rest = *name, step;
+    struct slice property = property_named(names, shape, *name, is_ambiguous), rest = *name, step;
     if (property.ptr) {
         *name = SLICE("");
         return property;
     }
     if (!slice_split(&rest, '.', &step) || !slice_trim(rest).len)
         return property;
-    property = csv_property_named(names, shape, step, is_ambiguous);
+    property = property_named(names, shape, step, is_ambiguous);
     if (!property.ptr || !(shape_types(shape_of_member(shape, property)) & TYPE_OBJECT))
         return (struct slice){0};
     *name = slice_trim(rest);

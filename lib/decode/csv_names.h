@@ -14,13 +14,10 @@ struct csv_names {
     struct buf folded;
 };
 
-/* The property of `shape` that is spelled so; or else the one that differs only in letter case; or else the
- * one that also differs in spaces, '-' and '_'. With none, .ptr is NULL. With two, *is_ambiguous is set. */
-struct slice csv_property_named(struct csv_names *names, const struct shape *shape, struct slice name,
-                                bool *is_ambiguous);
-
-/* The same for the first step of a name such as "address.city", which is taken off *name. A property whose
- * own name has the dot comes first. *name is left alone if there is no such property. */
+/* The property of `shape` that the first step of a name such as "address.city" stands for, which is taken off
+ * *name. It is spelled so; or else differs only in letter case; or else also in spaces, '-' and '_'. One
+ * whose own name has the dot comes first. With none, .ptr is NULL and *name is left alone. With two,
+ * *is_ambiguous is set. */
 struct slice csv_first_property(struct csv_names *names, struct shape *shape, struct slice *name,
                                 bool *is_ambiguous);
 

@@ -9,7 +9,7 @@
 #include "lib/table/rows.h"
 #include "lib/table/scalar.h"
 
-enum { MAX_STATISTICS_COLUMNS = 32, RUN_BYTES = 256 << 10, FETCH_WHOLE_BYTES = 4 << 20 };
+enum { MAX_STATISTICS_COLUMNS = 32, FETCH_WHOLE_BYTES = 4 << 20 };
 
 ptrdiff_t delta_column_index(const struct columns *columns, const char *name)
 {
@@ -376,38 +376,15 @@ const struct parquet_value **delta_stand_ins(const struct columns *columns, cons
     return values;
 }
 
-void delta_row_to_json(const struct columns *columns, const struct parquet_value *const *stand_ins,
-                       struct parquet_value *row, struct buf *out)
-{
-    for (size_t i = 0; i < columns->root.child_count; i++)
-        if (stand_ins[i])
-            row->items[i] = *stand_ins[i];
-    row_to_json(columns, row, out);
-}
-
 bool delta_read(const struct delta_view *view, const struct delta_live_file *file, bool adds_partition,
                 struct consumer *lines, struct error *err)
 {
     const struct columns *columns = view->columns;
     SCOPED(data_reader_release) struct data_reader reader = {view->store, file->entry.key};
-    SCOPED(buf_release) struct buf run = {0};
     SCOPED(arena_release) struct arena arena = {0};
     if (!data_reader_open(&reader, file->entry.size, &columns->fields, err))
         return false;
     const struct parquet_value **stand_ins =
         delta_stand_ins(columns, file->partition, adds_partition, &arena);
-    for (struct parquet_value *row; parquet_read_row(reader.rows, &row, err);) {
-        if (row) {
-            delta_row_to_json(columns, stand_ins, row, &run);
-            buf_add_char(&run, '\n');
-        }
-        if (row && run.len < RUN_BYTES)
-            continue;
-        if (!buf_check(&run, err) || (run.len && !lines->consume(lines, buf_slice(&run), err)))
-            return false;
-        if (!row)
-            return true;
-        run.len = 0;
-    }
-    return false;
+    return rows_to_lines(reader.rows, columns, stand_ins, lines, err);
 }

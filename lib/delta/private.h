@@ -105,8 +105,6 @@ void data_reader_release(struct data_reader *reader);
 /* For each column, the value that stands in for a file's own when it is read as records, or NULL. */
 const struct parquet_value **delta_stand_ins(const struct columns *columns, const json_t *partition,
                                              bool adds_partition, struct arena *arena);
-void delta_row_to_json(const struct columns *columns, const struct parquet_value *const *stand_ins,
-                       struct parquet_value *row, struct buf *out);
 
 /* A set of a file's rows has a bit for each, lowest first, and none past its end. */
 static inline bool rows_include(struct slice rows, uint64_t number)

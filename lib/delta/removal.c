@@ -126,7 +126,8 @@ static bool search_records(struct run *run, struct finding *file, struct error *
             return buf_check(&file->picks, err) &&
                    (!erasure->searched || erasure->searched(erasure, file->size, err));
         SCOPED(arena_release) struct arena nodes = {0};
-        delta_row_to_json(columns, stand_ins, row, &text);
+        row_stand_in(columns, stand_ins, row);
+        row_to_json(columns, row, &text);
         const struct node *record =
             buf_check(&text, err) ? node_parse(&nodes, buf_slice(&text), 2 * ROW_MAX_JSON_DEPTH, err) : NULL;
         if (!record || !may_go_on(run, err))

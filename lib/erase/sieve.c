@@ -177,20 +177,24 @@ static struct columns *columns_for_subject(const struct columns *all, struct sli
     return others.count < all->root.child_count ? columns_without(all, others) : NULL;
 }
 
-/* Appends the number of each row that is caught, as a uint64_t. `first` is that of the first line. */
-static bool note_rows(struct sieve *sieve, struct slice lines, uint64_t first, struct buf *rows,
-                      struct error *err)
+struct row_search {
+    struct consumer runs;
+    struct sieve *sieve;
+    uint64_t number;  /* of the next row */
+    struct buf *rows; /* gets the number of each that is caught, as a uint64_t */
+};
+
+static bool note_rows(struct consumer *runs, struct slice lines, struct error *err)
 {
+    struct row_search *search = CONTAINER_OF(runs, struct row_search, runs);
     struct reader_options options = {ROW_MAX_JSON_DEPTH + 2, .array_is_record = true};
     SCOPED(reader_release) struct reader *reader = reader_open(lines, &options);
     struct record record;
     enum read_result result;
-    while ((result = reader_next(reader, &record, err)) == READ_RECORD) {
-        uint64_t number = first + record.index;
-        if (sieve_catches(sieve, record.root))
-            buf_add(rows, (struct slice){(const char *)&number, sizeof number});
-    }
-    return result == READ_END && buf_check(rows, err);
+    for (; (result = reader_next(reader, &record, err)) == READ_RECORD; search->number++)
+        if (sieve_catches(search->sieve, record.root))
+            buf_add(search->rows, (struct slice){(const char *)&search->number, sizeof search->number});
+    return result == READ_END && buf_check(search->rows, err);
 }
 
 static bool find_rows(struct sieve *sieve, struct parquet_source source, struct buf *rows, struct error *err)
@@ -200,24 +204,8 @@ static bool find_rows(struct sieve *sieve, struct parquet_source source, struct 
     SCOPED(columns_release) struct columns *columns = all ? columns_for_subject(all, sieve->pointer) : NULL;
     if (!columns || !parquet_reader_select(reader, &columns->fields, err))
         return all && !columns;
-    SCOPED(buf_release) struct buf run = {0};
-    uint64_t first = 0, count = 0;
-    for (struct parquet_value *row; parquet_read_row(reader, &row, err);) {
-        if (row) {
-            row_to_json(columns, row, &run);
-            buf_add_char(&run, '\n');
-            count++;
-        }
-        if (row && run.len < RUN_BYTES)
-            continue;
-        if (!buf_check(&run, err) || (run.len && !note_rows(sieve, buf_slice(&run), first, rows, err)))
-            return false;
-        if (!row)
-            return true;
-        run.len = 0;
-        first = count;
-    }
-    return false;
+    struct row_search search = {{note_rows}, sieve, .rows = rows};
+    return rows_to_lines(reader, columns, NULL, &search.runs, err);
 }
 
 static bool write_to_draft(void *draft, struct slice bytes, struct error *err)

@@ -22,7 +22,7 @@ union plain {
     uint64_t halves[2];
 };
 
-enum physical_type physical_type_of(const struct parquet_field *field)
+static enum physical_type physical_type_of(const struct parquet_field *field)
 {
     switch (field->type) {
     case PARQUET_BOOLEAN:

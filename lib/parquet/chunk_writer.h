@@ -50,8 +50,6 @@ struct chunk_writer {
     struct chunk_bound min, max;
 };
 
-enum physical_type physical_type_of(const struct parquet_field *field);
-
 void chunk_writer_init(struct chunk_writer *chunk, struct page_workspace *workspace,
                        const struct parquet_field *field, unsigned max_repetition, unsigned max_definition);
 void chunk_writer_release(struct chunk_writer *chunk);

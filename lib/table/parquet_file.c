@@ -2,8 +2,6 @@
 #include "lib/table/format.h"
 #include "lib/table/rows.h"
 
-enum { RUN_BYTES = 256 << 10 };
-
 struct writing {
     struct consumer runs, *file;
     struct row_writer *rows;
@@ -46,23 +44,8 @@ static bool read_parquet(struct file_source *file, struct consumer *lines, struc
         return false;
     SCOPED(parquet_reader_release) struct parquet_reader *reader = parquet_reader_open(source, err);
     SCOPED(columns_release) struct columns *columns = reader ? columns_of_file(reader, err) : NULL;
-    if (!columns || !parquet_reader_select(reader, &columns->fields, err))
-        return false;
-    SCOPED(buf_release) struct buf run = {0};
-    for (struct parquet_value *row; parquet_read_row(reader, &row, err);) {
-        if (row) {
-            row_to_json(columns, row, &run);
-            buf_add_char(&run, '\n');
-        }
-        if (row && run.len < RUN_BYTES)
-            continue;
-        if (!buf_check(&run, err) || (run.len && !lines->consume(lines, buf_slice(&run), err)))
-            return false;
-        if (!row)
-            return true;
-        run.len = 0;
-    }
-    return false;
+    return columns && parquet_reader_select(reader, &columns->fields, err) &&
+           rows_to_lines(reader, columns, NULL, lines, err);
 }
 
 const struct file_format parquet_format = {

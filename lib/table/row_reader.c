@@ -252,3 +252,33 @@ void row_to_json(const struct columns *columns, const struct parquet_value *row,
     }
     buf_add_char(out, '}');
 }
+
+void row_stand_in(const struct columns *columns, const struct parquet_value *const *stand_ins,
+                  struct parquet_value *row)
+{
+    for (size_t i = 0; stand_ins && i < columns->root.child_count; i++)
+        if (stand_ins[i])
+            row->items[i] = *stand_ins[i];
+}
+
+bool rows_to_lines(struct parquet_reader *reader, const struct columns *columns,
+                   const struct parquet_value *const *stand_ins, struct consumer *lines, struct error *err)
+{
+    enum { RUN_BYTES = 256 << 10 };
+    SCOPED(buf_release) struct buf run = {0};
+    for (struct parquet_value *row; parquet_read_row(reader, &row, err);) {
+        if (row) {
+            row_stand_in(columns, stand_ins, row);
+            row_to_json(columns, row, &run);
+            buf_add_char(&run, '\n');
+        }
+        if (row && run.len < RUN_BYTES)
+            continue;
+        if (!buf_check(&run, err) || (run.len && !lines->consume(lines, buf_slice(&run), err)))
+            return false;
+        if (!row)
+            return true;
+        run.len = 0;
+    }
+    return false;
+}

@@ -2,6 +2,7 @@
  * not fit its own, goes into _rescued. Threads: one at a time for a writer. */
 #pragma once
 
+#include "lib/net/http.h"
 #include "lib/parquet/reader.h"
 #include "lib/parquet/writer.h"
 #include "lib/table/columns.h"
@@ -36,5 +37,13 @@ struct columns *columns_of_file(const struct parquet_reader *reader, struct erro
  * otherwise its columns and _rescued together. */
 void row_to_json(const struct columns *columns, const struct parquet_value *row, struct buf *out);
 
-/* The same for one value of any column, with nothing from _rescued. */
+/* `stand_ins` is NULL, or has for each column NULL or the value that replaces the row's own. */
+void row_stand_in(const struct columns *columns, const struct parquet_value *const *stand_ins,
+                  struct parquet_value *row);
+
+/* Gives `lines` the reader's remaining rows as records, in runs of whole lines. */
+bool rows_to_lines(struct parquet_reader *reader, const struct columns *columns,
+                   const struct parquet_value *const *stand_ins, struct consumer *lines, struct error *err);
+
+/* As row_to_json(), for one value of any column, with nothing from _rescued. */
 void row_value_to_json(const struct column *column, const struct parquet_value *value, struct buf *out);
