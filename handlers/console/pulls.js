@@ -1,7 +1,7 @@
 import { api } from "./api.js";
 import { el } from "./dom.js";
 import { amended } from "./shell.js";
-import { badge, card, count, empty, facts, muted, notice, table, when } from "./ui.js";
+import { badge, card, count, empty, exactTime, facts, muted, notice, table, when } from "./ui.js";
 
 const USUAL_SPANS = 25;
 const MAX_SPANS = 100_000;
@@ -17,8 +17,8 @@ function pullCard(page, pull) {
   const total = pull.failed + pull.gap_count;
   const showAll = el("a.button", { href: amended(page, { all: "yes" }) }, `Show all ${count(total)}`);
   const columns = [
-    { title: "From", cell: (span) => span.start },
-    { title: "To", cell: (span) => span.end },
+    { title: "From", cell: (span) => exactTime(span.start) },
+    { title: "To", cell: (span) => exactTime(span.end) },
     { title: "Why it has not landed", cell: (span) => el("span.wrap", span.error ?? "Not pulled yet") },
   ];
   return card(

@@ -33,7 +33,7 @@ export function tableChooser({ view, overview, parts, query }) {
   return field("Table", select(options, parts[0], choose));
 }
 
-export const ID_FILTER = ["id", "Id", { placeholder: "From a reply", size: 36 }];
+export const ID_FILTER = ["id", "Id", { placeholder: "From a reply", size: 40 }];
 
 export function clientFilter({ admin, clients, tables }) {
   const senders = tables.flatMap((each) => each.by_client);

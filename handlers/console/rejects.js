@@ -60,6 +60,7 @@ function listedChoice({ parts: [name], query: { id, cause, client, since, until 
       ["Client", id ? newest.client : client || el("strong", "Every client")],
       since && ["From", exactTime(since)],
       until && ["Before", exactTime(until)],
+      !id && !data.complete && ["Count", el("strong", "Not final: more may be replayed")],
     ],
   };
 }

@@ -69,8 +69,9 @@ export function replayButtons(page, choice, label) {
 
 function summary(tally) {
   const { isTrial, isWhole, rejected, failed, still_invalid: invalid, already_replayed: before } = tally;
+  const what = tally.records ? `${plural(tally.records, "record")} from ${bodies(tally.landed)}` : "nothing";
   const parts = [
-    `${plural(tally.records, "record")} from ${bodies(tally.landed)} ${isTrial ? "would land" : "landed"}`,
+    `${what} ${isTrial ? "would land" : "landed"}`,
     rejected &&
       `${plural(rejected, "record")} ${isTrial ? "would be refused again" : "refused again, and kept as new rejects"}`,
     tally.blocked &&

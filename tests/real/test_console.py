@@ -140,7 +140,7 @@ def test_a_reason_leads_to_its_bodies_and_replay_lands_them(busy, open_console, 
     commonest.click()
     expect(page.get_by_role("button", name="Open")).to_have_count(4)
     replay(page, "4 bodies")
-    expect(page.get_by_role("status")).to_contain_text("4 bodies still invalid")
+    expect(page.get_by_role("status")).to_contain_text("nothing landed; 4 bodies still invalid")
     look_at(page, "Replay")
 
     busy.add_table("meal", {"type": "object"})
@@ -290,7 +290,7 @@ def test_a_pull_shows_its_buckets_and_counts_as_traffic_of_today(
     expect(row(page, "pull.orders")).to_contain_text(re.compile(r"(just now|(seconds|minutes) ago)482"))
     go(page, "Pulls")
     expect(page.locator("section")).to_contain_text(re.compile("Failing.*2 done, 1 failed.*48 landed"))
-    expect(row(page, "2026-01-03T00").first).to_contain_text("no such table")
+    expect(row(page, "2026-01-03 00:00").first).to_contain_text("no such table")
     look_at(page, "Pulls")
 
 
@@ -304,7 +304,7 @@ def test_failed_buckets_are_shown_newest_first_with_a_way_to_all(new_gateway, op
     page = open_console(admin, "pulls")
     failures = row(page, "no such table")
     expect(failures).to_have_count(25)
-    expect(failures.first).to_contain_text("2026-01-06T23:00")
+    expect(failures.first).to_contain_text("2026-01-06 23:00")
     page.get_by_role("link", name="Show all 145").click()  # and one gap, from then until now
     expect(failures).to_have_count(144)
 

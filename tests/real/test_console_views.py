@@ -150,6 +150,30 @@ def test_a_view_refreshes_whatever_has_the_focus_and_shows_a_failed_refresh(new_
         expect(page.get_by_label("Measure")).to_have_value("uploads")
 
 
+def test_each_view_shows_that_it_is_slow_or_has_failed_and_recovers(gateway, proxy, open_console):
+    page = open_console(gateway.admin, "", proxy)
+    failure = page.locator("#failure")
+    for view in (
+        "Deliveries",
+        "Rejects",
+        "Contract",
+        "Sinks",
+        "Pulls",
+        "Publishing",
+        "Audit trail",
+        "Erasure",
+    ):
+        with proxy.holding("/api/"):
+            page.get_by_role("navigation").get_by_role("link", name=view).click()
+            expect(page.get_by_role("heading", level=1)).to_have_text(view)
+            expect(page.locator("#view")).to_have_attribute("aria-busy", "true")
+        settle(page)
+        with proxy.failing("/api/"):
+            press(page, "Refresh")
+            expect(failure).to_contain_text("Could not refresh. The gateway answered 502.")
+        expect(failure).to_be_empty()
+
+
 def test_a_verdict_goes_with_its_input_and_typed_text_stays(gateway, proxy, open_console):
     gateway.add_table("snack")
     page = open_console(gateway.admin, "try/meal", proxy)
@@ -161,6 +185,9 @@ def test_a_verdict_goes_with_its_input_and_typed_text_stays(gateway, proxy, open
         change()
         expect(status(page)).to_be_empty()
 
+    with proxy.failing("dry_run"):
+        press(page, "Check")
+        expect(status(page)).to_have_text("The gateway answered 502.")
     with page.expect_response(re.compile("dry_run")), proxy.holding("dry_run"):
         press(page, "Check")
         box.fill('{"id": "half typed')
@@ -242,6 +269,16 @@ def test_records_of_a_blocked_person_are_counted_wherever_they_are_dropped(gatew
     press(page, "Send 1 record to meal")
     expect(page.get_by_text("Sent: 1 record landed. 2 records were dropped")).to_be_visible()
     assert gateway.landed("meal") == [{"id": 2, "item": "bob"}]
+
+
+def test_a_replay_counts_the_records_of_a_blocked_person(gateway, open_console):
+    gateway.add_table("meal", subject="/item")
+    gateway.acme.post("meal", [{"id": 1, "item": "tea", "guest": "ann"}, {"id": "x"}])
+    gateway.run("erase", "ann", "--block", "--yes")
+    gateway.add_table("meal", ANYTHING, subject="/guest")
+    page = open_console(gateway.admin, "rejects/meal")
+    replay(page, "1 body")
+    expect(status(page)).to_contain_text("1 record from 1 body landed; 1 record of blocked or erased people")
 
 
 def test_the_fault_is_marked_in_a_reject_that_has_lost_a_persons_records(gateway, open_console):
