@@ -8,11 +8,12 @@
 #include "lib/config/document.h"
 #include "lib/sender/wrapping.h"
 
-/* Empty unless that member is a string. */
+/* Empty unless that member is a string, or a number, as a sender's own code may write an id. */
 static struct slice text_of(const struct node *object, const char *key)
 {
     const struct node *member = node_member(object, slice_of(key));
-    return member && member->type == NODE_STRING ? node_text(member) : SLICE("");
+    return member && (member->type == NODE_STRING || member->type == NODE_NUMBER) ? node_text(member)
+                                                                                  : SLICE("");
 }
 
 static struct slice either(struct slice first, struct slice second)

@@ -107,6 +107,13 @@ def test_an_odd_event_costs_the_others_nothing(grid):
     assert len(gateway.rejects("bad_files", "meal")) == 2
 
 
+def test_an_id_that_is_a_number_is_an_id(grid):
+    gateway = grid().start()
+    for numbers in [1, 2], [2], [3, 1]:
+        assert gateway.acme.post("meal", [event(n, id=n) for n in numbers]).status == 200
+    assert sorted(landed_ids(gateway)) == [1, 2, 3]
+
+
 def test_each_event_has_its_receipt_and_is_counted_once(grid):
     gateway = grid().start()
     assert gateway.acme.post("meal?dry_run=true", [event(1), event(2)]).json["accepted"] == 2
