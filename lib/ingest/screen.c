@@ -165,15 +165,17 @@ static bool has_blocked_token(const struct screen *screen, struct slice text)
     return false;
 }
 
-/* A cloud's push carries its JSON so. */
+/* A cloud's push carries its payload so. */
 static bool has_blocked_base64(const struct screen *screen, struct slice text)
 {
-    SCOPED(buf_release) struct buf json = {0};
-    for (struct slice string; slice_split(&text, '"', &string); json.len = 0) {
+    SCOPED(buf_release) struct buf payload = {0};
+    for (struct slice key, colon, string; slice_split(&text, '"', &key); payload.len = 0) {
+        struct slice rest = text;
+        if (!slice_in_words(key, "data data_base64", slice_equal) || !slice_split(&rest, '"', &colon) ||
+            !slice_equal(slice_trim(colon), SLICE(":")) || !slice_split(&rest, '"', &string))
+            continue;
         string.len -= string.len % 4; /* it may have been cut off */
-        bool is_json = slice_starts_with(string, SLICE("ey")) || slice_starts_with(string, SLICE("ew")) ||
-                       slice_starts_with(string, SLICE("W3"));
-        if (is_json && base64_decode(&json, string) && has_blocked_token(screen, buf_slice(&json)))
+        if (base64_decode(&payload, string) && has_blocked_token(screen, buf_slice(&payload)))
             return true;
     }
     return false;

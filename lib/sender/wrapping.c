@@ -107,9 +107,12 @@ bool wrapping_add_bytes(struct wrapping *wrapping, struct slice bytes, const cha
 {
     const struct message *message = wrapping->message;
     struct slice text = bytes;
+    if (!unpack(wrapping, &text, err))
+        return add_unreadable(wrapping, bytes, err);
+    bytes = text; /* kept so, it can be searched for those who are blocked */
     struct media media;
     wrapping->converted.len = 0;
-    if (!unpack(wrapping, &text, err) || !media_parse(content_type, &media, err) ||
+    if (!media_parse(content_type, &media, err) ||
         !body_to_json(&media, message->schema, message->options, message->max_depth, &text,
                       &wrapping->converted, err))
         return add_unreadable(wrapping, bytes, err);

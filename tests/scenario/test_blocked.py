@@ -1,6 +1,7 @@
 """Records of blocked and erased subjects, as they arrive."""
 
 import base64
+import gzip
 import json
 
 import pytest
@@ -155,6 +156,32 @@ def test_a_push_whose_payload_is_cut_off_is_not_kept(new_gateway):
         push = {"message": {"data": data, "messageId": str(kept)}, "subscription": "s"}
         assert cloud.post("meal", push).status == 200
         assert len(gateway.admin.get("/api/meal/rejects").json["rejects"]) == kept
+
+
+@pytest.mark.parametrize(
+    "kind, payload",
+    [
+        ("text/csv", "id,user,kcal\n1,{}\n"),
+        ("text/xml", "<meal><user>{}</user>"),
+        ("application/json", '[\n {{"user": "{}", "id'),
+    ],
+)
+@pytest.mark.parametrize("is_packed", [False, True], ids=["plain", "gzip"])
+def test_an_events_unreadable_payload_is_erased_and_then_not_kept(new_gateway, kind, payload, is_packed):
+    gateway = people_gateway(new_gateway)
+    cloud = gateway.add_client("cloud", sender="cloudevents", grants={"meal": ["write"]})
+    gateway.reload()
+
+    def send(number, user):
+        data = payload.format(user).encode()
+        data = base64.b64encode(gzip.compress(data) if is_packed else data).decode()
+        reply = cloud.post("meal", event(number, data=None, data_base64=data, datacontenttype=kind))
+        return reply.status, reply.json.get("blocked"), len(gateway.rejects("bad_records", "meal"))
+
+    assert send(1, ANN) == (200, None, 1)
+    block(gateway, ANN)
+    assert send(2, ANN) == (200, 1, 0)
+    assert send(3, "bob") == (200, None, 1)
 
 
 def test_a_split_drops_their_invalid_records_and_broken_lines(new_gateway):
