@@ -4,15 +4,15 @@ and deltalake count the others."""
 import gzip
 import os
 import random
+import signal
 import subprocess
-import time
 
 import duckdb
 import pyarrow.parquet
 import pytest
 
 from support.delta import any_lake  # noqa: F401
-from support.disk import PATIENT, Outage, local_sink
+from support.disk import PATIENT, FaultyDisk, Outage, local_sink
 from support.erasure import (
     HASH_KEY,
     HER,
@@ -36,7 +36,7 @@ from support.stub import Stub
 pytest_plugins = ["support.stores"]
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
-KILLS = int(os.environ.get("ERASURE_KILLS", "3"))
+KILLS = int(os.environ.get("ERASURE_KILLS", "4"))
 TYPED = PERSON | {"properties": PERSON["properties"] | {"user_id": {"type": "string"}}}
 ASIDE = "state/buffers/packed/set-aside"
 
@@ -113,14 +113,16 @@ def delta_by_duckdb(files, folder):
     return sorted(rows, key=repr)
 
 
-def kill_at_random(gateway, seed):
-    """Each try first waits a second for its block to be in force."""
-    dice = random.Random(seed)
-    for _ in range(KILLS):
+def kill_at_random(gateway, kind):
+    """Each try gets further. It is counted in renames or requests to the store, and so on any machine."""
+    dice, disk, codes = random.Random(kind), FaultyDisk(gateway), []
+    call, stride = ("rename", 3) if kind == "local" else ("send", 40)
+    for tries in range(KILLS):
+        disk.on(call, "*", f"kill@{tries * stride + dice.randint(1, stride)}")
         command = [BINARY, "erase", HER, "--yes"]
-        with subprocess.Popen(command, cwd=gateway.folder, env=environment(gateway.env)) as process:
-            time.sleep(1.1 + dice.random() * 0.6)
-            process.kill()
+        codes.append(subprocess.run(command, cwd=gateway.folder, env=environment(gateway.env)).returncode)
+    disk.mend()
+    assert codes[0] == -signal.SIGKILL and set(codes) <= {-signal.SIGKILL, 0}
 
 
 @pytest.mark.parametrize("is_killed", [False, True], ids=["whole", "killed"])

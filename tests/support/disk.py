@@ -73,7 +73,7 @@ def preloadable(name):
 class FaultyDisk:
     """Make it before the gateway starts. Paths are patterns.
 
-    Calls are `open`, `read`, `write`, `sync`, `rename` and `unlink`.
+    Calls are `open`, `read`, `write`, `sync`, `rename` and `unlink`; and `send`, whose path is "socket".
     """
 
     def __init__(self, gateway):
@@ -84,7 +84,7 @@ class FaultyDisk:
         add_sanitizer_option(gateway, "verify_asan_link_order=0")
 
     def on(self, call, path, action):
-        """`action` is an errno, "kill" or "hang"; for a read, also "ERRNO@OFFSET"."""
+        """`action` is an errno, "kill", "kill@NTH_CALL" or "hang"; for a read, also "ERRNO@OFFSET"."""
         self.mark.unlink(missing_ok=True)
         write_atomically(self.rules, f"{call} {path} {action}\n")
 

@@ -1,7 +1,7 @@
 /* Preloaded into the server to make chosen file calls go wrong. Each call consults the file that
  * DISK_FAULTS names, so a test can break and mend the disk while the server runs.
  * Its one line is "CALL PATH-PATTERN ACTION": an errno, "kill" or "hang". For a read, "ERRNO@OFFSET" fails
- * only those that take in that byte. */
+ * only those that take in that byte. "kill@N" lets the calls before the Nth pass. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -41,10 +42,13 @@ static void leave_mark(void)
 /* The errno to fail with, or 0. */
 static int fault_at(const char *call, const char *path)
 {
+    static _Atomic long calls;
     int saved = errno, fault = 0;
     for (char action[16]; !fault && find_rule(call, path, action); usleep(5000)) {
+        if (strncmp(action, "kill@", 5) == 0 && ++calls < strtol(action + 5, NULL, 10))
+            break;
         leave_mark();
-        if (strcmp(action, "kill") == 0)
+        if (strncmp(action, "kill", 4) == 0)
             raise(SIGKILL);
         fault = (int)strtol(action, NULL, 10);
     }
@@ -85,6 +89,11 @@ ssize_t write(int fd, const void *buf, size_t n)
         return written;
     errno = fault;
     return -1;
+}
+
+ssize_t send(int fd, const void *buf, size_t n, int flags)
+{
+    return fault_at("send", "socket") ? -1 : REAL(send)(fd, buf, n, flags);
 }
 
 /* For the call "space", the action is "FREE/SIZE" in MiB. */
