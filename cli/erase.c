@@ -25,14 +25,33 @@ static bool is_float_spelling(struct slice text)
            (memchr(text.ptr, '+', text.len) || slice_ends_with(slice_strip_end(text, "0"), SLICE(".")));
 }
 
+/* Also of the spaces and marks that come unseen with what is copied from a page or a sheet. */
+static struct slice trimmed(struct slice text)
+{
+    static const char *const unseen[] = {"\u00a0", "\u200b", "\u200e", "\u202f", "\ufeff"};
+    for (size_t before = 0; before != text.len;) {
+        before = text.len;
+        text = slice_trim(text);
+        for (size_t i = 0; i < COUNT_OF(unseen); i++) {
+            slice_take(&text, slice_of(unseen[i]));
+            text.len -= slice_ends_with(text, slice_of(unseen[i])) ? strlen(unseen[i]) : 0;
+        }
+    }
+    return text;
+}
+
 /* A value that matches nobody would look like a finished erasure, so what cannot be meant is refused. */
 static bool add_value(struct call *call, struct slice value, struct buf *values, struct error *err)
 {
-    value = slice_trim(value);
+    value = trimmed(value);
     bool is_quoted = slice_starts_with(value, SLICE("\""));
     const struct node *string = is_quoted ? node_parse(&call->arena, value, 1, err) : NULL;
     if (!is_plain_text(value) || (is_quoted && !string))
         return fail(err, ERROR_CONFIG, "it must be one value in UTF-8, bare or as a JSON string");
+    if (!is_quoted && (memchr(value.ptr, ',', value.len) || memchr(value.ptr, ';', value.len)))
+        return fail(err, ERROR_CONFIG,
+                    "it looks like a list or a row of cells: give each value by itself, or one that has a "
+                    "comma or semicolon as a JSON string");
     if (is_float_spelling(value))
         return fail(err, ERROR_CONFIG,
                     "write a number plainly, as 42 and not 42.0, or text as a JSON string");
@@ -49,9 +68,8 @@ static bool read_lines(struct call *call, const char *path, struct buf *values, 
         return false;
     }
     struct slice rest = {arena_text(&call->arena, buf_slice(&text)), text.len}, line;
-    slice_take(&rest, BYTE_ORDER_MARK);
     for (size_t number = 1; slice_split(&rest, '\n', &line); number++)
-        if (slice_trim(line).len && !add_value(call, line, values, err))
+        if (trimmed(line).len && !add_value(call, line, values, err))
             return fail_within(err, "%s:%zu", path, number);
     return true;
 }

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.audit import trail, unwritable_trail
 from support.disk import PATIENT, FaultyDisk, Outage, local_sink
 from support.erasure import (
     HASH_KEY,
@@ -122,6 +123,40 @@ def test_a_value_that_a_spreadsheet_made_a_float_is_refused(clinic):
     assert "value 1: write a number plainly" in gateway.run("erase", "42.0", "--yes", code=2).stderr
     assert "leavers.txt:2" in gateway.run("erase", "--from-file", "leavers.txt", code=2).stderr
     assert erase(gateway, '"42.0"', f"{HER}\r", "--yes")["records"] == 2 and people(gateway) == ["42"]
+
+
+def test_a_list_that_was_copied_from_a_sheet_finds_its_people_or_is_refused(clinic):
+    gateway = clinic()
+    gateway.write("landing/incoming/meal/1.json", lines(meals("al", "bo", "cy", "Doe, Jo", "ed")))
+    for text in "al\nbo,Bo Smith\n", "al\nbo;\n":
+        gateway.write("leavers.csv", text)
+        refusal = gateway.run("erase", "--from-file", "leavers.csv", "--yes", code=2).stderr
+        assert "leavers.csv:2: it looks like a list or a row" in refusal and "Smith" not in refusal
+    assert "value 1: it looks like a list" in gateway.run("erase", "al,bo", "--yes", code=2).stderr
+    gateway.write("leavers.csv", '\ufeffal\u00a0 \r\n\u00a0\r\n\ufeff\u200bbo\r\n"Doe, Jo"\r\n'.encode())
+    erase(gateway, "--from-file", "leavers.csv", "\u200ecy", "--yes")
+    assert people(gateway) == ["ed"]
+
+
+def test_the_trail_has_who_erased_and_never_whom_and_nothing_goes_without_it(clinic):
+    gateway = clinic().start()
+    assert gateway.admin.post("meal", meals(HER, "al")).status == 200
+    with unwritable_trail(gateway):
+        assert gateway.admin.post("_erasures", {"values": [HER], "block": True}).status == 503
+        gateway.run("erase", HER, "--block", "--yes", code=1)
+        assert gateway.admin.post("meal", meals(HER)).json["accepted"] == 1
+    assert people(gateway) == ["al", HER, HER]
+    count = awaited(gateway.admin, gateway.admin.post("_erasures", {"values": [HER], "dry_run": True}))
+    run = awaited(gateway.admin, gateway.admin.post("_erasures", {"values": [HER], "block": True}))
+    gateway.run("erase", HER, "--unblock")
+    entries = trail(gateway, "--action", "erasure")
+    assert [(each["action"], each["object"], each["actor"], each["outcome"]) for each in entries[:3]] == [
+        ("erasure.count", count["id"], "admin", "ok"),
+        ("erasure.run", run["id"], "admin", "started"),
+        ("erasure.run", run["id"], "gateway", "ok"),
+    ]
+    assert entries[2]["details"] == {"records": 2} and not left_in(gateway)
+    assert [(each["action"], each["actor_type"]) for each in entries[3:]] == [("erasure.unblock", "user")] * 2
 
 
 def test_a_subject_that_a_header_gives_leaves_reasons_and_remembered_keys(clinic):
