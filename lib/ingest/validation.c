@@ -87,8 +87,45 @@ static bool unwrap(struct validation *validation, struct error *err)
  * must be at hand before that, for their digest. */
 static bool is_read_in_pieces(const struct validation *validation)
 {
-    return !validation->needs_text && validation->media.format->convert &&
-           !validation->media.format->has_envelopes && !validation->ingest->sender;
+    return validation->media.format->convert && !validation->media.format->has_envelopes &&
+           !validation->ingest->sender;
+}
+
+/* Puts the pieces together, each on its lines. Unlike body_to_json(), that keeps the broken rows. */
+struct joiner {
+    struct piece_taker taker;
+    struct buf *out;
+    size_t lines;
+};
+
+static bool join(struct piece_taker *taker, struct slice json, size_t lines_before, struct error *err)
+{
+    struct joiner *joiner = CONTAINER_OF(taker, struct joiner, taker);
+    for (; joiner->lines < lines_before; joiner->lines++)
+        buf_add_char(joiner->out, '\n');
+    for (size_t i = 0; i < json.len; i++)
+        joiner->lines += json.ptr[i] == '\n';
+    buf_add(joiner->out, json);
+    return buf_check(joiner->out, err);
+}
+
+static bool join_broken(struct piece_taker *taker, struct slice text, const char *cause, size_t lines_before,
+                        struct error *err)
+{
+    (void)cause; /* the text ends with it */
+    return join(taker, text, lines_before, err);
+}
+
+static bool join_pieces(struct validation *validation, struct error *err)
+{
+    const struct ingest *ingest = validation->ingest;
+    SCOPED(buf_release) struct buf piece = {0};
+    struct joiner joiner = {{join, &piece, join_broken}, &validation->converted};
+    if (!body_to_pieces(&validation->media, ingest->version->schema, options_of(validation),
+                        max_depth(ingest), validation->text, &joiner.taker, err))
+        return false;
+    validation->text = buf_slice(&validation->converted);
+    return true;
 }
 
 bool validation_decode(struct validation *validation, struct error *err)
@@ -116,8 +153,9 @@ bool validation_decode(struct validation *validation, struct error *err)
         return false;
     if (validation->media.format->convert && !validation->media.format->has_envelopes)
         validation->records = NULL;
-    return is_read_in_pieces(validation) ||
-           body_to_json(&validation->media, ingest->version->schema, options_of(validation),
+    if (is_read_in_pieces(validation))
+        return !validation->needs_text || join_pieces(validation, err);
+    return body_to_json(&validation->media, ingest->version->schema, options_of(validation),
                         max_depth(ingest), &validation->text, &validation->converted, err);
 }
 

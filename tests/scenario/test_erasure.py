@@ -322,6 +322,19 @@ def test_a_pushed_reject_loses_only_her_records(clinic, sender, payload):
     assert not left_in(gateway)
 
 
+@pytest.mark.parametrize("whose, count, errors", [(HER, 3, []), ("cy", 2, ["syntax"])])
+def test_a_broken_row_costs_the_others_in_a_refused_sheet_nothing(clinic, whose, count, errors):
+    gateway = clinic({"on_invalid": "split"}).start()
+    sheet = CSV.replace("\n0,", f"\n7,{whose}\r\n0,")
+    assert gateway.admin.post("meal", sheet, {"Content-Type": "text/csv"}).status == 422
+    assert places(erase(gateway, HER, "--yes")) == {"rejects": (count, 1)}
+    gateway.add_table("meal", LENIENT)
+    gateway.run("rejects", "replay", "meal", "--all", code=None)
+    assert people(gateway) == ["al", "bo"] and not left_in(gateway)
+    later = [reason for _, reason in gateway.rejects("bad_records", "meal") if "erased" not in reason]
+    assert [error["keyword"] for reason in later for error in reason["errors"]] == errors
+
+
 def test_a_subject_that_the_envelope_gives_is_found_in_rejects(clinic):
     gateway = clinic({"records": "/items", "transform": {"add": {"user_id": {"envelope": "/by"}}}})
     gateway.add_table("meal", PERSON | {"required": ["id"]})
