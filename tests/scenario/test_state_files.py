@@ -122,15 +122,15 @@ def test_a_reject_of_a_later_release_is_left_alone(gateway):
     later, _ = (gateway.acme.post("meal", {"id": id, "kcal": 9000}).json["id"] for id in (1, 2))
     gateway.stop()
     [path] = gateway.folder.glob(f"landing/bad_records/meal/{later}.reason.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
     (gateway.folder / "state/rejects.db").unlink()
     gateway.write("schemas/meal.json", MEAL_SCHEMA | {"properties": {}})
     for command in (["replay", "meal", "--all"], ["show", "meal", later], ["purge", "meal", "--all"]):
         done = gateway.run("rejects", *command, code=1)
-        assert "format version 2" in done.stdout + done.stderr
+        assert "format version 3" in done.stdout + done.stderr
     assert landed_ids(gateway) == [2]
     assert [path.name for path in gateway.files("bad_records", "meal")] == [f"{later}.body", path.name]
-    assert "format version 2" in gateway.run("rejects", "list").stdout
+    assert "format version 3" in gateway.run("rejects", "list").stdout
 
 
 @pytest.mark.parametrize("folder", ["landing/usage/v2/month=2026-03", "state/usage-spool/v2"])
