@@ -12,11 +12,12 @@ import sys
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import harness
 
 ROWS = 1000
-SCHEMA = {
+SCHEMA: dict[str, Any] = {
     "type": "object",
     "additionalProperties": False,
     "required": ["event_id", "user_id", "serial", "battery_pct", "taken_at", "units", "kind", "confirmed"],
