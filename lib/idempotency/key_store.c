@@ -20,8 +20,8 @@ static const char *const migrations[] = {
     /* A refused body's row is of key and body together, and this is the key alone. */
     "ALTER TABLE keys ADD COLUMN refused_key BLOB",
     /* A row that is to last longer has this added to both its times, so that one index serves the purge. */
-    "ALTER TABLE keys ADD COLUMN extra_ms INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE keys ADD COLUMN lingers INTEGER NOT NULL DEFAULT 0",
+    ("ALTER TABLE keys ADD COLUMN extra_ms INTEGER NOT NULL DEFAULT 0;"
+     "ALTER TABLE keys ADD COLUMN lingers INTEGER NOT NULL DEFAULT 0"),
     NULL,
 };
 

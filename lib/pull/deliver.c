@@ -407,7 +407,7 @@ bool bucket_deliver(const struct pull_context *context, struct bucket *bucket, s
         batches.sinks[batches.sink_count++] = table.sinks[i];
     }
     own.batched = batches.sink_count ? &bucket->span : NULL;
-    if (own.batched && bucket->parts_before && !withdraw_noted_replays(&own, &batches, err))
+    if (batches.sink_count && bucket->parts_before && !withdraw_noted_replays(&own, &batches, err))
         return false;
     if (!batch_earlier_parts(&own, &batches, bucket, text, err) || !deliver_parts(&own, bucket, text, err))
         return false;
