@@ -283,7 +283,8 @@ def kafka(folder: Path, rounds: int, seconds: int) -> None:
         report("batches of 1,000 to Kafka", entrants | {"kcat, with no HTTP or checks": kcat}, rounds)
 
 
-RACES = {race.__name__: race for race in (single, validate, buffered, batches, kafka)}
+# `single` is last: for minutes after its files are deleted, ext4 with no journal is slow to make new ones.
+RACES = {race.__name__: race for race in (validate, batches, buffered, kafka, single)}
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 /* landfall serve */
 #include <malloc.h>
+#include <sched.h>
 #include <signal.h>
 
 #include "cli/drain.h"
@@ -74,6 +75,14 @@ static bool start(struct server *server, const struct call *call, struct error *
     return true;
 }
 
+/* On busy cores, a thread that is woken then waits its turn and finds more to do, so that one sync serves
+ * many requests. On idle ones nothing changes. Threads inherit it, and an operator's own choice stands. */
+static void wake_without_preempting(void)
+{
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+}
+
 static bool serve(const struct call *call, struct error *err)
 {
     sigset_t signals;
@@ -82,6 +91,7 @@ static bool serve(const struct call *call, struct error *err)
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    wake_without_preempting();
 
     SCOPED(server_release) struct server server = {0};
     int64_t drain_ms = 0;

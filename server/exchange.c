@@ -164,7 +164,7 @@ static bool begin(struct connection *connection, const struct request_line *line
     request->time_ms = clock_now_ms();
     request->id = uuid_new(request->time_ms);
     request->wake = wake;
-    request->method = line->method;
+    request->method = arena_text(&request->arena, slice_of(line->method));
     if (!router_match(exchange, line))
         return begin_body(exchange);
     exchange->attempt =
@@ -254,7 +254,7 @@ static bool handle(struct exchange *exchange)
         exchange->in_handler = false;
         if (request->resume_with && !exchange->woke_early) {
             exchange->waiting_since_ms = exchange->was_given_up ? 0 : clock_steady_ms();
-            connection_suspend(exchange->connection);
+            connection_hold(exchange->connection);
             return true;
         }
     }

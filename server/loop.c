@@ -20,6 +20,8 @@ enum {
     STREAM_SEND_BYTES = 64 << 10,
     MAX_CORKED_BYTES = 2048,
     MAX_QUIET_TURNS = 4,
+    HOLD_MS = 10,
+    MAX_HELD = 256,
     MAX_LINGERING = 64,
     LINGER_MS = 30000,
     LAST_CALL_MS = 250,   /* once stopping, for requests that are already on the wire */
@@ -47,7 +49,8 @@ struct loop {
     struct pollfd watched[WATCH_LINGERING + MAX_LINGERING];
     int64_t linger_until_ms[WATCH_LINGERING + MAX_LINGERING];
     size_t watched_count;
-    int64_t next_sweep_ms;
+    int64_t now_ms, next_sweep_ms;
+    size_t held_count;
     unsigned quiet_turns; /* in a row, in which no request moved on */
 };
 
@@ -69,6 +72,26 @@ void connection_suspend(struct connection *connection)
 {
     connection->deadline_ms = 0;
     MHD_suspend_connection(connection->mhd);
+}
+
+/* To suspend and resume costs the library three system calls. If it is given no reply, it asks again on each
+ * turn instead, which costs less until the turns or the connections are many. */
+void connection_hold(struct connection *connection)
+{
+    struct loop *loop = connection->loop;
+    if (connection->mhd && loop->held_count >= MAX_HELD) {
+        connection_suspend(connection);
+        return;
+    }
+    connection->deadline_ms = 0;
+    connection->held_until_ms = loop->now_ms + HOLD_MS;
+    loop->held_count++;
+}
+
+static void end_hold(struct connection *connection)
+{
+    connection->held_until_ms = 0;
+    connection->loop->held_count--;
 }
 
 void connection_resume(struct connection *connection)
@@ -130,6 +153,14 @@ const struct client_certificate *connection_certificate(struct connection *conne
     return connection->tls_peer ? tls_peer_certificate(connection->tls_peer) : NULL;
 }
 
+static void free_connection(struct connection *connection)
+{
+    LIST_REMOVE(connection, link);
+    connection->loop->connection_count--;
+    tls_peer_free(connection->tls_peer);
+    free(connection);
+}
+
 static void on_connection(void *context, struct MHD_Connection *mhd, void **state,
                           enum MHD_ConnectionNotificationCode event)
 {
@@ -154,7 +185,6 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **stat
         loop->connection_count++;
         return;
     }
-    LIST_REMOVE(connection, link);
     seat_leave(&connection->seat);
     int fd = connection->lingering_fd;
     if (fd >= 0 && loop->watched_count < COUNT_OF(loop->watched) && shutdown(fd, SHUT_WR) == 0) {
@@ -163,9 +193,9 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **stat
     } else {
         fd_release(&fd);
     }
-    loop->connection_count--;
-    tls_peer_free(connection->tls_peer);
-    free(connection);
+    connection->mhd = NULL;
+    if (!connection->held_until_ms)
+        free_connection(connection);
 }
 
 static enum MHD_Result on_request(void *context, struct MHD_Connection *mhd, const char *url,
@@ -174,6 +204,13 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *mhd, con
 {
     struct loop *loop = context;
     struct connection *connection = *state;
+    if (connection && connection->held_until_ms) {
+        if (loop->now_ms >= connection->held_until_ms) {
+            end_hold(connection);
+            connection_suspend(connection);
+        }
+        return MHD_YES;
+    }
     loop->quiet_turns = 0;
     if (connection) {
         struct slice piece = {data, *data_size};
@@ -205,7 +242,7 @@ static void on_request_end(void *context, struct MHD_Connection *mhd, void **sta
     const struct loop *loop = context;
     struct connection *connection = *state;
     *state = NULL;
-    if (!connection)
+    if (!connection || connection->held_until_ms)
         return;
     bool is_sent = !connection->is_corked || uncork(connection);
     loop->events->end(connection->exchange, is_sent && how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
@@ -267,6 +304,8 @@ static void cork_if_small(struct connection *connection, const struct reply *rep
 
 bool connection_reply(struct connection *connection, const struct reply *reply)
 {
+    if (!connection->mhd)
+        return false;
     struct MHD_Response *response =
         reply->stream
             ? MHD_create_response_from_callback(reply->stream->size, STREAM_SEND_BYTES, on_stream, connection,
@@ -296,6 +335,20 @@ const char *status_phrase(unsigned status)
     return MHD_get_reason_phrase_for(status);
 }
 
+static void wake(struct connection *connection)
+{
+    if (!connection->held_until_ms) {
+        MHD_resume_connection(connection->mhd);
+        return;
+    }
+    end_hold(connection);
+    const struct http_events *events = connection->loop->events;
+    if (!connection->mhd && !events->step(connection->exchange, SLICE(""))) {
+        events->end(connection->exchange, false);
+        free_connection(connection);
+    }
+}
+
 static void read_mail(struct loop *loop)
 {
     SCOPED(buf_release) struct buf mail = {0};
@@ -309,8 +362,10 @@ static void read_mail(struct loop *loop)
         loop->woken = NULL;
         loop->arrivals = (struct buf){0};
     }
-    for (; woken; woken = woken->next_woken)
-        MHD_resume_connection(woken->mhd);
+    for (struct connection *next; woken; woken = next) {
+        next = woken->next_woken;
+        wake(woken);
+    }
     const struct arrival *arrivals = (const struct arrival *)(void *)mail.ptr;
     for (size_t i = 0; i < mail.len / sizeof *arrivals; i++) {
         MHD_add_connection(loop->daemon, arrivals[i].fd, (const struct sockaddr *)&arrivals[i].address,
@@ -327,6 +382,8 @@ static void cut_off_slow_clients(struct loop *loop, int64_t now)
     loop->next_sweep_ms = now + SWEEP_MS;
     struct connection *connection;
     LIST_FOREACH (connection, &loop->connections, link) {
+        if (!connection->mhd)
+            continue;
         bool is_late = connection->deadline_ms && (now >= connection->deadline_ms || out_of_time);
         loop->events->tick(connection, now, is_late);
         if (is_late) {
@@ -355,9 +412,10 @@ static int time_to_wait_ms(const struct loop *loop)
     if (!has_timeout && LIST_EMPTY(&loop->connections) && loop->watched_count == WATCH_LINGERING &&
         !loop->stopping_since_ms)
         return -1;
-    /* The library asks for no wait for as long as a TLS handshake is open. Bytes that come still end the
-     * wait. */
-    if (!wanted && loop->site->tls && loop->quiet_turns > MAX_QUIET_TURNS)
+    /* The library asks for no wait for as long as a connection is held or a TLS handshake is open. Bytes that
+     * come still end the wait. */
+    if (!wanted &&
+        (loop->held_count ? loop->quiet_turns > 0 : loop->site->tls && loop->quiet_turns > MAX_QUIET_TURNS))
         return 1;
     return wanted < SWEEP_MS ? (int)wanted : SWEEP_MS;
 }
@@ -370,7 +428,7 @@ static void *run(void *context)
         int wait_ms = loop->has_mail ? 0 : time_to_wait_ms(loop);
         if (wait_ms || loop->watched_count > WATCH_LINGERING)
             poll(loop->watched, loop->watched_count, wait_ms);
-        now = clock_steady_ms();
+        loop->now_ms = now = clock_steady_ms();
         drain_lingering(loop, now);
         if (loop->has_mail)
             read_mail(loop);

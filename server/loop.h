@@ -31,12 +31,13 @@ struct connection {
 
     /* The loop's own. */
     struct loop *loop;
-    struct MHD_Connection *mhd;
+    struct MHD_Connection *mhd; /* NULL once a held connection has closed */
     struct tls_peer *tls_peer;
     LIST_ENTRY(connection) link;
     struct connection *next_woken;
     int lingering_fd; /* -1 if there is none */
     bool is_corked;
+    int64_t held_until_ms; /* 0 unless it is held */
 };
 
 struct request_line {
@@ -77,6 +78,12 @@ const struct client_certificate *connection_certificate(struct connection *conne
 /* Between these two there is no step(), and another thread may have the exchange. Any thread may resume. */
 void connection_suspend(struct connection *connection);
 void connection_resume(struct connection *connection);
+
+/* The same as a suspension, after a whole body, and cheaper if the wait is short. But the connection may
+ * close meanwhile, and take with it `peer` and all that the head points to. There is still a step() and an
+ * end(). */
+void connection_hold(struct connection *connection);
+
 bool connection_is_on_this_thread(const struct connection *connection);
 
 /* `reply` must last until end(). Not in the middle of a body. */

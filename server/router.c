@@ -28,6 +28,7 @@ static const char *url_decode(struct arena *arena, struct slice text)
     return arena_text(arena, buf_slice(&decoded));
 }
 
+/* Copies them, as a handler's deferred work may outlast the connection. */
 static bool tidy_headers(struct request *request, struct error *err)
 {
     static const char *const single[] = {
@@ -38,9 +39,8 @@ static bool tidy_headers(struct request *request, struct error *err)
         struct field *header = &request->headers.items[at];
         if (!header->name[0] || strpbrk(header->name, " \t\r"))
             return fail(err, ERROR_INVALID, "a header's name is empty or holds a space");
-        struct slice value = slice_trim(slice_of(header->value));
-        if (value.ptr[value.len] || value.ptr != header->value)
-            header->value = arena_text(&request->arena, value);
+        header->name = arena_text(&request->arena, slice_of(header->name));
+        header->value = arena_text(&request->arena, slice_trim(slice_of(header->value)));
         for (size_t i = 0; i < COUNT_OF(single); i++) {
             if ((header->name[0] & ~0x20) != single[i][0] || strcasecmp(header->name, single[i]) != 0)
                 continue;

@@ -6,12 +6,15 @@ import json
 import resource
 import shutil
 import socket
+import threading
 from contextlib import ExitStack
 
 import pytest
 
 from support.access import has_read_all
+from support.disk import local_sink
 from support.gateway import wait_for
+from support.stub import Stub
 
 
 def limited(new_gateway, **limits):
@@ -33,6 +36,39 @@ def read_reply(connection):
     reply = http.client.HTTPResponse(connection)
     reply.begin()
     return reply.status, json.loads(reply.read())
+
+
+def test_a_request_is_finished_when_its_connection_is_reset(new_gateway):
+    may_land, stored = threading.Event(), []
+
+    def slow_store(request):
+        if "/incoming/" in request.path:
+            may_land.wait(60)
+            stored.append(json.loads(request.body))
+        return 200, {}, b""
+
+    with Stub(slow_store) as store:
+        far = {"type": "s3", "bucket": "lake", "endpoint": store.url, "region": "us-east-1"}
+        far |= {"access_key_id": "a", "secret_access_key": "b"}
+        gateway = new_gateway(sinks={"landing": local_sink(), "far": far})
+        gateway.add_table("meal", sinks=["far"], transform={"add": {"by": {"header": "X-By"}}})
+        acme = gateway.add_client("acme", grants={"*": ["write"]})
+        gateway.start()
+        for id in range(5):
+            # Both requests leave with the close, so the reply to the first draws a reset at once.
+            requests = (
+                "GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
+                f"POST /api/meal HTTP/1.1\r\nHost: x\r\nX-API-Key: {acme.key}\r\nX-By: al\r\n"
+                f'Idempotency-Key: {id}\r\nContent-Length: 8\r\n\r\n{{"id":{id}}}'
+            )
+            with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
+                connection.sendall(requests.encode(), socket.MSG_MORE)
+        wait_for(lambda: sum(event["route"] == "/healthz" for event in gateway.events("request")) >= 5)
+        may_land.set()
+        wait_for(lambda: sum(event["accepted"] for event in gateway.events("request")) == 5)
+        assert acme.post("meal", '{"id":0}', {"X-By": "al", "Idempotency-Key": "0"}).status == 200
+        gateway.stop()
+    assert sorted(stored, key=str) == [{"id": id, "by": "al"} for id in range(5)]
 
 
 def test_each_way_past_the_size_limit_is_413_and_names_it(new_gateway):
