@@ -13,6 +13,7 @@ pipeline:
     - mapping: root = if metadata("X-Api-Key") != "${KEY}" { throw("unknown key") }
     - unarchive:
         format: lines
+    - mapping: root = if content().length() == 0 { deleted() }
     - json_schema:
         schema_path: file://${SCHEMA}
 output:
