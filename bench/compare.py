@@ -152,14 +152,13 @@ def buffered(folder: Path, rounds: int, seconds: int) -> None:
     race = Race(folder, 1, 256, seconds)
     with race.servers:
         ours = race.entrant(landfall(BUFFERED))
+        full_rate = statistics.median(ours().rate for _ in range(3))
         entrants: dict[str, Callable[[], Sample]] = {
             "Landfall": ours,
             "axum": race.entrant(AXUM),
             "Landfall, with an Idempotency-Key": partial(race.entrant(landfall(BUFFERED)), is_keyed=True),
             "Landfall, over TLS": race.entrant(over_tls),
-            "Landfall, at half load": partial(
-                ours, pause_ms=round(2000 * race.connections / ours().rate) - 2
-            ),
+            "Landfall, at half load": partial(ours, pause_ms=round(2000 * race.connections / full_rate) - 2),
         }
         if not CLOSEST_ONLY:
             entrants["Benthos"] = race.entrant(BENTHOS)
@@ -293,7 +292,7 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.only or RACES:
         with harness.scratch() as folder:
-            RACES[name](folder, *((1, 1) if options.quick else (5, 2)))
+            RACES[name](folder, *((1, 1) if options.quick else (9, 2)))
 
 
 if __name__ == "__main__":
