@@ -91,6 +91,7 @@ void connection_hold(struct connection *connection)
 static void end_hold(struct connection *connection)
 {
     connection->held_until_ms = 0;
+    connection->is_woken = false;
     connection->loop->held_count--;
 }
 
@@ -161,6 +162,17 @@ static void free_connection(struct connection *connection)
     free(connection);
 }
 
+/* For one that is held, woken and closed, in either order. */
+static void step_without_client(struct connection *connection)
+{
+    const struct http_events *events = connection->loop->events;
+    end_hold(connection);
+    if (events->step(connection->exchange, SLICE("")))
+        return;
+    events->end(connection->exchange, false);
+    free_connection(connection);
+}
+
 static void on_connection(void *context, struct MHD_Connection *mhd, void **state,
                           enum MHD_ConnectionNotificationCode event)
 {
@@ -196,6 +208,8 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **stat
     connection->mhd = NULL;
     if (!connection->held_until_ms)
         free_connection(connection);
+    else if (connection->is_woken)
+        step_without_client(connection);
 }
 
 static enum MHD_Result on_request(void *context, struct MHD_Connection *mhd, const char *url,
@@ -204,6 +218,8 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *mhd, con
 {
     struct loop *loop = context;
     struct connection *connection = *state;
+    if (connection && connection->is_woken)
+        end_hold(connection);
     if (connection && connection->held_until_ms) {
         if (loop->now_ms >= connection->held_until_ms) {
             end_hold(connection);
@@ -337,16 +353,12 @@ const char *status_phrase(unsigned status)
 
 static void wake(struct connection *connection)
 {
-    if (!connection->held_until_ms) {
+    if (!connection->held_until_ms)
         MHD_resume_connection(connection->mhd);
-        return;
-    }
-    end_hold(connection);
-    const struct http_events *events = connection->loop->events;
-    if (!connection->mhd && !events->step(connection->exchange, SLICE(""))) {
-        events->end(connection->exchange, false);
-        free_connection(connection);
-    }
+    else if (connection->mhd)
+        connection->is_woken = true;
+    else
+        step_without_client(connection);
 }
 
 static void read_mail(struct loop *loop)

@@ -38,6 +38,7 @@ struct connection {
     int lingering_fd; /* -1 if there is none */
     bool is_corked;
     int64_t held_until_ms; /* 0 unless it is held */
+    bool is_woken;         /* while held: its step() is due */
 };
 
 struct request_line {

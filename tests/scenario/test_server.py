@@ -6,15 +6,17 @@ import json
 import resource
 import shutil
 import socket
+import struct
 import threading
 from contextlib import ExitStack
 
 import pytest
 
 from support.access import has_read_all
-from support.disk import local_sink
+from support.disk import local_sink, meal_gateway
 from support.gateway import wait_for
 from support.stub import Stub
+from support.usage import stored_events
 
 
 def limited(new_gateway, **limits):
@@ -69,6 +71,21 @@ def test_a_request_is_finished_when_its_connection_is_reset(new_gateway):
         assert acme.post("meal", '{"id":0}', {"X-By": "al", "Idempotency-Key": "0"}).status == 200
         gateway.stop()
     assert sorted(stored, key=str) == [{"id": id, "by": "al"} for id in range(5)]
+
+
+def test_what_lands_is_counted_whenever_its_connection_is_reset(new_gateway):
+    gateway = meal_gateway(new_gateway, buffer=True).start()
+    for _ in range(25):
+        with ExitStack() as crowd:
+            connections = [crowd.enter_context(open_post(gateway, "Content-Length: 8")) for _ in range(48)]
+            for connection in connections:
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                connection.sendall(b'{"id":1}')
+            assert read_reply(connections[0])[0] == 202
+    gateway.stop()
+    gateway.run("drain")
+    counted = sum(event["records"] for event in stored_events(gateway.folder / "landing"))
+    assert counted == len(gateway.landed("meal")) >= 25
 
 
 def test_each_way_past_the_size_limit_is_413_and_names_it(new_gateway):
