@@ -149,16 +149,14 @@ def test_a_commit_makes_the_same_requests_in_a_long_log(new_gateway, new_store):
         seen = []
         relay.respond = lambda request: seen.append(request) or relay.forward(request)
 
-        def cost(record):
-            land(gateway, record)
-            costs = []
-            for more in (1, 2, 3):  # upkeep's requests may fall within one
-                seen.clear()
-                land(gateway, record + more)
-                costs.append(sum("incoming" in request.target for request in seen))
-            return min(costs)
+        def cost():
+            """Of one commit, and of any upkeep that ran beside it."""
+            seen.clear()
+            land(gateway, 2)
+            return sum("incoming" in request.target for request in seen)
 
-        early = cost(10)
+        early = min(cost() for _ in range(6))
+        assert early <= 10
         start, end = lake.open().version() + 1, int(os.environ.get("DELTA_VERSIONS", "150"))
         for version in range(start, end):
             key = f"lake/{lake.folder}/_delta_log/{version:020}.json"
@@ -166,7 +164,8 @@ def test_a_commit_makes_the_same_requests_in_a_long_log(new_gateway, new_store):
         # With no checkpoint, the next commit first reads each of those, one after the other.
         assert gateway.acme.post("meal", {"id": 19}).status == 202
         wait_for(lambda: not segments(gateway), "the writer to catch up", 60 + end / 20)
-        assert cost(20) == early <= 10
+        # So does upkeep, once, and that outlasts several commits.
+        wait_for(lambda: cost() == early, f"a commit of {early} requests", 60 + end / 20)
         gateway.stop()
 
 
