@@ -367,6 +367,9 @@ static void end(struct exchange *exchange, bool whole)
 {
     struct request *request = &exchange->request;
     struct connection *connection = exchange->connection;
+    /* A reset can come between a resume and its step, and what has landed must still be counted. */
+    if (request->resume_with)
+        call(exchange, request->resume_with);
     struct stream *stream = request->reply.stream;
     if (stream && stream->end && !exchange->request.is_head)
         stream->end(stream, whole && !exchange->stream_failed);
